@@ -1,0 +1,1 @@
+"""The edgesmith command. It parses options and prints results; the work is done elsewhere."""

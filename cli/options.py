@@ -1,0 +1,22 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or zoo:NAME for a shipped one.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+Calibration = Annotated[
+    Path | None, typer.Option(metavar="DATA", help="Quantize a float model on the way, with these samples.")
+]
+Labels = Annotated[Path | None, typer.Option(help="Class names, one a line.")]
+Image = Annotated[Path | None, typer.Option(help="A picture to embed as the sample input.")]
+Mean = Annotated[
+    str | None, typer.Option(help="The model takes (pixel - mean) / std. One value, or one a channel: 1,2,3.")
+]
+Std = Annotated[str | None, typer.Option(help="See --mean.")]
+Bgr = Annotated[bool, typer.Option("--bgr", help="The model takes blue, green, red.")]
+Port = Annotated[str | None, typer.Option(help="Serial port or pyserial URL.")]
+Board = Annotated[str, typer.Option(help="A board's name, or your own board file (.toml).")]
+DEFAULT_BOARD = "mimxrt1060-evk"

@@ -1,0 +1,1 @@
+"""What every stage shares: errors, file writes, progress, reports, data and preprocessing."""

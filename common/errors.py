@@ -1,0 +1,28 @@
+"""The one error type."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class EdgesmithError(Exception):
+    """A failure that the user can act on: what went wrong, then what to do next."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}"
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import inside the block into the command that installs `extra`."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise EdgesmithError(
+            f"This needs the '{extra}' extra, and {error.name} is not installed.",
+            f'In the edgesmith folder, run: uv sync --inexact --extra {extra} (or: pip install ".[{extra}]")',
+        ) from error

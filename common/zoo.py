@@ -1,0 +1,23 @@
+"""Lookup of `zoo:NAME`, the trained models that ship in the package."""
+
+from pathlib import Path
+
+from .errors import EdgesmithError
+
+ZOO = Path(__file__).parent / "zoo_models"
+PREFIX = "zoo:"
+
+
+def resolve_model(model: str | Path, suffix: str = ".tflite") -> Path:
+    """The file behind a MODEL argument; `suffix` picks the form of a shipped model."""
+    text = str(model)
+    if not text.startswith(PREFIX):
+        if not Path(model).exists():
+            raise EdgesmithError(f"There is no model at {model}.", "Check the path.")
+        return Path(model)
+    shipped = {path.stem: path for path in sorted(ZOO.glob(f"*{suffix}"))}
+    name = text.removeprefix(PREFIX)
+    if name not in shipped:
+        choices = ", ".join(PREFIX + known for known in shipped)
+        raise EdgesmithError(f"No shipped model is called {text}.", f"Give a path, or one of: {choices}.")
+    return shipped[name]

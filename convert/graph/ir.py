@@ -1,0 +1,109 @@
+"""One Tensor, one Op and one Graph, from import to C."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (integer - zero_point), with one pair for the tensor or one for each index of `axis`."""
+
+    scales: np.ndarray  # float32
+    zero_points: np.ndarray  # int64
+    axis: int = 0
+
+    @staticmethod
+    def per_tensor(scale: float, zero_point: int = 0) -> "Quantization":
+        return Quantization(np.array([scale], np.float32), np.array([zero_point], np.int64))
+
+
+@dataclass(eq=False)
+class Tensor:
+    """Compared and hashed by identity. Passes make new tensors and never change one."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    quantization: Quantization | None = None
+    data: np.ndarray | None = field(default=None, repr=False)  # set for constants
+    is_variable: bool = False  # keeps its value from one run to the next
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None and not self.is_variable
+
+    @property
+    def values(self) -> np.ndarray:
+        assert self.data is not None, f"{self.name} is not a constant"
+        return self.data
+
+    @property
+    def scale(self) -> float:
+        return float(self.quantization.scales[0]) if self.quantization else 0.0
+
+    @property
+    def zero_point(self) -> int:
+        return int(self.quantization.zero_points[0]) if self.quantization else 0
+
+
+@dataclass(eq=False)
+class Op:
+    """A TFLite builtin operator, with its operands in the schema's order.
+
+    `options` has the schema's field names (`stride_w`, `fused_activation_function`), and an
+    enumeration's value is its name (`"SAME"`, `"RELU"`). An omitted operand is None.
+    """
+
+    kind: str
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    options: dict[str, Any] = field(default_factory=dict)
+    name: str = ""  # the user's name for the layer
+
+    def input(self, index: int = 0) -> Tensor:
+        tensor = self.inputs[index]
+        assert tensor is not None, f"{self.kind} lacks input {index}"
+        return tensor
+
+    def optional_input(self, index: int) -> Tensor | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+
+@dataclass
+class Graph:
+    """Operators in an order in which they can run."""
+
+    ops: list[Op]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    name: str = "model"
+    metadata: dict[str, bytes] = field(default_factory=dict)
+
+    def tensors(self) -> list[Tensor]:
+        operands = (tensor for op in self.ops for tensor in (*op.inputs, *op.outputs) if tensor)
+        return list(dict.fromkeys([*self.inputs, *operands, *self.outputs]))
+
+    def producers(self) -> dict[Tensor, Op]:
+        return {tensor: op for op in self.ops for tensor in op.outputs}
+
+    def consumers(self) -> dict[Tensor, list[Op]]:
+        readers: dict[Tensor, list[Op]] = {tensor: [] for tensor in self.tensors()}
+        for op in self.ops:
+            for tensor in dict.fromkeys(filter(None, op.inputs)):
+                readers[tensor].append(op)
+        return readers

@@ -1,0 +1,1 @@
+"""Volume rendering, and prediction of what a frame costs."""

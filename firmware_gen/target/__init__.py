@@ -1,0 +1,1 @@
+"""Facts about the chip and its boards, each stated once."""

@@ -1,0 +1,1 @@
+"""Tools that talk to a real or virtual board."""

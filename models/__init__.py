@@ -1,0 +1,1 @@
+"""RCNX and PointNet in Keras, with their training and tuning."""

@@ -1,0 +1,1 @@
+"""Construction-site scans: scenes, segmentation and progress reports."""
