@@ -1,0 +1,77 @@
+"""Class names: from a labels file, or from a model's metadata."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .errors import EdgesmithError
+
+METADATA_KEY = "edgesmith.labels"
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 4 << 20
+_NUMBERED = re.compile(r"(\d{1,9})[\s:,;]+(\S.*)")
+
+
+def read_labels(path: Path, count: int | None = None) -> list[str]:
+    """One name a line. Empty lines are skipped, and so are line numbers that count from 0."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise EdgesmithError(f"{path} is over {MAX_FILE_BYTES >> 20} MB.", "Give a file of class names.")
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except UnicodeDecodeError as error:
+        raise EdgesmithError(f"{path} is not UTF-8 text.", "Save it as UTF-8, one name a line.") from error
+    labels = _without_numbers([label for line in lines if (label := _bare(line))])
+    if any(re.search(r"[\x00-\x08\x0b-\x1f]", label) for label in labels):
+        raise EdgesmithError(f"{path} holds control characters.", "Save it as UTF-8, one name a line.")
+    if not labels:
+        raise EdgesmithError(f"{path} holds no labels.", "Write one class name a line.")
+    if count is not None and len(labels) != count:
+        raise EdgesmithError(
+            f"{path} has {len(labels)} labels (the first is {labels[0][:40]!r}) for {count} classes.",
+            "Write one name a line, in the order of the model's outputs, with no heading.",
+        )
+    return labels
+
+
+def _bare(line: str) -> str:
+    """Without the padding, empty cells and quotes that a spreadsheet adds."""
+    text = line.strip().rstrip(",;\t").strip()
+    is_quoted = re.fullmatch(r'"([^"]|"")*"', text)
+    return text[1:-1].replace('""', '"') if is_quoted else text
+
+
+def _without_numbers(labels: list[str]) -> list[str]:
+    matches = [match for label in labels if (match := _NUMBERED.fullmatch(label))]
+    names = [match[2] for match in matches]
+    counts_from_zero = [int(match[1]) for match in matches] == list(range(len(labels)))
+    # In "0 people", "1 person", "2 people" the numbers are what tells the classes apart.
+    return names if counts_from_zero and len(set(names)) == len(names) else labels
+
+
+def labels_to_metadata(labels: Sequence[str]) -> dict[str, bytes]:
+    return {METADATA_KEY: json.dumps({"version": FORMAT_VERSION, "labels": list(labels)}).encode()}
+
+
+def labels_from_metadata(metadata: Mapping[str, bytes]) -> list[str] | None:
+    if METADATA_KEY not in metadata:
+        return None
+    try:
+        stored = json.loads(metadata[METADATA_KEY])
+        if stored["version"] > FORMAT_VERSION:
+            raise EdgesmithError(
+                "The model's labels were written by a newer edgesmith.", "Upgrade edgesmith."
+            )
+        return [str(label).encode().decode() for label in stored["labels"]]  # refuses lone surrogates
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise EdgesmithError(
+            "The model's labels are damaged.", "Give --labels, or convert it again."
+        ) from error
+
+
+def settle_labels(metadata: Mapping[str, bytes], path: Path | None, count: int) -> list[str] | None:
+    """The file's labels if one is given, else the model's own, else None."""
+    if path is not None:
+        return read_labels(path, count)
+    carried = labels_from_metadata(metadata)
+    return carried if carried and len(carried) == count else None

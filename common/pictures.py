@@ -1,0 +1,93 @@
+"""Pictures as 8-bit RGB, and the one rule that fits them to a model's input.
+
+The rule uses integers only, so that the generated `model_set_image()` gives the same bytes:
+crop the centre to the input's aspect ratio, then average the box of pixels under each new pixel.
+"""
+
+import warnings
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from .errors import EdgesmithError
+
+PICTURE_SUFFIXES = frozenset(
+    [".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm"]
+)
+MAX_PIXELS = 150_000_000
+GREY_WEIGHTS = (19595, 38470, 7471)  # ITU-R BT.601, in 65536ths
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+
+
+def load_picture(
+    source: Path | IO[bytes], height: int, width: int, channels: int = 3, name: str | None = None
+) -> np.ndarray:
+    """A picture file as uint8 [height, width, channels], RGB or grey."""
+    return fit_picture(read_picture(source, name), height, width, channels)
+
+
+def read_picture(source: Path | IO[bytes], name: str | None = None) -> np.ndarray:
+    """uint8 RGB [height, width, 3], upright, with white behind what is transparent."""
+    name = name or str(source)
+    too_large = EdgesmithError(f"{name} has more than {MAX_PIXELS:,} pixels.", "Scale the picture down.")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Pillow warns of large pictures and odd EXIF blocks
+            with Image.open(source, formats=_FORMATS) as picture:
+                if picture.width * picture.height > MAX_PIXELS:
+                    raise too_large
+                ImageOps.exif_transpose(picture, in_place=True)
+                return _as_rgb(picture, name)
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except (FileNotFoundError, PermissionError, IsADirectoryError):
+        raise
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise EdgesmithError(
+            f"{name} is not a picture, or is damaged.", "Give a PNG, JPEG, BMP, GIF, TIFF, WebP or PPM file."
+        ) from error
+
+
+def _as_rgb(picture: Image.Image, name: str) -> np.ndarray:
+    if picture.mode == "F":
+        raise EdgesmithError(f"{name} has floating-point pixels.", "Save it with 8 or 16 bits a channel.")
+    if picture.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to 255
+        grey = np.clip(np.asarray(picture), 0, 65535) >> 8
+        picture = Image.fromarray(grey.astype(np.uint8))
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+
+
+def fit_picture(pixels: np.ndarray, height: int, width: int, channels: int = 3) -> np.ndarray:
+    """Crop and resize uint8 [..., rows, columns, 1 or 3] to [..., height, width, channels]."""
+    rows, columns = pixels.shape[-3:-1]
+    if (rows, columns) != (height, width):
+        kept_rows = max(1, min(rows, columns * height // width))
+        kept_columns = max(1, min(columns, rows * width // height))
+        top, left = (rows - kept_rows) // 2, (columns - kept_columns) // 2
+        pixels = _average_boxes(
+            pixels[..., top : top + kept_rows, left : left + kept_columns, :], height, width
+        )
+    if pixels.shape[-1] == channels:
+        return pixels
+    if channels == 3:
+        return np.repeat(pixels, 3, axis=-1)
+    grey = (pixels @ np.array(GREY_WEIGHTS, np.uint32) + 32768) >> 16
+    return grey[..., None].astype(np.uint8)
+
+
+def _average_boxes(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    row_edges = np.arange(height + 1) * pixels.shape[-3] // height
+    column_edges = np.arange(width + 1) * pixels.shape[-2] // width
+    # A box is at least one pixel, so enlarging repeats pixels.
+    heights, widths = np.maximum(np.diff(row_edges), 1), np.maximum(np.diff(column_edges), 1)
+    bands = [
+        pixels[..., top : top + count, :, :].sum(axis=-3, dtype=np.uint32)
+        for top, count in zip(row_edges[:-1], heights, strict=True)
+    ]
+    sums = np.add.reduceat(np.stack(bands, axis=-3), column_edges[:-1], axis=-2, dtype=np.int64)
+    areas = np.outer(heights, widths)[..., None]
+    return ((sums + areas // 2) // areas).astype(np.uint8)
