@@ -6,6 +6,19 @@ from typing import Any
 
 import numpy as np
 
+# What an option means when an Op leaves it out. Any other is 0.
+OPTION_DEFAULTS: dict[str, Any] = {
+    "fused_activation_function": "NONE",
+    "padding": "SAME",
+    "stride_h": 1,
+    "stride_w": 1,
+    "dilation_h_factor": 1,
+    "dilation_w_factor": 1,
+    "beta": 1.0,
+    "mode": "REFLECT",
+    "weights_format": "DEFAULT",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
@@ -49,6 +62,13 @@ class Tensor:
         return self.data
 
     @property
+    def initial_value(self) -> np.ndarray:
+        """A variable's value before the first run."""
+        if self.data is not None:
+            return self.data
+        return np.full(self.shape, self.zero_point if self.dtype == np.int8 else 0, self.dtype)
+
+    @property
     def scale(self) -> float:
         return float(self.quantization.scales[0]) if self.quantization else 0.0
 
@@ -63,6 +83,10 @@ class Op:
 
     `options` has the schema's field names (`stride_w`, `fused_activation_function`), and an
     enumeration's value is its name (`"SAME"`, `"RELU"`). An omitted operand is None.
+
+    State is a tensor with `is_variable`, which the operators that take it change in place. A resource
+    variable is such a tensor too: READ_VARIABLE takes it, ASSIGN_VARIABLE takes it and a value and has
+    no output, and VAR_HANDLE and CALL_ONCE exist only in the file.
     """
 
     kind: str
@@ -78,6 +102,14 @@ class Op:
 
     def optional_input(self, index: int) -> Tensor | None:
         return self.inputs[index] if index < len(self.inputs) else None
+
+    def option(self, name: str) -> Any:
+        return self.options.get(name, OPTION_DEFAULTS.get(name, 0))
+
+    @property
+    def has_state(self) -> bool:
+        """Such an operator keeps its place in the order, even if nothing reads its output."""
+        return any(tensor.is_variable for tensor in self.inputs if tensor)
 
     @property
     def output(self) -> Tensor:

@@ -1,0 +1,46 @@
+"""Users' layer names, recovered from what the TensorFlow converter leaves in tensor names.
+
+A fused operator's output is named after all that went into it, last step first:
+`model/relu/Relu;model/norm/FusedBatchNormV3;model/stem/Conv2D`. The layer is `stem`.
+"""
+
+import re
+from collections import Counter
+
+from .ir import Op
+
+_GENERATED = re.compile(r"(Identity|(Stateful)?PartitionedCall|tfl\.|arith\.|std\.|Const\b)")
+_INNER_SCOPES = re.compile(r"(/(Tensordot|conv1d|convolution|separable_conv2d|batchnorm|moments))+$", re.I)
+_MAIN_STEPS = {
+    "CONV_2D": "conv2d|convolution|conv1d",
+    "DEPTHWISE_CONV_2D": "depthwise",
+    "FULLY_CONNECTED": "matmul",
+    "TRANSPOSE_CONV": "conv2d_transpose|conv_transpose",
+}
+
+
+def name_layers(ops: list[Op]) -> None:
+    """Give every operator a name of its own."""
+    paths = [_scopes(op) for op in ops]
+    roots = {path[0] for path in paths if len(path) > 1}
+    if len(roots) == 1:  # the model's own name
+        paths = [path[1:] if len(path) > 1 else path for path in paths]
+        if roots.pop().endswith("_1") and all(re.search(r"_[12]$", path[0]) for path in paths if path):
+            paths = [[re.sub(r"_[12]$", "", scope) for scope in path] for path in paths]  # Keras 3's suffix
+    seen: Counter[str] = Counter()
+    for op, path in zip(ops, paths, strict=True):
+        name = "/".join(path) or op.kind.lower()
+        seen[name] += 1
+        op.name = name if seen[name] == 1 else f"{name}:{seen[name]}"
+
+
+def _scopes(op: Op) -> list[str]:
+    steps = op.outputs[0].name.split(";") if op.outputs else []
+    if op.kind in _MAIN_STEPS:
+        main_step = re.compile(rf"/({_MAIN_STEPS[op.kind]})\d*$", re.I)
+        weights = op.optional_input(1)
+        candidates = [*steps[::-1], *(weights.name.split(";") if weights else [])]
+        steps = [step for step in candidates if main_step.search(step)] or steps
+    if not steps or not steps[0] or _GENERATED.match(steps[0]):
+        return []
+    return _INNER_SCOPES.sub("", steps[0].rpartition("/")[0] or steps[0]).split("/")
