@@ -1,0 +1,91 @@
+"""A board, as the build, the virtual board, the flasher and the estimates all see it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from .chip import Chip
+from .pins import UartPin
+
+DEFAULT_BOARD = "mimxrt1060-evk"
+
+
+@dataclass(frozen=True)
+class Uart:
+    instance: int
+    baud: int
+    tx: UartPin
+    rx: UartPin
+
+
+@dataclass(frozen=True)
+class Flash:
+    size: int
+    clock_mhz: int
+    pads: int
+    page: int
+    sector: int
+    block: int
+    sample_clock: int
+    rom_option: int  # tells the ROM's API how to probe the chip
+    lut: tuple[tuple[int, tuple[int, ...]], ...]  # (sequence number, its words)
+
+
+@dataclass(frozen=True)
+class Sdram:
+    size: int
+    clock_mhz: float
+    bits: int
+    setup: tuple[tuple[str, int, int], ...]  # ("write", address, value) or ("wait", address, mask)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A named range of addresses."""
+
+    name: str
+    start: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+    def overlaps(self, start: int, end: int) -> bool:
+        return start < self.end and self.start < end
+
+
+@dataclass(frozen=True)
+class BoardSpec:
+    name: str
+    chip: Chip
+    clock_mhz: int
+    millivolts: int
+    uart: Uart
+    flash: Flash
+    sdram: Sdram | None
+    reserved: tuple[Span, ...] = ()
+
+    @property
+    def clock_hz(self) -> int:
+        return self.clock_mhz * 1_000_000
+
+    @property
+    def flash_span(self) -> Span:
+        return Span("BOARD_FLASH", self.chip.flash_base, self.flash.size)
+
+    def unreserved(self, span: Span, alignment: int = 32) -> Span:
+        """The longest stretch of `span` that the board file leaves free."""
+        gaps, start = [], span.start
+        for taken in sorted(self.reserved, key=lambda region: region.start):
+            if taken.overlaps(span.start, span.end):
+                gaps.append((start, taken.start // alignment * alignment))
+                start = max(start, -(-taken.end // alignment) * alignment)
+        start, end = max([*gaps, (start, span.end)], key=lambda gap: gap[1] - gap[0])
+        return Span(span.name, start, max(end - start, 0))
+
+
+def load_board(board: "str | Path | BoardSpec" = DEFAULT_BOARD) -> BoardSpec:
+    """A shipped board by name, or a board file by path."""
+    from .board_file import read_board  # which builds the classes above
+
+    return board if isinstance(board, BoardSpec) else read_board(board)
