@@ -1,0 +1,1 @@
+"""PointNet and its presets. Only `networks`, `layers` and `fitting` import Keras."""

@@ -1,0 +1,1 @@
+"""Point-cloud files. `files` is the way in; the other modules each know one format."""

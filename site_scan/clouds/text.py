@@ -1,0 +1,81 @@
+"""XYZ, PTS and CSV clouds: one point a line."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ...common.console import warn
+from ...common.tables import csv_text, fold, open_numbers
+from .source import AXES, COLOURS, Chunk, Destination, Source, scalar_fields
+
+AXIS_NAMES = (
+    {"x", "e", "east", "easting"},
+    {"y", "n", "north", "northing"},
+    {"z", "h", "height", "elevation", "elev", "altitude"},
+)
+UNIT_NAMES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048}
+FIELD_NAMES = {"r": "red", "g": "green", "b": "blue"} | {name: name for name in (*COLOURS, "intensity")}
+PTS_FIELDS = {4: ("intensity",), 6: COLOURS, 7: ("intensity", *COLOURS)}
+ROWS_AT_ONCE = 50_000
+
+
+def read(path: Path) -> Source:
+    numbers = open_numbers(path, min_columns=3)
+    names = numbers.columns or [*AXES, *_unnamed_fields(path, numbers.width)]
+    words = [fold(name).split() or [""] for name in names]
+    found = [_axis_column(words, known) for known in AXIS_NAMES]
+    axes = [column for column in found if column is not None] if None not in found else [0, 1, 2]
+    others: dict[str, int] = {}
+    for column, name in enumerate(names):
+        if column not in axes:
+            name = FIELD_NAMES.get(fold(name), name)
+            others[f"{name}_{column + 1}" if name in others or name in AXES else name] = column
+    x, y, z = (UNIT_NAMES.get(words[column][-1], 0.0) for column in axes)
+
+    def chunks() -> Iterator[Chunk]:
+        for rows in numbers.chunks():
+            yield Chunk(rows[:, axes], {name: rows[:, column] for name, column in others.items()})
+
+    return Source(path, chunks, unit=(x, y, z) if x and y and z else None)
+
+
+def _axis_column(words: list[list[str]], known: set[str]) -> int | None:
+    """A letter also names other things ('n' for a number), so x, y and z are looked for first."""
+    for wanted in (known & set(AXES), known):
+        for column, (name, *rest) in enumerate(words):
+            if name in wanted and set(rest) <= UNIT_NAMES.keys():
+                return column
+    return None
+
+
+def _unnamed_fields(path: Path, width: int) -> tuple[str, ...]:
+    if path.suffix.lower() == ".pts" and width in PTS_FIELDS:
+        return PTS_FIELDS[width]
+    return tuple(f"column_{column + 1}" for column in range(3, width))
+
+
+def write(destination: Destination, chunks: Iterable[Chunk]) -> None:
+    suffix = destination.path.suffix.lower()
+    separator = "," if suffix == ".csv" else " "
+    if destination.crs:
+        warn("A text cloud has no place for the coordinate system. Write LAS, LAZ, PLY or PCD to keep it.")
+    with destination.path.open("w", encoding="utf-8", newline="\n") as file:
+        for chunk in chunks:
+            fields = scalar_fields(chunk)
+            if file.tell() == 0:
+                names = csv_text([*AXES, *fields], []).strip().replace(",", separator)
+                file.write(f"{destination.count}\n" if suffix == ".pts" else f"{names}\n")
+            columns = [*chunk.xyz.T, *fields.values()]
+            line = separator.join(map(_format_of, columns)) + "\n"
+            for start in range(0, len(chunk.xyz), ROWS_AT_ONCE):
+                rows = zip(
+                    *(column[start : start + ROWS_AT_ONCE].tolist() for column in columns), strict=True
+                )
+                file.write("".join([line % row for row in rows]))
+
+
+def _format_of(column: np.ndarray) -> str:
+    if column.dtype.kind != "f":
+        return "%d"
+    return "%.9g" if column.itemsize == 4 else "%.15g"
