@@ -1,0 +1,163 @@
+"""Lay out one site: elements packed without overlap on uneven ground."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from .clutter import clutter
+from .houses import house, scaffolds_around
+from .machines import concrete_pump, excavator
+from .scaffolds import formwork, scaffold_tower
+from .shapes import BUILDING, GROUND, Shape
+from .stores import bars, bricks, container
+
+# How each class is made, and the least and the most of it on a site. Large things are placed first.
+PROCEDURAL: dict[str, tuple[Callable[[Generator], Shape], int, int]] = {
+    "building": (house, 1, 2),
+    "concrete_pump": (concrete_pump, 1, 2),
+    "excavator": (excavator, 1, 3),
+    "container": (container, 2, 4),
+    "formwork": (formwork, 1, 3),
+    "scaffold": (scaffold_tower, 0, 1),
+    "bar": (bars, 2, 5),
+    "brick": (bricks, 2, 6),
+    "clutter": (clutter, 5, 14),
+}
+OTHER_COUNT = (2, 4)
+PLACES_TRIED = 200
+TERRAIN_STEP = 0.7
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """A turned rectangle in plan."""
+
+    centre: np.ndarray
+    half: np.ndarray
+    heading: float
+
+    def axes(self) -> np.ndarray:
+        cos, sin = np.cos(self.heading), np.sin(self.heading)
+        return np.array([[cos, sin], [-sin, cos]])
+
+    def distance(self, places: np.ndarray) -> np.ndarray:
+        outside = np.maximum(np.abs((places - self.centre) @ self.axes().T) - self.half, 0)
+        return np.hypot(outside[..., 0], outside[..., 1])
+
+    def overlaps(self, other: "Footprint", shifts: np.ndarray, gap: float) -> np.ndarray:
+        """For `other` moved by each of `shifts`, whether no side of either separates the two by `gap`."""
+        axes = np.concatenate([self.axes(), other.axes()])
+        reach = sum(np.abs(axes @ one.axes().T) @ one.half for one in (self, other))
+        return (np.abs((other.centre + shifts - self.centre) @ axes.T) < reach + gap).all(axis=1)
+
+
+@dataclass(frozen=True)
+class Site:
+    size: float  # the side of a square about the origin
+    elements: list[Shape]
+    footprints: list[Footprint]
+    ground: Shape
+    heights: np.ndarray
+    unplaced: int
+
+    def ground_level(self, places: np.ndarray) -> np.ndarray:
+        return _height_at(self.heights, self.size, places)
+
+
+def lay_out(rng: Generator, meshes: Mapping[str, Sequence[Shape]], procedural: bool = True) -> Site:
+    """`meshes` of a class take the place of its procedural shape."""
+    shapes = _draw_shapes(rng, meshes, procedural)
+    plans = [np.subtract(*shape.bounds()[::-1])[:2] for shape in shapes]
+    needed = np.sqrt(sum((plan + 1).prod() for plan in plans) / rng.uniform(0.45, 0.65))
+    size = float(max(needed, 1.1 * max(np.hypot(*plan) for plan in plans) + 2, 20))
+    placed: list[Shape] = []
+    footprints: list[Footprint] = []
+    for index in np.argsort([-plan.prod() for plan in plans], kind="stable"):
+        footprint = _find_place(rng, plans[index] / 2, size, footprints)
+        if footprint:
+            placed.append(shapes[index])
+            footprints.append(footprint)
+    grid, heights = _terrain(rng, size)
+    levels = _level_pads(grid, heights, size, footprints)
+    elements = []
+    for shape, footprint, level in zip(placed, footprints, levels, strict=True):
+        low, high = shape.bounds()
+        centred = shape.placed((*-(low + high)[:2] / 2, 0))
+        elements.append(centred.placed((*footprint.centre, level), footprint.heading))
+    return Site(size, elements, footprints, _ground(grid, heights), heights, len(shapes) - len(placed))
+
+
+def _draw_shapes(rng: Generator, meshes: Mapping[str, Sequence[Shape]], procedural: bool) -> list[Shape]:
+    shapes = []
+    for name in {**(PROCEDURAL if procedural else {}), **meshes}:
+        least, most = PROCEDURAL[name][1:] if name in PROCEDURAL else OTHER_COUNT
+        for _ in range(rng.integers(max(least, name in meshes), most + 1)):
+            scale = rng.uniform(0.9, 1.1) * rng.uniform(0.96, 1.04, 3) * (1, rng.choice([-1, 1]), 1)
+            if name not in meshes:
+                shapes.append(PROCEDURAL[name][0](rng).placed(scale=scale))
+                continue
+            shape = meshes[name][rng.integers(len(meshes[name]))].placed(scale=scale)
+            shapes.append(_with_scaffolds(rng, shape) if procedural else shape)
+    return shapes
+
+
+def _with_scaffolds(rng: Generator, shape: Shape) -> Shape:
+    walls = shape.triangles[shape.labels == BUILDING]
+    if not len(walls):
+        return shape
+    low, high = Shape.of(walls, BUILDING).bounds()
+    length, width, height = high - low
+    runs = scaffolds_around(rng, length, width, height, [0, 1, 2, 3])
+    return Shape.join([shape, *(run.placed(low) for run in runs)])
+
+
+def _find_place(rng: Generator, half: np.ndarray, size: float, taken: list[Footprint]) -> Footprint | None:
+    gap = rng.uniform(0.3, 1.2)
+    for heading in rng.uniform(0, 2 * np.pi, 4):
+        candidate = Footprint(np.zeros(2), half, heading)
+        room = size / 2 - half @ np.abs(candidate.axes())
+        places = rng.uniform(-1, 1, (PLACES_TRIED, 2)) * room
+        for other in taken:
+            places = places[~other.overlaps(candidate, places, gap)]
+        if len(places):
+            return Footprint(places[0], half, heading)
+    return None
+
+
+def _terrain(rng: Generator, size: float) -> tuple[np.ndarray, np.ndarray]:
+    """A slope, swells, spoil heaps, pits and ruts."""
+    line = np.linspace(-size / 2, size / 2, min(200, round(size / TERRAIN_STEP)) + 1)
+    grid = np.stack(np.meshgrid(line, line, indexing="ij"), axis=-1)
+    roughness = rng.choice([0.05, 0.5, 1.0, 1.5])
+    heights = grid @ rng.normal(0, 0.03, 2) + rng.normal(0, 0.015, grid.shape[:2])
+    for wavelength in (40, 20, 10, 5):
+        wave = rng.normal(0, 2 * np.pi / wavelength, 2)
+        heights += wavelength * 0.008 * np.sin(grid @ wave + rng.uniform(0, 2 * np.pi))
+    for _ in range(rng.integers(0, 6)):
+        radii = rng.uniform(1, 4, 2)
+        spread = (((grid - rng.uniform(-size / 2, size / 2, 2)) / radii) ** 2).sum(axis=-1)
+        heights += radii.min() * rng.uniform(-0.4, 0.6) * np.exp(-spread)
+    return grid, heights * roughness
+
+
+def _level_pads(
+    grid: np.ndarray, heights: np.ndarray, size: float, footprints: list[Footprint]
+) -> list[float]:
+    """Flatten the ground under each element, the largest last, and return the level that each stands at."""
+    for footprint in reversed(footprints):
+        weight = np.clip(1.2 - footprint.distance(grid) / 2, 0, 1)
+        heights += weight * (_height_at(heights, size, footprint.centre) - heights)
+    return [float(_height_at(heights, size, footprint.centre)) for footprint in footprints]
+
+
+def _height_at(heights: np.ndarray, size: float, places: np.ndarray) -> np.ndarray:
+    nodes = np.clip(np.round((places / size + 0.5) * (len(heights) - 1)), 0, len(heights) - 1).astype(int)
+    return heights[nodes[..., 0], nodes[..., 1]]
+
+
+def _ground(grid: np.ndarray, heights: np.ndarray) -> Shape:
+    nodes = np.concatenate([grid, heights[..., None]], axis=-1)
+    a, b, c, d = nodes[:-1, :-1], nodes[1:, :-1], nodes[1:, 1:], nodes[:-1, 1:]
+    return Shape.of(np.stack([a, b, c, a, c, d], axis=2), GROUND)
