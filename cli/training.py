@@ -1,3 +1,99 @@
+"""train and tune."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from ..common.errors import EdgesmithError
+from . import options
+from .output import report
+
 app = typer.Typer()
+
+Data = Annotated[Path, typer.Option("--data", metavar="DATA", help="Class folders, an archive or arrays.")]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same model.")]
+Limit = Annotated[int | None, typer.Option(min=2, help="Use at most this many samples, drawn at random.")]
+Size = Annotated[
+    str | None, typer.Option(metavar="N|WxH", help="The size that pictures are fitted to.", show_default="32")
+]
+Flip = Annotated[bool, typer.Option(help="Mirror half of the pictures. Turn it off for text and arrows.")]
+
+
+@app.command()
+def train(
+    network: Annotated[
+        str,
+        typer.Argument(
+            metavar="NETWORK",
+            help="rcnx-chip (for the RT1060), rcnx or rcn2 (as published), pointnet, or a .json from tune.",
+        ),
+    ],
+    data: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .keras file to write.")],
+    epochs: Annotated[int, typer.Option(min=1, help="Passes over the data.")] = 30,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="MODEL", help="Fine-tune this model, such as zoo:rcnx.")
+    ] = None,
+    size: Size = None,
+    validation: Annotated[
+        float | None, typer.Option(help="Share of the training data to hold back.", show_default="0.1")
+    ] = None,
+    limit: Limit = None,
+    flip: Flip = True,
+    plain_head: Annotated[
+        bool, typer.Option("--plain-head", help="A dense layer in place of capsules.")
+    ] = False,
+    batch_size: Annotated[int | None, typer.Option(min=1, show_default="by the amount of data")] = None,
+    learning_rate: Annotated[float | None, typer.Option(show_default="by the length of the run")] = None,
+    optimizer: Annotated[str, typer.Option(help="muon or adam.")] = "muon",
+    seed: Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Train a network. Run the same command again to resume it after an interruption."""
+    from ..models.rcnx.description import read_description
+    from ..models.rcnx.train import train_classifier
+    from ..models.training.task import Recipe
+
+    recipe = Recipe(epochs, batch_size, learning_rate, seed, optimizer)
+    trained = train_classifier(
+        read_description(Path(network).read_bytes(), network) if network.endswith(".json") else network,
+        data,
+        output,
+        recipe,
+        size=_rows_and_columns(size),
+        validation=validation,
+        limit=limit,
+        flip=flip,
+        plain_head=plain_head,
+        start_from=start_from,
+    )
+    history = trained.history
+    result = {
+        "model": trained.path,
+        "report": trained.report,
+        "parameters": trained.parameters,
+        "validation_accuracy": history.accuracy,
+        "epochs": [vars(epoch) for epoch in history.epochs],
+        "labels": history.labels,
+        "confusion": history.confusion,
+    }
+
+    def show() -> None:
+        accuracy = "" if history.accuracy is None else f", validation accuracy {history.accuracy:.2%}"
+        print(f"Wrote {trained.path}: {trained.parameters:,} parameters{accuracy}.")
+        print(f"Curves and confusion matrix: {trained.report}")
+
+    report(result, as_json, show)
+
+
+def _rows_and_columns(size: str | None) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    match = re.fullmatch(r"\s*(\d{1,6})\s*(?:[xX×]\s*(\d{1,6})\s*)?", size)
+    if not match:
+        raise EdgesmithError(
+            f"--size {size!r} is not a size.", "Give one side, 48, or width by height, 64x48."
+        )
+    return int(match[2] or match[1]), int(match[1])

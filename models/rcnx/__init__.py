@@ -1,0 +1,1 @@
+"""RCN2 and RCNX, the capsule networks for pictures."""

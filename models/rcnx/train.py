@@ -1,0 +1,101 @@
+"""From labelled pictures to a saved capsule network and its report."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...common.console import note
+from ...common.errors import EdgesmithError
+from ...common.files import refuse_overwrite
+from ...common.labels import labels_from_metadata, labels_to_metadata
+from ...common.zoo import resolve_model
+from ..storage import check_model_path, load_model, read_metadata
+from ..training.checkpoint import checkpoint_path
+from ..training.run import TrainedModel, finish_run
+from ..training.task import Recipe
+from .description import METADATA_KEY, describe, read_description
+from .examples import load_examples
+from .presets import Architecture, preset
+
+FINE_TUNING_RATE = 0.02
+
+
+def train_classifier(
+    architecture: Architecture | str,
+    data: Path,
+    output: Path,
+    recipe: Recipe | None = None,
+    *,
+    size: tuple[int, int] | None = None,
+    validation: float | None = None,
+    limit: int | None = None,
+    flip: bool = True,
+    plain_head: bool = False,
+    start_from: str | Path | None = None,
+) -> TrainedModel:
+    """Train a preset or an `Architecture`, and write `output` (.keras) with an .html report beside it.
+
+    The same call resumes an interrupted run. `start_from` fine-tunes a model that this function
+    trained, whose architecture then replaces `architecture`. `size` is (rows, columns).
+    """
+    recipe = recipe or Recipe()
+    architecture = preset(architecture) if isinstance(architecture, str) else architecture
+    check_model_path(output)
+    source = resolve_model(start_from, ".keras") if start_from else None
+    refuse_overwrite(output, [data, source])
+    if source:
+        architecture = _architecture_of(source)
+        recipe = replace(recipe, learning_rate=recipe.learning_rate or FINE_TUNING_RATE)
+    if plain_head:
+        architecture = replace(architecture, plain_head=True)
+    earlier = load_model(source) if source else None
+    examples = load_examples(
+        data, size or (earlier and earlier.input_shape[1:3]), validation, recipe.seed, limit
+    )
+    rows, columns, _ = examples.shape
+    note(
+        f"{len(examples.labels)} classes at {columns}x{rows}: {len(examples.training):,} pictures "
+        f"to train on, {len(examples.validation):,} to validate."
+    )
+
+    from ..backend import keras
+    from ..training.loop import fit
+    from .network import build_network
+    from .task import prepare
+
+    keras.utils.set_random_seed(recipe.seed)
+    network = build_network(architecture, len(examples.labels), examples.shape)
+    if source:
+        _take_weights(network, earlier, labels_from_metadata(read_metadata(source)) == examples.labels)
+    trainer, task = prepare(network, architecture, examples, flip)
+    if source:
+        task = replace(task, identity=f"{task.identity} from {source.name}")
+    history = fit(trainer, task, recipe, checkpoint_path(output))
+
+    metadata = {METADATA_KEY: describe(architecture)} | labels_to_metadata(examples.labels)
+    if examples.preprocessing:
+        metadata |= examples.preprocessing.to_metadata()
+    return finish_run(network, output, metadata, history)
+
+
+def _architecture_of(model: Path) -> Architecture:
+    metadata = read_metadata(model)
+    if METADATA_KEY not in metadata:
+        raise EdgesmithError(
+            f"{model} is not a capsule network that edgesmith trained.",
+            "Start from zoo:rcnx, or from one that is.",
+        )
+    return read_description(metadata[METADATA_KEY], model)
+
+
+def _take_weights(network: Any, earlier: Any, same_classes: bool) -> None:
+    """Copy every layer that still fits. Layers that score classes start afresh for other classes."""
+    from ..layers import ClassCapsules
+
+    known = {layer.name: layer.get_weights() for layer in earlier.layers}
+    for layer in network.layers:
+        weights = known.get(layer.name, [])
+        fits = [array.shape for array in weights] == [tuple(weight.shape) for weight in layer.weights]
+        scores_classes = isinstance(layer, ClassCapsules) or layer.name == "scores"
+        if fits and (same_classes or not scores_classes):
+            layer.set_weights(weights)

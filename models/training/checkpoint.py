@@ -1,0 +1,45 @@
+"""The state of a run between two epochs, as one .npz that holds no code."""
+
+import json
+import zipfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...common.errors import EdgesmithError
+from ...common.files import staged
+from .task import Epoch
+
+VERSION = 1
+
+
+def checkpoint_path(output: Path) -> Path:
+    return output.with_suffix(".checkpoint.npz")
+
+
+def save_checkpoint(path: Path, run: str, epochs: Sequence[Epoch], variables: Sequence[Any]) -> None:
+    header = {"version": VERSION, "run": run, "epochs": [asdict(epoch) for epoch in epochs]}
+    with staged(path) as draft, draft.open("wb") as file:
+        np.savez(file, *(variable.numpy() for variable in variables), header=json.dumps(header))
+
+
+def restore_checkpoint(path: Path, run: str, variables: Sequence[Any]) -> list[Epoch]:
+    """Load the saved values into `variables`, and return the epochs that are done."""
+    start_again = "Delete it to start again, or choose another output."
+    try:
+        with np.load(path) as saved:
+            header = json.loads(str(saved["header"]))
+            if header["version"] > VERSION:
+                raise EdgesmithError(f"{path} is from a newer edgesmith.", "Upgrade to resume it.")
+            if header["run"] != run:
+                raise EdgesmithError(
+                    f"{path} is from a run with other data, another model or other settings.", start_again
+                )
+            for index, variable in enumerate(variables):
+                variable.assign(saved[f"arr_{index}"])
+            return [Epoch(**epoch) for epoch in header["epochs"]]
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise EdgesmithError(f"The checkpoint {path} is damaged.", start_again) from error

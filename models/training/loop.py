@@ -1,0 +1,120 @@
+"""The training loop, for any functional Keras model that scores classes."""
+
+import hashlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...common.console import note, progress
+from ...common.errors import EdgesmithError
+from ..backend import keras
+from .checkpoint import restore_checkpoint, save_checkpoint
+from .hardware import all_devices, gpu_count, has_bfloat16, training_twin
+from .optimizer import Muon, WarmLinearDecay, normalised_kernels
+from .task import Epoch, History, Recipe, Task
+
+
+def fit(
+    model: keras.Model,
+    task: Task,
+    recipe: Recipe,
+    checkpoint: Path | None = None,
+    after_epoch: Callable[[Epoch], None] | None = None,
+) -> History:
+    """Train `model` in place.
+
+    `checkpoint` is written after each epoch, and a run resumes from it with the result that it would
+    have had unbroken; the caller deletes it once the model is saved. `after_epoch` may raise to stop.
+    For seeded first weights, call `keras.utils.set_random_seed` before building the model.
+    """
+    batch_size = recipe.samples_a_step(task.samples)
+    steps = task.samples // batch_size
+    bfloat16 = has_bfloat16() if recipe.bfloat16 is None else recipe.bfloat16
+    keras.utils.set_random_seed(recipe.seed)
+    with all_devices():
+        twin = _compiled_twin(model, task, recipe, steps * recipe.epochs, bfloat16)
+        state = [*twin.trainable_variables, *twin.non_trainable_variables, *twin.optimizer.variables]
+        run = _fingerprint(task, recipe, state)
+        epochs: list[Epoch] = []
+        if checkpoint and checkpoint.exists():
+            epochs = restore_checkpoint(checkpoint, run, state)
+            note(f"Resuming after epoch {len(epochs)}, from {checkpoint}.")
+        devices = f"{gpu_count()} GPU(s)" if gpu_count() else f"Keras's {keras.backend.backend()} backend"
+        note(f"Training {model.count_params():,} parameters on {devices}{', in bfloat16' * bfloat16}.")
+
+        confusion = None
+        for number in range(len(epochs) + 1, recipe.epochs + 1):
+            started, cpu_started = time.perf_counter(), time.process_time()
+            batches = _batches(task, batch_size, np.random.default_rng([recipe.seed, number]))
+            loss = _train_epoch(twin, batches, steps, f"epoch {number}/{recipe.epochs}")
+            confusion = confusion_matrix(twin, task)
+            accuracy = float(confusion.trace() / confusion.sum()) if confusion.any() else None
+            epoch = Epoch(
+                number, loss, accuracy, time.perf_counter() - started, time.process_time() - cpu_started
+            )
+            epochs.append(epoch)
+            if checkpoint:
+                save_checkpoint(checkpoint, run, epochs, state)
+            validation = "" if accuracy is None else f"  validation {accuracy:.2%}"
+            note(f"epoch {number}/{recipe.epochs}  loss {loss:.4f}{validation}  {epoch.seconds:.1f} s")
+            if after_epoch:
+                after_epoch(epoch)
+        if confusion is None:
+            confusion = confusion_matrix(twin, task)
+    model.set_weights(twin.get_weights())
+    return History(epochs, task.labels, confusion)
+
+
+def confusion_matrix(model: keras.Model, task: Task) -> np.ndarray:
+    classes = len(task.labels)
+    counts = np.zeros(classes * classes, np.int64)
+    for inputs, truth in task.validation():
+        scores = keras.tree.flatten(model.predict_on_batch(inputs))[0]
+        pairs = truth.astype(np.int64) * classes + np.argmax(scores, -1)
+        counts += np.bincount(pairs[truth >= 0], minlength=len(counts))
+    return counts.reshape(classes, classes)
+
+
+def _compiled_twin(model: keras.Model, task: Task, recipe: Recipe, steps: int, bfloat16: bool) -> keras.Model:
+    twin = training_twin(model, bfloat16)
+    kernels = normalised_kernels(twin) if recipe.optimizer == "muon" else []
+    optimizer = Muon(WarmLinearDecay(recipe.peak_rate(steps), steps), kernels)
+    twin.compile(optimizer, task.loss, auto_scale_loss=False)
+    optimizer.build(twin.trainable_variables)
+    return twin
+
+
+def _fingerprint(task: Task, recipe: Recipe, state: list[keras.Variable]) -> str:
+    """Leaves out the number of epochs, so that a run can be shortened or lengthened as it resumes."""
+    shapes = [tuple(variable.shape) for variable in state]
+    facts = (task.identity, task.samples, recipe.batch_size, recipe.learning_rate, recipe.seed, shapes)
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _batches(task: Task, size: int, random: np.random.Generator) -> Iterator[tuple[Any, ...]]:
+    order = random.permutation(task.samples)
+    for start in range(0, task.samples - size + 1, size):
+        yield task.batch(order[start : start + size], random)
+
+
+def _train_epoch(twin: keras.Model, batches: Iterator[tuple[Any, ...]], steps: int, title: str) -> float:
+    with progress(title, steps) as advance:
+        if gpu_count():
+            # Only `fit` shares a batch among devices and prepares the next one meanwhile.
+            tick = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: advance(1))
+            result = twin.fit(batches, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[tick])
+            loss = result.history["loss"][-1]
+        else:
+            loss = 0.0
+            for batch in batches:
+                loss += twin.train_on_batch(*batch, return_dict=True)["loss"] / steps
+                advance(1)
+    if not math.isfinite(loss):
+        raise EdgesmithError(
+            f"The loss is {loss} in {title}.", "Check the data for NaN, or lower the learning rate."
+        )
+    return float(loss)

@@ -1,0 +1,28 @@
+"""The end of a training run: the model and its report are written, and the checkpoint goes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...common.files import write_file
+from ..storage import save_model
+from .checkpoint import checkpoint_path
+from .report import training_page
+from .task import History
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    path: Path
+    report: Path
+    parameters: int
+    history: History
+
+
+def finish_run(model: Any, output: Path, metadata: Mapping[str, bytes], history: History) -> TrainedModel:
+    save_model(model, output, metadata)
+    report = output.with_suffix(".html")
+    write_file(report, training_page(output.name, history))
+    checkpoint_path(output).unlink(missing_ok=True)
+    return TrainedModel(output, report, model.count_params(), history)
