@@ -23,7 +23,7 @@ MAX_TENSOR_ELEMENTS = 1 << 28
 
 
 def read_tflite(data: bytes, name: str = "model") -> Graph:
-    """Operators that cannot be compiled are read too: `limits.check_graph` says what is wrong with them."""
+    """Operators that cannot be compiled are read too: `checking.check_graph` says what is wrong with them."""
     with _opened(data, name) as file:
         graph = file.subgraph(0)
         graph.metadata = file.metadata()
@@ -41,6 +41,12 @@ def operator_kinds(data: bytes, name: str = "model") -> list[str]:
     ops = [op for graph in graphs for op in graph.ops]
     kinds = (f"CUSTOM:{op.option('custom_code')}" if op.kind == "CUSTOM" else op.kind for op in ops)
     return list(dict.fromkeys(kinds))
+
+
+def read_subgraphs(data: bytes, name: str = "model") -> list[tuple[Graph, list[Tensor]]]:
+    """Each subgraph as the file stores it, with all its tensors in the file's order."""
+    with _opened(data, name) as file:
+        return [file.stored_subgraph(index) for index in range(file.model.SubgraphsLength())]
 
 
 @contextmanager
@@ -83,6 +89,9 @@ class _File:
             )
 
     def subgraph(self, index: int) -> Graph:
+        return self.stored_subgraph(index)[0]
+
+    def stored_subgraph(self, index: int) -> tuple[Graph, list[Tensor]]:
         source = self.model.Subgraphs(_within(index, self.model.SubgraphsLength(), "subgraph"))
         self._spend("tensors", source.TensorsLength() + 1)
         self._spend("operators", source.OperatorsLength())
@@ -97,7 +106,7 @@ class _File:
         _check_order(graph)
         if index == 0 and not graph.outputs:
             raise _Damaged("it has no output")
-        return graph
+        return graph, tensors
 
     def metadata(self) -> dict[str, bytes]:
         self._spend("tensors", self.model.MetadataLength())

@@ -1,0 +1,80 @@
+"""The verdict on a whole graph: what is not supported is refused, with every reason."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...common.errors import EdgesmithError
+from .folding import simplify
+from .ir import Graph, Op
+from .limits import failed_limits
+from .operators.definition import ANY
+from .operators.weighted import WEIGHTED
+
+MAX_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Problem:
+    op: Op
+    reasons: list[str]
+
+
+def find_problems(graph: Graph) -> list[Problem]:
+    """Of a graph that `folding.simplify` has been through."""
+    return [Problem(op, reasons) for op in graph.ops if (reasons := failed_limits(op))]
+
+
+def check_graph(graph: Graph) -> Graph:
+    """The graph with its constants folded, or a refusal."""
+    graph = simplify(graph)
+    if problems := find_problems(graph):
+        raise refusal(graph, problems)
+    for tensor in (*graph.inputs, *graph.outputs):
+        if tensor.dtype.name not in ANY or not tensor.size:
+            raise EdgesmithError(
+                f"In {graph.name}, {tensor.name!r} is {tensor.dtype}{list(tensor.shape)}.",
+                f"Export the model with inputs and outputs that are not empty, of {', '.join(ANY)}.",
+            )
+    return graph
+
+
+def refusal(graph: Graph, problems: list[Problem]) -> EdgesmithError:
+    requantize = "Quantize its float original: edgesmith convert ORIGINAL -o model.tflite --calibration DATA"
+    ops = [problem.op for problem in problems]
+    if hybrid := next(filter(_is_hybrid, ops), None):
+        return EdgesmithError(
+            f"{graph.name} is a hybrid (dynamic-range) model: layer {hybrid.name!r} has quantized weights "
+            "and float inputs, which microcontrollers do not run.",
+            requantize,
+        )
+    if old := next(filter(_is_old_uint8, ops), None):
+        return EdgesmithError(
+            f"{graph.name} has TensorFlow 1's uint8 quantization (layer {old.name!r}), "
+            "which tflite-micro has dropped for int8.",
+            requantize,
+        )
+    layers: dict[tuple[str, ...], list[Op]] = {}
+    for problem in problems:
+        layers.setdefault((problem.op.kind, *problem.reasons), []).append(problem.op)
+    lines = [
+        f"  {first.name!r} ({kind}){f' and {len(others)} more' if others else ''}: {' '.join(reasons)}"
+        for (kind, *reasons), (first, *others) in list(layers.items())[:MAX_LISTED]
+    ]
+    count = f"{len(problems)} layer{'s' * (len(problems) > 1)}"
+    return EdgesmithError(
+        "\n".join([f"{graph.name} has {count} that cannot be compiled:", *lines]),
+        "Replace them in the source model and convert it again. `edgesmith inspect` lists every layer, "
+        "and docs/operators.md what is supported.",
+    )
+
+
+def _is_hybrid(op: Op) -> bool:
+    if op.kind not in (*WEIGHTED, "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BATCH_MATMUL") or not op.outputs:
+        return False
+    weights = op.optional_input(1)
+    return op.output.dtype == np.float32 and weights is not None and weights.dtype.name in ("int8", "uint8")
+
+
+def _is_old_uint8(op: Op) -> bool:
+    return op.kind in WEIGHTED and any(tensor.dtype == np.uint8 for tensor in op.outputs)

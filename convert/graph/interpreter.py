@@ -1,0 +1,83 @@
+"""A graph run in NumPy, with the bits that tflite-micro gives."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...common.errors import EdgesmithError
+from .checking import check_graph
+from .evaluation import prepare
+from .ir import Graph, Tensor
+
+_CHUNK_VALUES = 1 << 16  # of the largest tensor, over the samples that run together: this stays in cache
+
+
+class Interpreter:
+    """State lasts from run to run, so many samples of a stateful model are consecutive runs."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = check_graph(graph)
+        self._kernels = [prepare(op) for op in self.graph.ops]
+        tensors = self.graph.tensors()
+        self._constants = {t: t.values.reshape(1, *t.shape) for t in tensors if t.is_constant}
+        self._variables = [tensor for tensor in tensors if tensor.is_variable]
+        largest = max(
+            tensor.size for tensor in tensors if not tensor.is_constant or tensor in self.graph.outputs
+        )
+        self._chunk = 1 if self._variables else max(_CHUNK_VALUES // largest, 1)
+        self.reset()
+
+    def reset(self) -> None:
+        self._state = {t: t.initial_value.reshape(1, *t.shape).copy() for t in self._variables}
+
+    def run(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
+        """One sample: an array for each input, to an array for each output."""
+        return [output[0, ...] for output in self.run_batch([np.asarray(x)[None] for x in inputs])]
+
+    def run_batch(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
+        """Arrays of [samples, *shape]. An input may leave out dimensions of 1."""
+        values = self.tensors(inputs, self.graph.outputs)
+        return [values[tensor] for tensor in self.graph.outputs]
+
+    def tensors(
+        self, inputs: Sequence[ArrayLike], wanted: Sequence[Tensor] | None = None
+    ) -> dict[Tensor, np.ndarray]:
+        """Like `run_batch`, for the `wanted` tensors; by default the inputs and all that is computed."""
+        if wanted is None:
+            wanted = [*self.graph.inputs, *(tensor for op in self.graph.ops for tensor in op.outputs)]
+        arrays = self._conform(inputs)
+        samples = len(arrays[0]) if arrays else 1
+        results = {tensor: np.empty((samples, *tensor.shape), tensor.dtype) for tensor in wanted}
+        for chunk in self._chunks(samples):
+            values = self._run_chunk([x[chunk] for x in arrays])
+            for tensor, result in results.items():
+                result[chunk] = values[tensor]
+        return results
+
+    def _chunks(self, samples: int) -> Iterator[slice]:
+        return (slice(start, start + self._chunk) for start in range(0, samples, self._chunk))
+
+    def _run_chunk(self, inputs: list[np.ndarray]) -> dict[Tensor, np.ndarray]:
+        values = self._constants | self._state | dict(zip(self.graph.inputs, inputs, strict=True))
+        for op, kernel in zip(self.graph.ops, self._kernels, strict=True):
+            results = kernel([values[tensor] if tensor else None for tensor in op.inputs])
+            values.update(zip(op.outputs, results, strict=True))
+        return values
+
+    def _conform(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
+        arrays, tensors = [np.asarray(x) for x in inputs], self.graph.inputs
+        fits = len(arrays) == len(tensors) and all(
+            x.ndim and x.size == len(arrays[0]) * t.size and (x.dtype.kind != "f" or t.dtype.kind == "f")
+            for x, t in zip(arrays, tensors, strict=True)
+        )
+        if not fits:
+            given = ", ".join(f"{x.dtype}{list(x.shape[1:])}" for x in arrays)
+            taken = ", ".join(f"{t.dtype}{list(t.shape)}" for t in tensors)
+            raise EdgesmithError(
+                f"{self.graph.name} takes {taken}, and each sample is {given}.",
+                "Give one array for each input, in its shape, and quantized if its type is an integer.",
+            )
+        return [
+            x.astype(t.dtype, copy=False).reshape(-1, *t.shape) for x, t in zip(arrays, tensors, strict=True)
+        ]

@@ -1,0 +1,55 @@
+"""From one type or scale to another."""
+
+import numpy as np
+
+from ..fixed_point import integer_range, round_half_away
+from ..ir import Op
+from ..requantization import Requantization, requantization, single_scale
+from .definition import Kernel, centred, limit, operator, tabulated
+
+_QUANTIZE_TYPES = {
+    "float32": ("int8", "uint8", "int16"),
+    "int8": ("int8", "uint8", "int16", "int32"),
+    "uint8": ("int8",),
+    "int16": ("int8", "int16", "int32"),
+    "int32": ("int8", "int16"),
+}
+_CAST_TYPES = ("int8", "uint8", "int16", "int32", "int64", "float32", "bool")
+
+
+def quantize_requantization(op: Op) -> Requantization:
+    return requantization(op.input().scale / op.output.scale, op.output)
+
+
+@operator("QUANTIZE", types=_QUANTIZE_TYPES, elementwise=True)
+def quantize(op: Op) -> Kernel:
+    if op.input().dtype != np.float32:
+        scale = quantize_requantization(op)
+        return tabulated(op, lambda x: scale(centred(x, op.input())))
+
+    def run(x: np.ndarray) -> np.ndarray:
+        steps = round_half_away(x / single_scale(op.output)) + op.output.zero_point
+        low, high = integer_range(op.output.dtype)
+        return np.fmin(np.fmax(steps, low), high)  # NaN becomes the lowest value
+
+    return run
+
+
+@limit("QUANTIZE")
+def integer_scales(op: Op) -> str | None:
+    """An int32 input or output must have a scale."""
+    bare = [t for t in (op.input(), op.output) if t.dtype == np.int32 and not 0 < t.scale < np.inf]
+    return f"{bare[0].name!r} has none" if bare else None
+
+
+@operator("DEQUANTIZE", types=dict.fromkeys(("int8", "uint8", "int16"), ("float32",)), elementwise=True)
+def dequantize(op: Op) -> Kernel:
+    return lambda x: centred(x, op.input()).astype(np.float32) * single_scale(op.input())
+
+
+@operator("CAST", types=dict.fromkeys(_CAST_TYPES, _CAST_TYPES), elementwise=True, quantized=False)
+def cast(op: Op) -> Kernel:
+    if op.input().dtype == np.float32 and op.output.dtype.kind in "iu":
+        # Out of range, C leaves the result open. This is what the FPU does: saturate to 32 bits.
+        return lambda x: np.clip(np.nan_to_num(x.astype(np.float64)), -(2**31), 2**31 - 1).astype(np.int32)
+    return lambda x: x

@@ -1,0 +1,51 @@
+"""Pooling. Padding takes no part: an average is over the values inside the input."""
+
+import functools
+
+import numpy as np
+
+from ..fixed_point import divide_rounding, integer_range
+from ..geometry import Window, windows
+from ..ir import Op
+from ..requantization import activate
+from .definition import FLOAT, NUMBERS, Kernel, is_quantized, limit, operator, same_quantization
+from .weighted import padded_images
+
+limit("AVERAGE_POOL_2D", "MAX_POOL_2D")(same_quantization)
+
+
+@operator("MAX_POOL_2D", types=NUMBERS)
+def max_pool(op: Op) -> Kernel:
+    lowest = integer_range(op.output.dtype)[0] if is_quantized(op.output) else -np.inf
+    return lambda x: activate(op, _pool(op, x, np.maximum, lowest))
+
+
+@operator("AVERAGE_POOL_2D", types=NUMBERS)
+def average_pool(op: Op) -> Kernel:
+    counts = _counts(op)
+    if is_quantized(op.output):
+        return lambda x: activate(op, divide_rounding(_pool(op, x.astype(np.int32), np.add), counts))
+    return lambda x: activate(op, _pool(op, x, np.add) / counts.astype(np.float32))
+
+
+@operator("L2_POOL_2D", types=FLOAT)
+def l2_pool(op: Op) -> Kernel:
+    counts = _counts(op).astype(np.float32)
+    return lambda x: activate(op, np.sqrt(_pool(op, x * x, np.add) / counts))
+
+
+def _pool(op: Op, x: np.ndarray, combine: np.ufunc, fill: float = 0) -> np.ndarray:
+    rows, columns = windows(op)
+    image = padded_images(x, rows, columns, fill)
+    image = functools.reduce(combine, (image[:, rows.tap(k)] for k in range(rows.taps)))
+    image = functools.reduce(combine, (image[:, :, columns.tap(k)] for k in range(columns.taps)))
+    return image.reshape(len(x), -1, *image.shape[1:])
+
+
+def _counts(op: Op) -> np.ndarray:
+    def inside(axis: Window) -> np.ndarray:
+        starts = np.arange(axis.outputs) * axis.stride - axis.before
+        return np.minimum(starts + axis.taps, axis.size) - np.maximum(starts, 0)
+
+    rows, columns = windows(op)
+    return np.outer(inside(rows), inside(columns))[..., None]
