@@ -69,9 +69,9 @@ PRESETS = {
     # The thesis fixes the blocks, the capsule sizes and the parameter count, but not the widths.
     "rcn2": Architecture(
         levels=(
-            Level(32, 32, 64, 1, capsule_types=4, blocks=RCN2_BLOCKS, head_size=16, capsule_kernel=7),
-            Level(64, 64, 64, 1, capsule_types=4, blocks=RCN2_BLOCKS, head_size=16, capsule_kernel=5),
-            Level(64, 64, 64, 1, capsule_types=8, blocks=RCN2_BLOCKS, head_size=16, routed_types=8),
+            Level(32, 32, 64, 1, capsule_types=3, blocks=RCN2_BLOCKS, head_size=16, capsule_kernel=7),
+            Level(64, 64, 64, 1, capsule_types=3, blocks=RCN2_BLOCKS, head_size=16, capsule_kernel=5),
+            Level(64, 64, 64, 1, capsule_types=8, blocks=RCN2_BLOCKS, head_size=16, routed_types=4),
         ),
         capsule_size=8,
         head_size=16,

@@ -105,7 +105,7 @@ def _train_epoch(twin: keras.Model, batches: Iterator[tuple[Any, ...]], steps: i
     with progress(title, steps) as advance:
         if gpu_count():
             # Only `fit` shares a batch among devices and prepares the next one meanwhile.
-            tick = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: advance(1))
+            tick = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: advance(1))
             result = twin.fit(batches, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[tick])
             loss = result.history["loss"][-1]
         else:

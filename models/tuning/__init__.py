@@ -1,0 +1,1 @@
+"""Search for accuracy and latency together: see `search.tune`."""
