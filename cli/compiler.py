@@ -1,3 +1,75 @@
+"""compile"""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from . import options
+from .output import report
+
 app = typer.Typer()
+
+
+@app.command("compile")
+def compile_command(
+    model: options.Model,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the C files.")
+    ],
+    name: Annotated[
+        str, typer.Option(help="Starts every file name and symbol, so that models can coexist.")
+    ] = "model",
+    ram: Annotated[
+        int | None,
+        typer.Option(
+            metavar="BYTES", parser=options.byte_count, help="Be as fast as fits this RAM, such as 48K."
+        ),
+    ] = None,
+    external_arena: Annotated[
+        bool,
+        typer.Option("--external-arena", help="You supply the working memory, so that models can share it."),
+    ] = False,
+    selftest: Annotated[
+        bool, typer.Option("--selftest", help="Add a function that checks a known answer.")
+    ] = False,
+    calibration: options.Calibration = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    bgr: options.Bgr = False,
+    as_json: options.Json = False,
+) -> None:
+    """Compile a model to C that gives the same bits as TensorFlow Lite Micro."""
+    from ..common.preprocessing import Preprocessing
+    from ..firmware_gen.compiler import compile_model
+    from ..firmware_gen.model_io import picture_input, show_preprocessing
+
+    compiled = compile_model(
+        model,
+        output,
+        name=name,
+        ram=ram,
+        external_arena=external_arena,
+        selftest=selftest,
+        calibration=calibration,
+        preprocessing=Preprocessing.from_options(mean, std, bgr),
+    )
+    if picture := picture_input(compiled.graph):
+        show_preprocessing(picture)
+    program = compiled.program
+    result = {
+        "ram_bytes": compiled.ram_bytes,
+        "flash_bytes": compiled.flash_bytes,
+        "arena_bytes": program.arena_bytes,
+        "state_bytes": program.state_bytes,
+        "stack_bytes": program.stack_bytes,
+        "files": [str(output / file) for file in compiled.files],
+    }
+
+    def show() -> None:
+        print(f"Wrote {output}. Include {name}.h, and build every .c and .S file.")
+        parts = f"arena {program.arena_bytes:,}, state {program.state_bytes:,}"
+        print(f"RAM:   {compiled.ram_bytes:,} bytes ({parts}, stack at most {program.stack_bytes:,})")
+        print(f"Flash: about {compiled.flash_bytes:,} bytes")
+
+    report(result, as_json, show)

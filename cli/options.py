@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -20,3 +21,13 @@ Bgr = Annotated[bool, typer.Option("--bgr", help="The model takes blue, green, r
 Port = Annotated[str | None, typer.Option(help="Serial port or pyserial URL.")]
 Board = Annotated[str, typer.Option(help="A board's name, or your own board file (.toml).")]
 DEFAULT_BOARD = "mimxrt1060-evk"
+
+
+def byte_count(text: str) -> int:
+    """Parse 65536, 65,536, 64K or 0.5 MiB."""
+    match = re.fullmatch(
+        r"(\d+(?:\.\d+)?) *(?:([km])i?)?b?", re.sub(r"[,_](?=\d{3})", "", text.strip().lower())
+    )
+    if not match:
+        raise typer.BadParameter(f"{text!r} is not a size. Write it as 65536, 64K or 1M.")
+    return int(float(match[1]) * {None: 1, "k": 1 << 10, "m": 1 << 20}[match[2]])

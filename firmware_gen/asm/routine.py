@@ -1,0 +1,106 @@
+"""The description of a kernel: plain nested loops over pointers and 32-bit values.
+
+Write loops as they are meant and move pointers freely. The assembly printer unrolls the loops and
+folds the moves into addresses, so neither costs anything unless it must.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+
+@dataclass(eq=False)
+class Variable:
+    name: str
+    c_type: str = "uint32_t"
+    cold: bool = False  # may live on the stack when registers are short
+
+
+@dataclass(frozen=True)
+class Statement:
+    """An opcode, or "advance", which moves the pointer `result` by `immediate` bytes."""
+
+    opcode: str
+    result: Variable | None
+    sources: tuple[Variable, ...] = ()
+    immediate: int = 0
+
+
+@dataclass
+class Loop:
+    count: int | Variable  # a variable is at least 1, and is used up
+    body: "list[Statement | Loop]" = field(default_factory=list)
+
+
+class Routine:
+    """A function of at most four parameters. Values that outlive a loop's turn change only in place."""
+
+    def __init__(self, kind: str, unroll_budget: int = 128) -> None:
+        self.kind = kind
+        self.unroll_budget = unroll_budget  # instructions that one unrolled loop may take
+        self.parameters: list[Variable] = []
+        self.body: list[Statement | Loop] = []
+        self._open = self.body
+        self._values = 0
+
+    def source(self, name: str, cold: bool = False) -> Variable:
+        return self._parameter(Variable(name, "const void *", cold))
+
+    def target(self, name: str, cold: bool = False) -> Variable:
+        return self._parameter(Variable(name, "void *", cold))
+
+    def count(self, name: str) -> Variable:
+        return self._parameter(Variable(name, cold=True))
+
+    def do(self, opcode: str, *sources: Variable, n: int = 0) -> Variable:
+        """Compute a new value. Loads take their pointer, and `n` as the offset."""
+        self._values += 1
+        result = Variable(f"v{self._values}")
+        self._open.append(Statement(opcode, result, sources, n))
+        return result
+
+    def update(self, result: Variable, opcode: str, *sources: Variable, n: int = 0) -> None:
+        """Change `result`, which is one of the sources, in place."""
+        assert result in sources
+        self._open.append(Statement(opcode, result, sources, n))
+
+    def store(self, opcode: str, value: Variable, pointer: Variable, offset: int = 0) -> None:
+        self._open.append(Statement(opcode, None, (pointer, value), offset))
+
+    def advance(self, pointer: Variable, distance: int) -> None:
+        if distance:
+            self._open.append(Statement("advance", pointer, (pointer,), distance))
+
+    def number(self, value: int) -> Variable:
+        result = self.do("movw", n=value & 0xFFFF)
+        if high := value >> 16 & 0xFFFF:
+            self.update(result, "movt", result, n=high)
+        return result
+
+    def add_number(self, value: Variable, addend: int) -> Variable:
+        return self.do("add_n" if addend > 0 else "sub_n", value, n=abs(addend)) if addend else value
+
+    @contextmanager
+    def repeat(self, count: int | Variable) -> Iterator[None]:
+        """Values made inside a loop are not to be used after it. A count of 0 drops the body."""
+        outer, loop = self._open, Loop(count)
+        self._open = loop.body
+        yield
+        self._open = outer
+        if count == 1:
+            outer.extend(loop.body)
+        elif count != 0 and loop.body:
+            outer.append(loop)
+
+    @cached_property
+    def name(self) -> str:
+        """Equal routines get equal names, so that layers share them. Ask only once it is complete."""
+        text = repr((self.parameters, self.body, self.unroll_budget))
+        return f"{self.kind}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+
+    def _parameter(self, variable: Variable) -> Variable:
+        assert len(self.parameters) < 4
+        self.parameters.append(variable)
+        return variable

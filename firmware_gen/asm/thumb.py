@@ -1,0 +1,55 @@
+"""Print a routine as Thumb-2 assembly. It holds no address, so it runs wherever it is copied to."""
+
+from dataclasses import dataclass
+
+from .allocate import REGISTERS, allocate
+from .opcodes import OPCODES
+from .routine import Routine
+from .schedule import schedule
+from .unroll import Instruction, Unroller
+
+REGISTER_NAMES = [*(f"r{number}" for number in range(13)), "lr"]
+SAVED_BYTES = 36
+SPARE_REGISTERS = 1  # beyond the least that the code needs, so that loads can run ahead
+
+
+@dataclass(frozen=True)
+class Assembly:
+    lines: list[str]
+    code_bytes: int  # at most: some instructions have a short form
+    stack_bytes: int
+
+
+def assemble(routine: Routine) -> Assembly:
+    code = _allocated(routine)
+    frame = (code.slots | 1) * 4  # with the saved registers, a multiple of 8
+    lines = ["push {r4-r11, lr}", f"sub sp, sp, #{frame}"]
+    loop_starts = {block.branches_to for block in code.blocks}
+    for index, block in enumerate(code.blocks):
+        if index in loop_starts:
+            lines.append(f"{index}:")
+        lines += map(_print, schedule(block.instructions))
+        if block.branches_to is not None:
+            lines.append(f"bne {block.branches_to}b")
+    lines += [f"add sp, sp, #{frame}", "pop {r4-r11, pc}"]
+    return Assembly(lines, 4 * sum(not line.endswith(":") for line in lines), SAVED_BYTES + frame)
+
+
+def _allocated(routine: Routine) -> Unroller:
+    """Spill all that can be, to learn how many registers are left, then give those to the busiest."""
+    code = Unroller(routine, set())
+    needed = allocate(code.blocks, len(routine.parameters))
+    assert needed <= REGISTERS, f"{routine.name} needs {needed} registers"
+    spare = REGISTERS - SPARE_REGISTERS - needed
+    if spare <= 0 or not code.spilled:
+        return code
+    busiest = sorted(code.spilled, key=lambda what: -code.spilled[what])
+    code = Unroller(routine, set(busiest[:spare]))
+    allocate(code.blocks, len(routine.parameters))
+    return code
+
+
+def _print(instruction: Instruction) -> str:
+    operands = dict(zip("abc", (REGISTER_NAMES[source] for source in instruction.sources), strict=False))
+    result = "" if instruction.result is None else REGISTER_NAMES[instruction.result]
+    return OPCODES[instruction.opcode].assembly.format(d=result, n=instruction.immediate, **operands)

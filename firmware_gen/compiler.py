@@ -1,0 +1,117 @@
+"""The compiler's pipeline, from a graph to C files."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..common.errors import EdgesmithError
+from ..common.files import refuse_overwrite, write_files
+from ..common.preprocessing import Preprocessing
+from ..convert.graph.ir import Graph
+from ..convert.loading import load_graph
+from . import kernels, operators  # noqa: F401  (importing them fills the table of lowerings)
+from .costs import BufferUse, LayerCost, buffer_uses, layer_costs
+from .emit import Interface, emit
+from .layer import round_up
+from .lowering import variants
+from .memory.planner import plan_memory
+from .passes.addressing import fuse_padding, skip_flattening
+from .passes.channels import remove_idle_channels
+from .picture_code import picture_declarations, picture_files
+from .program import FRAME_BYTES, Program, state_tensors
+
+PASSES = (remove_idle_channels, fuse_padding, skip_flattening)
+
+
+@dataclass(frozen=True)
+class CompiledModel:
+    name: str
+    graph: Graph  # as it was given
+    program: Program = field(repr=False)
+    files: dict[str, str] = field(repr=False)
+
+    @property
+    def ram_bytes(self) -> int:
+        """Static data and the worst-case stack."""
+        return self.program.ram_bytes
+
+    @property
+    def flash_bytes(self) -> int:
+        """Constants, and an estimate of the code."""
+        return self.program.flash_bytes
+
+    @property
+    def stack_bytes(self) -> int:
+        return self.program.stack_bytes
+
+    @property
+    def layers(self) -> list[LayerCost]:
+        """In the order of the indices that model_profile_layer() gets."""
+        return layer_costs(self.graph, self.program)
+
+    @property
+    def buffers(self) -> list[BufferUse]:
+        return buffer_uses(self.program.plan)
+
+
+def compile_model(
+    model: str | Path,
+    output: Path,
+    *,
+    name: str = "model",
+    ram: int | None = None,
+    external_arena: bool = False,
+    selftest: bool = False,
+    calibration: Path | None = None,
+    preprocessing: Preprocessing | None = None,
+) -> CompiledModel:
+    """Write a model as C into the folder `output`."""
+    graph = load_graph(model, calibration, preprocessing)
+    compiled = compile_graph(graph, name, ram=ram, external_arena=external_arena, selftest=selftest)
+    if output.exists() and not output.is_dir():
+        raise EdgesmithError(f"{output} is a file.", "Name a folder for the generated code.")
+    for file in compiled.files:
+        refuse_overwrite(output / file, [model, calibration])
+    write_files({output / file: text for file, text in compiled.files.items()})
+    return compiled
+
+
+def compile_graph(
+    graph: Graph,
+    name: str = "model",
+    *,
+    ram: int | None = None,
+    external_arena: bool = False,
+    selftest: bool = False,
+) -> CompiledModel:
+    """`ram` bounds static data and stack, at the least cost in cycles."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,30}", name):
+        raise EdgesmithError(
+            f"{name!r} cannot start the names in C.",
+            "Give a name of up to 31 letters, digits and underscores that starts with a letter.",
+        )
+    program = plan_program(graph, ram)
+    interface = Interface(
+        name, external_arena, graph if selftest else None, picture_declarations(graph, name)
+    )
+    return CompiledModel(name, graph, program, emit(program, interface) | picture_files(graph, name))
+
+
+def plan_program(graph: Graph, ram: int | None = None) -> Program:
+    graph = operators.prepare(graph)
+    for rewrite in PASSES:
+        graph = rewrite(graph)
+    choices = [variants(op) for op in graph.ops]
+    fixed_bytes = FRAME_BYTES + sum(round_up(tensor.nbytes) for tensor in state_tensors(graph))
+    while True:  # the stack is known only once the layers are built
+        program = Program(
+            graph, plan_memory(graph, choices, fixed_bytes, None if ram is None else ram - fixed_bytes)
+        )
+        if ram is None or program.ram_bytes <= ram:
+            return program
+        if program.ram_bytes - program.arena_bytes <= fixed_bytes:
+            raise EdgesmithError(
+                f"{graph.name} needs at least {program.ram_bytes:,} bytes of RAM, and {ram:,} are allowed.",
+                f"Pass --ram {program.ram_bytes}, or shrink the model's input or its widest layers.",
+            )
+        fixed_bytes = program.ram_bytes - program.arena_bytes

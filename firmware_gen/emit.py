@@ -1,0 +1,144 @@
+"""Print a program as C and assembly. A pure function: the same program gives the same files."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from ..common.c_text import c_comment
+from ..convert.graph.ir import Graph, Tensor
+from .asm.portable import c_body, parameter_list
+from .layer import Layer, Operand, Variant, c_type, round_up
+from .program import Program
+from .selftest import known_answer
+
+VALUES_A_LINE = 16
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+
+
+@dataclass(frozen=True)
+class Interface:
+    """How the generated code meets the program around it."""
+
+    name: str = "model"
+    external_arena: bool = False
+    selftest: Graph | None = None  # the model before any pass, which gives the known answer
+    notes: str = ""  # further text for the header
+
+
+def emit(program: Program, interface: Interface) -> dict[str, str]:
+    edges = Layer()  # holds the constants of the code outside the layers
+    graph, name = program.graph, interface.name
+    values = {
+        "name": name,
+        "NAME": name.upper(),
+        "interface": interface,
+        "notes": interface.notes,
+        "program": program,
+        "graph": graph,
+        "functions": [_function(program, variant, layer) for variant, layer in program.layers],
+        "inputs": [_address(program, tensor, edges) for tensor in graph.inputs],
+        "outputs": [_address(program, tensor, edges) for tensor in graph.outputs],
+        "initial_values": [_initial_value(tensor, edges) for tensor in program.states],
+        "groups": list(_groups(program, edges)),
+        "answer": known_answer(interface.selftest, edges) if interface.selftest else None,
+        "routines": [
+            {
+                "name": kernel.name,
+                "assembly": kernel.assembly,
+                "parameters": parameter_list(kernel.routine),
+                "c_body": c_body(kernel.routine),
+            }
+            for kernel in program.kernels.values()
+        ],
+    }
+    program.add(edges)
+    files = {
+        f"{name}.h": "model.h.j2",
+        f"{name}.c": "model.c.j2",
+        f"{name}_constants.h": "constants.h.j2",
+        f"{name}_kernels.h": "kernels.h.j2",
+        f"{name}_kernels.S": "kernels.S.j2",
+    }
+    return {file: TEMPLATES.get_template(template).render(values) for file, template in files.items()}
+
+
+def c_literal(value: float) -> str:
+    if not isinstance(value, float):
+        # The lowest integer of a type cannot be written as a negated literal.
+        return f"({value + 1} - 1)" if value in (-(1 << 31), -(1 << 63)) else str(int(value))
+    if np.isfinite(value):
+        return f"{np.float32(value)!s}f"
+    return "(0.0f / 0.0f)" if np.isnan(value) else f"({np.sign(value)}f / 0.0f)"
+
+
+def _initialiser(data: np.ndarray) -> str:
+    if data.dtype == np.uint32:
+        literal = hex
+    elif data.dtype.kind in "iu" and data.dtype.itemsize < 4:
+        literal = str
+    else:
+        literal = c_literal
+    texts = list(map(literal, data.tolist())) or ["0"]
+    width = VALUES_A_LINE if data.dtype.itemsize < 4 else VALUES_A_LINE // 2
+    return ",\n    ".join(", ".join(texts[at : at + width]) for at in range(0, len(texts), width))
+
+
+def _address(program: Program, tensor: Tensor, edges: Layer) -> str:
+    if tensor.is_constant:
+        return f"(uintptr_t){edges.read(tensor)}"
+    if tensor.is_variable:
+        return f"variable{program.states.index(tensor)}"
+    owner, offset = program.plan.storage.locate(tensor)
+    return f"(arena + {program.plan.offsets.get(owner, 0) + offset})"
+
+
+def _initial_value(tensor: Tensor, edges: Layer) -> str:
+    """A C expression for element `i`."""
+    values = np.asarray(tensor.initial_value).ravel()
+    return c_literal(values[0].item()) if (values == values[0]).all() else f"{edges.constant(values)}[i]"
+
+
+def _function(program: Program, variant: Variant, layer: Layer) -> str:
+    lines = [line for operand in layer.operands for line in _declare(program, variant, operand)]
+    if variant.scratch_bytes:
+        lines.append(f"uint8_t *const scratch = arena + {program.plan.offsets[variant]};")
+    lines += ["BEGIN_LAYER();", *(textwrap.dedent(code).strip("\n").rstrip() for code in layer.lines)]
+    return textwrap.indent("\n".join(lines), "    ")
+
+
+def _declare(program: Program, variant: Variant, operand: Operand) -> Iterator[str]:
+    tensor = operand.tensor
+    address = _address(program, tensor, Layer())
+    ring = program.plan.rings.get(program.plan.storage.owner(tensor))
+    sweep = (variant.writes if operand.writes else variant.reads)[tensor]
+    if operand.ring:
+        yield f"const uint32_t {operand.name}_ring = {ring or tensor.nbytes};"
+    elif sweep.step and not sweep.start and variant.bands > 1 and ring != sweep.step:
+        position = f"band * {sweep.step}u" + (f" % {ring}u" if ring else "")
+        address = f"({address} + {position})"
+    pointer = f"{'' if operand.writes else 'const '}{c_type(tensor.dtype)} *"
+    yield f"{pointer}const {operand.name} = ({pointer})(void *){address};"
+
+
+def _groups(program: Program, edges: Layer) -> Iterator[dict[str, object]]:
+    for group in program.plan.groups:
+        order = None
+        if len(group.layers) > 1:
+            steps = np.array([band * len(group.layers) + layer for layer, band in group.steps])
+            order = edges.constant(steps.astype(np.min_scalar_type(steps.max())), "order")
+        yield {"first": group.first, "layers": len(group.layers), "steps": len(group.steps), "order": order}
+
+
+TEMPLATES.filters.update(
+    c_type=c_type, comment=c_comment, literal=c_literal, initialiser=_initialiser, round_up=round_up
+)

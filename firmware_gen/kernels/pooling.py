@@ -1,0 +1,146 @@
+"""Average and max pooling over windows, four channels to a word and one output row to a band."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+
+from ...convert.graph.fixed_point import divide_rounding
+from ...convert.graph.ir import Op
+from ...convert.graph.requantization import activation_range
+from ..asm.routine import Routine, Variable
+from ..layer import Layer, Sweep, Variant
+from ..lowering import kernel
+from .geometry import Axis, image_axes
+from .reduction import add_bytes, global_pool_variants, keep_greater, store_word
+from .requantize import Clamp
+
+SEPARATE_ROWS = 3  # a window of more rows is read through one pointer, so it cannot wrap in a ring
+ROW_CYCLES = 60
+
+
+@kernel("AVERAGE_POOL_2D", "MAX_POOL_2D")
+def pooling_variants(op: Op) -> list[Variant]:
+    source = op.input()
+    if source.dtype != np.int8 or source.shape[0] > 1 or source.shape[3] % 4:
+        return []
+    y, x = image_axes(op)
+    if y.outputs == x.outputs == 1 and _inside(x)[0][1] == x.inputs:
+        return global_pool_variants(op, rows=_inside(y)[0][1])
+    counts = {rows * columns for _, rows in set(_inside(y)) for _, columns in set(_inside(x))}
+    if op.kind == "AVERAGE_POOL_2D" and not all(map(_reciprocal, counts)):
+        return []
+    row_bytes, out_bytes = source.size // y.inputs, op.output.size // y.outputs
+    if y.kernel <= SEPARATE_ROWS:
+        unit = row_bytes
+    else:
+        unit = y.kernel * row_bytes if y.kernel == y.stride and not y.pad else source.size
+    sweep = Sweep(y.kernel * row_bytes, y.stride * row_bytes, -y.pad * row_bytes, unit)
+    cycles = y.outputs * ROW_CYCLES + int(op.output.size * (0.55 * y.kernel * x.kernel + 2))
+    writes = {op.output: Sweep(out_bytes, out_bytes)}
+    return [Variant(op, lambda: _build(op, y, x), {source: sweep}, writes, cycles, y.outputs, rows=1)]
+
+
+def _inside(axis: Axis) -> list[tuple[int, int]]:
+    """Each window's first input and its number of inputs."""
+    starts = [output * axis.stride - axis.pad for output in range(axis.outputs)]
+    return [(max(start, 0), min(start + axis.kernel, axis.inputs) - max(start, 0)) for start in starts]
+
+
+def _reciprocal(count: int) -> tuple[int, int] | None:
+    """A 16-bit factor and a shift that divide every sum of `count` bytes as TFLite rounds it."""
+    if count > 255:
+        return None
+    shift = 14 + (count - 1).bit_length()
+    factor, totals = (1 << shift) // count + 1, np.arange(-128 * count, 127 * count + 1)
+    exact = np.array_equal((totals * factor + (1 << shift - 1)) >> shift, divide_rounding(totals, count))
+    return (factor, shift) if exact and factor < 1 << 15 else None
+
+
+def _build(op: Op, y: Axis, x: Axis) -> Layer:
+    layer = Layer()
+    source, ring = layer.read_ring(op.input())
+    row_bytes = op.input().size // y.inputs
+    layer.emit(f"""
+        const int32_t start = (int32_t)band * {y.stride} - {y.pad}, first = start < 0 ? 0 : start;
+        switch ((start + {y.kernel} < {y.inputs} ? start + {y.kernel} : {y.inputs}) - first) {{""")
+    heights = [rows for _, rows in _inside(y)]
+    for rows in sorted(set(heights)):
+        pointers = rows if y.kernel <= SEPARATE_ROWS else 1
+        sources = ", ".join(
+            f"{source} + (uint32_t)(first + {row}) * {row_bytes}u % {ring}" for row in range(pointers)
+        )
+        routine = layer.call(_pool_row(op, x, rows, pointers), heights.count(rows))
+        layer.emit(f"case {rows}: {routine}({sources}, {layer.write(op.output)}); break;")
+    layer.emit("}")
+    return layer
+
+
+def _pool_row(op: Op, x: Axis, rows: int, pointers: int) -> Routine:
+    code, channels = Routine("pool", unroll_budget=96), op.output.shape[3]
+    sources = [code.source(f"row{row}") for row in range(pointers)]
+    out = code.target("out", cold=True)
+
+    def advance(distance: int) -> None:
+        for source in sources:
+            code.advance(source, distance)
+
+    firsts, widths = zip(*_inside(x), strict=True)
+    steps = [*np.diff(firsts).tolist(), x.stride]
+    for (columns, step), run in groupby(zip(widths, steps, strict=True)):
+        pool = _Average(code, op, rows * columns) if op.kind == "AVERAGE_POOL_2D" else _Maximum(code, op)
+        with code.repeat(len(list(run))):
+            with code.repeat(channels // 4):
+                totals = pool.start()
+                with code.repeat(rows // pointers):
+                    with code.repeat(columns):
+                        for source in sources:
+                            pool.take(code, totals, code.do("ldr", source))
+                        advance(channels)
+                    advance((x.inputs - columns) * channels)
+                advance(4 - rows // pointers * x.inputs * channels)
+                pool.store(totals, out)
+                code.advance(out, 4)
+            advance((step - 1) * channels)
+    return code
+
+
+class _Average:
+    take = staticmethod(add_bytes)
+
+    def __init__(self, code: Routine, op: Op, count: int) -> None:
+        self.code, self.clamp = code, Clamp(*activation_range(op))
+        factor, self.shift = _reciprocal(count) or (0, 0)
+        self.factor = code.number(factor)
+        self.rounding = code.number((1 << self.shift - 1) - (self.clamp.origin << self.shift))
+
+    def start(self) -> list[Variable]:
+        return [self.code.number(0), self.code.number(0)]
+
+    def store(self, totals: Sequence[Variable], out: Variable) -> None:
+        code = self.code
+        scaled = [
+            code.do(half, total, self.factor, self.rounding)
+            for half in ("smlabb", "smlatb")
+            for total in totals
+        ]
+        store_word(code, [self.clamp.apply(code, value, self.shift) for value in scaled], out)
+
+
+class _Maximum:
+    take = staticmethod(keep_greater)
+
+    def __init__(self, code: Routine, op: Op) -> None:
+        self.code = code
+        lowest, highest = activation_range(op)
+        self.floor = code.number((lowest & 0xFF) * 0x01010101)
+        self.ceiling = code.number((highest & 0xFF) * 0x01010101) if highest < 127 else None
+
+    def start(self) -> list[Variable]:
+        return [self.code.do("mov", self.floor)]
+
+    def store(self, totals: Sequence[Variable], out: Variable) -> None:
+        code, (best,) = self.code, totals
+        if self.ceiling:
+            best = code.do("sel", self.ceiling, best, code.do("ssub8", best, self.ceiling))
+        code.store("str", best, out)

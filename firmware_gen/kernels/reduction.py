@@ -1,0 +1,152 @@
+"""One sum or maximum for each channel over all positions. Totals wait in scratch memory between bands."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...convert.graph.ir import Op
+from ...convert.graph.operators.reductions import reduced_axes, total_requantization
+from ...convert.graph.requantization import activation_range
+from ..asm.routine import Routine, Variable
+from ..layer import Layer, Sweep, Variant
+from ..lowering import CALL_CYCLES, band_heights, kernel, row_axis
+from .requantize import Scaling, find_requantizer
+from .staging import fill_routine
+
+HALFWORD_SUM = 256  # so many bytes can be added up in 16 bits
+LONGEST_AVERAGE = 2800  # up to here, a 31-bit reciprocal rounds as TFLite's division does
+
+
+def add_bytes(code: Routine, totals: Sequence[Variable], word: Variable) -> None:
+    for total, opcode in zip(totals, ("sxtab16", "sxtab16_odd"), strict=True):
+        code.update(total, opcode, total, word)
+
+
+def keep_greater(code: Routine, totals: Sequence[Variable], word: Variable) -> None:
+    (best,) = totals
+    code.update(best, "sel", best, word, code.do("ssub8", best, word))
+
+
+def store_word(code: Routine, values: Sequence[Variable], out: Variable) -> None:
+    word, *others = values
+    for index, value in enumerate(others, 1):
+        code.update(word, "bfi", word, value, n=8 * index)
+    code.store("str", word, out)
+
+
+@kernel("MEAN", "SUM", "REDUCE_MAX")
+def reduction_variants(op: Op) -> list[Variant]:
+    source = op.input()
+    if source.dtype != np.int8 or (axis := row_axis(source)) is None or source.shape[-1] % 4:
+        return []
+    if op.output.size != source.shape[-1] or len(source.shape) - 1 in reduced_axes(op):
+        return []
+    if op.kind == "REDUCE_MAX":
+        return _variants(op, source.shape[axis], source.size, None)
+    scale, count = total_requantization(op), source.size // op.output.size
+    return _sums(
+        op, source.shape[axis], count, -source.zero_point * count, *scale.multiplier, scale.zero_point
+    )
+
+
+def global_pool_variants(op: Op, rows: int) -> list[Variant]:
+    """For a pooling whose one window covers the first `rows` rows."""
+    count = rows * op.input().shape[2]
+    if op.kind == "MAX_POOL_2D":
+        return (
+            _variants(op, rows, count * op.output.size, None) if activation_range(op) == (-128, 127) else []
+        )
+    return _sums(op, rows, count, 0, (1 << 31) // count + 1, 0, 0) if 1 < count <= LONGEST_AVERAGE else []
+
+
+def _sums(
+    op: Op,
+    rows: int,
+    count: int,
+    bias: int,
+    multiplier: np.ndarray | int,
+    shift: np.ndarray | int,
+    zero_point: int,
+) -> list[Variant]:
+    columns = np.array([bias, multiplier, shift, -128 * count, 127 * count], np.int64)[:, None]
+    scaling = Scaling(*columns, zero_point, *activation_range(op))  # pyright: ignore[reportCallIssue]
+    requantizer = find_requantizer(scaling, packed=np.zeros(1, bool))
+    if requantizer is None:
+        return []
+
+    def close(layer: Layer) -> str:
+        code = Routine("scale_totals", unroll_budget=32)
+        totals, stream, out = code.source("totals"), code.source("scale"), code.target("out")
+        seed = code.number(int(requantizer.seeds[0]))
+        with code.repeat(op.output.size // 4):
+            sums = [code.do("add", code.do("ldr", totals, n=4 * index), seed) for index in range(4)]
+            store_word(code, requantizer.apply(code, sums, stream, packed=False), out)
+            code.advance(stream, -requantizer.parameter_bytes)
+            code.advance(totals, 16)
+            code.advance(out, 4)
+        scale = layer.constant(requantizer.parameters.astype(np.uint32), "scale")
+        return f"{layer.call(code)}(scratch, {scale}, {layer.write(op.output)});"
+
+    return _variants(op, rows, count * op.output.size, close)
+
+
+def _variants(op: Op, rows: int, size: int, close: Callable[[Layer], str] | None) -> list[Variant]:
+    """`close` gives the statement that turns sums into outputs. Without it, the totals are maxima."""
+    channels = op.output.size
+    scratch_bytes = 4 * channels if close else channels
+
+    def variant(height: int) -> Variant:
+        bands = rows // height
+
+        def build() -> Layer:
+            layer = Layer()
+            reset = layer.call(fill_routine(0 if close else 0x8080, scratch_bytes // 4))
+            take = layer.call(
+                (_add_up if close else _find_maxima)(size // bands // channels, channels), bands
+            )
+            copy = f"for (int i = 0; i < {channels}; i++) {layer.write(op.output)}[i] = (int8_t)scratch[i];"
+            layer.emit(f"""
+                if (band == 0) {reset}(scratch);
+                {take}({layer.read(op.input())}, scratch);
+                if (band == {bands - 1}) {close(layer) if close else copy}""")
+            return layer
+
+        cycles = int(0.6 * size) + bands * (2 * CALL_CYCLES + (3 if close else 1) * channels) + 5 * channels
+        reads = {op.input(): Sweep(size // bands, size // bands)}
+        writes = {op.output: Sweep.at_last_band(channels, bands)}
+        return Variant(op, build, reads, writes, cycles, bands, height, scratch_bytes, keeps_scratch=True)
+
+    return [variant(height) for height in (rows, *band_heights(rows, []))]
+
+
+def _add_up(positions: int, channels: int) -> Routine:
+    code = Routine("add_up", unroll_budget=96)
+    source, totals, one = code.source("in"), code.target("totals"), code.number(1)
+    with code.repeat(channels // 4):
+        for turns, count in ((positions // HALFWORD_SUM, HALFWORD_SUM), (1, positions % HALFWORD_SUM)):
+            with code.repeat(turns if count else 0):
+                halves = [code.number(0), code.number(0)]
+                with code.repeat(count):
+                    add_bytes(code, halves, code.do("ldr", source))
+                    code.advance(source, channels)
+                before = [code.do("ldr", totals, n=4 * index) for index in range(4)]
+                for index, total in enumerate(before):
+                    opcode = "smlabb" if index < 2 else "smlatb"
+                    code.store("str", code.do(opcode, halves[index % 2], one, total), totals, 4 * index)
+        code.advance(source, 4 - positions * channels)
+        code.advance(totals, 16)
+    return code
+
+
+def _find_maxima(positions: int, channels: int) -> Routine:
+    code = Routine("find_maxima", unroll_budget=96)
+    source, maxima = code.source("in"), code.target("maxima")
+    with code.repeat(channels // 4):
+        best = code.do("ldr", maxima)
+        with code.repeat(positions):
+            keep_greater(code, [best], code.do("ldr", source))
+            code.advance(source, channels)
+        code.store("str", best, maxima)
+        code.advance(source, 4 - positions * channels)
+        code.advance(maxima, 4)
+    return code

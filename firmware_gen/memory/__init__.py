@@ -1,0 +1,1 @@
+"""When each piece of each layer runs, and where its bytes lie."""

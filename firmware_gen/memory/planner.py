@@ -1,0 +1,159 @@
+"""Choose a variant of each operator, and which layers stream together, for cycles and RAM."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...convert.graph.ir import Graph, Tensor
+from ..layer import Variant
+from ..lowering import BAND_ROWS
+from .group import Buffer, Group
+from .layout import lay_out
+from .storage import Storage
+
+LONGEST_GROUP = 24
+RAM_EXPONENT = 0.15  # by default, half the RAM is worth 11% more cycles
+BUDGET_STEP = 0.96
+PLANS_LAID_OUT = 3
+
+
+@dataclass
+class Plan:
+    groups: list[Group]
+    storage: Storage
+    inputs: list[Tensor]
+
+    @cached_property
+    def layers(self) -> list[Variant]:
+        return [layer for group in self.groups for layer in group.layers]
+
+    @cached_property
+    def cycles(self) -> int:
+        return sum(group.cycles for group in self.groups)
+
+    @cached_property
+    def peak_bytes(self) -> int:
+        return max((group.peak_bytes for group in self.groups), default=0)
+
+    @cached_property
+    def sizes(self) -> dict[Buffer, int]:
+        return {buffer: size for group in self.groups for buffer, size in group.sizes.items()}
+
+    @cached_property
+    def rings(self) -> dict[Tensor, int]:
+        return {tensor: size for group in self.groups for tensor, size in group.rings.items()}
+
+    @property
+    def offsets(self) -> dict[Buffer, int]:
+        return self._layout[0]
+
+    @property
+    def arena_bytes(self) -> int:
+        return self._layout[1]
+
+    @cached_property
+    def _layout(self) -> tuple[dict[Buffer, int], int]:
+        conflicts = [conflict for group in self.groups for conflict in group.conflicts]
+        return lay_out(self.sizes, conflicts, self.peak_bytes)
+
+
+def plan_memory(
+    graph: Graph, choices: Sequence[list[Variant]], fixed_bytes: int, arena_limit: int | None
+) -> Plan:
+    """The fastest plan within `arena_limit`, or else the smallest. With no limit, the best trade.
+
+    `fixed_bytes` is the RAM that no plan can change.
+    """
+    search = _Search(graph, choices)
+    if arena_limit is not None:
+        plans = search.trade_offs(through=arena_limit)
+        fitting = (
+            plan for plan in plans if plan.peak_bytes <= arena_limit and plan.arena_bytes <= arena_limit
+        )
+        return next(fitting, None) or min(search.trade_offs()[-PLANS_LAID_OUT:], key=lambda p: p.arena_bytes)
+
+    def cost(plan: Plan, arena_bytes: int) -> float:
+        return (plan.cycles + 1) * (arena_bytes + fixed_bytes) ** RAM_EXPONENT
+
+    best, *others = sorted(search.trade_offs(), key=lambda plan: cost(plan, plan.peak_bytes))
+    for plan in others[: PLANS_LAID_OUT - 1]:
+        if cost(plan, plan.peak_bytes) < cost(best, best.arena_bytes):
+            best = min(best, plan, key=lambda plan: cost(plan, plan.arena_bytes))
+    return best
+
+
+class _Search:
+    def __init__(self, graph: Graph, choices: Sequence[list[Variant]]) -> None:
+        self.inputs = graph.inputs
+        self.storage = Storage(graph, [variants[0] for variants in choices])
+        self.choices = [
+            sorted(variants, key=lambda v: v.cycles) for variants in choices if not variants[0].views
+        ]
+        self.banded = [[variant for variant in variants if variant.bands > 1] for variants in self.choices]
+        self.waiting_bytes = [
+            sum(tensor.nbytes for tensor in self.storage.waiting(boundary))
+            for boundary in range(len(self.choices) + 1)
+        ]
+        self._groups: dict[tuple[Variant, ...], Group] = {}
+
+    def trade_offs(self, through: int = 0) -> list[Plan]:
+        """Plans from the fastest to the smallest. One of the budgets tried is `through`."""
+        plans: list[Plan] = []
+        budget = 1 << 62
+        while plan := self._fastest(budget):
+            plans.append(plan)
+            budget = int(plan.peak_bytes * BUDGET_STEP) - 1
+            if budget < through < plan.peak_bytes:
+                budget = through
+        return plans
+
+    def _fastest(self, budget: int) -> Plan | None:
+        """Shortest path over the boundaries between layers, where a step is a group that fits."""
+        reached: dict[int, tuple[int, list[Group]]] = {0: (0, [])}
+        for end in range(1, len(self.choices) + 1):
+            if self.waiting_bytes[end] > budget:
+                continue
+            options = []
+            for group in self._groups_ending(end, budget, reached):
+                cycles, earlier = reached[group.first]
+                options.append((cycles + group.cycles, [*earlier, group]))
+                if len(group.layers) == 1 or len(options) == 2:  # streaming more layers only costs cycles
+                    break
+            if options:
+                reached[end] = min(options, key=lambda option: option[0])
+        if len(self.choices) not in reached:
+            return None
+        return Plan(reached[len(self.choices)][1], self.storage, self.inputs)
+
+    def _groups_ending(
+        self, end: int, budget: int, reached: dict[int, tuple[int, list[Group]]]
+    ) -> Iterator[Group]:
+        """For each start, nearest first, the fastest group that fits."""
+        for first in range(end - 1, max(end - LONGEST_GROUP, 0) - 1, -1):
+            if first < end - 1 and not all(self.banded[first:end]):
+                return
+            if first not in reached:
+                continue
+            if first == end - 1:
+                groups = [self._group(first, (variant,)) for variant in self.choices[first]]
+            else:
+                groups = list(self._streams(first, end, budget))
+            if fitting := [group for group in groups if group.peak_bytes <= budget]:
+                yield min(fitting, key=lambda group: group.cycles)
+
+    def _streams(self, first: int, end: int, budget: int) -> Iterator[Group]:
+        for rows in BAND_ROWS:
+            group = self._group(first, tuple(_nearest(variants, rows) for variants in self.banded[first:end]))
+            if group.peak_bytes > budget:
+                return
+            yield group
+
+    def _group(self, first: int, layers: tuple[Variant, ...]) -> Group:
+        if layers not in self._groups:
+            self._groups[layers] = Group(layers, first, self.storage)
+        return self._groups[layers]
+
+
+def _nearest(variants: list[Variant], rows: int) -> Variant:
+    """The fastest of at most `rows` rows, or else the lowest."""
+    return next((v for v in variants if v.rows <= rows), None) or min(variants, key=lambda v: v.rows)

@@ -1,0 +1,1 @@
+"""Graph rewrites that remove work without changing a bit."""

@@ -1,0 +1,83 @@
+"""A planned model with its layers built and its kernels assembled: all that the C is printed from."""
+
+from dataclasses import dataclass
+
+from ..convert.graph.ir import Graph, Tensor
+from .asm.routine import Routine
+from .asm.thumb import Assembly, assemble
+from .layer import Constant, Layer, Variant, round_up
+from .memory.planner import Plan
+
+FRAME_BYTES = 320  # model_run(), a layer and a helper, as large as -O0 makes them
+C_STATEMENT_BYTES = 14
+LAYER_BYTES = 40
+
+
+@dataclass
+class Kernel:
+    routine: Routine
+    assembly: Assembly
+    calls: int  # in one inference
+
+    @property
+    def name(self) -> str:
+        return self.routine.name
+
+
+class Program:
+    def __init__(self, graph: Graph, plan: Plan) -> None:
+        self.graph = graph
+        self.plan = plan
+        self.layers: list[tuple[Variant, Layer]] = [(variant, variant.build()) for variant in plan.layers]
+        self.states = state_tensors(graph)
+        self.constants: dict[str, Constant] = {}
+        self.kernels: dict[str, Kernel] = {}
+        self.support: dict[str, str] = {}
+        for _, layer in self.layers:
+            self.add(layer)
+
+    def add(self, layer: Layer) -> None:
+        """Take in what a piece of code refers to."""
+        self.support |= layer.support
+        for name, constant in layer.constants.items():
+            self.constants.setdefault(
+                name, Constant(name, constant.data, 0)
+            ).bytes_read += constant.bytes_read
+        for name, (routine, calls) in layer.routines.items():
+            if name not in self.kernels:
+                self.kernels[name] = Kernel(routine, assemble(routine), 0)
+            self.kernels[name].calls += calls
+
+    @property
+    def arena_bytes(self) -> int:
+        return max(self.plan.arena_bytes, 4)
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(round_up(tensor.nbytes) for tensor in self.states)
+
+    @property
+    def stack_bytes(self) -> int:
+        """The most that model_run() needs, at any optimisation level."""
+        kernels = max((kernel.assembly.stack_bytes for kernel in self.kernels.values()), default=0)
+        locals_ = max((layer.stack_bytes for _, layer in self.layers), default=0)
+        return round_up(FRAME_BYTES + kernels + locals_, 8)
+
+    @property
+    def ram_bytes(self) -> int:
+        return self.arena_bytes + self.state_bytes + self.stack_bytes
+
+    @property
+    def code_bytes(self) -> int:
+        """An estimate: the size of the C depends on the user's compiler."""
+        texts = [*self.support.values(), *(line for _, layer in self.layers for line in layer.lines)]
+        c_bytes = C_STATEMENT_BYTES * sum(text.count(";") for text in texts) + LAYER_BYTES * len(self.layers)
+        return c_bytes + sum(kernel.assembly.code_bytes for kernel in self.kernels.values())
+
+    @property
+    def flash_bytes(self) -> int:
+        return self.code_bytes + sum(round_up(constant.data.nbytes) for constant in self.constants.values())
+
+
+def state_tensors(graph: Graph) -> list[Tensor]:
+    return [tensor for tensor in graph.tensors() if tensor.is_variable]
