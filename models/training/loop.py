@@ -3,7 +3,7 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,7 @@ def fit(
     have had unbroken; the caller deletes it once the model is saved. `after_epoch` may raise to stop.
     For seeded first weights, call `keras.utils.set_random_seed` before building the model.
     """
-    batch_size = recipe.samples_a_step(task.samples)
-    steps = task.samples // batch_size
+    steps = task.samples // recipe.samples_a_step(task.samples)
     bfloat16 = has_bfloat16() if recipe.bfloat16 is None else recipe.bfloat16
     keras.utils.set_random_seed(recipe.seed)
     with all_devices():
@@ -49,8 +48,7 @@ def fit(
         confusion = None
         for number in range(len(epochs) + 1, recipe.epochs + 1):
             started, cpu_started = time.perf_counter(), time.process_time()
-            batches = _batches(task, batch_size, np.random.default_rng([recipe.seed, number]))
-            loss = _train_epoch(twin, batches, steps, f"epoch {number}/{recipe.epochs}")
+            loss = _train_epoch(twin, task, recipe, number)
             confusion = confusion_matrix(twin, task)
             accuracy = float(confusion.trace() / confusion.sum()) if confusion.any() else None
             epoch = Epoch(
@@ -73,7 +71,13 @@ def confusion_matrix(model: keras.Model, task: Task) -> np.ndarray:
     classes = len(task.labels)
     counts = np.zeros(classes * classes, np.int64)
     for inputs, truth in task.validation():
-        scores = keras.tree.flatten(model.predict_on_batch(inputs))[0]
+        # With several devices, `predict_on_batch` would run the whole batch on each of them.
+        outputs = (
+            model.predict(inputs, len(truth), verbose=0)
+            if gpu_count() > 1
+            else model.predict_on_batch(inputs)
+        )
+        scores = keras.tree.flatten(outputs)[0]
         pairs = truth.astype(np.int64) * classes + np.argmax(scores, -1)
         counts += np.bincount(pairs[truth >= 0], minlength=len(counts))
     return counts.reshape(classes, classes)
@@ -95,26 +99,41 @@ def _fingerprint(task: Task, recipe: Recipe, state: list[keras.Variable]) -> str
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def _batches(task: Task, size: int, random: np.random.Generator) -> Iterator[tuple[Any, ...]]:
-    order = random.permutation(task.samples)
-    for start in range(0, task.samples - size + 1, size):
-        yield task.batch(order[start : start + size], random)
-
-
-def _train_epoch(twin: keras.Model, batches: Iterator[tuple[Any, ...]], steps: int, title: str) -> float:
-    with progress(title, steps) as advance:
+def _train_epoch(twin: keras.Model, task: Task, recipe: Recipe, number: int) -> float:
+    random = np.random.default_rng([recipe.seed, number])
+    size = recipe.samples_a_step(task.samples)
+    order = random.permutation(task.samples)[: task.samples - task.samples % size].reshape(-1, size)
+    with progress(f"epoch {number}/{recipe.epochs}", len(order)) as advance:
         if gpu_count():
-            # Only `fit` shares a batch among devices and prepares the next one meanwhile.
+            # Only `fit` shares a batch among devices, and prepares the next one meanwhile.
             tick = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: advance(1))
-            result = twin.fit(batches, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[tick])
-            loss = result.history["loss"][-1]
+            batches = _Batches(task, order, random.integers(2**63, size=len(order)))
+            loss = twin.fit(batches, shuffle=False, verbose=0, callbacks=[tick]).history["loss"][-1]
         else:
             loss = 0.0
-            for batch in batches:
-                loss += twin.train_on_batch(*batch, return_dict=True)["loss"] / steps
+            for samples in order:
+                loss += twin.train_on_batch(*task.batch(samples, random), return_dict=True)["loss"] / len(
+                    order
+                )
                 advance(1)
     if not math.isfinite(loss):
         raise EdgesmithError(
-            f"The loss is {loss} in {title}.", "Check the data for NaN, or lower the learning rate."
+            f"The loss is {loss} in epoch {number}.", "Check the data for NaN, or lower the learning rate."
         )
     return float(loss)
+
+
+class _Batches(keras.utils.PyDataset):
+    """Each batch has its own seed, since `fit` asks for some of them twice."""
+
+    def __init__(self, task: Task, order: np.ndarray, seeds: np.ndarray) -> None:
+        super().__init__()
+        self.task = task
+        self.order = order
+        self.seeds = seeds
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        return self.task.batch(self.order[index], np.random.default_rng(self.seeds[index]))
