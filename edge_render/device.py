@@ -1,0 +1,225 @@
+"""A headless OpenGL device: choosing it, its limits, its shaders and its timers."""
+
+import itertools
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..common.errors import EdgesmithError, needs_extra
+
+with needs_extra("render"):
+    import moderngl
+
+SOFTWARE = re.compile(
+    r"llvmpipe|softpipe|swrast|swiftshader|software|basic render|gdi generic", re.IGNORECASE
+)
+GROUP_SIZE = 64  # as in shaders/compute.glsl
+MAX_GROUPS = 65535
+TIMER_WRAP_NS = 2**32
+
+Resource = TypeVar("Resource")
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """What every timing is recorded with."""
+
+    renderer: str
+    driver: str
+    software: bool
+
+    def __str__(self) -> str:
+        flag = " [software rendering: these are not a GPU's times]" if self.software else ""
+        return f"{self.renderer}, {self.driver}{flag}"
+
+
+def shader_text(name: str) -> str:
+    return (resources.files(__package__) / "shaders" / name).read_text(encoding="utf-8")
+
+
+def set_uniforms(program: moderngl.Program | moderngl.ComputeShader, values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        uniform = program.get(name, None)
+        if isinstance(uniform, moderngl.Uniform):  # the driver drops those that a shader does not use
+            is_array = isinstance(value, np.ndarray)
+            uniform.value = tuple(value.flatten(order="F").tolist()) if is_array else value
+
+
+class Device:
+    def __init__(self, context: moderngl.Context) -> None:
+        self.context = context
+        limits = context.info
+        self.info = DeviceInfo(
+            limits["GL_RENDERER"], limits["GL_VERSION"], bool(SOFTWARE.search(limits["GL_RENDERER"]))
+        )
+        self.has_compute = context.version_code >= 430
+        self.max_volume_side: int = limits["GL_MAX_3D_TEXTURE_SIZE"]
+        self.max_picture_side: int = min(limits["GL_MAX_TEXTURE_SIZE"], *limits["GL_MAX_VIEWPORT_DIMS"])
+        # Read as a signed number, a limit of 2 GiB or more comes back negative.
+        storage = limits.get("GL_MAX_SHADER_STORAGE_BLOCK_SIZE", 0)
+        self.max_buffer_bytes: int = storage if storage > 0 else 2**31 - 1
+        self._programs: dict[tuple[str, str], moderngl.Program] = {}
+        self._computations: dict[tuple[str, str], moderngl.ComputeShader] = {}
+        self._timer = context.query(time=True)
+
+    def activate(self) -> None:
+        """Make the context current, in case another library has drawn since."""
+        self.context.__enter__()
+
+    def program(self, name: str, preamble: str = "") -> moderngl.Program:
+        if (name, preamble) not in self._programs:
+            self._programs[name, preamble] = self.context.program(
+                "#version 330 core\n" + shader_text(f"{name}.vert"),
+                "#version 330 core\n" + preamble + shader_text(f"{name}.frag"),
+            )
+        return self._programs[name, preamble]
+
+    def compute(
+        self,
+        name: str,
+        count: int,
+        buffers: list[moderngl.Buffer],
+        uniforms: Mapping[str, Any],
+        preamble: str = "",
+    ) -> None:
+        """Run shaders/NAME.comp on `count` items, with `buffers` bound in order."""
+        if (name, preamble) not in self._computations:
+            source = shader_text("compute.glsl") + preamble + shader_text(f"{name}.comp")
+            self._computations[name, preamble] = self.context.compute_shader("#version 430\n" + source)
+        shader = self._computations[name, preamble]
+        set_uniforms(shader, {**uniforms, "item_count": count})
+        for binding, buffer in enumerate(buffers):
+            buffer.bind_to_storage_buffer(binding)
+        groups = -(-count // GROUP_SIZE)
+        shader.run(min(groups, MAX_GROUPS), -(-groups // MAX_GROUPS))
+        self.context.memory_barrier()
+
+    def time_ms(self, work: Callable[[], None]) -> float:
+        """The time that the device spends on `work`, from a timer query."""
+        start = time.perf_counter_ns()
+        with self._timer:
+            work()
+        self.context.finish()
+        wall = time.perf_counter_ns() - start
+        if self.info.software:
+            return wall / 1e6  # its queries see the rasteriser alone, not vertices or compute shaders
+        elapsed = self._timer.elapsed % TIMER_WRAP_NS
+        return (elapsed + max(0, wall - elapsed) // TIMER_WRAP_NS * TIMER_WRAP_NS) / 1e6
+
+    def check_grid(self, size: tuple[int, int, int], margin: int = 0) -> None:
+        largest = self.max_volume_side - margin
+        if max(size) > largest:
+            raise EdgesmithError(
+                f"A grid of {' x '.join(map(str, size))} does not fit {self.info.renderer}, "
+                f"which takes {largest} voxels a side.",
+                f"Use --grid {largest} or less.",
+            )
+
+    def check_memory(self, grid: int) -> None:
+        if self.context.error == "GL_OUT_OF_MEMORY":
+            raise EdgesmithError(
+                f"{self.info.renderer} ran out of memory at a grid of {grid}.",
+                f"Try --grid {grid * 3 // 4}, which needs about half as much.",
+            )
+
+
+class Allocations:
+    """OpenGL objects that are released together."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._objects: list[Any] = []
+        self.bytes = 0
+
+    def keep(self, resource: Resource) -> Resource:
+        self._objects.append(resource)
+        return resource
+
+    def buffer(self, data: np.ndarray | None = None, reserve: int = 0) -> moderngl.Buffer:
+        content = None if data is None else np.ascontiguousarray(data)
+        buffer = self.keep(self._device.context.buffer(content, reserve=reserve))
+        self.bytes += buffer.size
+        return buffer
+
+    def texture3d(self, voxels: np.ndarray, dtype: str, smooth: bool = False) -> moderngl.Texture3D:
+        depth, height, width = voxels.shape
+        texture = self.keep(self._device.context.texture3d((width, height, depth), 1, voxels, dtype=dtype))
+        texture.filter = (moderngl.LINEAR,) * 2 if smooth else (moderngl.NEAREST,) * 2
+        texture.repeat_x = texture.repeat_y = texture.repeat_z = False
+        self.bytes += voxels.nbytes
+        return texture
+
+    def release(self) -> None:
+        self._device.activate()
+        while self._objects:
+            self._objects.pop().release()
+        self.bytes = 0
+
+
+@contextmanager
+def temporary_allocations(device: Device) -> Iterator[Allocations]:
+    device.activate()
+    allocations = Allocations(device)
+    try:
+        yield allocations
+    finally:
+        allocations.release()
+
+
+def open_device(choice: str | int | None = None) -> Device:
+    """The device of that number, or with that text in its name. By default the first real GPU."""
+    devices = list_devices()
+    if choice is None:
+        matches = sorted(devices, key=lambda device: device.info.software)
+    elif str(choice).isdecimal() and int(choice) < len(devices):
+        matches = [devices[int(choice)]]
+    elif len(str(choice)) > 2:
+        matches = [device for device in devices if str(choice).lower() in device.info.renderer.lower()]
+    else:
+        matches = []
+    if not matches:
+        names = "; ".join(f"{index}: {device.info.renderer}" for index, device in enumerate(devices))
+        hint = "" if sys.platform == "linux" else " Here the system's graphics settings choose the GPU."
+        raise EdgesmithError(f"There is no device {choice!r}.", f"Choose from: {names}.{hint}")
+    matches[0].activate()
+    return matches[0]
+
+
+@cache
+def list_devices() -> list[Device]:
+    """Every EGL device on Linux; elsewhere, or without EGL, the one that the window system offers."""
+    failures: list[str] = []
+    devices = []
+    for index in itertools.count() if sys.platform == "linux" else ():
+        if device := _create(failures, backend="egl", device_index=index):
+            devices.append(device)
+        elif "device index" in failures[-1] or index >= 15:
+            break
+    if not devices and (device := _create(failures)):
+        devices.append(device)
+    if not devices:
+        remedy = (
+            "Install your GPU's driver, or Mesa: sudo apt install libegl1 libgl1 libgl1-mesa-dri "
+            "libegl-mesa0 libopengl0"
+            if sys.platform == "linux"
+            else "Install the graphics driver from your GPU's maker."
+        )
+        raise EdgesmithError(f"No OpenGL 3.3 device could be opened ({failures[0]}).", remedy)
+    return devices
+
+
+def _create(failures: list[str], **settings: Any) -> Device | None:
+    for version in (430, 330):  # some drivers give exactly the version that is asked for
+        try:
+            return Device(moderngl.create_context(version, standalone=True, **settings))
+        except Exception as error:  # glcontext raises the base class
+            failures.append(str(error))
+    return None

@@ -1,0 +1,79 @@
+"""Back-to-front order for the triangles of a grid, without a sort.
+
+A triangle lies within one cell. Planes of cells taken from the far sides towards the eye, rows likewise
+within a plane, and cells likewise within a row, are in an exact order for any projection. Triangles are
+stored by cell, so each cell's place follows from a few offsets. Within a cell the layers are nearly
+parallel, and are drawn by rising or falling level according to the side that faces the eye.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .device import Allocations, Device
+from .mesh import Mesh, joined_faces
+
+
+class CellOrder:
+    """Keeps `indices` in drawing order. `meshes` are given by rising level, and are not all empty."""
+
+    def __init__(
+        self, device: Device, allocations: Allocations, meshes: Sequence[Mesh], size: tuple[int, int, int]
+    ) -> None:
+        self._device = device
+        self._points = width, height, depth = size[0] + 2, size[1] + 2, size[2] + 2
+        cells = np.concatenate([mesh.cells for mesh in meshes])
+        by_cell = np.argsort(cells, kind="stable")
+        cells = cells[by_cell]
+        self._faces = joined_faces(meshes, [mesh.faces for mesh in meshes]).take(by_cell, axis=0)
+        starts = np.concatenate([[0], np.flatnonzero(np.diff(cells)) + 1])
+        self._counts = np.diff(starts, append=len(cells))
+        self._starts, self._cells = starts, cells[starts]
+        self._outward = self._cell_normals(np.concatenate([mesh.points for mesh in meshes]))
+        self.indices = allocations.buffer(self._faces)
+        if device.has_compute:
+            row_cells = np.searchsorted(self._cells, np.arange(height * depth + 1, dtype=np.uint32) * width)
+            records = np.zeros((len(starts) + 1, 4), np.uint32)  # the last marks the end
+            records[:-1, 0], records[:-1, 1], records[:-1, 2] = starts, self._counts, self._cells
+            records[:-1, 3] = self._outward.view(np.uint32).ravel()
+            records[-1, 0] = len(cells)
+            self._rows = height * depth
+            self._buffers = [
+                allocations.buffer(records),
+                allocations.buffer(reserve=8 * self._rows),
+                allocations.buffer(row_cells.astype(np.uint32)),
+                allocations.buffer(self._faces),
+                self.indices,
+            ]
+
+    def update(self, eye: np.ndarray) -> None:
+        """`eye` is in voxels."""
+        eye = eye + 1  # cells are counted from the border
+        eye_cell = np.clip(np.floor(eye), -1, self._points).astype(int)
+        if self._device.has_compute:
+            uniforms = {"eye": eye, "eye_cell": eye_cell, "points": self._points}
+            self._device.compute("order_rows", self._rows, self._buffers, uniforms)
+            self._device.compute("order_cells", len(self._cells), self._buffers, uniforms)
+        else:
+            self.indices.write(self._faces.take(self._order_on_cpu(eye, eye_cell), axis=0))
+
+    def _cell_normals(self, points: np.ndarray) -> np.ndarray:
+        """The area-weighted normal of each cell's triangles, as four signed bytes."""
+        x, y, z = (np.ascontiguousarray(axis).take(self._faces.T) for axis in points.T)
+        sides = [(axis[1] - axis[0], axis[2] - axis[0]) for axis in (x, y, z)]
+        crosses = [sides[i - 2][0] * sides[i - 1][1] - sides[i - 1][0] * sides[i - 2][1] for i in range(3)]
+        sums = np.array([np.add.reduceat(cross, self._starts) for cross in crosses])
+        packed = np.zeros((len(self._starts), 4), np.int8)
+        packed[:, :3] = np.round(127 * sums / np.maximum(np.abs(sums).max(axis=0), 1e-30)).T
+        return packed
+
+    def _order_on_cpu(self, eye: np.ndarray, eye_cell: np.ndarray) -> np.ndarray:
+        place = np.array(np.unravel_index(self._cells, self._points[::-1])[::-1])
+        ends = np.array(self._points)[:, None]
+        ranks = np.where(place < eye_cell[:, None], place, eye_cell[:, None].clip(0) + ends - 1 - place)
+        order = np.argsort(np.ravel_multi_index(tuple(ranks[::-1]), self._points[::-1]), kind="stable")
+        falling = (((eye - 0.5)[:, None] - place) * self._outward[:, :3].T).sum(axis=0)[order] > 0
+        starts, counts = self._starts[order], self._counts[order]
+        within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        firsts = np.repeat(np.where(falling, starts + counts - 1, starts), counts)
+        return firsts + np.repeat(np.where(falling, -1, 1), counts) * within

@@ -1,0 +1,1 @@
+"""Learning run times from few measurements, and choosing settings with them."""

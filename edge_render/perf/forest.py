@@ -1,0 +1,82 @@
+"""Extremely randomised trees, grown by scikit-learn and kept as plain arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...common.errors import needs_extra
+
+TREES = 100
+FOLDS = 5  # each tree leaves out one, so that every point has trees that have not seen it
+MAX_LEAVES = 4096
+MAX_POINTS_A_TREE = 40_000
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """The nodes of all trees, end to end. A leaf is its own child; any other child comes later."""
+
+    roots: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    children: np.ndarray
+    values: np.ndarray
+
+    def __post_init__(self) -> None:
+        if (self.children < np.arange(len(self.children))[:, None]).any():
+            raise ValueError("a tree has a loop")
+
+    def votes(self, points: np.ndarray, trees: slice = slice(None)) -> np.ndarray:
+        """Each tree's prediction for each point."""
+        flat = points.astype(np.float32).ravel()
+        roots = self.roots[trees]
+        nodes = np.repeat(roots, len(points))
+        starts = np.tile(np.arange(len(points)) * points.shape[1], len(roots))
+        moving = np.arange(len(nodes))
+        while len(moving):
+            here = nodes[moving]
+            right = flat[starts[moving] + self.features[here]] > self.thresholds[here]
+            nodes[moving] = below = self.children.ravel()[2 * here + right]
+            moving = moving[below != here]
+        return self.values[nodes].reshape(len(roots), len(points))
+
+    def predict(self, points: np.ndarray, trees: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """The median and the variance of the votes."""
+        votes = self.votes(points, trees)
+        return np.median(votes, axis=0), votes.var(axis=0)
+
+    def left_out(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`predict` for the first of the training points, by the trees that did not see each."""
+        result = np.empty((2, len(points)))
+        for fold in range(FOLDS):
+            result[:, fold::FOLDS] = self.predict(points[fold::FOLDS], slice(fold, None, FOLDS))
+        return result[0], result[1]
+
+
+def grow(points: np.ndarray, targets: np.ndarray, random: np.random.Generator) -> Forest:
+    with needs_extra("render"):
+        from sklearn import config_context
+        from sklearn.tree import ExtraTreeRegressor
+
+    points = points.astype(np.float32)
+    seeds = np.random.RandomState(random.integers(2**32))
+    trees = []
+    with config_context(skip_parameter_validation=True):
+        for index in range(TREES):
+            seen = np.flatnonzero(np.arange(len(points)) % FOLDS != index % FOLDS)
+            if len(seen) > MAX_POINTS_A_TREE:
+                seen = random.choice(seen, MAX_POINTS_A_TREE, replace=False)
+            leaves = MAX_LEAVES if len(seen) > MAX_LEAVES else None
+            tree = ExtraTreeRegressor(max_features=0.6, max_leaf_nodes=leaves, random_state=seeds)
+            trees.append(tree.fit(points[seen], targets[seen], check_input=False).tree_)
+    sizes = [tree.node_count for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]])
+    children = np.concatenate([np.column_stack([tree.children_left, tree.children_right]) for tree in trees])
+    own = np.arange(len(children))[:, None]
+    return Forest(
+        roots=roots,
+        features=np.concatenate([tree.feature for tree in trees]).clip(0).astype(np.int32),
+        thresholds=np.concatenate([tree.threshold for tree in trees]).astype(np.float32),
+        children=np.where(children < 0, own, children + np.repeat(roots, sizes)[:, None]).astype(np.int32),
+        values=np.concatenate([tree.value.ravel() for tree in trees]).astype(np.float32),
+    )

@@ -1,0 +1,94 @@
+"""A Gaussian process: a linear trend, plus a Matérn 3/2 kernel with a length for each feature."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+MAX_POINTS = 1500
+MAX_TUNING_POINTS = 400
+TREND = 0.3  # the prior variance of the linear part, relative to that of the targets
+# Log-normal priors: most features matter little, and measurements are good but not perfect.
+PRIOR_MEANS = {"relevance": -2.5, "signal": 0.0, "noise": -4.0}
+PRIOR_DEVIATIONS = {"relevance": 1.5, "signal": 1.5, "noise": 1.5}
+
+
+def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    squares = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T
+    return np.sqrt(np.maximum(squares, 0))
+
+
+def _trend(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return TREND * (1 + first @ second.T / first.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianProcess:
+    """Targets have mean 0 and variance 1. `tuning` holds the logs of the relevances, signal and noise."""
+
+    points: np.ndarray
+    targets: np.ndarray
+    tuning: np.ndarray
+
+    @property
+    def noise(self) -> float:
+        return float(np.exp(self.tuning[-1])) + 1e-6
+
+    def kernel(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        relevance = np.exp(self.tuning[:-2])
+        distances = _distances(first * relevance, second * relevance)
+        return np.exp(self.tuning[-2]) * (1 + distances) * np.exp(-distances) + _trend(first, second)
+
+    @cached_property
+    def _precision(self) -> np.ndarray:
+        return np.linalg.inv(self.kernel(self.points, self.points) + self.noise * np.eye(len(self.points)))
+
+    def predict(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean, and the variance of a new measurement."""
+        across = self.kernel(features, self.points)
+        weights = across @ self._precision
+        prior = np.exp(self.tuning[-2]) + TREND * (1 + (features**2).mean(axis=1))
+        return weights @ self.targets, np.maximum(prior - (weights * across).sum(axis=1), 0) + self.noise
+
+    def covariance(self, features: np.ndarray) -> np.ndarray:
+        across = self.kernel(features, self.points)
+        return self.kernel(features, features) - across @ self._precision @ across.T
+
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """What `predict` would give for each of its own points, had that one not been measured."""
+        variances = 1 / np.diag(self._precision)
+        return self.targets - self._precision @ self.targets * variances, variances
+
+
+def tune(points: np.ndarray, targets: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+    """The most probable tuning, given the measurements."""
+    from scipy.linalg import cho_factor, cho_solve
+    from scipy.optimize import minimize
+
+    points, targets = points[:MAX_TUNING_POINTS], targets[:MAX_TUNING_POINTS]
+    repeats = (points.shape[1], 1, 1)
+    means, deviations = (
+        np.repeat(list(prior.values()), repeats) for prior in (PRIOR_MEANS, PRIOR_DEVIATIONS)
+    )
+    identity, trend = np.eye(len(points)), _trend(points, points)
+
+    def surprise(tuning: np.ndarray) -> tuple[float, np.ndarray]:
+        signal, noise = np.exp(tuning[-2:])
+        scaled = points * np.exp(tuning[:-2])
+        distances = _distances(scaled, scaled)
+        decay = signal * np.exp(-distances)
+        matern = (1 + distances) * decay
+        factor = cho_factor(matern + trend + (noise + 1e-6) * identity, lower=True)
+        precision = cho_solve(factor, identity)
+        weights = precision @ targets
+        excess = precision - np.outer(weights, weights)
+        pull = excess * decay
+        by_relevance = ((pull @ scaled) * scaled).sum(axis=0) - pull.sum(axis=1) @ scaled**2
+        gradient = np.append(by_relevance, [(excess * matern).sum() / 2, noise * np.trace(excess) / 2])
+        strain = (tuning - means) / deviations
+        value = targets @ weights / 2 + np.log(np.diag(factor[0])).sum() + strain @ strain / 2
+        return float(value), gradient + strain / deviations
+
+    first = means if start is None else start
+    bounds = [(-12, 5)] * len(means)
+    return minimize(surprise, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 30}).x

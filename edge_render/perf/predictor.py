@@ -1,0 +1,165 @@
+"""A learnt predictor, and its file: a NumPy archive of plain arrays and one JSON header."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...common.errors import EdgesmithError
+from ...common.files import staged
+from .blend import Blend
+from .ensemble import CHUNK, Ensemble
+from .features import Encoder, category_key
+from .forest import Forest
+from .gaussian_process import GaussianProcess
+from .networks import Networks
+from .space import Parameter, Rows, Space, row_count
+
+FORMAT, VERSION = "edgesmith-predictor", 1
+MAX_BYTES = 2**29
+MAX_TRIALS = 4000
+NEIGHBOURS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """Settings that were tried, as features, and whether each failed."""
+
+    features: np.ndarray
+    failed: np.ndarray
+
+    def chance_of_success(self, features: np.ndarray) -> np.ndarray:
+        if not self.failed.any():
+            return np.ones(len(features))
+        chances = []
+        for start in range(0, len(features), CHUNK):
+            chunk = features[start : start + CHUNK]
+            squares = (
+                (chunk**2).sum(axis=1)[:, None] + (self.features**2).sum(axis=1) - 2 * chunk @ self.features.T
+            )
+            nearest = np.argpartition(squares, NEIGHBOURS - 1, axis=1)[:, :NEIGHBOURS]
+            weights = 1 / (np.take_along_axis(squares, nearest, axis=1).clip(0) + 1e-6)
+            chances.append(1 - (weights * self.failed[nearest]).sum(axis=1) / weights.sum(axis=1))
+        return np.concatenate(chances).clip(0, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    encoder: Encoder
+    ensemble: Ensemble
+    trials: Trials
+    learnt_categories: dict[str, list[str]]
+    target: str
+    device: dict[str, Any] | None  # renderer, driver and software, where they are known
+    rendering: dict[str, Any] | None  # what sizing needs, if our own renderer was measured
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return self.encoder.space.parameters
+
+    def predict(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Times, and the ends of their 90% intervals."""
+        return self.ensemble.predict(self.encoder(rows))
+
+    def doubts(self, rows: Rows) -> list[list[str]]:
+        """For each row, the ways in which it lies outside what was learnt."""
+        doubts: list[list[str]] = [[] for _ in range(row_count(rows))]
+        for parameter in self.parameters:
+            name, column = parameter.name, rows[parameter.name]
+            if parameter.kind == "enum":
+                known = {category_key(value) for value in self.learnt_categories[name]}
+                for row, value in enumerate(column.tolist()):
+                    if category_key(value) not in known:
+                        doubts[row].append(f"{name} {value!r} was never measured")
+            else:
+                assert parameter.low is not None and parameter.high is not None
+                slack = 1e-6 * max(abs(parameter.low), abs(parameter.high))
+                span = f"{parameter.low:g} to {parameter.high:g}"
+                for row in np.flatnonzero(
+                    (column < parameter.low - slack) | (column > parameter.high + slack)
+                ):
+                    doubts[row].append(f"{name} {column[row]:g} is outside {span}")
+        return doubts
+
+    def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {}
+        header = {"format": FORMAT, "version": VERSION, "predictor": _flattened(self, arrays)}
+        arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+        with staged(path) as draft, draft.open("wb") as file:
+            np.savez(file, **arrays)
+
+
+# The only classes that a file can name.
+STORED = {
+    kind.__name__: kind
+    for kind in (
+        Predictor,
+        Trials,
+        Encoder,
+        Space,
+        Parameter,
+        Ensemble,
+        Blend,
+        GaussianProcess,
+        Forest,
+        Networks,
+    )
+}
+
+
+def _flattened(value: Any, arrays: dict[str, Any]) -> Any:
+    if isinstance(value, np.ndarray):
+        name = f"array{len(arrays)}"
+        arrays[name] = value
+        return {"array": name}
+    if is_dataclass(value):
+        members = {item.name: _flattened(getattr(value, item.name), arrays) for item in fields(value)}
+        return {"class": type(value).__name__, "fields": members}
+    if isinstance(value, list | tuple):
+        return [_flattened(item, arrays) for item in value]
+    return {"plain": value} if isinstance(value, dict) else value
+
+
+def _restored(value: Any, arrays: Any) -> Any:
+    if isinstance(value, list):
+        return [_restored(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "class" in value:
+        return STORED[value["class"]](
+            **{name: _restored(item, arrays) for name, item in value["fields"].items()}
+        )
+    return arrays[value["array"]] if "array" in value else value["plain"]
+
+
+def load_predictor(path: Path) -> Predictor:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
+                raise ValueError("too large")
+        with np.load(path, allow_pickle=False) as arrays:
+            header = json.loads(arrays["header"].tobytes())
+            if header["format"] == FORMAT and header["version"] > VERSION:
+                raise EdgesmithError(
+                    f"{path} is of version {header['version']}; this edgesmith reads up to {VERSION}.",
+                    "Upgrade edgesmith, or learn it again.",
+                )
+            predictor = _restored(header["predictor"], arrays)
+            predictor.ensemble.predict(predictor.trials.features[:1])  # damage shows here, not later
+            return predictor
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
+        raise EdgesmithError(
+            f"{path} is not a predictor, or is damaged.", "Make one with: edgesmith perf learn"
+        ) from error

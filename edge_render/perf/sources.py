@@ -1,0 +1,96 @@
+"""Where times come from. The learner draws candidates from a source, and asks it to measure a few."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...common.errors import EdgesmithError
+from .space import ROW, Rows, Space, as_rows, as_settings, take
+from .timing_tables import (
+    infer_space,
+    read_settings,
+    read_timing_table,
+    target_column,
+    warn_of_gaps,
+    with_extents,
+)
+
+Setting = dict[str, Any]
+
+
+class Source(ABC):
+    space: Space
+    target = "ms"
+    default_budget: int
+    inputs: Sequence[Path | str | None] = ()
+    device: dict[str, Any] | None = None
+    identity: dict[str, Any] | None = None  # set where measuring takes time, and is worth saving
+    last_failure = "their times are missing, zero or text"
+
+    def draw(self, random: np.random.Generator, count: int, measured: Sequence[Setting]) -> Rows | None:
+        """Up to `count` different settings that were not measured yet, in random order."""
+        known = {tuple(setting.values()) for setting in measured}
+        drawn = as_settings(self.space.draw(random, max(4 * count, 2000)))
+        fresh = {key: setting for setting in drawn if (key := tuple(setting.values())) not in known}
+        return as_rows(list(fresh.values())[:count]) if fresh else None
+
+    @abstractmethod
+    def measure(self, settings: Sequence[Setting]) -> Iterator[tuple[Setting, float]]:
+        """Each setting with its time, or NaN if it failed, in any order."""
+
+    def rendering(self) -> dict[str, Any] | None:
+        """What sizing needs to know, where the source is our own renderer."""
+        return None
+
+
+class TableSource(Source):
+    """Which rows are drawn depends on no time but those of rows that were measured before."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        space: Space | None = None,
+        target: str | None = None,
+        ignore: Sequence[str] = (),
+    ) -> None:
+        target = target or (space.target if space else None)
+        parts, times, gaps = [], [], []
+        for path in paths:
+            names = [parameter.name for parameter in space.parameters] if space else []
+            timings = read_timing_table(path, [*names, *([target] if target else [])])
+            column = target_column(timings, target)
+            space = space or infer_space(timings, column, ignore)
+            rows, missing = read_settings(timings.table, space.parameters)
+            warn_of_gaps(timings.table, missing)
+            parts.append(rows)
+            gaps.append(missing)
+            times.append(timings.table.numbers(column, strict=False))
+            self.target = timings.table.columns[column]
+            if timings.device:
+                self.device = {"renderer": timings.device, "driver": None, "software": False}
+        assert space is not None
+        self._times = np.concatenate(times)
+        rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        self._rows = take(rows | {ROW: np.arange(len(self._times))}, np.concatenate(gaps) < 0)
+        if not len(self._rows[ROW]):
+            raise EdgesmithError(
+                f"Every row of {paths[0]} has a missing cell.", "Fill them, or use --ignore."
+            )
+        self.space = with_extents(space, self._rows)
+        self._weights = np.prod([item.weights(self._rows[item.name]) for item in space.parameters], axis=0)
+        self.default_budget = len(self._rows[ROW])
+        self.inputs = paths
+
+    def draw(self, random: np.random.Generator, count: int, measured: Sequence[Setting]) -> Rows | None:
+        free = np.flatnonzero(~np.isin(self._rows[ROW], [setting[ROW] for setting in measured]))
+        order = np.argsort(random.exponential(size=len(free)) / self._weights[free])
+        return take(self._rows, free[order[:count]]) if len(free) else None
+
+    def measure(self, settings: Sequence[Setting]) -> Iterator[tuple[Setting, float]]:
+        for setting in settings:
+            time = float(self._times[setting[ROW]])
+            yield setting, time if 0 < time < math.inf else math.nan

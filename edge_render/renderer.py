@@ -1,0 +1,94 @@
+"""What the ray caster and the surface renderer share: a picture to draw into, and its timing."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+
+from ..common.errors import EdgesmithError
+from .camera import Camera
+from .colours import Colour
+from .device import Allocations, Device, moderngl
+
+PIXEL_BYTES = 4
+
+Stages = dict[str, Callable[[], None]]
+
+
+def check_picture(device: Device, size: tuple[int, int]) -> None:
+    if min(size) < 1 or max(size) > device.max_picture_side:
+        raise EdgesmithError(
+            f"{device.info.renderer} cannot draw a picture of {size[0]}x{size[1]}.",
+            f"Use 1 to {device.max_picture_side} pixels a side.",
+        )
+
+
+class Renderer(ABC):
+    """Holds a scene on the device until it is closed."""
+
+    triangles = 0
+
+    def __init__(self, device: Device, background: Colour) -> None:
+        device.activate()
+        self.device = device
+        self.background = background
+        self.allocations = Allocations(device)
+        self._picture = Allocations(device)
+        self._framebuffer: moderngl.Framebuffer | None = None
+
+    @abstractmethod
+    def _stages(self, camera: Camera, size: tuple[int, int]) -> Stages:
+        """The named steps that draw one frame into the current framebuffer."""
+
+    def frame_ms(self, camera: Camera, size: tuple[int, int]) -> float:
+        """Draw a frame, and return the wall time until it was finished."""
+        start = time.perf_counter()
+        self._begin(size)
+        for stage in self._stages(camera, size).values():
+            stage()
+        self.device.context.finish()
+        return (time.perf_counter() - start) * 1e3
+
+    def stage_ms(self, camera: Camera, size: tuple[int, int]) -> dict[str, float]:
+        """Draw a frame, and return the device's time for each stage."""
+        self._begin(size)
+        return {name: self.device.time_ms(stage) for name, stage in self._stages(camera, size).items()}
+
+    def picture(self, camera: Camera, size: tuple[int, int]) -> np.ndarray:
+        self.frame_ms(camera, size)
+        return self.last_picture()
+
+    def last_picture(self) -> np.ndarray:
+        """RGB bytes, top row first."""
+        assert self._framebuffer is not None
+        width, height = self._framebuffer.size
+        pixels = np.frombuffer(self._framebuffer.read(components=4), np.uint8)
+        return np.ascontiguousarray(pixels.reshape(height, width, 4)[::-1, :, :3])
+
+    def _begin(self, size: tuple[int, int]) -> None:
+        self.device.activate()
+        context = self.device.context
+        if self._framebuffer is None or self._framebuffer.size != size:
+            check_picture(self.device, size)
+            self._picture.release()
+            self._framebuffer = self._picture.keep(
+                context.framebuffer([self._picture.keep(context.texture(size, 4))])
+            )
+        self._framebuffer.use()
+        self._framebuffer.clear(*self.background, 1)
+        # Shaders give colour that is already multiplied by its opacity.
+        context.enable_only(moderngl.BLEND)
+        context.blend_func = moderngl.ONE, moderngl.ONE_MINUS_SRC_ALPHA
+
+    def close(self) -> None:
+        self.allocations.release()
+        self._picture.release()
+        self._framebuffer = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

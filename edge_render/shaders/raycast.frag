@@ -1,0 +1,85 @@
+// Front-to-back ray casting, in voxel coordinates. The result is premultiplied by its opacity.
+uniform sampler3D voxels;
+uniform sampler3D distances;  // from each block to the nearest visible one, in blocks
+uniform sampler2D segments;   // the colour of one step, by the values at its two ends
+in vec4 near_point;
+in vec4 far_point;
+out vec4 colour;
+
+const float OPAQUE = 0.995;
+// Steps between looks at the distances. Neighbouring rays then leap together and sample together.
+const int RUN = 6;
+
+float value_at(vec3 point) {
+    return textureLod(voxels, (point + 0.5) / volume_size, 0.0).r;
+}
+
+int entry_of(float value) {
+    return int(clamp(value * entry_scale + entry_offset + 0.5, 0.0, 255.0));
+}
+
+#if SHADE
+// A light at the eye. Where the volume is nearly even there is no surface to shade.
+float light_at(vec3 point, float value, vec3 direction, mat3 normal_matrix) {
+    vec3 ahead = vec3(value_at(point + vec3(1, 0, 0)), value_at(point + vec3(0, 1, 0)),
+                      value_at(point + vec3(0, 0, 1)));
+    vec3 gradient = normal_matrix * (ahead - value) * entry_scale;
+    float slope = length(gradient);
+    return 0.3 + 0.85 * (abs(dot(gradient, direction)) + 2.0) / (slope + 3.0);
+}
+#endif
+
+void main() {
+    vec3 origin = near_point.xyz / near_point.w;
+    vec3 stride = far_point.xyz / far_point.w - origin;
+    stride *= step_length / length(world_from_voxel * stride);
+    vec3 forward = step(0.0, stride) * 2.0 - 1.0;
+    vec3 steps_a_voxel = forward / max(abs(stride), 1e-9);
+#if SHADE
+    vec3 direction = normalize(world_from_voxel * stride);
+    mat3 normal_matrix = transpose(inverse(world_from_voxel));
+#endif
+
+    vec3 to_low = (box_low - origin) * steps_a_voxel;
+    vec3 to_high = (box_high - origin) * steps_a_voxel;
+    vec3 entries = min(to_low, to_high);
+    vec3 exits = max(to_low, to_high);
+    float entry = max(max(entries.x, entries.y), entries.z);
+    float total = min(min(exits.x, exits.y), exits.z) - entry;
+    origin += entry * stride;
+
+    vec3 last_block = vec3(textureSize(distances, 0) - 1);
+    vec4 sum = vec4(0.0);
+    float done = 0.0;
+    while (done < total && sum.a < OPAQUE) {
+        float probe = done;
+        while (probe < total) {
+            vec3 block = clamp(floor((origin + probe * stride) / block_size), vec3(0.0), last_block);
+            float gap = texelFetch(distances, ivec3(block), 0).r * 255.0;
+            if (gap < 0.5) break;
+            vec3 wall = (block + 0.5 + forward * (gap - 0.5)) * block_size;
+            vec3 to_wall = (wall - origin) * steps_a_voxel;
+            probe = max(probe, floor(min(min(to_wall.x, to_wall.y), to_wall.z))) + 1.0;
+        }
+        // Start from the last sample in empty space, so that the step out of it counts.
+        done = max(done, probe - 1.0);
+        if (done >= total) break;
+
+        vec3 point = origin + done * stride;
+        int front = entry_of(value_at(point));
+        for (int i = 0; i < RUN; i++) {
+            point += stride;
+            float value = value_at(point);
+            int back = entry_of(value);
+            vec4 piece = texelFetch(segments, ivec2(front, back), 0);
+#if SHADE
+            piece.rgb *= light_at(point, value, direction, normal_matrix);
+#endif
+            // The step that leaves the box counts in part, and those after it not at all.
+            sum += (1.0 - sum.a) * clamp(total - done, 0.0, 1.0) * piece;
+            front = back;
+            done += 1.0;
+        }
+    }
+    colour = sum;
+}

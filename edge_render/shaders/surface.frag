@@ -1,0 +1,6 @@
+in vec4 lit;
+out vec4 colour;
+
+void main() {
+    colour = lit;
+}

@@ -1,0 +1,65 @@
+"""Transparent iso-surfaces, drawn back to front in one pass."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .camera import Camera
+from .colours import Colour
+from .device import Device, set_uniforms
+from .extraction import check_triangles_fit, extract_surfaces
+from .layers import Layer
+from .mesh import vertex_colours
+from .ordering import CellOrder
+from .renderer import Renderer, Stages
+from .volume import Volume
+
+
+class SurfaceRenderer(Renderer):
+    """`layers` and `meshes` are kept by rising level."""
+
+    def __init__(
+        self,
+        device: Device,
+        volume: Volume,
+        layers: Sequence[Layer],
+        grid: int | None = None,
+        background: Colour = (0, 0, 0),
+    ) -> None:
+        super().__init__(device, background)
+        if device.has_compute:
+            device.check_grid(volume.size_on_grid(grid), margin=2)
+        self.volume = volume.resampled(grid)
+        self.layers = sorted(layers, key=lambda layer: layer.level)
+        self.meshes = extract_surfaces(
+            device, self.volume, [layer.level for layer in self.layers], volume.range[0]
+        )
+        self.triangles = sum(len(mesh.faces) for mesh in self.meshes)
+        if not self.triangles:  # a coarse grid can smooth a high level away
+            return
+        if device.has_compute:
+            check_triangles_fit(device, self.volume, self.triangles)
+        self._order = CellOrder(device, self.allocations, self.meshes, self.volume.size)
+        buffer = self.allocations.buffer
+        self.attributes = [
+            (buffer(np.concatenate([mesh.points for mesh in self.meshes])), "3f", "position"),
+            (buffer(np.concatenate([mesh.normals for mesh in self.meshes])), "3f", "normal"),
+            (buffer(vertex_colours(self.meshes, [layer.rgba for layer in self.layers])), "4f1", "tint"),
+        ]
+        device.check_memory(max(self.volume.size))
+        self._program = device.program("surface")
+        self._array = self.allocations.keep(
+            device.context.vertex_array(self._program, self.attributes, self._order.indices)
+        )
+
+    def _stages(self, camera: Camera, size: tuple[int, int]) -> Stages:
+        def order() -> None:
+            eye = np.linalg.solve(self.volume.affine, [*camera.eye(self.volume), 1])
+            self._order.update(eye[:3])
+
+        def draw() -> None:
+            matrix = camera.clip_from_voxel(self.volume, size)
+            set_uniforms(self._program, {"clip_from_voxel": matrix, "toward_eye": camera.toward_eye})
+            self._array.render()
+
+        return {"order": order, "draw": draw} if self.triangles else {}

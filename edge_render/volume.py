@@ -1,0 +1,134 @@
+"""A volume in memory: voxels, and where they lie in the world."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from ..common.console import warn
+from ..common.errors import EdgesmithError
+
+MAX_VOXELS = 2**31
+MIN_GRID = 4
+NATIVE_TYPES = (np.uint8, np.int16, np.uint16, np.float32)
+
+
+def check_shape(shape: tuple[int, ...], name: str) -> tuple[int, ...]:
+    """The three sides of a shape from a file's header, which is checked before the voxels are read."""
+    sides = shape if len(shape) == 3 else tuple(side for side in shape if side != 1)
+    shown = " x ".join(map(str, shape))
+    if len(sides) != 3 or min(sides) < 2:
+        raise EdgesmithError(
+            f"{name} holds an array of {shown or 'one value'}, which is not a volume.",
+            "Save one time step and one channel, with at least 2 voxels along each of 3 axes.",
+        )
+    if math.prod(sides) > MAX_VOXELS:
+        raise EdgesmithError(f"{name} has {shown} voxels; the limit is {MAX_VOXELS:,}.", "Crop it first.")
+    return sides
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """`voxels` is indexed [z, y, x]; `affine` takes a voxel's (x, y, z, 1) to the world."""
+
+    voxels: np.ndarray
+    affine: np.ndarray
+
+    @classmethod
+    def from_array(
+        cls, voxels: np.ndarray, affine: np.ndarray | None = None, name: str = "The volume"
+    ) -> "Volume":
+        """Check an array, and bring it to a voxel type that textures can hold."""
+        voxels = voxels.reshape(check_shape(voxels.shape, name))
+        if voxels.dtype.kind not in "biuf":
+            raise EdgesmithError(
+                f"{name} has voxels of type {voxels.dtype}.", "Save one real number a voxel."
+            )
+        affine = np.eye(4) if affine is None else np.asarray(affine, dtype=float)
+        if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+            raise EdgesmithError(
+                f"{name} has a spacing or orientation that is zero or not a number.",
+                "Correct its header, or give --spacing.",
+            )
+        kind = np.uint8 if voxels.dtype.kind == "b" else voxels.dtype.type
+        with np.errstate(over="ignore"):
+            voxels = np.ascontiguousarray(voxels, dtype=kind if kind in NATIVE_TYPES else np.float32)
+        volume = cls(voxels, affine)
+        if not np.isfinite(volume.range).all():
+            volume = cls(_made_finite(voxels, name), affine)
+        if volume.range[0] == volume.range[1]:
+            raise EdgesmithError(
+                f"{name} is flat: every voxel is {volume.range[0]:g}.",
+                "There is nothing to draw. Check how it was exported.",
+            )
+        return volume
+
+    @cached_property
+    def range(self) -> tuple[float, float]:
+        return float(self.voxels.min()), float(self.voxels.max())
+
+    @property
+    def size(self) -> tuple[int, int, int]:
+        depth, height, width = self.voxels.shape
+        return width, height, depth
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @cached_property
+    def bounding_sphere(self) -> tuple[np.ndarray, float]:
+        """The centre and radius in the world. Resampling leaves them unchanged."""
+        corners = np.array(list(itertools.product(*[(-0.5, side - 0.5) for side in self.size])))
+        corners = corners @ self.affine[:3, :3].T + self.affine[:3, 3]
+        centre = corners.mean(axis=0)
+        return centre, float(np.linalg.norm(corners - centre, axis=1).max())
+
+    def quantile(self, fraction: float) -> float:
+        """Taken over the voxels above the lowest value, since most of a volume is often background."""
+        return float(np.quantile(self.voxels[self.voxels > self.range[0]], fraction))
+
+    def size_on_grid(self, grid: int | None) -> tuple[int, int, int]:
+        scale = 1 if grid is None else grid / max(self.size)
+        width, height, depth = (max(2, round(side * scale)) for side in self.size)
+        return width, height, depth
+
+    def resampled(self, grid: int | None) -> "Volume":
+        """The same volume with `grid` voxels along its longest axis, filtered against aliasing."""
+        if grid is not None and grid < MIN_GRID:
+            raise EdgesmithError(f"A grid of {grid} is too coarse.", f"Use {MIN_GRID} or more.")
+        width, height, depth = size = self.size_on_grid(grid)
+        if size == self.size:
+            return self
+        check_shape(size, "The grid")
+        kind = np.uint8 if self.voxels.dtype == np.uint8 else np.float32
+        slices = np.empty((len(self.voxels), height, width), kind)
+        for z, plane in enumerate(self.voxels):
+            slices[z] = _resized(plane.astype(kind, copy=False), width, height)
+        voxels = np.empty((depth, height, width), kind)
+        for y in range(height):
+            voxels[:, y] = _resized(slices[:, y], width, depth)
+        scale = np.divide(self.size, size)
+        old_from_new = np.diag([*scale, 1.0])
+        old_from_new[:3, 3] = (scale - 1) / 2
+        return Volume(voxels, self.affine @ old_from_new)
+
+
+def _resized(plane: np.ndarray, width: int, height: int) -> np.ndarray:
+    return np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR))
+
+
+def _made_finite(voxels: np.ndarray, name: str) -> np.ndarray:
+    values = voxels[np.isfinite(voxels)]
+    if not values.size:
+        raise EdgesmithError(
+            f"{name} has no finite voxel: all are NaN or infinite.", "Check how it was made."
+        )
+    count = voxels.size - values.size
+    warn(
+        f"{name} has {count:,} NaN or infinite voxels. NaN is drawn as its lowest value; infinity is clipped."
+    )
+    return np.nan_to_num(voxels, nan=values.min(), neginf=values.min(), posinf=values.max())
