@@ -6,13 +6,20 @@ from typing import Annotated
 
 import typer
 
-from ..common.errors import EdgesmithError
-from . import options
+from ..common.errors import EdgesmithError, needs_extra
+from . import options, scans
 from .output import report
 
 app = typer.Typer()
 
-Data = Annotated[Path, typer.Option("--data", metavar="DATA", help="Class folders, an archive or arrays.")]
+Data = Annotated[
+    Path,
+    typer.Option(
+        "--data",
+        metavar="DATA",
+        help="Class folders, an archive or arrays; for pointnet, scenes or labelled clouds.",
+    ),
+]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same model.")]
 Limit = Annotated[int | None, typer.Option(min=2, help="Use at most this many samples, drawn at random.")]
 Size = Annotated[
@@ -27,7 +34,8 @@ def train(
         str,
         typer.Argument(
             metavar="NETWORK",
-            help="rcnx-chip (for the RT1060), rcnx or rcn2 (as published), pointnet, or a .json from tune.",
+            help="rcnx-chip (for the RT1060), rcnx or rcn2 (as published), or a .json from tune. For point "
+            "clouds: pointnet, pointnet-chip (for the RT1060) or pointnet-thesis (as published).",
         ),
     ],
     data: Data,
@@ -49,6 +57,13 @@ def train(
     learning_rate: Annotated[float | None, typer.Option(show_default="by the length of the run")] = None,
     optimizer: Annotated[str, typer.Option(help="muon or adam.")] = "muon",
     seed: Seed = 0,
+    classes: scans.Classes = None,
+    test: scans.Test = None,
+    voxel: scans.Voxel = 0.1,
+    units: scans.CloudUnits = None,
+    colour: scans.Colour = False,
+    normals: scans.Normals = False,
+    classify: scans.Classify = False,
     as_json: options.Json = False,
 ) -> None:
     """Train a network. Run the same command again to resume it after an interruption."""
@@ -57,6 +72,25 @@ def train(
     from ..models.training.task import Recipe
 
     recipe = Recipe(epochs, batch_size, learning_rate, seed, optimizer)
+    if network.startswith("pointnet") and not network.endswith(".json"):
+        with needs_extra("scan"):
+            from ..models.pointnet.settings import Settings
+            from ..site_scan.segmentation.train import train_pointnet
+            from ..site_scan.segmentation.training_data import parse_classes
+
+        preset = network.removeprefix("pointnet").removeprefix("-") or "context"
+        segmenter = train_pointnet(
+            data,
+            output,
+            Settings(preset, voxel=voxel, colour=colour, normals=normals, classify=classify),
+            recipe,
+            validation=test or validation,
+            classes=parse_classes(classes) if classes else None,
+            units=units,
+            limit=limit,
+            start_from=start_from,
+        )
+        return scans.report_training(segmenter, as_json)
     trained = train_classifier(
         read_description(Path(network).read_bytes(), network) if network.endswith(".json") else network,
         data,

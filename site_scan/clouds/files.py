@@ -14,7 +14,7 @@ from ...common.console import warn
 from ...common.errors import EdgesmithError, needs_extra
 from ...common.files import staged
 from ...models.pointnet.grid import voxels
-from .source import Chunk, Destination, Source, damaged
+from .source import COLOURS, Chunk, Destination, Source, damaged
 from .units import unit_of
 
 WRITABLE = {".las": "las", ".laz": "las", ".ply": "ply", ".pcd": "pcd"}
@@ -113,6 +113,12 @@ def _merge(parts: list[dict[str, np.ndarray]], voxel: float | None) -> dict[str,
         return columns
     keep = np.sort(voxels(columns[""], voxel).least(np.arange(len(columns[""]))))
     return {name: values[keep] for name, values in columns.items()}
+
+
+def colours_of(fields: Mapping[str, np.ndarray]) -> np.ndarray | None:
+    if not set(COLOURS) <= set(fields):
+        return None
+    return np.stack([fields[name] for name in COLOURS], axis=1, dtype=np.float32)
 
 
 def check_writable(path: Path) -> None:

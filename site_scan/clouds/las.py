@@ -73,8 +73,7 @@ def _stated_unit(header: Any, crs: pyproj.CRS | None) -> tuple[float, float, flo
 
 
 def write(destination: Destination, chunks: Iterable[Chunk]) -> None:
-    """A chunk with a `record` keeps it, and its `fields` are only those to add."""
-    chunks = iter(chunks)
+    chunks = map(_without_copied_fields, chunks)
     first = next(chunks)
     if destination.las_header is None:
         header = _new_header(first, destination.crs)
@@ -105,6 +104,12 @@ def write(destination: Destination, chunks: Iterable[Chunk]) -> None:
             writer.write_evlrs(laspy.vlrs.vlrlist.VLRList(extended))
     if dropped:
         warn(f"LAS cannot hold points without coordinates: {dropped:,} were left out. PLY and PCD keep them.")
+
+
+def _without_copied_fields(chunk: Chunk) -> Chunk:
+    if chunk.record is None:
+        return chunk
+    return Chunk(chunk.xyz, {name: chunk.fields[name] for name in chunk.added}, chunk.record)
 
 
 def _new_header(first: Chunk, crs: str | None) -> laspy.LasHeader:

@@ -1,9 +1,10 @@
 """What every format's reader gives, and what every writer takes."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -23,6 +24,10 @@ class Chunk:
     xyz: np.ndarray
     fields: Mapping[str, np.ndarray] = field(default_factory=dict)
     record: Any = None  # LAS points, which a LAS writer copies bit for bit
+    added: tuple[str, ...] = ()  # the fields that `record` lacks, or that replace its own
+
+    def adding(self, fields: Mapping[str, np.ndarray]) -> "Chunk":
+        return Chunk(self.xyz, ChainMap(dict(fields), cast(dict, self.fields)), self.record, tuple(fields))
 
     def valid(self) -> np.ndarray:
         x, y, z = np.abs(self.xyz.T)
@@ -50,7 +55,7 @@ class Destination:
     count: int
     crs: str | None = None
     las_header: Any = None
-    legend: Sequence[str] = ()  # the names of the values of the last field
+    legend: Sequence[str] = ()  # the names of the classes, from 0
 
 
 def damaged(path: Path, reason: object) -> EdgesmithError:

@@ -11,25 +11,32 @@ def clutter(rng: Generator) -> Shape:
     if rng.random() < 0.15:
         return road_vehicle(rng)
     parts = Builder(CLUTTER)
-    kinds = [_plant, _plant, _fence, _drums, _cone, _person, _pole, _barrier, _debris, _pallets]
+    kinds = [_plant, _plant, _hedge, _fence, _drums, _cone, _person, _pole, _barrier, _debris, _pallets]
     kinds[rng.integers(len(kinds))](rng, parts)
     return parts.shape()
 
 
 def _plant(rng: Generator, parts: Builder) -> None:
     is_tree = rng.random() < 0.5
-    radius = rng.uniform(1.2, 3) if is_tree else rng.uniform(0.4, 1.3)
+    radius = rng.triangular(1, 1.5, 5) if is_tree else rng.uniform(0.4, 1.3)
     stretch = np.array([1, 1, rng.uniform(0.7, 1.6)]) * radius
     centre = np.array([0, 0, stretch[2] + rng.uniform(1.5, 4) if is_tree else stretch[2] * 0.8])
     directions = rng.normal(size=(int(130 * radius**2), 3))
     directions *= rng.uniform(0.5, 1, (len(directions), 1)) / np.linalg.norm(
         directions, axis=1, keepdims=True
     )
-    leaves = centre + directions * stretch
-    parts.triangles(leaves[:, None] + rng.normal(0, 0.13, (len(leaves), 3, 3)))
+    lobes = rng.normal(0, rng.uniform(0.02, 0.25), (6, 3))
+    leaves = centre + (0.85 * directions + lobes[np.argmax(directions @ lobes.T, axis=1)]) * stretch
+    parts.triangles(leaves[:, None] + rng.normal(0, rng.uniform(0.08, 0.2), (len(leaves), 3, 3)))
     parts.tube((0, 0, 0), centre, radius * 0.15, 0.5)
     for leaf in leaves[:6]:
         parts.tube(centre * 0.7, leaf, radius * 0.04)
+
+
+def _hedge(rng: Generator, parts: Builder) -> None:
+    size = rng.uniform((2, 0.6, 0.8), (8, 1.8, 2.8))
+    leaves = rng.random((int(60 * size.prod()), 1, 3)) * size
+    parts.triangles(leaves + rng.normal(0, 0.12, (len(leaves), 3, 3)))
 
 
 def _fence(rng: Generator, parts: Builder) -> None:

@@ -28,7 +28,7 @@ def house(rng: Generator) -> Shape:
         framed=rng.random() < 0.2,
     )
     length, width = rng.uniform(6, 20), rng.uniform(5, 12)
-    storeys = int(rng.choice([1, 1, 1, 2, 2, 2, 3, 3, 4, 5]))
+    storeys = int(rng.choice([1, 1, 1, 2, 2, 2, 3, 3, 4, 6]))
     shapes = [_block(rng, style, length, width, storeys)]
     sides = [0, 1, 2, 3]
     if rng.random() < 0.3:
@@ -37,6 +37,22 @@ def house(rng: Generator) -> Shape:
         shapes.append(wing.placed((length, rng.uniform(0, width - wing_width), 0)))
         sides.remove(1)
     return Shape.join([*shapes, *scaffolds_around(rng, length, width, storeys * style.storey, sides)])
+
+
+def first_walls(rng: Generator) -> Shape:
+    """A few walls and columns that stand alone, as at the start of a building."""
+    parts = Builder(BUILDING)
+    length, height, thickness = rng.uniform(1.5, 9), rng.uniform(1.8, 4.5), rng.uniform(0.1, 0.4)
+    walls = rng.choice([0, 1, 1, 2])
+    for low, high, bottom, head in _wall_pieces(rng, (0, length), 0, height) if walls else ():
+        parts.box(low, high, 0, thickness, bottom, head)
+    if walls == 2:
+        parts.box(0, thickness, 0, rng.uniform(1, 4), 0, height)
+    for x in np.linspace(0, length, rng.integers(1, 4)) if not walls else ():
+        parts.beam((x, 0, 0), (x, 0, height), thickness + 0.15, thickness + 0.15)
+    if walls and rng.random() < 0.3:
+        return Shape.join([parts.shape(), scaffold_along(rng, (0, 0, 0), (length, 0, 0), height)])
+    return parts.shape()
 
 
 def scaffolds_around(
@@ -58,6 +74,7 @@ def _block(rng: Generator, style: _Style, length: float, width: float, storeys: 
     parts = Builder(BUILDING)
     stage = rng.choice(["roofed", "flat", "open", "rising"], p=[0.45, 0.15, 0.2, 0.2])
     has_slabs = not style.absent or rng.random() < 0.75
+    has_balconies = has_slabs and rng.random() < 0.25
     xs = np.linspace(0, length, max(1, round(length / rng.uniform(3, 7))) + 1)
     ys = np.linspace(0, width, max(1, round(width / rng.uniform(3, 7))) + 1)
     base = rng.uniform(0.2, 0.5) if has_slabs and rng.random() < 0.8 else 0.0
@@ -73,6 +90,10 @@ def _block(rng: Generator, style: _Style, length: float, width: float, storeys: 
                     parts.box(left, right, 0, width, ceiling, ceiling + style.slab)
         if not is_top and length > 6 and rng.random() < 0.6:
             _stairs(parts, rng.uniform(0.5, length - 5), rng.uniform(0.5, width - 2), floor, style.storey)
+        if storey and has_balconies:
+            _balcony(rng, parts, rng.uniform(0, length - 3), floor)
+    if stage == "flat" and has_slabs and not style.absent:
+        _roof_fittings(rng, parts, length, width, base + storeys * style.storey)
     if stage != "roofed":
         return parts.shape()
     eaves = base + storeys * style.storey - (style.slab if has_slabs else 0)
@@ -129,6 +150,24 @@ def _wall_pieces(
     return [piece for piece in [*pieces, (solid_from, end, floor, top)] if piece[3] > piece[2]]
 
 
+def _balcony(rng: Generator, parts: Builder, x: float, floor: float) -> None:
+    end, depth = x + rng.uniform(2, 3), rng.uniform(0.8, 1.5)
+    parts.box(x, end, -depth, 0, floor - 0.2, floor)
+    if rng.random() < 0.5:
+        parts.box(x, end, -depth, 0.1 - depth, floor, floor + 1)
+
+
+def _roof_fittings(rng: Generator, parts: Builder, length: float, width: float, level: float) -> None:
+    parapet = level + rng.uniform(0.05, 1)
+    for start, end in itertools.pairwise([(0, 0), (length, 0), (length, width), (0, width), (0, 0)]):
+        parts.beam((*start, (level + parapet) / 2), (*end, (level + parapet) / 2), 0.25, parapet - level)
+    for _ in range(rng.integers(0, 5)):
+        x, y = rng.uniform(0.1, 0.7, 2) * (length, width)
+        parts.box(
+            x, x + rng.uniform(0.4, 2), y, y + rng.uniform(0.4, 1.5), level, level + rng.uniform(0.2, 1.8)
+        )
+
+
 def _stairs(parts: Builder, x: float, y: float, floor: float, rise: float) -> None:
     steps = round(rise / 0.18)
     for step in range(steps):
@@ -165,4 +204,7 @@ def _roof(rng: Generator, walls: Builder, length: float, width: float, eaves: fl
     if rng.random() < 0.3:
         x = rng.uniform(0.3, 0.7) * length
         walls.box(x, x + 0.6, ridge_y - 1, ridge_y - 0.4, ridge - slope, ridge + 0.7)
-    return roof.shape()
+    underside = roof.shape()
+    if kind == "rafters" or rng.random() < 0.5:
+        return underside
+    return Shape.join([underside, underside.placed((0, 0, rng.uniform(0.1, 0.4)))])

@@ -87,9 +87,12 @@ def road_vehicle(rng: Generator) -> Shape:
     """A car, a van or a lorry: clutter that is not to be taken for plant."""
     parts = Builder(CLUTTER)
     if rng.random() < 0.25:
-        length = rng.uniform(5.5, 8.5)
+        length = rng.uniform(5.5, 11)
         _lorry(rng, parts, length)
-        parts.box(0, length - 2.2, -1.2, 1.2, 1.1, rng.uniform(1.6, 3.3))
+        if rng.random() < 0.25:
+            parts.tube((0, 0, 2.2), (length - 2.3, 0, 2.2), 2.2)
+        else:
+            parts.box(0, length - 2.2, -1.2, 1.2, rng.uniform(0.5, 1.2), rng.uniform(1.6, 3.6))
         return parts.shape()
     length, half, roof = rng.uniform(3.8, 5.6), rng.uniform(0.85, 1), rng.uniform(1.4, 2.3)
     back, bonnet = rng.uniform(0.05, 1.1), length - rng.uniform(0.7, 1.2)

@@ -22,6 +22,7 @@ class Scanner:
     noise: float = 0.01  # standard deviation along the ray
     outliers: float = 0.001  # the share of returns that come early (dust, rain) or late (reflections)
     max_range: float = 120.0
+    line_spacing: float = 1.0  # in steps; over 1 for a scanner that draws separate rings
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,9 @@ def simulate_scan(triangles: np.ndarray, stations: np.ndarray, scanner: Scanner,
 def _directions(scanner: Scanner, rng: Generator) -> np.ndarray:
     phase = rng.random(2) * scanner.step
     azimuth = np.radians(np.arange(phase[0], 360, scanner.step), dtype=np.float32)[:, None]
+    between_lines = scanner.step * scanner.line_spacing
     elevation = np.radians(
-        np.arange(scanner.lowest + phase[1], scanner.highest, scanner.step), dtype=np.float32
+        np.arange(scanner.lowest + phase[1], scanner.highest, between_lines), dtype=np.float32
     )
     level = np.cos(elevation)
     axes = np.broadcast_arrays(np.cos(azimuth) * level, np.sin(azimuth) * level, np.sin(elevation))

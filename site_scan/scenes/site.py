@@ -7,18 +7,20 @@ import numpy as np
 from numpy.random import Generator
 
 from .clutter import clutter
-from .houses import house, scaffolds_around
+from .houses import first_walls, house, scaffolds_around
 from .machines import concrete_pump, excavator
 from .scaffolds import formwork, scaffold_tower
-from .shapes import BUILDING, GROUND, Shape
+from .scanner import sample_surface
+from .shapes import BUILDING, GROUND, Builder, Shape
 from .stores import bars, bricks, container
 
-# How each class is made, and the least and the most of it on a site. Large things are placed first.
+# How each kind of element is made, and the least and the most of it on a site. Large things are placed first.
 PROCEDURAL: dict[str, tuple[Callable[[Generator], Shape], int, int]] = {
     "building": (house, 1, 2),
     "concrete_pump": (concrete_pump, 1, 2),
     "excavator": (excavator, 1, 3),
     "container": (container, 2, 4),
+    "first walls": (first_walls, 0, 2),
     "formwork": (formwork, 1, 3),
     "scaffold": (scaffold_tower, 0, 1),
     "bar": (bars, 2, 5),
@@ -26,6 +28,7 @@ PROCEDURAL: dict[str, tuple[Callable[[Generator], Shape], int, int]] = {
     "clutter": (clutter, 5, 14),
 }
 OTHER_COUNT = (2, 4)
+MOST_FITTINGS = 150
 PLACES_TRIED = 200
 TERRAIN_STEP = 0.7
 
@@ -96,11 +99,23 @@ def _draw_shapes(rng: Generator, meshes: Mapping[str, Sequence[Shape]], procedur
         for _ in range(rng.integers(max(least, name in meshes), most + 1)):
             scale = rng.uniform(0.9, 1.1) * rng.uniform(0.96, 1.04, 3) * (1, rng.choice([-1, 1]), 1)
             if name not in meshes:
-                shapes.append(PROCEDURAL[name][0](rng).placed(scale=scale))
+                shapes.append(_with_fittings(rng, PROCEDURAL[name][0](rng)).placed(scale=scale))
                 continue
             shape = meshes[name][rng.integers(len(meshes[name]))].placed(scale=scale)
             shapes.append(_with_scaffolds(rng, shape) if procedural else shape)
     return shapes
+
+
+def _with_fittings(rng: Generator, shape: Shape) -> Shape:
+    """Small boxes here and there, for the lamps, ducts and brackets that real things have."""
+    areas = shape.areas()
+    count = min(MOST_FITTINGS, round(areas.sum() * rng.choice([0, 0.05, 0.25])))
+    samples = sample_surface(shape, count, rng)
+    fittings = {label: Builder(label) for label in np.unique(shape.labels)}
+    for place, label in zip(samples.points, shape.labels[samples.triangle], strict=True):
+        width, depth, height = rng.triangular(0.03, 0.05, 0.7, 3)
+        fittings[label].beam(place, place + np.array([0, 0, height]), width, depth)
+    return Shape.join([shape, *(parts.shape() for parts in fittings.values())])
 
 
 def _with_scaffolds(rng: Generator, shape: Shape) -> Shape:

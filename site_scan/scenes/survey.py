@@ -12,6 +12,7 @@ from .shapes import BUILDING, CLUTTER, Shape
 from .site import Site
 
 DRONE_SHARE = 0.25
+RINGS_SHARE = 0.15
 # What each built-in class typically looks like. Every element strays far from it.
 TYPICAL_COLOURS = np.array(
     [
@@ -65,7 +66,7 @@ def _tripods(site: Site, rng: Generator) -> np.ndarray:
     clearance = np.min([footprint.distance(places) for footprint in site.footprints], axis=0)
     places = places[np.argsort(-np.minimum(clearance, 1), kind="stable")[:40]]
     chosen = [places[0]]
-    for _ in range(rng.integers(2, 8)):
+    for _ in range(rng.choice([0, 1, 2, 3, 3, 4, 4, 5, 6, 7])):
         gaps = np.linalg.norm(places[:, None] - np.array(chosen), axis=2).min(axis=1)
         chosen.append(places[np.argmax(gaps * rng.uniform(0.5, 1, len(gaps)))])
     stations = [(*place, site.ground_level(place) + rng.uniform(1.4, 2.2)) for place in chosen]
@@ -81,16 +82,20 @@ def _tripods(site: Site, rng: Generator) -> np.ndarray:
 def _flight(site: Site, rng: Generator) -> np.ndarray:
     top = max(element.bounds()[1][2] for element in site.elements)
     line = np.linspace(-0.5, 0.5, rng.integers(2, 5)) * site.size * rng.uniform(0.6, 1)
-    return np.array([(x, y, top + rng.uniform(6, 12)) for x in line for y in line])
+    altitude = top + rng.choice([8, 15, 40])
+    return np.array([(x, y, altitude + rng.uniform(-2, 2)) for x in line for y in line])
 
 
 def _scan(whole: Shape, stations: np.ndarray, flies: bool, count: int, rng: Generator) -> Samples:
     """Scan finer than needed, then thin as scanners' software does: to a least spacing, and to `count`."""
-    lowest, highest = (-85.0, -25.0) if flies else (rng.uniform(-55, -30), rng.uniform(45, 70))
+    lowest, highest = rng.uniform(-60, -30), rng.uniform(45, 80)
+    if flies:  # look no wider than the site
+        lowest, highest = -88.0, -float(np.degrees(np.arctan2(stations[0, 2], np.ptp(stations[:, 0]))))
     rays = count * rng.uniform(4, 10)
-    step = float(np.sqrt(360 * (highest - lowest) * len(stations) / rays))
+    lines = rng.uniform(2, 8) if not flies and rng.random() < RINGS_SHARE else 1.0
+    step = float(np.sqrt(360 * (highest - lowest) * len(stations) / rays / lines))
     noise = rng.uniform(0.01, 0.035) if flies else rng.uniform(0.002, 0.018)
-    scanner = Scanner(step, lowest, highest, noise, rng.uniform(0, 0.0008), max_range=np.inf)
+    scanner = Scanner(step, lowest, highest, noise, rng.uniform(0, 0.0008), np.inf, lines)
     spacing = rng.uniform(0.04, 0.09)
     while True:
         samples = simulate_scan(whole.triangles, stations, scanner, rng)

@@ -1,0 +1,169 @@
+"""`edgesmith train pointnet`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ...common.console import note, track
+from ...common.errors import EdgesmithError
+from ...common.files import refuse_overwrite
+from ...common.labels import labels_to_metadata
+from ...common.zoo import resolve_model
+from ...models.pointnet.examples import Example, prepare
+from ...models.pointnet.segmenter import Segmenter
+from ...models.pointnet.settings import PRESETS, Settings
+from ...models.storage import check_model_path
+from ...models.training.task import History, Recipe
+from ..scenes.shapes import CLASSES, GROUND
+from ..workers import map_in_order
+from .scores import SCENES_WORTH_A_WORKER, Scores, score_scenes
+from .training_data import LabelledPoints, Scene, SceneReader, data_files, held
+
+HELD_OUT = 0.1
+LEAST_VIEWS = 96  # fewer scenes are each seen in several ways
+
+
+@dataclass(frozen=True)
+class TrainedPointNet:
+    path: Path
+    report: Path
+    parameters: int
+    history: History
+    held_out: list[str]  # the scenes' names
+    scores: Scores | None  # on those
+
+
+def train_pointnet(
+    data: Path | Sequence[Path],
+    output: Path,
+    settings: Settings | None = None,
+    recipe: Recipe | None = None,
+    *,
+    validation: float | Path | None = None,
+    classes: Mapping[int, str] | None = None,
+    units: str | None = None,
+    limit: int | None = None,
+    start_from: str | Path | None = None,
+    workers: int | None = None,
+) -> TrainedPointNet:
+    """Train on generated scenes or labelled clouds. The same call resumes an interrupted run.
+
+    `validation` is the share of the scenes to hold out, or other data. `classes` names the clouds' codes.
+    `limit` caps the scenes trained on. `start_from` is a model to fine-tune, whose settings then apply.
+    """
+    check_model_path(output)
+    files = data_files([data] if isinstance(data, Path) else data)
+    source = resolve_model(start_from, ".keras") if start_from else None
+    refuse_overwrite(output, [*files, source])
+    settings = Segmenter(source).settings if source else settings or Settings()
+    recipe = recipe or Recipe()
+    recipe = replace(recipe, batch_size=recipe.batch_size or PRESETS[settings.preset].batch_size)
+
+    reader = SceneReader(classes, units)
+    scenes = reader.scenes(files)
+    names = list(reader.names)
+    if len(names) < 2:
+        raise EdgesmithError(f"The data has only the class {names[0]}.", "Label at least two classes.")
+    if isinstance(validation, Path):
+        held_out = reader.scenes(data_files([validation]))
+    else:
+        scenes, held_out = _split(
+            scenes, HELD_OUT if validation is None else validation, settings, recipe.seed
+        )
+    scenes = scenes[:limit]
+    note(f"{len(names)} classes. Scenes: {len(scenes):,} to train on, {len(held_out):,} held out.")
+    training = prepare_examples(scenes, names, settings, recipe.seed, workers)
+    checks = prepare_examples(held_out[:24], names, settings, recipe.seed, workers, augment=False)
+
+    from ...models.pointnet.fitting import fit_pointnet
+    from ...models.training.checkpoint import checkpoint_path
+    from ...models.training.run import finish_run
+
+    model, history = fit_pointnet(training, checks, names, settings, recipe, checkpoint_path(output), source)
+    trained = finish_run(model, output, settings.to_metadata() | labels_to_metadata(names), history)
+    scores = score_scenes(Segmenter(output), held_out, reader.names, workers) if held_out else None
+    held_names = [scene.name for scene in held_out]
+    return TrainedPointNet(output, trained.report, trained.parameters, history, held_names, scores)
+
+
+def _split(
+    scenes: list[Scene], share: float, settings: Settings, seed: int
+) -> tuple[list[Scene], list[Scene]]:
+    """Whole scenes are held out, since neighbouring points would give the answers away."""
+    if not 0 <= share < 1:
+        raise EdgesmithError(
+            f"Cannot hold out a share of {share}.", "Give one from 0 to below 1, such as 0.1."
+        )
+    if share and len(scenes) == 1:
+        name, blocks = scenes[0].name, scenes[0].load().blocks(settings.voxel)
+        scenes = [held(f"{name}, block {number}", block) for number, block in enumerate(blocks, 1)]
+        if len(scenes) == 1:
+            raise EdgesmithError(
+                f"{name} is the only scene, so none can be held out.", "Add scenes, or give --validation 0."
+            )
+    shuffled = [scenes[index] for index in np.random.default_rng(seed).permutation(len(scenes))]
+    count = min(math.ceil(share * len(scenes)), len(scenes) - 1)
+    return shuffled[count:], shuffled[:count]
+
+
+def prepare_examples(
+    scenes: Sequence[Scene],
+    names: Sequence[str],
+    settings: Settings,
+    seed: int,
+    workers: int | None = None,
+    augment: bool = True,
+) -> list[Example]:
+    views = math.ceil(LEAST_VIEWS / len(scenes)) if augment and settings.has_context else 1
+    work = partial(_examples, names, settings, seed, views if augment else 0)
+    useful_workers = min(len(scenes), 1 + len(scenes) * views // SCENES_WORTH_A_WORKER)
+    prepared = map_in_order(work, enumerate(scenes), useful_workers, workers)
+    return [example for examples in track(prepared, "preparing", len(scenes)) for example in examples]
+
+
+def _examples(
+    names: Sequence[str], settings: Settings, seed: int, views: int, job: tuple[int, Scene]
+) -> list[Example]:
+    """With no `views`, the scene is taken as it is."""
+    index, scene = job
+    rng = np.random.default_rng([seed, index])
+    whole = scene.load()
+    if settings.colour and whole.colours is None:
+        raise EdgesmithError(f"{scene.name} has no red, green and blue.", "Train without --colour.")
+    known = np.where(whole.labels < len(names), whole.labels, -1)
+    whole = LabelledPoints(whole.points, known, whole.colours if settings.colour else None)
+    blocks = [whole] if scene.generated else list(whole.blocks(settings.voxel))
+    examples = []
+    for block in blocks:
+        for view in range(max(1, math.ceil(views / len(blocks)))):
+            seen = _varied(block, rng) if view else block
+            if views and scene.generated and settings.has_context:
+                seen = _degraded(seen, names.index(CLASSES[GROUND]), rng)
+            examples += prepare(seen.points, seen.labels, seen.colours, settings, rng)
+    return examples
+
+
+def _degraded(scene: LabelledPoints, ground: int, rng: np.random.Generator) -> LabelledPoints:
+    """Some generated scenes are seen as real scans come: without ground, sparse, or out of level."""
+    chance = rng.random()
+    if chance < 0.07:
+        return scene.take(np.flatnonzero(scene.labels != ground))
+    if chance < 0.17:
+        return scene.take(rng.integers(len(scene.points), size=rng.integers(8_000, 40_000)))
+    return _varied(scene, rng) if chance < 0.4 else scene
+
+
+def _varied(block: LabelledPoints, rng: np.random.Generator) -> LabelledPoints:
+    """Turned, stretched, tilted and thinned, so that it falls differently into the grid."""
+    block = block.take(
+        rng.permutation(len(block.points))[: math.ceil(len(block.points) * rng.uniform(0.6, 1))]
+    )
+    heading = rng.uniform(0, 2 * np.pi)
+    cos, sin = np.cos(heading), np.sin(heading)
+    change = np.array([[cos, sin, rng.normal(0, 0.02)], [-sin, cos, rng.normal(0, 0.02)], [0, 0, 1]])
+    change *= rng.uniform(0.85, 1.15, 3)
+    return replace(block, points=(block.points - block.points[0]) @ change + rng.uniform(0, 100, 3))
