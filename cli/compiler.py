@@ -1,5 +1,6 @@
 """compile"""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,14 @@ from . import options
 from .output import report
 
 app = typer.Typer()
+
+
+def _budgets(text: str) -> dict[str, int]:
+    parts = (part.partition("=") for part in re.split(r"[,;\s]+(?=\w+\s*=)", text.strip()))
+    try:
+        return {region.strip(): options.byte_count(size) for region, _, size in parts}
+    except typer.BadParameter as error:
+        raise typer.BadParameter(f"{text!r} is not like itcm=32K,dtcm=96K.", param_hint="--place") from error
 
 
 @app.command("compile")
@@ -33,6 +42,13 @@ def compile_command(
     selftest: Annotated[
         bool, typer.Option("--selftest", help="Add a function that checks a known answer.")
     ] = False,
+    place: Annotated[
+        str | None,
+        typer.Option(metavar="BUDGETS", help="Use this much fast memory: itcm=32K,dtcm=96K,ocram=256K."),
+    ] = None,
+    sdk: Annotated[
+        bool, typer.Option("--sdk", help="Add a CMake module, and a replacement for eIQ's model.cpp.")
+    ] = False,
     calibration: options.Calibration = None,
     mean: options.Mean = None,
     std: options.Std = None,
@@ -51,25 +67,34 @@ def compile_command(
         ram=ram,
         external_arena=external_arena,
         selftest=selftest,
+        place=_budgets(place) if place else None,
+        sdk=sdk,
         calibration=calibration,
         preprocessing=Preprocessing.from_options(mean, std, bgr),
     )
     if picture := picture_input(compiled.graph):
         show_preprocessing(picture)
     program = compiled.program
+    placed = compiled.placement.summary() if compiled.placement else {}
     result = {
         "ram_bytes": compiled.ram_bytes,
         "flash_bytes": compiled.flash_bytes,
         "arena_bytes": program.arena_bytes,
         "state_bytes": program.state_bytes,
         "stack_bytes": program.stack_bytes,
+        "placement": placed,
         "files": [str(output / file) for file in compiled.files],
     }
 
     def show() -> None:
         print(f"Wrote {output}. Include {name}.h, and build every .c and .S file.")
         parts = f"arena {program.arena_bytes:,}, state {program.state_bytes:,}"
-        print(f"RAM:   {compiled.ram_bytes:,} bytes ({parts}, stack at most {program.stack_bytes:,})")
+        parts += f", stack at most {program.stack_bytes:,}"
+        if compiled.placement:
+            parts += f", placed code and weights {compiled.placement.copied_bytes:,}"
+        print(f"RAM:   {compiled.ram_bytes:,} bytes ({parts})")
         print(f"Flash: about {compiled.flash_bytes:,} bytes")
+        for region, kinds in placed.items():
+            print(f"{region:>12}: {', '.join(f'{kind} {size:,}' for kind, size in kinds.items())}")
 
     report(result, as_json, show)

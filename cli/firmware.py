@@ -1,3 +1,147 @@
+"""build, board and flash."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from ..common.errors import EdgesmithError
+from . import options
+from .output import report
+
 app = typer.Typer()
+
+
+@app.command()
+def build(
+    model: options.Model,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The .bin; an .elf and a .hex go beside it.")
+    ],
+    labels: options.Labels = None,
+    image: options.Image = None,
+    board: options.Board = options.DEFAULT_BOARD,
+    calibration: options.Calibration = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    bgr: options.Bgr = False,
+    ram: Annotated[
+        int | None,
+        typer.Option(
+            metavar="BYTES", parser=options.byte_count, help="Be as fast as fits this RAM, such as 48K."
+        ),
+    ] = None,
+    weights_in_flash: Annotated[
+        bool, typer.Option("--weights-in-flash", help="Copy no weights to RAM.")
+    ] = False,
+    run_from_ram: Annotated[
+        bool, typer.Option("--run-from-ram", help="Make an image for flash --ram.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Make a bootable image that runs the model and prints its results on the UART."""
+    from ..common.preprocessing import Preprocessing
+    from ..firmware_gen.image.build_model import build_model
+    from ..firmware_gen.image.firmware import output_paths
+
+    firmware = build_model(
+        model,
+        output,
+        labels=labels,
+        image=image,
+        board=board,
+        calibration=calibration,
+        preprocessing=Preprocessing.from_options(mean, std, bgr),
+        weights_in_flash=weights_in_flash,
+        ram_image=run_from_ram,
+        ram_limit=ram,
+    )
+    files = [str(path) for path in output_paths(output)]
+    result = {
+        "board": firmware.board.name,
+        "files": files,
+        "memory": firmware.memory,
+        "placement": firmware.placement.summary(),
+    }
+    report(result, as_json, lambda: print(f"{firmware.memory_table()}\nWrote {', '.join(files)}"))
+
+
+@app.command("board")
+def virtual_board(
+    firmware: Annotated[
+        Path | None, typer.Argument(metavar="[FW.bin]", help="Without it, flash is blank.")
+    ] = None,
+    board: options.Board = options.DEFAULT_BOARD,
+    flash: Annotated[Path | None, typer.Option(help="Keep the flash's contents in this file.")] = None,
+    downloader: Annotated[bool, typer.Option("--downloader", help="Set the boot switch to it.")] = False,
+    pty: Annotated[bool, typer.Option("--pty", help="Give a device file, for sdphost or minicom.")] = False,
+    tcp_port: Annotated[int, typer.Option(help="Listen on this port of 127.0.0.1; 0 takes a free one.")] = 0,
+    timing: Annotated[
+        bool, typer.Option(help="Without it the board is faster, but times mean nothing.")
+    ] = True,
+    as_json: options.Json = False,
+) -> None:
+    """Start a virtual RT1060. Its first line is a port that pyserial opens."""
+    from ..common.console import note, warn
+    from ..host_tools.virtual.server import attend, serve_board
+
+    with serve_board(
+        firmware,
+        board,
+        flash_file=flash,
+        downloader=downloader,
+        pty=pty,
+        tcp_port=tcp_port,
+        timed=timing,
+        on_fault=lambda why: warn(f"the firmware faulted: {why}"),
+    ) as (port, virtual):
+        report({"port": port}, as_json, lambda: print(port))
+        print(end="", flush=True)
+        note(f"A virtual {virtual.spec.name}; its times are estimates. Enter resets it, Ctrl-C stops it.")
+        attend(virtual)
+
+
+@app.command()
+def flash(
+    firmware: Annotated[Path, typer.Argument(metavar="FW.bin")],
+    port: Annotated[str | None, typer.Option(help="Serial port or URL. Default: found by USB id.")] = None,
+    probe: Annotated[bool, typer.Option("--probe", help="Go through a debug probe, with pyOCD.")] = False,
+    probe_id: Annotated[str | None, typer.Option(help="Which probe, if there are several.")] = None,
+    drive: Annotated[str | None, typer.Option(help="Copy to this DAPLink drive; 'auto' finds it.")] = None,
+    ram: Annotated[bool, typer.Option("--ram", help="Run an image from RAM; leave flash alone.")] = False,
+    board: options.Board = options.DEFAULT_BOARD,
+    baud: Annotated[int, typer.Option(help="The rate once connected.")] = 921600,
+    verify: Annotated[bool, typer.Option(help="Compare the board's contents with the file.")] = True,
+    backup: Annotated[Path | None, typer.Option(help="First save what the image replaces.")] = None,
+    restore: Annotated[
+        bool, typer.Option("--restore", help="FW.bin is a backup: write it as it is.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Program a board, verify it and start it."""
+    from ..host_tools.flash import flash as ways
+
+    probe = probe or probe_id is not None
+    _refuse_together({"--port": port, "--probe": probe, "--drive": drive})
+    _refuse_together({"--ram": ram, "--probe": probe, "--drive": drive})
+    _refuse_together({"--ram": ram, "--drive": drive, "--backup or --restore": backup or restore})
+    if drive:
+        done = ways.flash_drive(firmware, None if drive == "auto" else Path(drive), board)
+    elif probe:
+        done = ways.flash_probe(
+            firmware, board, probe_id=probe_id, verify=verify, backup=backup, restore=restore
+        )
+    elif ram:
+        done = ways.run_from_ram(firmware, port, board, verify=verify)
+    else:
+        done = ways.flash_serial(
+            firmware, port, board, baud=baud, verify=verify, backup=backup, restore=restore
+        )
+    report(asdict(done), as_json, lambda: print(done.describe()))
+
+
+def _refuse_together(choices: dict[str, object]) -> None:
+    given = [name for name, value in choices.items() if value]
+    if len(given) > 1:
+        raise EdgesmithError(f"{given[0]} cannot be used with {given[1]}.", "Leave out one of them.")

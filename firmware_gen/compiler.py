@@ -1,7 +1,8 @@
 """The compiler's pipeline, from a graph to C files."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..common.errors import EdgesmithError
@@ -11,6 +12,7 @@ from ..convert.graph.ir import Graph
 from ..convert.loading import load_graph
 from . import kernels, operators  # noqa: F401  (importing them fills the table of lowerings)
 from .costs import BufferUse, LayerCost, buffer_uses, layer_costs
+from .eiq.sdk import sdk_files
 from .emit import Interface, emit
 from .layer import round_up
 from .lowering import variants
@@ -18,6 +20,7 @@ from .memory.planner import plan_memory
 from .passes.addressing import fuse_padding, skip_flattening
 from .passes.channels import remove_idle_channels
 from .picture_code import picture_declarations, picture_files
+from .placement import Placement, place_in_project
 from .program import FRAME_BYTES, Program, state_tensors
 
 PASSES = (remove_idle_channels, fuse_padding, skip_flattening)
@@ -29,11 +32,12 @@ class CompiledModel:
     graph: Graph  # as it was given
     program: Program = field(repr=False)
     files: dict[str, str] = field(repr=False)
+    placement: Placement | None = field(default=None, repr=False)
 
     @property
     def ram_bytes(self) -> int:
-        """Static data and the worst-case stack."""
-        return self.program.ram_bytes
+        """Static data and the worst-case stack, and whatever placement copies to RAM."""
+        return self.program.ram_bytes + (self.placement.copied_bytes if self.placement else 0)
 
     @property
     def flash_bytes(self) -> int:
@@ -62,12 +66,18 @@ def compile_model(
     ram: int | None = None,
     external_arena: bool = False,
     selftest: bool = False,
+    place: Mapping[str, int] | None = None,
+    sdk: bool = False,
     calibration: Path | None = None,
     preprocessing: Preprocessing | None = None,
 ) -> CompiledModel:
     """Write a model as C into the folder `output`."""
     graph = load_graph(model, calibration, preprocessing)
-    compiled = compile_graph(graph, name, ram=ram, external_arena=external_arena, selftest=selftest)
+    compiled = compile_graph(
+        graph, name, ram=ram, external_arena=external_arena, selftest=selftest, place=place
+    )
+    if sdk:
+        compiled = replace(compiled, files=sdk_files(graph, name, compiled.files))
     if output.exists() and not output.is_dir():
         raise EdgesmithError(f"{output} is a file.", "Name a folder for the generated code.")
     for file in compiled.files:
@@ -83,24 +93,34 @@ def compile_graph(
     ram: int | None = None,
     external_arena: bool = False,
     selftest: bool = False,
+    place: Mapping[str, int] | None = None,
 ) -> CompiledModel:
-    """`ram` bounds static data and stack, at the least cost in cycles."""
+    """`ram` bounds static data and stack, at the least cost in cycles. `place` has budgets by region."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,30}", name):
         raise EdgesmithError(
             f"{name!r} cannot start the names in C.",
             "Give a name of up to 31 letters, digits and underscores that starts with a letter.",
         )
     program = plan_program(graph, ram)
+    placement = place_in_project(program, place, external_arena) if place else None
     interface = Interface(
-        name, external_arena, graph if selftest else None, picture_declarations(graph, name)
+        name, external_arena, graph if selftest else None, picture_declarations(graph, name), placement
     )
-    return CompiledModel(name, graph, program, emit(program, interface) | picture_files(graph, name))
+    return CompiledModel(
+        name, graph, program, emit(program, interface) | picture_files(graph, name), placement
+    )
 
 
-def plan_program(graph: Graph, ram: int | None = None) -> Program:
+def optimise(graph: Graph) -> Graph:
+    """Refuse what is not supported, then rewrite the rest."""
     graph = operators.prepare(graph)
     for rewrite in PASSES:
         graph = rewrite(graph)
+    return graph
+
+
+def plan_program(graph: Graph, ram: int | None = None) -> Program:
+    graph = optimise(graph)
     choices = [variants(op) for op in graph.ops]
     fixed_bytes = FRAME_BYTES + sum(round_up(tensor.nbytes) for tensor in state_tensors(graph))
     while True:  # the stack is known only once the layers are built

@@ -12,6 +12,7 @@ from ..common.c_text import c_comment
 from ..convert.graph.ir import Graph, Tensor
 from .asm.portable import c_body, parameter_list
 from .layer import Layer, Operand, Variant, c_type, round_up
+from .placement import SDK_SECTIONS, Placement
 from .program import Program
 from .selftest import known_answer
 
@@ -33,16 +34,20 @@ class Interface:
     external_arena: bool = False
     selftest: Graph | None = None  # the model before any pass, which gives the known answer
     notes: str = ""  # further text for the header
+    placement: Placement | None = None
 
 
 def emit(program: Program, interface: Interface) -> dict[str, str]:
     edges = Layer()  # holds the constants of the code outside the layers
     graph, name = program.graph, interface.name
+    placed = interface.placement.in_ram() if interface.placement else {}
     values = {
         "name": name,
         "NAME": name.upper(),
         "interface": interface,
         "notes": interface.notes,
+        "placed": placed,
+        "sections": [(key, *names) for key, names in SDK_SECTIONS.items() if key in placed.values()],
         "program": program,
         "graph": graph,
         "functions": [_function(program, variant, layer) for variant, layer in program.layers],
@@ -69,6 +74,8 @@ def emit(program: Program, interface: Interface) -> dict[str, str]:
         f"{name}_kernels.h": "kernels.h.j2",
         f"{name}_kernels.S": "kernels.S.j2",
     }
+    if placed:
+        files |= {f"{name}_sections.h": "sections.h.j2", f"{name}_placement.h": "placement.h.j2"}
     return {file: TEMPLATES.get_template(template).render(values) for file, template in files.items()}
 
 

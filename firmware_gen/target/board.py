@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from .chip import Chip
-from .pins import UartPin
+from .chip import DOWNLOAD_BAUD, Chip
+from .pins import UART_PINS, UartPin
 
 DEFAULT_BOARD = "mimxrt1060-evk"
 
@@ -15,6 +15,11 @@ class Uart:
     baud: int
     tx: UartPin
     rx: UartPin
+
+
+_FIRST_UART_PINS = {pin.signal: pin for pin in UART_PINS if pin.uart == 1}
+# The serial downloader is here, wherever the board's console is.
+ROM_UART = Uart(1, DOWNLOAD_BAUD, _FIRST_UART_PINS["tx"], _FIRST_UART_PINS["rx"])
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,173 @@
+"""The boot ROM's image format, written and read: flash configuration block, IVT, boot data and DCD."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...common.errors import EdgesmithError
+from ..target import chip
+from ..target.board import BoardSpec, Flash, Span
+from ..target.board_file import FLASH_CLOCKS_MHZ
+
+FCB_TAG, FCB_VERSION, FCB_BYTES = b"FCFB", 0x56010400, 512
+FCB_LUT, FCB_FLASH_SIZE = 0x80, 0x50
+IVT_OFFSET = 0x1000  # in a flash image; a RAM image starts with its IVT
+IVT_HEADER, IVT_BYTES = 0x412000D1, 0x20
+SHORT_HEADER_BYTES = 0x30  # the IVT and the boot data
+VECTORS_AFTER_IVT = 0x1000
+MAX_DCD_BYTES = 1768
+DCD_TAG, DCD_VERSION, DCD_WRITE, DCD_CHECK, DCD_NOP = 0xD2, 0x41, 0xCC, 0xCF, 0xC0
+DCD_WORD_WRITE, DCD_UNTIL_ANY_SET = 0x04, 0x1C
+_DCD_HEAD = struct.Struct(">BHB")
+ERASED = b"\xff"
+
+
+def flash_config(flash: Flash) -> bytes:
+    block = bytearray(FCB_BYTES)
+    struct.pack_into("<4sI", block, 0x000, FCB_TAG, FCB_VERSION)
+    struct.pack_into("<4B", block, 0x00C, flash.sample_clock, 3, 3, 0)  # then chip-select hold and set-up
+    struct.pack_into("<I", block, 0x040, 0x10)  # configure the chip at a safe clock
+    struct.pack_into("<3B", block, 0x044, 1, flash.pads, FLASH_CLOCKS_MHZ.index(flash.clock_mhz) + 1)
+    struct.pack_into("<I", block, FCB_FLASH_SIZE, flash.size)
+    for sequence, words in flash.lut:
+        struct.pack_into(f"<{len(words)}I", block, FCB_LUT + 16 * sequence, *words)
+    struct.pack_into("<3I4xI", block, 0x1C0, flash.page, flash.sector, 1, flash.block)
+    return bytes(block)
+
+
+def device_config(setup: Sequence[tuple[str, int, int]]) -> bytes:
+    """A DCD: register writes that the ROM makes before it starts the image. It is big-endian."""
+    commands: list[tuple[int, int, bytes]] = []
+    for action, address, value in setup:
+        pair = struct.pack(">II", address, value)
+        if action == "wait":
+            commands.append((DCD_CHECK, DCD_UNTIL_ANY_SET, pair))
+        else:
+            earlier = commands.pop()[2] if commands and commands[-1][0] == DCD_WRITE else b""
+            commands.append((DCD_WRITE, DCD_WORD_WRITE, earlier + pair))
+    body = b"".join(_DCD_HEAD.pack(tag, len(data) + 4, mode) + data for tag, mode, data in commands)
+    return _DCD_HEAD.pack(DCD_TAG, len(body) + 4, DCD_VERSION) + body
+
+
+def dcd_commands(data: bytes) -> Iterator[tuple[int, int, tuple[int, ...]]]:
+    """(tag, mode, words) of each command. Raises ValueError on a damaged DCD."""
+    tag, length, _ = _DCD_HEAD.unpack_from(data.ljust(4))
+    if tag != DCD_TAG or length % 4 or not 4 <= length <= min(len(data), MAX_DCD_BYTES):
+        raise ValueError("its DCD has a damaged header")
+    at = 4
+    while at < length:
+        tag, size, mode = _DCD_HEAD.unpack_from(data, at)
+        sizes = {DCD_WRITE: range(4, length - at + 1, 8), DCD_CHECK: (12, 16), DCD_NOP: (4,)}
+        if size not in sizes.get(tag, ()) or at + size > length:
+            raise ValueError("its DCD has a damaged command")
+        yield tag, mode, struct.unpack_from(f">{size // 4 - 1}I", data, at + 4)
+        at += size
+
+
+def image_vector_table(address: int, entry: int, image: Span, dcd: bytes = b"") -> bytes:
+    """An IVT that lies at `address`, with its boot data and DCD."""
+    dcd_address = address + SHORT_HEADER_BYTES if dcd else 0
+    ivt = struct.pack("<8I", IVT_HEADER, entry, 0, dcd_address, address + IVT_BYTES, address, 0, 0)
+    return ivt + struct.pack("<4I", image.start, image.size, 0, 0xFFFFFFFF) + dcd
+
+
+def boot_header(board: BoardSpec, image: Span, in_ram: bool, with_sdram: bool) -> bytes:
+    """All that comes before the vector table."""
+    config = b"" if in_ram else flash_config(board.flash).ljust(IVT_OFFSET, ERASED)
+    ivt = image.start + len(config)
+    dcd = device_config(board.sdram.setup) if with_sdram and board.sdram else b""
+    return config + image_vector_table(ivt, ivt + VECTORS_AFTER_IVT, image, dcd).ljust(
+        VECTORS_AFTER_IVT, ERASED
+    )
+
+
+def image_space(board: BoardSpec, in_ram: bool = False) -> Span:
+    """Where an image may lie."""
+    if in_ram:
+        return board.unreserved(Span("LOADED_RAM", chip.DOWNLOAD_BASE, chip.DOWNLOAD_BYTES), 0x400)
+    return board.unreserved(board.flash_span, board.flash.sector)
+
+
+@dataclass(frozen=True)
+class BootImage:
+    data: bytes
+    address: int  # of its first byte
+    in_ram: bool
+    entry: int  # the reset handler, with the Thumb bit
+    stack: int | None  # None if the IVT names the reset handler, and not a vector table
+    dcd: bytes
+
+
+def read_image(source: bytes | Path, board: BoardSpec, in_ram: bool = False) -> BootImage:
+    """Check that `source` is a whole image for this board's flash, or for its RAM."""
+    name, data = ("The data", source) if isinstance(source, bytes) else (source, read_capped(source, board))
+
+    def refusal(why: str, remedy: str = "Give the .bin that `edgesmith build` wrote.") -> EdgesmithError:
+        return EdgesmithError(f"{name} is not an image for the {board.name}: {why}.", remedy)
+
+    try:
+        image = _parse(data)
+    except ValueError as error:
+        raise refusal(str(error)) from error
+    if image.in_ram and not in_ram:
+        raise refusal("it runs from RAM", "Load it with `flash --ram`, or build it without --run-from-ram.")
+    if in_ram and not image.in_ram:
+        raise refusal("it runs from flash", "Build it with --run-from-ram, or flash it without --ram.")
+    space = image_space(board, image.in_ram)
+    fits = image.address >= space.start if image.in_ram else image.address == space.start
+    if not fits or image.address >= space.end:
+        raise refusal(
+            f"it is linked for {image.address:#010x}, and this board's images start at {space.start:#010x}",
+            "Give the same --board to `build` and to this command.",
+        )
+    if image.address + len(data) > space.end:
+        raise refusal(f"it has {len(data):,} bytes, and there is room for {space.end - image.address:,}")
+    return image
+
+
+def read_capped(path: Path, board: BoardSpec) -> bytes:
+    if path.stat().st_size > max(board.flash.size, chip.DOWNLOAD_BYTES):
+        raise EdgesmithError(
+            f"{path} has {path.stat().st_size:,} bytes, more than the {board.name}'s flash holds.",
+            "Check the path and --board.",
+        )
+    return path.read_bytes()
+
+
+def is_ivt(word: int) -> bool:
+    return word & 0xF0FFFFFF == IVT_HEADER & 0xF0FFFFFF
+
+
+def _parse(data: bytes) -> BootImage:
+    def words(offset: int, count: int, what: str) -> tuple[int, ...]:
+        if not 0 <= offset <= len(data) - 4 * count:
+            raise ValueError(f"its {what} is missing, so it is cut short or damaged")
+        return struct.unpack_from(f"<{count}I", data, offset)
+
+    in_ram = is_ivt(int.from_bytes(data[:4], "little"))
+    if not in_ram and not data.startswith(FCB_TAG):
+        kinds = {b"\x7fELF": "it is an ELF file", b":": "it is an Intel HEX file"}
+        found = next((kind for start, kind in kinds.items() if data.startswith(start)), None)
+        raise ValueError(found or ("it has no boot header" if data else "it is empty"))
+    ivt_offset = 0 if in_ram else IVT_OFFSET
+    header, entry, _, dcd_address, boot_data, own_address = words(ivt_offset, 6, "IVT")
+    if not is_ivt(header):
+        raise ValueError(f"it has no IVT at offset {IVT_OFFSET:#x}")
+    address = own_address - ivt_offset
+    start, length = words(boot_data - address, 2, "boot data")
+    # NXP's SDK gives the size of the flash, a power of two, in place of the image's own.
+    is_flash_size = not in_ram and length >= chip.MIB and length & (length - 1) == 0
+    if start + length > address + len(data) and not is_flash_size:
+        raise ValueError(f"it is cut short, at {len(data):,} of {start + length - address:,} bytes")
+    stack = None
+    if entry % 2 == 0:
+        stack, entry = words(entry - address, 2, "vector table")
+    if entry % 2 == 0 or not address <= entry < address + len(data):
+        raise ValueError(f"its reset handler, {entry:#010x}, is not code in the image")
+    dcd = b""
+    if dcd_address:
+        words(dcd_address - address, 1, "DCD")
+        dcd = data[dcd_address - address :][:MAX_DCD_BYTES]
+        dcd = dcd[: 4 + sum(4 + 4 * len(command) for _, _, command in dcd_commands(dcd))]
+    return BootImage(data, address, in_ram, entry, stack, dcd)

@@ -1,0 +1,114 @@
+"""From a graph to a bootable image: compile, place, link, and add the boot header."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ...common.errors import EdgesmithError
+from ...convert.graph.ir import Graph
+from ..compiler import CompiledModel, compile_graph
+from ..layer import round_up
+from ..placement import Item, Kind, Placement, model_items, place_on_board, ram_spans
+from ..target import chip
+from ..target.board import DEFAULT_BOARD, BoardSpec, Span, load_board
+from ..target.memory_costs import Region
+from .boot_header import boot_header, image_space
+from .c_headers import chip_headers, startup_settings
+from .elf import flatten, sections
+from .firmware import Firmware
+from .linker_script import linker_script, section_items
+from .toolchain import Workspace, shipped
+
+APPLICATION_STACK_BYTES = 2048
+RUNTIME_BYTES = 8 * chip.KIB  # of the compiler's library: long division, expf and the like
+# Room for what only the linker knows: long branches, and the data of start-up and the runtime.
+KEPT_BYTES = {Region.ITCM: 512, Region.DTCM: 256, Region.OCRAM: 64, Region.SDRAM: 64}
+
+Application = Callable[[CompiledModel], Mapping[str, str]]
+
+
+def build_firmware(
+    graph: Graph,
+    application: Application,
+    board: str | Path | BoardSpec = DEFAULT_BOARD,
+    *,
+    profile: bool = True,
+    weights_in_flash: bool = False,
+    ram_image: bool = False,
+    ram_limit: int | None = None,
+) -> Firmware:
+    """`application` gives the C files that hold main(), and with `profile` model_profile_layer() too.
+
+    A `ram_image` is for the ROM's downloader to load and run, and leaves flash alone.
+    """
+    spec = load_board(board)
+    model = compile_graph(graph, ram=ram_limit)
+    space = image_space(spec, ram_image)
+    stack_bytes = round_up(model.stack_bytes + APPLICATION_STACK_BYTES, 8)
+    # Refuse what cannot fit before the C compiler spends time on it.
+    estimate = model_items(model.program)
+    _check_image_size(graph, spec, space, sum(item.size for item in estimate if item.kind is Kind.WEIGHTS))
+    _place(graph, [item for item in estimate if item.kind is Kind.DATA], spec, stack_bytes, space)
+
+    with tempfile.TemporaryDirectory() as folder:
+        workspace = Workspace(Path(folder))
+        workspace.add(shipped("board.h"))
+        flags = ["-O2", *["-DMODEL_PROFILE"] * profile]
+        objects = workspace.compile({**model.files, **application(model)}, flags)
+        of_model = [path for path in objects if path.stem in model.files]
+        items = section_items(model.program, of_model, [path for path in objects if path not in of_model])
+        if weights_in_flash:
+            items = [replace(item, traffic=0) if item.kind is Kind.WEIGHTS else item for item in items]
+        placement = _place(graph, items, spec, stack_bytes, space)
+        assert placement.flexram is not None
+        regions = (space, *ram_spans(spec, placement.flexram, _lowest_ocram(space)).values())
+
+        with_sdram = placement.bytes_in(Region.SDRAM) > 0
+        header = boot_header(spec, space, ram_image, with_sdram)
+        settings = startup_settings(spec, placement.flexram, flash=not ram_image, sdram=with_sdram)
+        start_up = chip_headers(spec.uart, settings) | shipped("startup.c", "uart.c", "fault.c")
+        start_up["header.S"] = f'.section .boot_header, "a"\n.space {len(header)}\n'
+        objects += workspace.compile(start_up, ["-Os"])
+        stored = (part.size for path in objects for part in sections(path) if not part.is_zeros)
+        _check_image_size(graph, spec, space, sum(round_up(size, 8) for size in stored) + RUNTIME_BYTES)
+        elf = bytearray(workspace.link(objects, linker_script(placement, regions, stack_bytes)))
+
+    image = replace(space, size=len(flatten(bytes(elf), space.start)))
+    at = next(section.file_offset for section in sections(bytes(elf)) if section.name == ".boot")
+    elf[at : at + len(header)] = boot_header(spec, image, ram_image, with_sdram)
+    return Firmware(flatten(bytes(elf), space.start), bytes(elf), spec, model, placement, regions)
+
+
+def _lowest_ocram(space: Span) -> int:
+    """A RAM image keeps the downloader's part of OCRAM to itself."""
+    return chip.DOWNLOAD_BASE + chip.DOWNLOAD_BYTES if _is_ram(space) else chip.OCRAM_BASE
+
+
+def _is_ram(space: Span) -> bool:
+    return space.name != Region.FLASH
+
+
+def _place(graph: Graph, items: Sequence[Item], board: BoardSpec, stack_bytes: int, space: Span) -> Placement:
+    kept = KEPT_BYTES | {Region.DTCM: KEPT_BYTES[Region.DTCM] + stack_bytes}
+    placement = place_on_board(items, board, kept, _lowest_ocram(space))
+    if placement is None:
+        needed = stack_bytes + sum(item.size for item in items if item.kind is Kind.DATA)
+        spans = ram_spans(board, chip.FlexRam(1, 1, chip.BANKS - 2), _lowest_ocram(space)).values()
+        raise EdgesmithError(
+            f"{graph.name} needs {needed:,} bytes of RAM, and the largest stretch on the {board.name} "
+            f"has {max(span.size for span in spans):,}.",
+            "Trade time for memory with --ram, shrink the model's input, or use a board with more SDRAM.",
+        )
+    return placement
+
+
+def _check_image_size(graph: Graph, board: BoardSpec, space: Span, size: int) -> None:
+    if size > space.size:
+        raise EdgesmithError(
+            f"{graph.name} needs about {size:,} bytes of {'loadable RAM' if _is_ram(space) else 'flash'}, "
+            f"and the {board.name} has {space.size:,}.",
+            "Build it for flash, without --run-from-ram."
+            if _is_ram(space)
+            else "Use a smaller or int8 model (`edgesmith convert`), or a board with more flash.",
+        )

@@ -1,0 +1,35 @@
+/* Shared by the start-up code and the flasher. */
+#ifndef CHIP_H
+#define CHIP_H
+
+#include <stdint.h>
+
+#include "board_config.h"
+#include "registers.h"
+
+#define WORD_AT(address) (*(volatile uint32_t *)(address))
+#define FIELD(field, value) (((uint32_t)(value) << field##_SHIFT) & field##_MASK)
+#define GET(reg, field) ((reg & reg##_##field##_MASK) >> reg##_##field##_SHIFT)
+#define SET(reg, field, value) \
+    (reg = (reg & ~reg##_##field##_MASK) | (((uint32_t)(value) << reg##_##field##_SHIFT) & reg##_##field##_MASK))
+#define BARRIER() __asm__ volatile("dsb\n isb" ::: "memory")
+
+void uart_start(void);
+void uart_drain(void);
+
+static inline void stop_watchdogs(void)
+{
+    SET(WDOG1_WMCR, PDE, 0);
+    SET(WDOG2_WMCR, PDE, 0);
+    if (GET(RTWDOG_CS, CMD32EN)) {
+        RTWDOG_CNT = RTWDOG_UNLOCK_KEY;
+    } else {
+        RTWDOG_CNT = RTWDOG_UNLOCK_KEY & 0xFFFFu;
+        RTWDOG_CNT = RTWDOG_UNLOCK_KEY >> 16;
+    }
+    RTWDOG_TOVAL = 0xFFFFu;
+    RTWDOG_CS = (RTWDOG_CS & ~RTWDOG_CS_EN_MASK) | RTWDOG_CS_UPDATE_MASK;
+    SYST_CSR = 0; /* the ROM may leave SysTick running */
+}
+
+#endif

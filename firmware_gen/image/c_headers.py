@@ -1,0 +1,103 @@
+"""The C headers that carry the chip's registers and a board's settings to the start-up code."""
+
+from collections.abc import Mapping, Sequence
+
+from ..target import chip, registers
+from ..target.board import BoardSpec, Span, Uart
+from ..target.chip import FlexRam
+from ..target.pins import UART_GATES, UART_PAD_SETTINGS
+from .toolchain import shipped
+
+PERIPHERALS = Span("peripherals", 0x40000000, 4 * chip.MIB)
+MAX_IPG_MHZ = 150
+_RASR = registers.MPU_RASR
+_CLOSED = _RASR["XN"].mask
+_WRITE_BACK = _RASR["C"].mask | _RASR["B"].mask
+_RAM = _RASR["AP"].place(3) | _WRITE_BACK
+_READ_ONLY = _RASR["AP"].place(6) | _WRITE_BACK
+_DEVICE = _RASR["AP"].place(3) | _RASR["TEX"].place(2) | _RASR["XN"].mask
+
+
+def c_defines(values: Mapping[str, int | str]) -> str:
+    """Numbers have no suffix, so that assembly can use them too."""
+    texts = {name: f"{value:#x}" if isinstance(value, int) else value for name, value in values.items()}
+    return "#pragma once\n" + "".join(f"#define {name} {text}\n" for name, text in texts.items())
+
+
+def chip_headers(console: Uart, settings: Mapping[str, int | str]) -> dict[str, str]:
+    """Every header that the shipped C includes. `settings` join the console's in board_config.h."""
+    return shipped("board.h", "chip.h") | {
+        "registers.h": c_defines(_register_values(console)),
+        "board_config.h": c_defines({**_console_values(console), **settings}),
+    }
+
+
+def startup_settings(board: BoardSpec, flexram: FlexRam, flash: bool, sdram: bool) -> dict[str, int | str]:
+    dividers = chip.core_clock_dividers(board.clock_mhz)
+    assert dividers is not None
+    regions = [
+        (Span("everything", 0, 1 << 32), _CLOSED),
+        (Span("ITCM", chip.ITCM_BASE, flexram.itcm_bytes), _RAM),
+        (Span("DTCM", chip.DTCM_BASE, flexram.dtcm_bytes), _RAM),
+        (Span("OCRAM", chip.OCRAM_BASE, flexram.ocram_bytes), _RAM),
+        (PERIPHERALS, _DEVICE),
+    ]
+    if flash:
+        regions.append((board.flash_span, _READ_ONLY))
+    if sdram and board.sdram:
+        regions.append((Span("SDRAM", chip.SDRAM_BASE, board.sdram.size), _RAM))
+    from_gpr17 = ("INIT_ITCM_EN", "INIT_DTCM_EN", "FLEXRAM_BANK_CFG_SEL")
+    return {
+        "CORE_HZ": board.clock_hz,
+        "CORE_VOLTAGE_STEP": (board.millivolts - chip.VOLTAGE_FLOOR_MV) // chip.VOLTAGE_STEP_MV,
+        "CORE_PLL_MULTIPLIER": dividers[0],
+        "CORE_ARM_DIVIDER": dividers[1],
+        "CORE_AHB_DIVIDER": dividers[2],
+        "CORE_IPG_DIVIDER": -(-board.clock_mhz // MAX_IPG_MHZ),
+        "FLEXRAM_BANKS": flexram.bank_config,
+        "FLEXRAM_FROM_GPR17": sum(registers.GPR16[name].mask for name in from_gpr17),
+        "MPU_REGIONS": _pairs([(span.start, mpu_attributes(span.size, kind)) for span, kind in regions]),
+    }
+
+
+def mpu_attributes(size: int, kind: int) -> int:
+    """RASR for a region of the next power of two, less the eighths of it that lie beyond `size`."""
+    bits = max((size - 1).bit_length(), 8)
+    eighths = -(-size * 8 // (1 << bits))
+    return kind | _RASR["SRD"].place(0xFF << eighths) | _RASR["SIZE"].place(bits - 1) | _RASR["ENABLE"].mask
+
+
+def _register_values(console: Uart) -> dict[str, int | str]:
+    values: dict[str, int | str] = {
+        "DWT_UNLOCK_KEY": registers.DWT_UNLOCK_KEY,
+        "RTWDOG_UNLOCK_KEY": registers.RTWDOG_UNLOCK_KEY,
+        "VIRTUAL_CPUID": registers.VIRTUAL_CPUID,
+        "CRYSTAL_HZ": chip.CRYSTAL_HZ,
+    }
+    for name, register in registers.NAMED.items():
+        shift = (console.instance - 1) * registers.UART_STRIDE if name.startswith("UART_") else 0
+        values[f"{name}_ADDRESS"] = register.address + shift
+        values[name] = f"(*(volatile uint{register.bits}_t *){name}_ADDRESS)"
+        for field_name, field in register.fields.items():
+            values[f"{name}_{field_name}_SHIFT"] = field.shift
+            values[f"{name}_{field_name}_MASK"] = f"{field.mask:#x}u"
+    return values
+
+
+def _console_values(console: Uart) -> dict[str, int | str]:
+    writes = []
+    for pin in (console.tx, console.rx):
+        writes += [(pin.mux_address, pin.mux_mode), (pin.control_address, UART_PAD_SETTINGS)]
+        if pin.select_address:
+            writes.append((pin.select_address, pin.select_value))
+    register, gate = UART_GATES[console.instance]
+    return {
+        "CONSOLE_BAUD": console.baud,
+        "CONSOLE_GATE": f"WORD_AT({registers.CCGR[register].address:#x})",
+        "CONSOLE_GATE_MASK": f"{3 << 2 * gate:#x}u",
+        "CONSOLE_PIN_SETTINGS": _pairs(writes),
+    }
+
+
+def _pairs(pairs: Sequence[tuple[int, int]]) -> str:
+    return ", ".join(f"{{{first:#x}, {second:#x}}}" for first, second in pairs)

@@ -1,0 +1,61 @@
+"""The flasher: a small program that the ROM's downloader loads, and the requests that it serves."""
+
+import tempfile
+from enum import IntEnum
+from functools import cache
+from pathlib import Path
+
+from ..target import chip
+from ..target.board import ROM_UART, BoardSpec, Span
+from ..target.frames import frame_header
+from .boot_header import SHORT_HEADER_BYTES, image_vector_table
+from .c_headers import c_defines, chip_headers
+from .elf import flatten
+from .toolchain import Workspace, shipped
+
+ADDRESS = chip.DOWNLOAD_BASE
+
+
+class Request(IntEnum):
+    """Frame kinds. Arguments are 32-bit words, and each reply starts with a status word, 0 for success."""
+
+    HELLO = 0x40
+    BAUD = 0x41  # rate
+    CHECKSUM = 0x42  # offset, length -> the CRC-32 of each sector's share
+    READ = 0x43  # offset, length -> one sector
+    ERASE = 0x44  # offset, length
+    WRITE = 0x45  # offset, length, bytes; 0xFF follows up to the length, and the rest of the sector is kept
+    START = 0x46  # entry, stack
+
+
+class Failure(IntEnum):
+    """The flasher's own statuses; any other is the ROM's."""
+
+    BAD_REQUEST = 0xED01
+    READ_BACK_DIFFERS = 0xED02
+
+
+@cache
+def build_flasher(board: BoardSpec) -> bytes:
+    """A RAM image to load at ADDRESS."""
+    settings = {
+        "ROM_API_POINTER": chip.ROM_API_POINTER,
+        "FLEXSPI_INSTANCE": board.chip.flexspi_instance,
+        "FLASH_BYTES": board.flash.size,
+        "FLASH_ROM_OPTION": board.flash.rom_option,
+        "FLASH_SAMPLE_CLOCK": board.flash.sample_clock,
+        "SECTOR_BYTES": board.flash.sector,
+        "PAGE_BYTES": board.flash.page,
+    }
+    files = chip_headers(ROM_UART, settings) | shipped("flasher.c", "uart.c")
+    files["frame.h"] = frame_header()
+    files["flasher.h"] = c_defines({f"FLASHER_{code.name}": code.value for code in (*Request, *Failure)})
+    start = ADDRESS + SHORT_HEADER_BYTES
+    with tempfile.TemporaryDirectory() as folder:
+        workspace = Workspace(Path(folder))
+        script = f"IMAGE_START = {start:#x};\n" + shipped("flasher.ld")["flasher.ld"]
+        code = flatten(workspace.link(workspace.compile(files, ["-Oz"]), script), start)
+    return (
+        image_vector_table(ADDRESS, start | 1, Span("flasher", ADDRESS, SHORT_HEADER_BYTES + len(code)))
+        + code
+    )

@@ -1,0 +1,202 @@
+"""Which memory each piece of a model goes in, by the cycles that each of its bytes saves there."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ..common.errors import EdgesmithError
+from .layer import round_up
+from .program import Program
+from .target import chip
+from .target.board import BoardSpec, Span
+from .target.chip import FlexRam
+from .target.memory_costs import Region, cycles_per_byte
+
+ARENA = "arena_words"  # as model.c names it
+ITEM_ALIGNMENT = 8
+USEFUL_CACHE_BYTES = chip.CACHE_BYTES * 3 // 4  # random replacement never fills a cache with the right lines
+
+# In an MCUXpresso IDE project, and in an armgcc one. The second has no stock section for OCRAM or SDRAM.
+SDK_SECTIONS = {
+    "ITCM": (".bss.$SRAM_ITC", "CodeQuickAccess"),
+    "DTCM": (".bss.$SRAM_DTC", "DataQuickAccess"),
+    "OCRAM": (".bss.$SRAM_OC", ".bss.$SRAM_OC"),
+    "SDRAM": (".bss.$BOARD_SDRAM", ".bss.$BOARD_SDRAM"),
+}
+
+
+class Kind(StrEnum):
+    DATA = "data"  # must be in RAM
+    CODE = "code"
+    WEIGHTS = "weights"
+
+
+# Fastest first. SDRAM takes only data that fits nowhere else, so most images boot without it.
+CHOICES = {
+    Kind.DATA: (Region.DTCM, Region.OCRAM, Region.SDRAM),
+    Kind.CODE: (Region.ITCM, Region.FLASH),
+    Kind.WEIGHTS: (Region.DTCM, Region.OCRAM, Region.FLASH),
+}
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    kind: Kind
+    size: int
+    traffic: float  # bytes that would cross the bus in one inference, if it lay behind a cache
+
+
+@dataclass(frozen=True)
+class Placement:
+    regions: Mapping[Item, Region]
+    flexram: FlexRam | None = None  # None where the split is the user's
+
+    def bytes_in(self, region: Region, kind: Kind | None = None) -> int:
+        placed = (item for item, where in self.regions.items() if where == region)
+        return sum(round_up(item.size, ITEM_ALIGNMENT) for item in placed if kind in (None, item.kind))
+
+    def in_ram(self) -> dict[str, str]:
+        """{item's name: region's short name}, for all that does not stay in flash."""
+        return {item.name: region.name for item, region in self.regions.items() if region is not Region.FLASH}
+
+    @property
+    def copied_bytes(self) -> int:
+        """RAM that holds code and weights."""
+        ram = [region for region in Region if region is not Region.FLASH]
+        return sum(self.bytes_in(region, kind) for region in ram for kind in (Kind.CODE, Kind.WEIGHTS))
+
+    def summary(self) -> dict[str, dict[str, int]]:
+        """{region: {kind: bytes}}, for what is not empty."""
+        table = {r.value: {k.value: n for k in Kind if (n := self.bytes_in(r, k))} for r in Region}
+        return {region: kinds for region, kinds in table.items() if kinds}
+
+
+def place(items: Sequence[Item], budgets: Mapping[Region, int]) -> Placement | None:
+    """Data first, then the rest by traffic for each byte. None if the data does not fit."""
+    room = {region: budgets.get(region, 0) for region in Region}
+    regions = {}
+    for item in sorted(items, key=_urgency):
+        size = round_up(item.size, ITEM_ALIGNMENT)
+        choices = CHOICES[item.kind]
+        if item.traffic == 0:  # it gains nothing from fast memory, so it takes none if it can help it
+            choices = (Region.OCRAM, Region.DTCM, Region.SDRAM) if item.kind is Kind.DATA else (Region.FLASH,)
+        region = next((r for r in choices if r is Region.FLASH or size <= room[r]), None)
+        if region is None:
+            return None
+        regions[item] = region
+        room[region] -= size
+    return Placement(regions)
+
+
+def place_in_project(program: Program, budgets: Mapping[str, int], external_arena: bool) -> Placement:
+    """Within what the user's project can spare of each region, such as {"dtcm": 65536}.
+
+    Data that fits none is left where the project puts its own, unless SDRAM has a budget too.
+    """
+    limits = {_region_named(name): size for name, size in budgets.items()}
+    items = [item for item in model_items(program) if not (external_arena and item.name == ARENA)]
+    data_bytes = sum(round_up(item.size, ITEM_ALIGNMENT) for item in items if item.kind is Kind.DATA)
+    placement = place(items, {Region.SDRAM: data_bytes} | limits)
+    if placement is None:
+        raise EdgesmithError(
+            f"The model's {data_bytes:,} bytes of working memory fit none of the budgets.",
+            "Raise one, or lower the need with --ram.",
+        )
+    usable = (*limits, Region.FLASH)
+    return Placement({item: region for item, region in placement.regions.items() if region in usable})
+
+
+def _region_named(name: str) -> Region:
+    spellings = {text: Region[key] for key in SDK_SECTIONS for text in (key, Region[key].value)}
+    if name.upper() not in spellings:
+        raise EdgesmithError(
+            f"{name!r} is not a region of RAM.", "Give budgets for itcm, dtcm, ocram or sdram."
+        )
+    return spellings[name.upper()]
+
+
+def place_on_board(
+    items: Sequence[Item], board: BoardSpec, kept: Mapping[Region, int], lowest: int
+) -> Placement | None:
+    """Try every split of FlexRAM. `kept` bytes of each region are left alone, as is OCRAM below `lowest`."""
+    prices = cycles_per_byte(board)
+    best, least = None, None
+    for flexram in _splits():
+        budgets = {
+            region: span.size - kept.get(region, 0)
+            for region, span in ram_spans(board, flexram, lowest).items()
+        }
+        placement = place(items, budgets) if budgets[Region.DTCM] >= 0 else None
+        if placement is None:
+            continue
+        cycles = sum(item.traffic * prices[region] for item, region in placement.regions.items())
+        cost = (placement.bytes_in(Region.SDRAM), cycles)
+        if least is None or cost < least:
+            best, least = Placement(placement.regions, flexram), cost
+        if cycles == 0 == cost[0]:
+            break
+    return best
+
+
+def ram_spans(board: BoardSpec, flexram: FlexRam, lowest_ocram: int = chip.OCRAM_BASE) -> dict[Region, Span]:
+    ocram_end = chip.OCRAM_BASE + flexram.ocram_bytes
+    spans = [
+        Span(Region.DTCM, chip.DTCM_BASE, flexram.dtcm_bytes),
+        Span(Region.ITCM, chip.ITCM_BASE, flexram.itcm_bytes),
+        Span(Region.OCRAM, lowest_ocram, ocram_end - lowest_ocram),
+    ]
+    if board.sdram:
+        spans.append(Span(Region.SDRAM, chip.SDRAM_BASE, board.sdram.size))
+    return {Region(span.name): board.unreserved(span) for span in spans}
+
+
+def model_items(program: Program) -> list[Item]:
+    """The arena, the state, the kernels and the weights, under their names in the generated C."""
+    traffic = dict.fromkeys([*program.constants, *program.kernels], 0.0)
+    moved = 0
+    for group in program.plan.groups:
+        layers = program.layers[group.first : group.first + len(group.layers)]
+        constants = {name: c.data.nbytes for _, layer in layers for name, c in layer.constants.items()}
+        kernels = {
+            name: program.kernels[name].assembly.code_bytes for _, layer in layers for name in layer.routines
+        }
+        # Layers that take turns, band by band, share the caches.
+        constants_missed, kernels_missed = (
+            _miss_rate(sum(constants.values())),
+            _miss_rate(sum(kernels.values())),
+        )
+        for variant, layer in layers:
+            moved += sum(operand.tensor.nbytes * (1 + operand.writes) for operand in layer.operands)
+            for name, constant in layer.constants.items():
+                size = constant.data.nbytes
+                first_reads = min(size * variant.bands, constant.bytes_read)
+                traffic[name] += min(size, first_reads) + max(first_reads - size, 0) * constants_missed
+                traffic[name] += (constant.bytes_read - first_reads) * _miss_rate(size)
+            for name in layer.routines:
+                traffic[name] += kernels[name] * (1 + (variant.bands - 1) * kernels_missed)
+    items = [Item(ARENA, Kind.DATA, program.arena_bytes, max(moved, program.arena_bytes))]
+    items += [Item(f"variable{n}", Kind.DATA, t.nbytes, 2 * t.nbytes) for n, t in enumerate(program.states)]
+    items += [
+        Item(name, Kind.CODE, k.assembly.code_bytes, traffic[name]) for name, k in program.kernels.items()
+    ]
+    for name, constant in program.constants.items():
+        outside_layers = min(constant.bytes_read, constant.data.nbytes)
+        items.append(Item(name, Kind.WEIGHTS, constant.data.nbytes, traffic[name] or outside_layers))
+    return items
+
+
+def _miss_rate(working_set: int) -> float:
+    return max(0.0, 1 - USEFUL_CACHE_BYTES / max(working_set, 1))
+
+
+def _urgency(item: Item) -> tuple[bool, float, int]:
+    return item.kind is not Kind.DATA, -item.traffic / max(item.size, 1), -item.size
+
+
+def _splits() -> Iterator[FlexRam]:
+    """The fuses' own first, so that it wins a tie."""
+    yield FlexRam()
+    for ocram in range(chip.BANKS - 1):
+        for itcm in range(1, chip.BANKS - ocram):
+            yield FlexRam(itcm, chip.BANKS - ocram - itcm, ocram)

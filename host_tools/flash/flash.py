@@ -1,0 +1,149 @@
+"""`edgesmith flash`. Each function checks the file against the board before it touches anything."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import serial
+
+from ...common.console import progress
+from ...common.errors import EdgesmithError
+from ...firmware_gen.image.boot_header import BootImage, image_space, read_capped, read_image
+from ...firmware_gen.target import chip
+from ...firmware_gen.target.board import DEFAULT_BOARD, BoardSpec, load_board
+from ..ports import open_port, reporting_loss
+from .downloader import Downloader
+from .drive import copy_to_drive, find_drive
+from .probe import probe_flash
+from .programming import program
+from .serial_flash import SerialFlash
+
+FAST_BAUD = 921600
+
+Board = str | Path | BoardSpec
+Port = str | serial.Serial | None
+
+
+@dataclass(frozen=True)
+class Flashed:
+    method: str  # "serial", "ram", "probe" or "drive"
+    address: int
+    bytes: int
+    verified: bool
+    started: bool
+    sectors: int | None = None
+    sectors_written: int | None = None
+
+    def describe(self) -> str:
+        verb = {"ram": "Loaded", "drive": "Copied"}.get(self.method, "Flashed")
+        sectors = f" ({self.sectors_written} of {self.sectors} sectors written)" if self.sectors else ""
+        state = ("verified" if self.verified else "unverified") + (", started." if self.started else ".")
+        advice = "\nTo boot it after a reset, set the boot switch to 0010." if self.method == "serial" else ""
+        return f"{verb} {self.bytes:,} bytes at {self.address:#010x}{sectors}: {state}{advice}"
+
+
+def flash_serial(
+    file: Path | bytes,
+    port: Port = None,
+    board: Board = DEFAULT_BOARD,
+    *,
+    baud: int = FAST_BAUD,
+    verify: bool = True,
+    backup: Path | None = None,
+    restore: bool = False,
+) -> Flashed:
+    """Through the ROM's serial downloader. With `restore`, `file` is a backup: unchecked, and not started."""
+    spec = load_board(board)
+    address, data, image = _contents(file, spec, backup, restore)
+    if baud < chip.DOWNLOAD_BAUD or chip.uart_dividers(baud) is None:
+        raise EdgesmithError(
+            f"The flasher cannot run at {baud} baud.", "Try 115200, 460800, 921600 or 3000000."
+        )
+    with _opened(port) as link:
+        device = SerialFlash(link, spec)
+        device.connect(baud, image)
+        done = program(device, spec.flash, address - spec.chip.flash_base, data, verify, backup)
+        started = image is not None and device.start(image)
+    return Flashed("serial", address, len(data), verify, started, done.sectors, done.sectors_written)
+
+
+def run_from_ram(
+    file: Path | bytes, port: Port = None, board: Board = DEFAULT_BOARD, *, verify: bool = True
+) -> Flashed:
+    """Load and start a RAM image. Flash is not touched."""
+    image = read_image(file, load_board(board), in_ram=True)
+    with _opened(port) as link:
+        rom = Downloader(link)
+        rom.connect()
+        with progress("Loading", len(image.data) * (1 + verify)) as advance:
+            rom.load(image.address, image.data, verify, advance)
+        rom.jump(image.address)
+    return Flashed("ram", image.address, len(image.data), verify, True)
+
+
+def flash_probe(
+    file: Path | bytes,
+    board: Board = DEFAULT_BOARD,
+    *,
+    probe_id: str | None = None,
+    verify: bool = True,
+    backup: Path | None = None,
+    restore: bool = False,
+) -> Flashed:
+    spec = load_board(board)
+    address, data, _ = _contents(file, spec, backup, restore)
+    with probe_flash(spec, probe_id) as device:
+        done = program(device, spec.flash, address - spec.chip.flash_base, data, verify, backup)
+        device.start()
+    return Flashed("probe", address, len(data), verify, True, done.sectors, done.sectors_written)
+
+
+def flash_drive(file: Path | bytes, drive: Path | None = None, board: Board = DEFAULT_BOARD) -> Flashed:
+    """DAPLink decides what is erased, and gives nothing to verify against."""
+    spec = load_board(board)
+    image = read_image(file, spec)
+    if any(span.overlaps(spec.flash_span.start, spec.flash_span.end) for span in spec.reserved):
+        raise EdgesmithError(
+            f"The {spec.name} has reserved regions in flash, and DAPLink may erase them.",
+            "Use --port or --probe.",
+        )
+    copy_to_drive(image.data, drive or find_drive())
+    return Flashed("drive", image.address, len(image.data), False, False)
+
+
+def _contents(
+    file: Path | bytes, board: BoardSpec, backup: Path | None, restore: bool
+) -> tuple[int, bytes, BootImage | None]:
+    if backup is not None and backup.exists():
+        raise EdgesmithError(
+            f"{backup} exists, and may be the only copy of what the board held.",
+            "Name a new file, or leave out --backup if this is a second try.",
+        )
+    if not restore:
+        image = read_image(file, board)
+        return image.address, image.data, image
+    space, data = image_space(board), file if isinstance(file, bytes) else read_capped(file, board)
+    if not 0 < len(data) <= space.size:
+        raise EdgesmithError(
+            f"The backup has {len(data):,} bytes, and the {board.name} takes 1 to {space.size:,}.",
+            "Give a file that --backup wrote, with the same --board.",
+        )
+    return space.start, data, None
+
+
+@contextmanager
+def _opened(port: Port) -> Iterator[serial.Serial]:
+    """A port that the caller opened is left open, at the rate that it had."""
+    is_name = port is None or isinstance(port, str)
+    link = open_port(port, chip.DOWNLOAD_BAUD) if is_name else port
+    baud = link.baudrate
+    try:
+        with reporting_loss(link):
+            link.baudrate = chip.DOWNLOAD_BAUD
+            yield link
+    finally:
+        if is_name:
+            link.close()
+        else:
+            link.baudrate = baud

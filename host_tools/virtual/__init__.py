@@ -1,0 +1,1 @@
+"""A virtual i.MX RT1060 that boots the image that would be flashed."""

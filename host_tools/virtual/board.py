@@ -1,0 +1,105 @@
+"""A virtual board, powered on in a thread of its own."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self
+
+from ...firmware_gen.target.board import BoardSpec
+from .events import BoardEvent, BoardFault, Halt, PowerOff, Reset
+from .machine import Machine
+from .nor_flash import NorFlash
+from .wire import POLL_SECONDS, Line, Wire
+
+
+class VirtualBoard:
+    """`downloader` is the boot switch. With `timed` off it is faster, and its cycle counts mean nothing."""
+
+    def __init__(
+        self,
+        spec: BoardSpec,
+        wire: Wire,
+        flash: NorFlash | None = None,
+        *,
+        downloader: bool = False,
+        timed: bool = True,
+        on_fault: Callable[[str], None] | None = None,
+    ) -> None:
+        self.spec = spec
+        self.flash = flash or NorFlash(spec)
+        self.downloader = downloader
+        self.faults: list[str] = []
+        self.machine: Machine | None = None
+        self._timed, self._on_fault = timed, on_fault
+        self._line = Line(wire, self._check_events)
+        self._request: type[BoardEvent] | None = None
+        self._obeyed = threading.Event()
+        self._crash: Exception | None = None
+        self._thread = threading.Thread(target=self._run, name="virtual board", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ask(PowerOff)
+        self._thread.join()
+        if self._crash is not None:
+            raise self._crash
+
+    @property
+    def is_on(self) -> bool:
+        return self._thread.is_alive()
+
+    def reset(self) -> None:
+        """Press the reset button."""
+        self._ask(Reset)
+
+    def _ask(self, request: type[BoardEvent]) -> None:
+        self._obeyed.clear()
+        self._request = request
+        while self.is_on and not self._obeyed.is_set():
+            if (machine := self.machine) and self._request:
+                machine.cpu.emu_stop()  # it may not have started yet, hence the loop
+            self._obeyed.wait(POLL_SECONDS / 10)
+
+    def _check_events(self) -> None:
+        if self._request is not None:
+            raise self._request
+
+    def _run(self) -> None:
+        try:
+            while True:
+                try:
+                    self._run_until_reset()
+                except Reset:
+                    self.machine = None
+                    if self._request is Reset:
+                        self._line.discard()
+                        self._request = None
+                        self._obeyed.set()
+        except PowerOff:
+            pass
+        except Exception as error:  # it is raised at power-off; meanwhile no host should wait in vain
+            self._crash = error
+            with suppress(BoardEvent):
+                self._line.write(f"\r\nFAULT: virtual board: {error!r} pc=0x00000000\r\n".encode())
+
+    def _run_until_reset(self) -> None:
+        self._line.await_host()
+        self.machine = machine = Machine(self.spec, self.flash, self._line, self._timed, self._report)
+        try:
+            machine.boot(self.downloader, self._check_events)
+        except BoardFault as fault:
+            message = f"{fault.why} pc={machine.pc if fault.pc is None else fault.pc:#010x}"
+            self._report(message)
+            self._line.write(f"\r\nFAULT: virtual board: {message}\r\n".encode())
+        except Halt:
+            self._line.flush()
+        while True:
+            self._line.read(1)
+
+    def _report(self, message: str) -> None:
+        self.faults.append(message)
+        if self._on_fault is not None:
+            self._on_fault(message)

@@ -1,0 +1,26 @@
+"""What ends a run of the virtual board."""
+
+
+class BoardEvent(Exception):
+    pass
+
+
+class BoardFault(BoardEvent):
+    """The firmware did something that would hang or misbehave on silicon, without an exception to catch."""
+
+    def __init__(self, why: str, pc: int | None = None) -> None:
+        super().__init__(why)
+        self.why = why
+        self.pc = pc
+
+
+class Halt(BoardEvent):
+    """The core sleeps or spins for good."""
+
+
+class Reset(BoardEvent):
+    pass
+
+
+class PowerOff(BoardEvent):
+    pass

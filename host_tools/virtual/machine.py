@@ -1,0 +1,213 @@
+"""The chip from one reset to the next: the core on Unicorn, joined to its memory and registers."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import unicorn
+from unicorn import arm_const as arm
+
+from ...firmware_gen.target import registers as reg
+from ...firmware_gen.target.board import ROM_UART, BoardSpec
+from . import rom_api
+from .boot_rom import BootRom
+from .events import BoardEvent, BoardFault, Halt
+from .memory import EXECUTE, READ, WRITE, Memory
+from .nor_flash import NorFlash
+from .peripherals import BLOCK_BYTES, MODELLED_BLOCKS, UART_BLOCKS, Peripherals
+from .timing.clock import HostClock, ModelledClock
+from .timing.decode import Instruction, decode
+from .uart import Lpuart
+from .wire import Line
+
+HARD_FAULT = 3
+RETURN_TO_THREAD = 0xFFFFFFF9
+SPIN = b"\xfe\xe7"  # b .
+DOWNLOADER_MODE, INTERNAL_BOOT_MODE = 1, 2
+_ACCESSES = {
+    unicorn.UC_MEM_READ: (READ, "read of"),
+    unicorn.UC_MEM_WRITE: (WRITE, "write to"),
+    unicorn.UC_MEM_FETCH: (EXECUTE, "jump to"),
+}
+_ARGUMENTS = (arm.UC_ARM_REG_R0, arm.UC_ARM_REG_R1, arm.UC_ARM_REG_R2, arm.UC_ARM_REG_R3)
+_STACKED = (*_ARGUMENTS, arm.UC_ARM_REG_R12, arm.UC_ARM_REG_LR, arm.UC_ARM_REG_PC, arm.UC_ARM_REG_XPSR)
+
+
+@dataclass
+class CoreFault(Exception):
+    """One that silicon hands to the firmware's handler. `causes` are bits of CFSR."""
+
+    why: str
+    causes: tuple[str, ...]
+    address: int = 0
+    pc: int | None = None
+
+
+class Machine:
+    def __init__(
+        self, board: BoardSpec, flash: NorFlash, line: Line, timed: bool, report: Callable[[str], None]
+    ) -> None:
+        self.board, self._line, self._report = board, line, report
+        # UC_MODE_MCLASS would force a Cortex-M33.
+        self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
+        self.cpu.ctl_set_cpu_model(arm.UC_CPU_ARM_CORTEX_M7)
+        self.cpu.ctl_exits_enabled(True)  # and none is set, so a run has no end address
+        self.memory = Memory(board, flash, rom_api.rom_contents())
+        self.memory.attach(self.cpu)
+        self._fpu_watch: int | None = None
+        self._fpu_free: set[int] = set()
+        if timed:
+            self.clock = ModelledClock(board, self.cpu, self.memory.read, self._check_block)
+        else:
+            self.clock = HostClock(board)
+            self._fpu_watch = self.cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._watch_block)
+        self.peripherals = Peripherals(self.memory, self.clock, self._remap)
+        self._uarts = {
+            UART_BLOCKS[wiring.instance - 1]: Lpuart(wiring, self.peripherals, line)
+            for wiring in (ROM_UART, board.uart)
+        }
+        self._nor_driver = rom_api.NorDriver(board, self.memory, flash)
+        self._pending: Exception | None = None
+        self._in_handler = False
+        for block in MODELLED_BLOCKS:
+            self.cpu.mmio_map(block * BLOCK_BYTES, BLOCK_BYTES, self._read, block, self._write, block)
+        # With its own TLB the board decides on each page, and stores run twenty times faster.
+        self.cpu.ctl_set_tlb_mode(unicorn.UC_TLB_VIRTUAL)
+        self.cpu.hook_add(unicorn.UC_HOOK_TLB_FILL, self._translate)
+        self.cpu.hook_add(unicorn.UC_HOOK_INTR, self._trap)
+
+    def boot(self, downloader: bool, check_events: Callable[[], None]) -> None:
+        """Run until a BoardEvent is raised."""
+        self.peripherals.set_field(reg.SBMR2, "BMOD", DOWNLOADER_MODE if downloader else INTERNAL_BOOT_MODE)
+        rom = BootRom(self.board, self.memory, self.peripherals)
+        entry, stack = (None if downloader else rom.boot_from_flash()) or rom.serve_downloads(self._line)
+        self.cpu.reg_write(arm.UC_ARM_REG_SP, stack)
+        while True:
+            try:
+                self._execute(entry)
+            except CoreFault as fault:
+                entry = self._enter_handler(fault)
+            else:
+                check_events()
+                raise Halt
+
+    @property
+    def pc(self) -> int:
+        return self._register(arm.UC_ARM_REG_PC)
+
+    def _register(self, number: int) -> int:
+        return int(self.cpu.reg_read(number))
+
+    def _execute(self, entry: int) -> None:
+        self._pending = None
+        try:
+            self.cpu.emu_start(entry, 0)
+        except unicorn.UcError as error:
+            if self._pending is None:
+                thumb = self._register(arm.UC_ARM_REG_XPSR) >> 24 & 1
+                cause = "UNDEFINSTR" if thumb else "INVSTATE"
+                raise CoreFault("an instruction that the core cannot run", (cause,)) from error
+        if self._pending is not None:
+            raise self._pending
+
+    def _stop(self, reason: Exception) -> None:
+        self._pending = self._pending or reason
+        self.cpu.emu_stop()
+
+    def _enter_handler(self, fault: CoreFault) -> int:
+        """Take a HardFault, and return the handler's address."""
+        pc = self.pc if fault.pc is None else fault.pc
+        words = self.peripherals.words
+        handler = int.from_bytes(self.memory.read(words[reg.VTOR.address] + 4 * HARD_FAULT, 4), "little")
+        if self._in_handler or handler % 2 == 0 or not self.memory.bank_at(handler):
+            raise BoardFault(f"{fault.why}, with no handler to take it", pc)
+        self._report(f"{fault.why} pc={pc:#010x}")
+        self._in_handler = True
+        words[reg.CFSR.address] = sum(reg.CFSR[cause].mask for cause in fault.causes)
+        words[reg.BFAR.address] = words[reg.MMFAR.address] = fault.address
+        frame = [pc if number == arm.UC_ARM_REG_PC else self._register(number) for number in _STACKED]
+        stack = (self._register(arm.UC_ARM_REG_SP) - 4 * len(frame)) & 0xFFFFFFF8
+        self.memory.write(stack, struct.pack("<8I", *frame))
+        self.cpu.reg_write(arm.UC_ARM_REG_XPSR, 1 << 24 | HARD_FAULT)
+        self.cpu.reg_write(arm.UC_ARM_REG_IPSR, HARD_FAULT)
+        self.cpu.reg_write(arm.UC_ARM_REG_SP, stack)
+        self.cpu.reg_write(arm.UC_ARM_REG_LR, RETURN_TO_THREAD)
+        return handler
+
+    def _remap(self) -> None:
+        self.cpu.ctl(unicorn.UC_CTL_TLB_FLUSH, unicorn.UC_CTL_IO_WRITE)
+
+    def _translate(self, _cpu: unicorn.Uc, address: int, access: int, entry: Any, _data: None) -> bool:
+        needed, verb = _ACCESSES[access]
+        bank = self.memory.bank_at(address)
+        present = bank.rights if bank else (READ | WRITE) * (address // BLOCK_BYTES in MODELLED_BLOCKS)
+        allowed = self.memory.mpu.rights(address)
+        if present & allowed & needed:
+            # A page that is both writable and executable would send every store down Unicorn's slow path.
+            entry.paddr, entry.perms = (
+                address,
+                present & allowed & (READ | EXECUTE if needed == EXECUTE else ~EXECUTE),
+            )
+            return True
+        if not allowed & needed:
+            causes = ("IACCVIOL",) if needed == EXECUTE else ("DACCVIOL", "MMARVALID")
+        else:
+            causes = ("IBUSERR",) if needed == EXECUTE else ("PRECISERR", "BFARVALID")
+        problem = "which is not allowed there" if present else "where nothing is mapped"
+        self._pending = self._pending or CoreFault(f"a {verb} {address:#010x}, {problem}", causes, address)
+        return False
+
+    def _check_block(self, block: list[tuple[int, Instruction]]) -> None:
+        if len(block) == 1 and self.memory.read(block[0][0], 2) == SPIN:
+            raise Halt
+        if not self.peripherals.fpu_enabled:
+            for address, instruction in block:
+                if instruction.uses_fpu:
+                    raise CoreFault("the FPU was used before it was enabled", ("NOCP",), pc=address)
+
+    def _watch_block(self, _cpu: unicorn.Uc, address: int, size: int, _data: None) -> None:
+        if address not in self._fpu_free:
+            self._check_block(decode(self.memory.read(address, size), address))
+            self._fpu_free.add(address)
+
+    def _trap(self, _cpu: unicorn.Uc, _number: int, _data: None) -> None:
+        entry = rom_api.entry_at(self.pc)
+        if entry is None:
+            self._stop(
+                CoreFault("a breakpoint, system call or instruction that the core refuses", ("UNDEFINSTR",))
+            )
+            return
+        fifth = int.from_bytes(self.memory.read(self._register(arm.UC_ARM_REG_SP), 4), "little")
+        arguments = [*map(self._register, _ARGUMENTS), fifth]
+        status = self._nor_driver.call(entry, arguments, caller=self._register(arm.UC_ARM_REG_LR))
+        self.cpu.reg_write(arm.UC_ARM_REG_R0, status)
+
+    def _read(self, _cpu: unicorn.Uc, offset: int, size: int, block: int) -> int:
+        try:
+            if block in UART_BLOCKS:
+                return self._uart(block).read(UART_BLOCKS[0] * BLOCK_BYTES + offset)
+            return self.peripherals.read(block * BLOCK_BYTES + offset, size)
+        except BoardEvent as event:  # a callback that raises could not give Unicorn the number that it needs
+            self._stop(event)
+            return 0
+
+    def _write(self, _cpu: unicorn.Uc, offset: int, size: int, value: int, block: int) -> None:
+        if block in UART_BLOCKS:
+            self._uart(block).write(UART_BLOCKS[0] * BLOCK_BYTES + offset, value)
+            return
+        address = block * BLOCK_BYTES + offset
+        self.peripherals.write(address, value, size)
+        for uart in self._uarts.values():
+            uart.forget_checks()
+        if address == reg.ICIALLU.address:
+            self.clock.forget_code()
+        elif self._fpu_watch is not None and self.peripherals.fpu_enabled:
+            self.cpu.hook_del(self._fpu_watch)
+            self._fpu_watch = None
+
+    def _uart(self, block: int) -> Lpuart:
+        if block not in self._uarts:
+            used, console = UART_BLOCKS.index(block) + 1, self.board.uart.instance
+            raise BoardFault(f"LPUART{used} was used, and the {self.board.name}'s console is LPUART{console}")
+        return self._uarts[block]

@@ -1,0 +1,1 @@
+"""The virtual board's cycle counter. docs/timing.md states its rules."""

@@ -1,0 +1,72 @@
+"""A level-1 cache of the Cortex-M7, and the buses behind it."""
+
+import random
+from collections.abc import Iterable
+from itertools import cycle
+
+from ....firmware_gen.target import chip
+from ....firmware_gen.target.board import BoardSpec
+from ....firmware_gen.target.memory_costs import LineCost, Region, line_costs
+
+LINE_BITS = chip.CACHE_LINE.bit_length() - 1
+MEGABYTE_BITS = 20
+_VICTIMS = 4093  # a prime, so that the sequence does not fall in step with the sets
+
+
+class Buses:
+    """The memories behind the caches."""
+
+    def __init__(self, board: BoardSpec) -> None:
+        spans = {
+            Region.OCRAM: (chip.OCRAM_BASE, chip.MIB),
+            Region.FLASH: (board.chip.flash_base, board.flash.size),
+            Region.SDRAM: (chip.SDRAM_BASE, board.sdram.size if board.sdram else 0),
+        }
+        self.megabytes: dict[int, tuple[Region, LineCost]] = {}
+        for region, cost in line_costs(board).items():
+            start, size = spans[region]
+            for address in range(start, start + size, chip.MIB):
+                self.megabytes[address >> MEGABYTE_BITS] = (region, cost)
+        self._last_line = dict.fromkeys(Region, -1)
+
+    def move(self, line: int) -> float:
+        """Cycles to read or write one line."""
+        region, cost = self.megabytes[line >> (MEGABYTE_BITS - LINE_BITS)]
+        follows = line == self._last_line[region] + 1
+        self._last_line[region] = line
+        return cost.transfer if follows else cost.transfer + cost.opening
+
+
+class Cache:
+    """Set-associative, write-back and write-allocate, with pseudo-random replacement."""
+
+    def __init__(self, ways: int, buses: Buses) -> None:
+        self.enabled = False
+        self._buses = buses
+        self._ways = ways
+        self._sets: list[list[int]] = [[] for _ in range(chip.CACHE_BYTES // chip.CACHE_LINE // ways)]
+        self._hits: set[int] = set()  # the touches that cost nothing: see `stall`
+        self._victims = cycle(random.Random(0).choices(range(ways), k=_VICTIMS))
+
+    def stall(self, touches: Iterable[int]) -> float:
+        """Cycles lost to a run of touches, each 2 * line + 1 for a store, or 2 * line."""
+        if not self.enabled:
+            return sum(self._buses.move(touch >> 1) for touch in touches)
+        hits = self._hits
+        return sum(self._miss(touch) for touch in touches if touch not in hits)
+
+    def _miss(self, touch: int) -> float:
+        line, hits = touch >> 1, self._hits
+        cycles = 0.0
+        if 2 * line not in hits:
+            residents = self._sets[line % len(self._sets)]
+            if len(residents) == self._ways:
+                victim = residents.pop(next(self._victims))
+                if 2 * victim + 1 in hits:
+                    cycles += self._buses.move(victim)
+                hits -= {2 * victim, 2 * victim + 1}
+            residents.append(line)
+            hits.add(2 * line)
+            cycles += self._buses.move(line)
+        hits.add(touch)
+        return cycles

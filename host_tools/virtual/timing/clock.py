@@ -1,0 +1,160 @@
+"""The board's clocks: one that models cycles, and one that just follows the host's time."""
+
+import ctypes
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import unicorn
+from unicorn import arm_const
+from unicorn.unicorn_py3.unicorn import uclib
+
+from ....firmware_gen.target.board import BoardSpec
+from ..events import BoardFault
+from .addresses import REGISTERS, find_streams
+from .core import Core
+from .decode import SP, Instruction, decode
+from .stalls import MemoryStalls, UnalignedError
+
+BLOCKS_A_BATCH = 8192
+SHORT_GAP_BLOCKS = 48  # a loop that only waits runs fewer than this between two looks at the UART
+
+ReadMemory = Callable[[int, int], bytes]
+CheckBlock = Callable[[list[tuple[int, Instruction]]], None]
+
+
+@dataclass
+class Cycles:
+    """Where the time went."""
+
+    issue: float = 0
+    branches: int = 0
+    unaligned: int = 0
+    memory: float = 0
+    waiting: float = 0  # for the UART
+
+    @property
+    def total(self) -> int:
+        return int(self.issue + self.branches + self.unaligned + self.memory + self.waiting)
+
+
+class HostClock:
+    """Costs the emulator nothing, and says nothing of the chip's speed."""
+
+    def __init__(self, board: BoardSpec) -> None:
+        self._hz = board.clock_hz
+        self._start = time.monotonic()
+
+    def now(self) -> int:
+        return int((time.monotonic() - self._start) * self._hz)
+
+    def wait(self, seconds: float) -> None:
+        """Time passes by itself."""
+
+    def busy_seconds(self) -> float:
+        return 0.0
+
+    def set_caches(self, instructions: bool, data: bool) -> None:
+        """There are none."""
+
+    def forget_code(self) -> None:
+        """None is remembered."""
+
+
+class ModelledClock:
+    """Records each block as it starts, and prices the record in batches."""
+
+    def __init__(self, board: BoardSpec, cpu: unicorn.Uc, read: ReadMemory, check: CheckBlock) -> None:
+        self.cycles = Cycles()
+        self._hz = board.clock_hz
+        self._read, self._check = read, check
+        self._core, self._stalls = Core(), MemoryStalls(board)
+        self._known: dict[int, tuple[int, int, int]] = {}  # address: number, stack offset, stack bytes
+        self._addresses: list[int] = []
+        self._blocks: list[int] = []
+        self._trace = bytearray()
+        self._last_priced = 0
+        self._priced = 0
+        self._mark = (0, 0)  # blocks run and cycles, at the last call of busy_seconds()
+        cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._recorder(cpu))
+
+    def now(self) -> int:
+        """Cycles up to the start of the block that is running."""
+        self._price()
+        return self.cycles.total
+
+    def wait(self, seconds: float) -> None:
+        self.cycles.waiting += seconds * self._hz
+
+    def busy_seconds(self) -> float:
+        """Time since the last call, or 0 if the core has hardly run."""
+        blocks = self._priced + len(self._blocks)
+        since_blocks, since_cycles = self._mark
+        busy = self.now() - since_cycles if blocks - since_blocks > SHORT_GAP_BLOCKS else 0
+        self._mark = (blocks, self.cycles.total)
+        return busy / self._hz
+
+    def set_caches(self, instructions: bool, data: bool) -> None:
+        self._price()
+        self._stalls.instruction_cache.enabled, self._stalls.data_cache.enabled = instructions, data
+
+    def forget_code(self) -> None:
+        self._known.clear()
+
+    def _recorder(self, cpu: unicorn.Uc) -> Callable[..., None]:
+        """The hot path. Unicorn's own batch read builds its arguments each time, at 30 times the cost."""
+        count, sp = len(REGISTERS), REGISTERS.index(SP)
+        values = (ctypes.c_uint32 * count)()
+        names = (ctypes.c_int * count)(
+            *(getattr(arm_const, f"UC_ARM_REG_{name.upper()}") for name in REGISTERS)
+        )
+        pointers = (ctypes.c_void_p * count)(*(ctypes.addressof(values) + 4 * n for n in range(count)))
+        read_registers = ctypes.PYFUNCTYPE(ctypes.c_int)(("uc_reg_read_batch", uclib))
+        read_registers.argtypes = None  # pyright: ignore[reportAttributeAccessIssue]
+        handle, known, blocks, trace, read = cpu._uch, self._known, self._blocks, self._trace, self._read
+
+        def record(_cpu: unicorn.Uc, address: int, size: int, _data: None) -> None:
+            number, stack_offset, stack_bytes = known.get(address) or self._learn(address, size)
+            read_registers(handle, names, pointers, count)
+            trace.extend(values)
+            if stack_bytes:
+                trace.extend(read(values[sp] + stack_offset, stack_bytes))
+            blocks.append(number)
+            if len(blocks) > BLOCKS_A_BATCH:
+                self._price()
+
+        return record
+
+    def _learn(self, address: int, size: int) -> tuple[int, int, int]:
+        block = decode(self._read(address, size), address)
+        self._check(block)
+        self._core.add(address, address + size, [instruction for _, instruction in block])
+        streams = find_streams(block, lambda at: int.from_bytes(self._read(at, 4), "little"))
+        window = self._stalls.add(address, address + size, streams)
+        self._known[address] = (len(self._addresses), 4 * window.start, 4 * len(window))
+        self._addresses.append(address)
+        return self._known[address]
+
+    def _price(self) -> None:
+        """All but the last block, which has not finished."""
+        if len(self._blocks) < 2:
+            return
+        numbers, trace = self._blocks.copy(), bytes(self._trace)
+        finished = np.array(numbers[:-1])
+        del self._blocks[:-1]
+        del self._trace[: -self._stalls.record_bytes(numbers[-1])]
+        try:
+            unaligned, missed = self._stalls.cycles(finished, np.frombuffer(trace, np.uint32))
+        except UnalignedError as error:
+            why = "a multiple, double or floating-point access is not word-aligned"
+            raise BoardFault(why, self._addresses[error.block]) from error
+        self.cycles.issue += self._core.issue_cycles(self._last_priced, finished)
+        self.cycles.branches += self._core.branch_cycles(numbers)
+        self.cycles.unaligned += unaligned
+        self.cycles.memory += missed
+        self._last_priced = numbers[-2]
+        self._priced += len(finished)
+
+
+Clock = HostClock | ModelledClock

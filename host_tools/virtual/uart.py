@@ -1,0 +1,138 @@
+"""The LPUART on the board's connector."""
+
+import time
+from collections import deque
+
+from ...firmware_gen.target import chip
+from ...firmware_gen.target import registers as reg
+from ...firmware_gen.target.board import Uart
+from ...firmware_gen.target.pins import UART_GATES, UartPin
+from .events import BoardFault
+from .peripherals import Peripherals
+from .wire import Line
+
+FIFO_BYTES = 4
+BITS_PER_BYTE = 10
+PLL3_UART_HZ = 80_000_000
+IDLE_POLLS = 3  # empty ones in a row, after which the firmware is taken to be waiting
+IDLE_SECONDS = 0.005
+_GLOBAL, _BAUD, _STAT, _CTRL, _DATA, _FIFO, _WATER = _REGISTERS = (
+    reg.UART_GLOBAL,
+    reg.UART_BAUD,
+    reg.UART_STAT,
+    reg.UART_CTRL,
+    reg.UART_DATA,
+    reg.UART_FIFO,
+    reg.UART_WATER,
+)
+
+
+class Lpuart:
+    """Addresses are LPUART1's, whichever instance this is. Sending takes the line's time, and never fills."""
+
+    def __init__(self, wiring: Uart, peripherals: Peripherals, line: Line) -> None:
+        self.wiring, self._chip, self._line = wiring, peripherals, line
+        self._name = f"LPUART{wiring.instance}"
+        self._reset()
+
+    def forget_checks(self) -> None:
+        """A clock or a pin may have changed."""
+        self._checked: set[str] = set()
+
+    def read(self, address: int) -> int:
+        if "clock" not in self._checked:
+            self._check_clock()
+        if address == _WATER.address:
+            return self._words[address] | _WATER["RXCOUNT"].place(self._poll())
+        if address == _DATA.address:
+            if not self._fifo and not self._poll():
+                return _DATA["RXEMPT"].mask
+            return self._fifo.popleft()
+        if address == _STAT.address:
+            # A driver reads it once for each byte that it sends, and again and again while it listens.
+            self._status_reads += 1
+            ready = self._poll() if self._status_reads > IDLE_POLLS else len(self._fifo)
+            return _STAT.reset | _STAT["RDRF"].place(ready > 0) | _STAT["OR"].place(self._overrun)
+        return self._words.get(address, 0)
+
+    def write(self, address: int, value: int) -> None:
+        if address == _DATA.address:
+            if "tx" not in self._checked:
+                self._check_signal(self.wiring.tx, "TE")
+            self._status_reads = self._empty_polls = 0
+            self._unheard_seconds += self._byte_seconds
+            self._chip.clock.wait(self._byte_seconds)
+            self._line.put(value & 0xFF)
+            return
+        self._check_clock()
+        if address == _STAT.address:
+            self._overrun &= not _STAT["OR"].read(value)
+        elif address == _GLOBAL.address and _GLOBAL["RST"].read(value):
+            self._reset()
+        elif address in (_BAUD.address, _FIFO.address) and self._enabled("TE") | self._enabled("RE"):
+            raise BoardFault(f"{self._name}'s baud rate or FIFO was changed while it was enabled")
+        else:
+            self._words[address] = value
+            self.forget_checks()
+
+    def _reset(self) -> None:
+        self._words = {register.address: register.reset for register in _REGISTERS}
+        self._fifo: deque[int] = deque()
+        self._overrun = False
+        self._status_reads = self._empty_polls = 0
+        self._byte_seconds = self._unheard_seconds = 0.0
+        self.forget_checks()
+
+    def _poll(self) -> int:
+        """The bytes in the receiver. Those that came while the firmware was busy overran it."""
+        if not self._enabled("RE"):
+            return 0
+        if "rx" not in self._checked:
+            self._check_signal(self.wiring.rx, "RE")
+        self._status_reads = 0 if self._status_reads <= IDLE_POLLS else self._status_reads
+        clock, line = self._chip.clock, self._line
+        busy, self._unheard_seconds = max(clock.busy_seconds(), self._unheard_seconds), 0.0
+        depth = FIFO_BYTES if _FIFO["RXFE"].read(self._words[_FIFO.address]) else 1
+        if busy > depth * self._byte_seconds:
+            self._empty_polls = 0
+            missed = line.take(int(busy / self._byte_seconds))
+            room = 0 if self._overrun else depth - len(self._fifo)
+            self._fifo.extend(missed[:room])
+            self._overrun |= len(missed) > room
+        line.flush()
+        if not self._fifo and not self._overrun:
+            if self._empty_polls >= IDLE_POLLS:
+                start = time.monotonic()
+                line.wait(IDLE_SECONDS)
+                clock.wait(min(time.monotonic() - start, IDLE_SECONDS))
+            self._fifo.extend(line.take(1))
+            clock.wait(self._byte_seconds * len(self._fifo))
+            self._empty_polls = 0 if self._fifo else self._empty_polls + 1
+        return len(self._fifo)
+
+    def _enabled(self, direction: str) -> bool:
+        return bool(self._words[_CTRL.address] & _CTRL.fields[direction].mask)
+
+    def _check_clock(self) -> None:
+        register, gate = UART_GATES[self.wiring.instance]
+        if not self._chip.words[reg.CCGR[register].address] >> 2 * gate & 3:
+            raise BoardFault(f"{self._name} was used with its clock gated (CCGR{register}, CG{gate})")
+        self._checked.add("clock")
+
+    def _check_signal(self, pin: UartPin, direction: str) -> None:
+        self._check_clock()
+        if not self._enabled(direction):
+            raise BoardFault(f"{self._name} was given a byte while its transmitter was off")
+        muxed = self._chip.read(pin.mux_address) & 0xF == pin.mux_mode
+        selected = pin.signal == "tx" or not pin.select_address
+        if not muxed or not (selected or self._chip.read(pin.select_address) == pin.select_value):
+            raise BoardFault(f"{pin.pad} is not set up as {self._name}'s {pin.signal.upper()} pin")
+        source = chip.CRYSTAL_HZ if self._chip.field(reg.CSCDR1, "UART_CLK_SEL") else PLL3_UART_HZ
+        setting = self._words[_BAUD.address]
+        divider = (_BAUD["OSR"].read(setting) + 1) * _BAUD["SBR"].read(setting)
+        if divider == 0 or setting == _BAUD.reset:
+            raise BoardFault(f"{self._name} was used before its baud rate was set")
+        baud = source / (self._chip.field(reg.CSCDR1, "UART_CLK_PODF") + 1) / divider
+        self._line.set_baud(baud)
+        self._byte_seconds = BITS_PER_BYTE / baud
+        self._checked.add(pin.signal)
