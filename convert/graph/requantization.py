@@ -70,11 +70,6 @@ def activate(op: Op, x: np.ndarray) -> np.ndarray:
     return np.clip(x, *(ACTIVATION_BOUNDS[name] if op.output.dtype.kind == "f" else activation_range(op)))
 
 
-def single_scale(tensor: Tensor) -> np.float32:
-    """Some kernels combine scales in single precision, and the last bit of a multiplier shows it."""
-    return np.float32(tensor.scale)
-
-
 def weighted_operands(op: Op) -> tuple[Tensor, Tensor, Tensor | None]:
     """The input, weights and bias of a convolution, a dense layer or a matrix product."""
     if op.kind == "TRANSPOSE_CONV":
@@ -93,11 +88,7 @@ def weighted_requantization(op: Op) -> Requantization:
     """For the operators of `weighted_operands`, with one multiplier for each output channel."""
     x, weights, bias = weighted_operands(op)
     assert weights.quantization is not None
-    scales = weights.quantization.scales
-    if scales.size == 1 and op.kind in ("FULLY_CONNECTED", "BATCH_MATMUL"):
-        product = (single_scale(x) * scales).astype(np.float64)
-    else:
-        product = x.scale * scales.astype(np.float64)
+    product = x.scale * weights.quantization.scales.astype(np.float64)
     real = np.broadcast_to(product / op.output.scale, op.output.shape[-1:])
     narrow = bias.dtype == np.int32 if bias else op.option("quantized_bias_type") == "INT32"
     wide = x.dtype == np.int16 and not (narrow and op.kind in ("CONV_2D", "FULLY_CONNECTED"))
@@ -122,17 +113,16 @@ class Addition:
 def addition(op: Op) -> Addition:
     """For ADD, SUB and SQUARED_DIFFERENCE."""
     a, b, output = op.input(0), op.input(1), op.output
-    number = np.float32 if op.kind == "SUB" else np.float64
-    common = number(2 * max(a.scale, b.scale))
+    common = 2 * max(a.scale, b.scale)
     if op.kind == "SQUARED_DIFFERENCE":
         left_shift = 7 if output.dtype == np.int8 else 0
         real = common * common / (output.scale * 4**left_shift)
     else:
         left_shift = 20 if output.dtype == np.int8 else 15
-        real = common / number(output.scale * 2**left_shift)
+        real = common / (output.scale * 2**left_shift)
     return Addition(
         left_shift,
         (a.zero_point, b.zero_point),
-        (quantize_multiplier(number(a.scale) / common), quantize_multiplier(number(b.scale) / common)),
+        (quantize_multiplier(a.scale / common), quantize_multiplier(b.scale / common)),
         requantization(real, output, op.option("fused_activation_function")),
     )

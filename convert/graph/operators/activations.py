@@ -10,7 +10,7 @@ from .. import fixed_functions as functions
 from ..fixed_functions import INT16, in_double, short_high_multiply
 from ..fixed_point import Multiplier, multiply, quantize_multiplier, round_half_away, rounding_shift, saturate
 from ..ir import Op
-from ..requantization import ACTIVATION_BOUNDS, Requantization, quantized_range, requantization, single_scale
+from ..requantization import ACTIVATION_BOUNDS, Requantization, quantized_range, requantization
 from .definition import (
     FLOAT,
     INT8_FLOAT,
@@ -35,6 +35,7 @@ _PLAIN = {
     "CEIL": np.ceil,
     "ROUND": np.rint,
     "NEG": np.negative,
+    "SIGN": np.sign,
     "LOGICAL_NOT": np.logical_not,
 }
 
@@ -43,6 +44,7 @@ unary = functools.partial(operator, elementwise=True)
 
 @unary("SIN", "COS", "SQRT", "SQUARE", "FLOOR", "CEIL", "ROUND", types=FLOAT)
 @unary("NEG", types=("int32", "float32"), beyond_tflm=("int32",))
+@unary("SIGN", types=("int32", "float32"), beyond_tflm=("int32", "float32"))
 @unary("LOGICAL_NOT", types=("bool",))
 def plain(op: Op) -> Kernel:
     return _PLAIN[op.kind]
@@ -53,8 +55,8 @@ def _through_float(op: Op, function: Callable[[np.ndarray], np.ndarray]) -> Kern
         return function
 
     def run(x: np.ndarray) -> np.ndarray:
-        real = function(single_scale(op.input()) * centred(x, op.input()).astype(np.float32))
-        steps = round_half_away(np.nan_to_num(real, nan=-np.inf) * (1 / single_scale(op.output)))
+        real = function(np.float32(op.input().scale) * centred(x, op.input()).astype(np.float32))
+        steps = round_half_away(np.nan_to_num(real, nan=-np.inf) * (1 / np.float32(op.output.scale)))
         return saturate(steps + op.output.zero_point, op.output.dtype)
 
     return tabulated(op, run)
@@ -82,7 +84,7 @@ def gelu(op: Op) -> Kernel:
 
 
 def rescaling(op: Op, gain: float = 1.0) -> Requantization:
-    return requantization(single_scale(op.input()) * np.float32(gain) / single_scale(op.output), op.output)
+    return requantization(op.input().scale * float(np.float32(gain)) / op.output.scale, op.output)
 
 
 def relu_requantization(op: Op) -> Requantization:
@@ -133,9 +135,7 @@ def absolute(op: Op) -> Kernel:
 def rsqrt(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return lambda x: 1 / np.sqrt(x)
-    mantissa, shift = quantize_multiplier(
-        1 / float(np.sqrt(single_scale(op.input())) * single_scale(op.output))
-    )
+    mantissa, shift = quantize_multiplier(1 / (math.sqrt(op.input().scale) * op.output.scale))
 
     def run(x: np.ndarray) -> np.ndarray:
         x = np.maximum(centred(x, op.input()), 0)  # tflite-micro stops at a negative value
@@ -151,9 +151,9 @@ def rsqrt(op: Op) -> Kernel:
 def hard_swish(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return lambda x: x * np.clip(x + 3, 0, 6) / 6
-    fine_scale = single_scale(op.input()) / 128
-    to_output = quantize_multiplier(fine_scale / single_scale(op.output))
-    to_gate = quantize_multiplier(fine_scale / np.float32(3 / 32768))
+    fine_scale = op.input().scale / 128
+    to_output = quantize_multiplier(fine_scale / op.output.scale)
+    to_gate = quantize_multiplier(fine_scale / (3 / 32768))
 
     def run(x: np.ndarray) -> np.ndarray:
         fine, shift = centred(x, op.input()) << 7, int(to_gate.shift)

@@ -16,7 +16,7 @@ from ..fixed_point import (
     quantize_multiplier,
 )
 from ..ir import Op
-from ..requantization import Requantization, activate, addition, requantization, single_scale
+from ..requantization import Requantization, activate, addition, requantization
 from .definition import (
     ANY,
     FLOAT,
@@ -89,7 +89,7 @@ def mul(op: Op) -> Kernel:
 
 
 def quotient_requantization(op: Op) -> Requantization:
-    real = single_scale(op.input(0)) / (single_scale(op.input(1)) * single_scale(op.output))
+    real = op.input(0).scale / (op.input(1).scale * op.output.scale)
     return requantization(real, op.output, op.option("fused_activation_function"))
 
 
@@ -224,9 +224,10 @@ def sum_requantization(op: Op) -> Requantization:
     return requantization(op.input().scale / (op.output.scale * 2**SUM_SHIFT), op.output)
 
 
-def sum_start(op: Op) -> int:
-    """tflite-micro starts these sums from the negated zero point, which is far below a step of the output."""
-    return -op.input().zero_point
+@limit("ADD_N", "CUMSUM")
+def centred_terms(op: Op) -> str | None:
+    """An int8 input must have zero point 0, because tflite-micro gives wrong sums with any other."""
+    return f"it is {op.input().zero_point}" if op.input().zero_point else None
 
 
 @operator("ADD_N", types=INT8_FLOAT, variadic=True, elementwise=True)
@@ -234,9 +235,7 @@ def add_n(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return lambda *terms: sum(terms)
     scale = sum_requantization(op)
-    return lambda *terms: scale(
-        sum_start(op) + (np.asarray(sum(centred(x, op.input()) for x in terms)) << SUM_SHIFT)
-    )
+    return lambda *terms: scale(np.sum(np.broadcast_arrays(*terms), axis=0, dtype=np.int64) << SUM_SHIFT)
 
 
 @limit("ADD_N")

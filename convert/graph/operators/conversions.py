@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..fixed_point import integer_range, round_half_away
+from ..fixed_point import round_half_away, saturate
 from ..ir import Op
-from ..requantization import Requantization, requantization, single_scale
+from ..requantization import Requantization, requantization
 from .definition import Kernel, centred, limit, operator, tabulated
 
 _QUANTIZE_TYPES = {
@@ -28,9 +28,8 @@ def quantize(op: Op) -> Kernel:
         return tabulated(op, lambda x: scale(centred(x, op.input())))
 
     def run(x: np.ndarray) -> np.ndarray:
-        steps = round_half_away(x / single_scale(op.output)) + op.output.zero_point
-        low, high = integer_range(op.output.dtype)
-        return np.fmin(np.fmax(steps, low), high)  # NaN becomes the lowest value
+        steps = round_half_away(np.nan_to_num(x / np.float32(op.output.scale)))
+        return saturate(steps + op.output.zero_point, op.output.dtype)
 
     return run
 
@@ -44,7 +43,7 @@ def integer_scales(op: Op) -> str | None:
 
 @operator("DEQUANTIZE", types=dict.fromkeys(("int8", "uint8", "int16"), ("float32",)), elementwise=True)
 def dequantize(op: Op) -> Kernel:
-    return lambda x: centred(x, op.input()).astype(np.float32) * single_scale(op.input())
+    return lambda x: centred(x, op.input()).astype(np.float32) * np.float32(op.input().scale)
 
 
 @operator("CAST", types=dict.fromkeys(_CAST_TYPES, _CAST_TYPES), elementwise=True, quantized=False)

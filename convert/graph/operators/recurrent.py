@@ -8,7 +8,7 @@ import numpy as np
 from ..fixed_functions import INT16, logistic_int16, tanh_int16
 from ..fixed_point import integer_range, quantize_multiplier
 from ..ir import Op, Tensor
-from ..requantization import Requantization, activate, requantization, single_scale
+from ..requantization import Requantization, activate, requantization
 from .activations import float_logistic, float_tanh
 from .definition import (
     ANY,
@@ -73,7 +73,7 @@ class Lstm:
         return 3 << max(left, 0), max(-left, 0)
 
     def gate_scale(self, x: Tensor, weights: Tensor) -> Requantization:
-        real = float(single_scale(x) * single_scale(weights)) / 2**GATE_POWER
+        real = x.scale * weights.scale / 2**GATE_POWER
         return Requantization(quantize_multiplier(real), 0, *integer_range(INT16), wide=x.dtype == np.int16)
 
     def product_scales(self) -> tuple[Requantization, Requantization, Requantization]:
@@ -202,7 +202,7 @@ def _unless_like(*expectations: tuple[Tensor, str, tuple[int, ...]]) -> str | No
 
 def svdf_scales(op: Op) -> tuple[Requantization, Requantization]:
     """To the state, before its zero point is added, and to the output. Neither applies the activation."""
-    x, features, times, state, output = (single_scale(t) for t in (*map(op.input, (0, 1, 2, 4)), op.output))
+    x, features, times, state, output = (t.scale for t in (*map(op.input, (0, 1, 2, 4)), op.output))
     to_state = Requantization(quantize_multiplier(x * features / state), 0, *integer_range(op.input(4).dtype))
     return to_state, requantization(state * times / output, op.output)
 

@@ -8,14 +8,13 @@ import numpy as np
 from ..fixed_point import Multiplier
 from ..ir import Op
 from ..requantization import Requantization, requantization
-from .arithmetic import SUM_SHIFT, sum_requantization, sum_start
+from .arithmetic import SUM_SHIFT, sum_requantization
 from .definition import (
     INT8_FLOAT,
     NUMBERS,
     Kernel,
     Role,
     axis_of,
-    centred,
     is_quantized,
     limit,
     operator,
@@ -105,4 +104,4 @@ def cumsum(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return accumulate
     scale = sum_requantization(op)
-    return lambda x, _: scale(sum_start(op) + (accumulate(centred(x, op.input())) << SUM_SHIFT))
+    return lambda x, _: scale(accumulate(x.astype(np.int64)) << SUM_SHIFT)
