@@ -84,8 +84,8 @@ def leading_zeros(x: ArrayLike) -> np.ndarray:
 
 def round_half_away(x: ArrayLike) -> np.ndarray:
     """C's round(), in the precision of `x`."""
-    whole = np.trunc(x)
-    return whole + np.trunc(2 * np.where(np.isfinite(x), x - whole, 0))
+    fraction, whole = np.modf(x)
+    return whole + np.trunc(2 * fraction)
 
 
 def saturate(x: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:

@@ -252,6 +252,13 @@ def matching_filters(op: Op) -> str | None:
     return f"they are {list(x.shape)}, {list(weights.shape)} and {list(op.output.shape)}"
 
 
+@limit("TRANSPOSE_CONV")
+def reversed_convolution(op: Op) -> str | None:
+    """The input must have the size that a convolution with these options gives from the output."""
+    expected = tuple(axis.outputs for axis in windows(op))
+    return None if op.input(2).shape[1:3] == expected else f"it is {list(op.input(2).shape)}"
+
+
 MAX_WINDOW_STEP = 4096
 
 

@@ -1,0 +1,217 @@
+"""Products whose right side is not plain constant weights: BATCH_MATMUL, and such dense layers."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...convert.graph.ir import Op
+from ...convert.graph.operators.weighted import reach
+from ...convert.graph.requantization import weights_zero_point
+from ..asm.routine import Routine, Variable
+from ..layer import Layer, c_type, round_up
+from ..lowering import lowering
+from .c_code import Axis, broadcast_axes, emit, loop, nest, offset, plus, times, unrolled
+from .scaling import centred, finisher
+
+COLUMNS = 4  # in a block
+TRANSPOSING_PAYS_FROM = 8  # rows that meet one right side
+_EVEN_THEN_ODD = (0, 2, 1, 3)  # the order in which SXTB16 takes the bytes of a word
+
+
+@dataclass(frozen=True)
+class Matmul:
+    """For each batch, [rows, terms] times [terms, columns]."""
+
+    op: Op
+    batches: list[Axis]  # strides count matrices: of the left side, the right side and the output
+    rows: int
+    terms: int
+    columns: int
+    left_transposed: bool
+    right_transposed: bool  # stored as [columns, terms]
+
+    @staticmethod
+    def of(op: Op) -> "Matmul":
+        left, right = op.input(0).shape, op.input(1).shape
+        if op.kind == "FULLY_CONNECTED":
+            return Matmul(op, [], op.input().size // right[1], right[1], right[0], False, True)
+        batch = np.broadcast_shapes(left[:-2], right[:-2])
+        rows, terms = left[:-3:-1] if op.option("adj_x") else left[-2:]
+        columns = right[-2 if op.option("adj_y") else -1]
+        batches = broadcast_axes(batch, [left[:-2], right[:-2], batch])
+        return Matmul(
+            op, batches, rows, terms, columns, op.option("adj_x"), op.option("adj_y") or columns == 1
+        )
+
+    def left(self, term: str) -> str:
+        """In the row that `a` points to."""
+        return f"a[{times(term, self.rows if self.left_transposed else 1)}]"
+
+    def right(self, term: str, column: str) -> str:
+        strides = (1, self.terms) if self.right_transposed else (self.columns, 1)
+        return f"b[{plus(times(term, strides[0]), times(column, strides[1]))}]"
+
+    def over_rows(
+        self, layer: Layer, right: str, right_size: int, per_batch: list[str], per_row: list[str]
+    ) -> str:
+        """`b` points to a right matrix, `a` to a row of the left one, and `y` to its outputs."""
+        op, element = self.op, c_type(self.op.output.dtype)
+        left_matrix = times(offset(self.batches, 0), self.rows * self.terms)
+        left_row = times("m", 1 if self.left_transposed else self.terms)
+        first_row = times(offset(self.batches, 2), self.rows)
+        row = [
+            f"const {element} *const a = {plus(layer.read(op.input()), left_matrix, left_row)};",
+            f"{element} *const y = {layer.write(op.output)} + {times(plus(first_row, 'm'), self.columns)};",
+        ]
+        matrix = f"const {element} *const b = {plus(right, times(offset(self.batches, 1), right_size))};"
+        return nest(self.batches, matrix, *per_batch, loop("m", self.rows, *row, *per_row))
+
+
+def _by_rows(op: Op, axis: int) -> list[int] | None:
+    rank = len(op.output.shape)
+    if axis == rank - 2:
+        return None if op.option("adj_x") else [0]
+    return [i for i in (0, 1) if ((1,) * rank + op.input(i).shape)[-rank:][axis] > 1]
+
+
+@lowering("BATCH_MATMUL", by_rows=_by_rows)
+def batch_matmul(op: Op, layer: Layer) -> None:
+    product = Matmul.of(op)
+    emit(layer, _in_bytes(product, layer) if op.output.dtype == np.int8 else _plain(product, layer))
+    layer.cycles = op.output.size * (product.terms + 8)
+
+
+def _with_bias(op: Op, layer: Layer, total: str, column: str) -> str:
+    bias = op.optional_input(2)
+    if bias is None:
+        return total
+    value = f"{layer.read(bias)}[{column}]"
+    return f"add_wrapping({total}, {value})" if op.output.dtype == np.int8 else f"({total} + {value})"
+
+
+def _bound(product: Matmul) -> int:
+    op, bias = product.op, product.op.optional_input(2)
+    largest_bias = int(np.abs(bias.values.astype(np.int64)).max()) if bias else 0
+    return product.terms * reach(op.input(0)) * reach(op.input(1)) + largest_bias
+
+
+def _plain(product: Matmul, layer: Layer) -> str:
+    op, is_float = product.op, product.op.output.dtype == np.float32
+    finish = finisher(op, layer, 0 if is_float else _bound(product))
+    step = "s{0} = add_product(s{0}, {1}, {2});" if is_float else "s{0} += (int64_t){1} * {2};"
+
+    def turns(columns: list[str]) -> Iterator[str]:
+        lanes = list(enumerate(columns))
+        yield f"{'float' if is_float else 'int64_t'} {', '.join(f's{lane} = 0' for lane, _ in lanes)};"
+        yield loop(
+            "k", product.terms, *(step.format(n, product.left("k"), product.right("k", c)) for n, c in lanes)
+        )
+        yield from (f"y[{c}] = {finish(_with_bias(op, layer, f's{n}', c), c)};" for n, c in lanes)
+
+    body = [unrolled("c", product.columns, turns)]
+    return product.over_rows(layer, layer.read(op.input(1)), product.terms * product.columns, [], body)
+
+
+def _in_bytes(product: Matmul, layer: Layer) -> str:
+    op, right, terms, columns = product.op, product.op.input(1), product.terms, product.columns
+    length, calls = round_up(terms), op.output.size // columns
+    size, source, per_batch = terms * columns, "b", []
+    by_columns = not (product.right_transposed or right.is_constant or columns % 4)
+    by_columns &= product.rows < TRANSPOSING_PAYS_FROM
+    if right.is_constant:
+        matrices = right.values if product.right_transposed else right.values.mT
+        padded = np.pad(matrices.reshape(-1, terms), [(0, 0), (0, length - terms)])
+        start, size = layer.constant(padded, "weights", bytes_read=op.output.size * length), length * columns
+    else:
+        start = layer.read(right)
+        if not by_columns and not (product.right_transposed and length == terms):
+            source = layer.scratch(np.int8, columns * length)
+            per_batch = [loop("c", columns, _copy_column(product, f"{source} + c * {length}"))]
+    vector, sums = layer.scratch(np.int16, length), layer.scratch(np.int32, columns)
+    zero_point = weights_zero_point(op)
+    routine = (
+        _scaled_rows(terms, columns, zero_point) if by_columns else _dot_products(length, columns, zero_point)
+    )
+    finish = finisher(op, layer, _bound(product))
+
+    def widen(turns: list[str]) -> Iterator[str]:
+        for lane, term in enumerate(turns):
+            yield f"const int v{lane} = {centred(product.left(term), op.input())};"
+        for place, lane in enumerate(range(4) if by_columns else _EVEN_THEN_ODD):
+            yield f"{vector}[{plus(turns[0], place)}] = {f'(int16_t)v{lane}' if lane < len(turns) else 0};"
+
+    def store(turns: list[str]) -> Iterator[str]:
+        yield from (
+            f"const int32_t s{n} = {_with_bias(op, layer, f'{sums}[{c}]', c)};" for n, c in enumerate(turns)
+        )
+        yield from (f"y[{c}] = {finish(f's{n}', c)};" for n, c in enumerate(turns))
+
+    multiply = f"{layer.call(routine, calls)}({vector}, {source}, {sums});"
+    per_row = [unrolled("k", terms, widen), multiply, unrolled("c", columns, store)]
+    return product.over_rows(layer, start, size, per_batch, per_row)
+
+
+def _copy_column(product: Matmul, target: str) -> str:
+    copy = unrolled("k", product.terms, lambda turns: (f"to[{k}] = {product.right(k, 'c')};" for k in turns))
+    return f"int8_t *const to = {target};\n{copy}"
+
+
+def _widener(code: Routine, zero_point: int) -> Callable[[Variable], Iterator[Variable]]:
+    """From a word of bytes to its even, then its odd ones as halfwords, less the zero point."""
+    if not zero_point:
+        return lambda word: (code.do(opcode, word) for opcode in ("sxtb16", "sxtb16_odd"))
+    offsets = code.number((-zero_point & 0xFFFF) * 0x10001)
+    return lambda word: (code.do(opcode, offsets, word) for opcode in ("sxtab16", "sxtab16_odd"))
+
+
+def _dot_products(length: int, columns: int, zero_point: int) -> Routine:
+    """A vector times each of `columns` rows of bytes."""
+    code = Routine("dot_products", unroll_budget=192)
+    vector, matrix, out = code.source("vector"), code.source("matrix"), code.target("sums", cold=True)
+    widen = _widener(code, zero_point)
+    most = max(min(COLUMNS, 2048 // length), 1)  # keeps the rows within the reach of a load's offset
+    for count, width in filter(all, ((columns // most, most), (1, columns % most))):
+        with code.repeat(count):
+            sums = [code.number(0) for _ in range(width)]
+            with code.repeat(length // 4):
+                halves = code.do("ldr", vector), code.do("ldr", vector, n=4)
+                for lane, total in enumerate(sums):
+                    for half, values in zip(
+                        halves, widen(code.do("ldr", matrix, n=lane * length)), strict=True
+                    ):
+                        code.update(total, "smlad", half, values, total)
+                code.advance(vector, 8)
+                code.advance(matrix, 4)
+            code.advance(vector, -2 * length)
+            code.advance(matrix, (width - 1) * length)
+            _store_sums(code, sums, out)
+    return code
+
+
+def _scaled_rows(terms: int, columns: int, zero_point: int) -> Routine:
+    """The sum of the rows of a matrix of bytes, each times its term of a vector."""
+    code = Routine("scaled_rows", unroll_budget=192)
+    vector, matrix, out = code.source("vector"), code.source("matrix"), code.target("sums", cold=True)
+    widen = _widener(code, zero_point)
+    with code.repeat(columns // 4):
+        sums = [code.number(0) for _ in range(4)]
+        for count, halves in filter(all, ((terms // 2, "bt"), (terms % 2, "b"))):
+            with code.repeat(count):
+                factors = code.do("ldr", vector)
+                for half in halves:
+                    for lane, values in enumerate(widen(code.do("ldr", matrix))):
+                        code.update(sums[lane], f"smla{half}b", factors, values, sums[lane])
+                        code.update(sums[lane + 2], f"smla{half}t", factors, values, sums[lane + 2])
+                    code.advance(matrix, columns)
+                code.advance(vector, 2 * len(halves))
+        code.advance(vector, -2 * terms)
+        code.advance(matrix, 4 - terms * columns)
+        _store_sums(code, sums, out)
+    return code
+
+
+def _store_sums(code: Routine, sums: list[Variable], out: Variable) -> None:
+    for total in sums:
+        code.store("str", total, out)
+        code.advance(out, 4)

@@ -1,0 +1,99 @@
+"""Products restated as the convolutions and dense layers that they are, to get those layers' kernels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...convert.graph.geometry import Window, windows
+from ...convert.graph.ir import Graph, Op, Quantization, Tensor
+
+
+def rewrite_products(graph: Graph) -> Graph:
+    rewrites = {"TRANSPOSE_CONV": _as_convolution, "BATCH_MATMUL": _as_dense}
+    return replace(graph, ops=[new for op in graph.ops for new in rewrites.get(op.kind, lambda op: [op])(op)])
+
+
+def _as_dense(op: Op) -> list[Op]:
+    """A product with one constant matrix."""
+    right = op.input(1)
+    one_matrix = right.is_constant and right.size == right.shape[-2] * right.shape[-1]
+    if not one_matrix or op.option("adj_x") or right.dtype == np.int16:
+        return [op]
+    matrix = right.values.reshape(right.shape[-2:])
+    weights = _with_values(right, matrix if op.option("adj_y") else matrix.T)
+    return [Op("FULLY_CONNECTED", [op.input(), weights], op.outputs, name=op.name)]
+
+
+def _as_convolution(op: Op) -> list[Op]:
+    """A convolution makes all stride × stride outputs of an input position as channels, to be spread out."""
+    source, weights, bias, output = op.input(2), op.input(1), op.optional_input(3), op.output
+    rows, columns = windows(op)
+    filters, batch, phases = weights.shape[0], source.shape[0], rows.stride * columns.stride
+    (height, top), (width, left) = _positions(rows), _positions(columns)
+    taps = [-(-axis.taps // axis.stride) for axis in (rows, columns)]
+
+    padding = [(0, 0), (0, -rows.taps % rows.stride), (0, -columns.taps % columns.stride), (0, 0)]
+    split = np.pad(weights.values, padding).reshape(
+        filters, taps[0], rows.stride, taps[1], columns.stride, -1
+    )
+    kernel = _with_values(
+        weights, split[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5).reshape(phases * filters, *taps, -1)
+    )
+    if weights.quantization and weights.quantization.scales.size > 1:
+        kernel.quantization = Quantization(
+            np.tile(weights.quantization.scales, phases), np.zeros(phases * filters, np.int64)
+        )
+    if bias:
+        values = np.tile(bias.values.ravel(), phases)
+        bias = replace(
+            _with_values(bias, values.astype(np.int64) if source.dtype == np.int16 else values),
+            quantization=None,
+        )
+
+    ops: list[Op] = []
+
+    def add(
+        kind: str, inputs: list[Tensor | None], like: Tensor, shape: tuple[int, ...], **options: object
+    ) -> Tensor:
+        result = replace(like, name=f"{output.name} {len(ops)}", shape=shape, data=None)
+        ops.append(Op(kind, inputs, [result], options, op.name))
+        return result
+
+    before = taps[0] - 1, taps[1] - 1
+    margins = [(0, 0), (before[0], height - source.shape[1]), (before[1], width - source.shape[2]), (0, 0)]
+    x = source
+    if np.any(margins):
+        x = add(
+            "PAD", [x, _integers(margins)], x, (batch, height + before[0], width + before[1], source.shape[3])
+        )
+    activation = op.option("fused_activation_function")
+    y = add(
+        "CONV_2D",
+        [x, kernel, bias],
+        output,
+        (batch, height, width, phases * filters),
+        padding="VALID",
+        fused_activation_function=activation,
+    )
+    run = columns.stride * filters
+    y = add("RESHAPE", [y], y, (batch, height, width, rows.stride, run))
+    y = add("TRANSPOSE", [y, _integers([0, 1, 3, 2, 4])], y, (batch, height, rows.stride, width, run))
+    y = add("RESHAPE", [y], y, (batch, height * rows.stride, width * columns.stride, filters))
+    ops.append(
+        Op("SLICE", [y, _integers([0, top, left, 0]), _integers(output.shape)], [output], name=op.name)
+    )
+    return ops
+
+
+def _positions(axis: Window) -> tuple[int, int]:
+    """How many input positions it takes to reach the result's end, and the outputs before its start."""
+    return -(-(axis.before + axis.size) // axis.stride), axis.before
+
+
+def _with_values(tensor: Tensor, values: np.ndarray) -> Tensor:
+    return replace(tensor, shape=values.shape, dtype=values.dtype, data=np.ascontiguousarray(values))
+
+
+def _integers(values: object) -> Tensor:
+    data = np.array(values, np.int32)
+    return Tensor("integers", data.shape, data.dtype, data=data)

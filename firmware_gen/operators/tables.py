@@ -1,0 +1,100 @@
+"""Whatever is computed from one byte alone is looked up: a chain of such operators is one table."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...convert.graph.evaluation import evaluate
+from ...convert.graph.fixed_point import every_value
+from ...convert.graph.folding import remove_unused
+from ...convert.graph.ir import Graph, Op, Tensor
+from ...convert.graph.operators.definition import ANY, DEFINITIONS, Kernel, Role, operator
+from ..layer import ALIGNMENT, Layer
+from .c_code import emit, unrolled
+from .mapping import Source, map_values
+
+_SIGN_BITS = 0x80808080
+
+
+@operator(
+    "TABLE",
+    types=dict.fromkeys(("int8", "uint8"), ANY),
+    roles=(Role.DATA, Role.CONSTANT),
+    quantized=False,
+)
+def table_kernel(op: Op) -> Kernel:
+    """Not a TFLite operator. The table is indexed by the input's bit pattern."""
+    return lambda x, _: op.input(1).values.take(x.view(np.uint8))
+
+
+def fuse_tables(graph: Graph) -> Graph:
+    origins: dict[Tensor, Tensor] = {}  # the tensor of bytes on which a tensor alone depends
+    tables: dict[Tensor, np.ndarray] = {}
+
+    def fused(op: Op) -> Op:
+        sources = _varying(op)
+        roots = {origins.get(source, source) for source in sources}
+        if len(roots) != 1 or not _is_byte(root := roots.pop()):
+            return op
+        origins[op.output] = root
+        tables[op.output] = _tabulate(
+            op, {source: tables.get(source, every_value(root.dtype)) for source in sources}
+        )
+        if sources == [root]:
+            return op
+        table = Tensor(f"{op.name} table", (256,), op.output.dtype, data=tables[op.output])
+        return Op("TABLE", [root, table], op.outputs, name=op.name)
+
+    return remove_unused(replace(graph, ops=[fused(op) for op in graph.ops]))
+
+
+def table_of(op: Op) -> tuple[Tensor, np.ndarray] | None:
+    """The one byte input of `op` and the output for each of its values, if there is such an input."""
+    if op.kind == "TABLE":
+        return op.input(), op.input(1).values
+    sources = _varying(op)
+    if len(sources) != 1 or not _is_byte(sources[0]):
+        return None
+    return sources[0], _tabulate(op, {sources[0]: every_value(sources[0].dtype)})
+
+
+def look_up(op: Op, layer: Layer, source: Tensor, table: np.ndarray) -> None:
+    output = op.output
+    flipped = table.view(np.uint8) ^ np.arange(256) if output.dtype.itemsize == 1 else None
+    if flipped is not None and not flipped.any():
+        layer.view(output, source)
+    elif flipped is not None and np.all(flipped == 0x80) and output.size % ALIGNMENT == 0:
+        x, y = f"((const four_bytes *){layer.read(source)})", f"((four_bytes *){layer.write(output)})"
+        flip = unrolled(
+            "i", output.size // 4, lambda turns: (f"{y}[{i}] = {x}[{i}] ^ {_SIGN_BITS:#x}u;" for i in turns)
+        )
+        emit(layer, flip)
+        layer.cycles, layer.in_place = output.size, True
+    else:
+        name = layer.constant(table, bytes_read=output.nbytes)
+        map_values(op, layer, [Source(source, lambda x: f"(uint8_t){x}")], lambda x: f"{name}[{x}]", cycles=2)
+
+
+def _is_byte(tensor: Tensor) -> bool:
+    return tensor.dtype.name in ("int8", "uint8")
+
+
+def _varying(op: Op) -> list[Tensor]:
+    """The inputs that are not constants, if every output is one function of them at its position."""
+    operands = list(filter(None, op.inputs))
+    sources = list(dict.fromkeys(tensor for tensor in operands if not tensor.is_constant))
+    if op.kind == "GATHER":
+        uniform = op.input().is_constant and len(op.input().shape) == 1
+    else:
+        uniform = DEFINITIONS[op.kind].elementwise and all(t.size == 1 for t in operands if t.is_constant)
+    return sources if uniform and all(t.size == op.output.size and not t.is_variable for t in sources) else []
+
+
+def _tabulate(op: Op, values: dict[Tensor, np.ndarray]) -> np.ndarray:
+    def flat(tensor: Tensor) -> Tensor:
+        if tensor.is_constant:
+            return replace(tensor, shape=(tensor.size,), data=tensor.values.ravel())
+        return replace(tensor, shape=(256,))
+
+    small = replace(op, inputs=[tensor and flat(tensor) for tensor in op.inputs], outputs=[flat(op.output)])
+    return evaluate(small, [values.get(tensor) if tensor else None for tensor in op.inputs])[0]

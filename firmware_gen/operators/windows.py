@@ -1,0 +1,103 @@
+"""Depthwise convolution and pooling of any type and shape: a few channels at a time over each window."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ...convert.graph.fixed_point import INT32_MAX, integer_range
+from ...convert.graph.geometry import Window, windows
+from ...convert.graph.ir import Op
+from ...convert.graph.operators.weighted import reach
+from ..layer import Layer, c_type
+from ..lowering import lowering
+from .c_code import emit, loop, unrolled
+from .scaling import activated, centred, finisher
+
+
+def _over_windows(
+    op: Op,
+    layer: Layer,
+    start: tuple[str, str],
+    step: Callable[[str, str], str],
+    end: Callable[[str, str], str],
+) -> None:
+    """`start` is a sum's type and first value. `step` and `end` get its name and its channel, and give C."""
+    source, (rows, columns), element = op.input(), windows(op), c_type(op.output.dtype)
+
+    def channels(indices: list[str]) -> Iterator[str]:
+        sums = [(f"s{lane}", index) for lane, index in enumerate(indices)]
+        position = f"(top + ky * {rows.dilation}) * {columns.size} + left + kx * {columns.dilation}"
+        tap = [f"const {element} *const x = image + ({position}) * {source.shape[3]};"]
+        tap += [f"{total} = {step(total, channel)};" for total, channel in sums]
+        yield f"{start[0]} {', '.join(f'{total} = {start[1]}' for total, _ in sums)};"
+        yield loop("ky", "top_end", loop("kx", "left_end", *tap, start="left_first"), start="top_first")
+        yield from (f"y[{channel}] = ({element})({end(total, channel)});" for total, channel in sums)
+
+    depth = op.output.shape[3]
+    pixel = [_taps_inside("left", "column", columns), unrolled("c", depth, channels), f"y += {depth};"]
+    image = [
+        f"const {element} *const image = {layer.read(source)} + n * {source.size // source.shape[0]};",
+        loop("row", rows.outputs, _taps_inside("top", "row", rows), loop("column", columns.outputs, *pixel)),
+    ]
+    emit(layer, f"{element} *y = {layer.write(op.output)};", loop("n", source.shape[0], *image))
+    layer.cycles = op.output.size * (3 * rows.taps * columns.taps + 8)
+
+
+def _taps_inside(name: str, index: str, axis: Window) -> str:
+    """Where a window starts, and the first and the end of its taps that lie within the input."""
+    first, end, spare = "0", str(axis.taps), axis.dilation - 1
+    if axis.after:
+        first = f"{name} < 0 ? ({spare} - {name}) / {axis.dilation} : 0"
+        end = f"{name} > {axis.size - axis.span} ? ({axis.size + spare} - {name}) / {axis.dilation} : {end}"
+    return f"""
+        const int {name} = {index} * {axis.stride} - {axis.before};
+        const int {name}_first = {first}, {name}_end = {end};
+    """
+
+
+@lowering("DEPTHWISE_CONV_2D")
+def depthwise_conv_2d(op: Op, layer: Layer) -> None:
+    source, weights, bias = op.input(), op.input(1), op.optional_input(2)
+    _, height, width, channels = weights.shape
+    multiplier, table = channels // source.shape[3], layer.read(weights)
+    biases = bias.values.ravel() if bias else np.zeros(channels, np.float32)
+
+    def factors(channel: str) -> tuple[str, str]:
+        value = centred(f"x[({channel}) / {multiplier}]" if multiplier > 1 else f"x[{channel}]", source)
+        return value, f"{table}[(ky * {width} + kx) * {channels} + {channel}]"
+
+    if source.dtype == np.float32:
+        held_as, bound, step, biased = "float", 0, "add_product({}, {}, {})", "({} + {})"
+    else:
+        products = height * width * 128 * reach(source)
+        bound = products + int(np.abs(biases.astype(np.int64)).max())
+        wide = source.dtype == np.int16 and bound > INT32_MAX
+        biases = biases.astype(np.int64 if wide else np.int32)
+        held_as, step = "int64_t" if products > INT32_MAX else "int32_t", "{} + {} * {}"
+        biased = "({} + {})" if wide else "add_wrapping((int32_t){}, {})"
+    finish, offsets = finisher(op, layer, bound), layer.constant(biases, "biases")
+    _over_windows(
+        op,
+        layer,
+        (held_as, "0"),
+        lambda total, channel: step.format(total, *factors(channel)),
+        lambda total, channel: finish(biased.format(total, f"{offsets}[{channel}]"), channel),
+    )
+
+
+@lowering("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
+def pool(op: Op, layer: Layer) -> None:
+    is_float = op.output.dtype == np.float32
+    count = "((top_end - top_first) * (left_end - left_first))"
+    first, step, end = (
+        "0",
+        "{0} + x[{1}]",
+        f"{{0}} / (float){count}" if is_float else f"divide_rounding({{0}}, {count})",
+    )
+    if op.kind == "MAX_POOL_2D":
+        first = "-3.40282347e38f" if is_float else str(integer_range(op.output.dtype)[0])
+        step, end = "x[{1}] > {0} ? x[{1}] : {0}", "{0}"
+    elif op.kind == "L2_POOL_2D":
+        step, end = "add_product({0}, x[{1}], x[{1}])", f"sqrt_float({end})"
+    start = ("float" if is_float else "int32_t", first)
+    _over_windows(op, layer, start, step.format, lambda total, _: activated(op, end.format(total)))
