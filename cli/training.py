@@ -1,6 +1,7 @@
 """train and tune."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 
 from ..common.errors import EdgesmithError, needs_extra
 from . import options, scans
-from .output import report
+from .output import print_table, report
 
 app = typer.Typer()
 
@@ -73,6 +74,7 @@ def train(
 
     recipe = Recipe(epochs, batch_size, learning_rate, seed, optimizer)
     if network.startswith("pointnet") and not network.endswith(".json"):
+        _refuse_unused(network, size=size, no_flip=not flip, plain_head=plain_head)
         with needs_extra("scan"):
             from ..models.pointnet.settings import Settings
             from ..site_scan.segmentation.train import train_pointnet
@@ -91,6 +93,8 @@ def train(
             start_from=start_from,
         )
         return scans.report_training(segmenter, as_json)
+    _refuse_unused(network, classes=classes, test=test, units=units, voxel=voxel != 0.1)
+    _refuse_unused(network, colour=colour, normals=normals, classify=classify)
     trained = train_classifier(
         read_description(Path(network).read_bytes(), network) if network.endswith(".json") else network,
         data,
@@ -120,6 +124,73 @@ def train(
         print(f"Curves and confusion matrix: {trained.report}")
 
     report(result, as_json, show)
+
+
+@app.command()
+def tune(
+    network: Annotated[str, typer.Argument(metavar="NETWORK", help="rcnx-chip, rcnx or rcn2.")],
+    data: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
+    trials: Annotated[int, typer.Option(min=1, help="Stop when the study holds this many.")] = 20,
+    epochs: Annotated[int, typer.Option(min=1, help="Of each trial.")] = 3,
+    max_ms: Annotated[float | None, typer.Option(min=0, help="Do not train slower networks.")] = None,
+    storage: Annotated[
+        str | None, typer.Option(metavar="URL", help="A database that workers share.", show_default="SQLite")
+    ] = None,
+    study: Annotated[str | None, typer.Option(help="The study's name.", show_default="NETWORK")] = None,
+    size: Size = None,
+    limit: Limit = None,
+    flip: Flip = True,
+    seed: Seed = 0,
+    board: options.Board = options.DEFAULT_BOARD,
+    as_json: options.Json = False,
+) -> None:
+    """Search for networks that are both accurate and quick on the board."""
+    from ..firmware_gen.target.board import load_board
+    from ..host_tools.estimate_network import estimate_network_ms
+    from ..models.tuning import search
+
+    tuning = search.tune(
+        network,
+        data,
+        output,
+        partial(estimate_network_ms, board=load_board(board)),
+        trials=trials,
+        epochs=epochs,
+        max_ms=max_ms,
+        storage=storage,
+        study_name=study,
+        size=_rows_and_columns(size),
+        limit=limit,
+        flip=flip,
+        seed=seed,
+    )
+    listed = [
+        vars(trial) | {"architecture": tuning.architectures.get(trial.number)} for trial in tuning.trials
+    ]
+
+    def show() -> None:
+        best = sorted((trial for trial in tuning.trials if trial.best), key=lambda trial: trial.ms or 0)
+        rows = [
+            (
+                f"{trial.accuracy:.1%}",
+                f"{trial.ms:.1f}",
+                trial.parameters,
+                f"{tuning.architectures[trial.number]} --optimizer {trial.settings['optimizer']}",
+            )
+            for trial in best
+        ]
+        print_table([">accuracy", ">ms, estimated", ">parameters", "give to train"], rows)
+        pruned = sum(trial.pruned is not None for trial in tuning.trials)
+        print(f"{len(tuning.trials)} trials, {pruned} pruned. All of them, and the plot: {tuning.report}")
+
+    report({"trials": listed, "report": tuning.report, "estimated": True}, as_json, show)
+
+
+def _refuse_unused(network: str, **given: object) -> None:
+    for name, value in given.items():
+        if value:
+            raise EdgesmithError(f"--{name.replace('_', '-')} does not apply to {network}.", "Leave it out.")
 
 
 def _rows_and_columns(size: str | None) -> tuple[int, int] | None:

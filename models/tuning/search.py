@@ -21,7 +21,7 @@ from .study import Trial, ended_trials, is_outrun, open_study, optuna, read_tria
 # (Keras model, sample inputs) -> milliseconds. It raises EdgesmithError for a model that cannot run.
 Estimate = Callable[[Any, np.ndarray], float]
 
-CALIBRATION_SAMPLES = 8
+CALIBRATION_SAMPLES = 24
 RANDOM_TRIALS = 6  # before the sampler starts to learn
 
 
