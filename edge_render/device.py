@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -42,7 +42,7 @@ class DeviceInfo:
 
 
 def shader_text(name: str) -> str:
-    return (resources.files(__package__) / "shaders" / name).read_text(encoding="utf-8")
+    return (Path(__file__).parent / "shaders" / name).read_text(encoding="utf-8")
 
 
 def set_uniforms(program: moderngl.Program | moderngl.ComputeShader, values: Mapping[str, Any]) -> None:
@@ -152,7 +152,8 @@ class Allocations:
     def texture3d(self, voxels: np.ndarray, dtype: str, smooth: bool = False) -> moderngl.Texture3D:
         depth, height, width = voxels.shape
         texture = self.keep(self._device.context.texture3d((width, height, depth), 1, voxels, dtype=dtype))
-        texture.filter = (moderngl.LINEAR,) * 2 if smooth else (moderngl.NEAREST,) * 2
+        sampling = moderngl.LINEAR if smooth else moderngl.NEAREST
+        texture.filter = sampling, sampling
         texture.repeat_x = texture.repeat_y = texture.repeat_z = False
         self.bytes += voxels.nbytes
         return texture

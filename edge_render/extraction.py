@@ -113,9 +113,8 @@ def _extract_on_cpu(padded: np.ndarray, level: float, affine: np.ndarray) -> Mes
     # Just below the level, so that voxels equal to it are inside and no two vertices coincide.
     nudge = min(1e-4 * (float(padded.max()) - float(padded.min())), (level - float(padded.min())) / 2, 0.01)
     points, faces, normals, _ = marching_cubes(padded, level - nudge)
-    depth, height, width = padded.shape
     corners = points[faces].mean(axis=1).astype(np.int64).T
-    cells = np.ravel_multi_index(tuple(corners), (depth, height, width)).astype(np.uint32)
+    cells = np.asarray(np.ravel_multi_index(tuple(corners), padded.shape), np.uint32)
     normals = normals[:, ::-1] @ np.linalg.inv(affine[:3, :3])
     normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-30)
     return Mesh(points[:, ::-1] - 1, normals.astype(np.float32), faces.astype(np.uint32), cells, affine)

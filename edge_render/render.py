@@ -84,7 +84,7 @@ def render_volume(
                 files |= {shader / name: content for name, content in renderer.export(camera, size).items()}
         memory_bytes = renderer.allocations.bytes + PIXEL_BYTES * size[0] * size[1]
     for path in files:
-        refuse_overwrite(path, [scene.volume, scene.transfer])
+        refuse_overwrite(path, scene.inputs)
     write_files(files)
     return Rendering(
         triangles=renderer.triangles,

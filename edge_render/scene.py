@@ -37,6 +37,11 @@ class Scene:
         if not self.levels and (self.colours or self.opacities):
             raise EdgesmithError("--colour and --opacity are for surfaces.", "Add --iso, or use --transfer.")
 
+    @property
+    def inputs(self) -> list[Path | str | None]:
+        """The files that no output may replace, with the raw voxels that a header may point to."""
+        return [self.volume, self.transfer, *self.volume.parent.glob("*.*raw")]
+
     def load(self) -> Volume:
         return load_volume(self.volume, self.spacing, self.dataset)
 

@@ -69,7 +69,7 @@ class LiveSource(Source):
             parameters, [("minimum", ["width", "height"]), ("view2cart", ["azimuth", "elevation"])]
         )
         self.device = asdict(gpu.info)
-        self.inputs = [scene.volume, scene.transfer]
+        self.inputs = scene.inputs
         is_file = scene.transfer and scene.transfer.lower() not in PRESETS
         look = asdict(scene) | {"volume": str(scene.volume.resolve())}
         self._description = {

@@ -78,7 +78,7 @@ def size_workload(
     predictor = load_predictor(predictor_path)
     tradeoff = Tradeoff(predictor)
     assert predictor.rendering is not None
-    look = {
+    look: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in predictor.rendering["scene"].items()
     }

@@ -36,7 +36,7 @@ class Quality:
 
 
 def fingerprint(volume: Volume) -> str:
-    return f"{zlib.crc32(volume.affine.tobytes(), zlib.crc32(volume.voxels)):08x}"
+    return f"{zlib.crc32(volume.affine.tobytes(), zlib.crc32(volume.voxels.data)):08x}"
 
 
 def even_directions(count: int) -> list[tuple[float, float]]:

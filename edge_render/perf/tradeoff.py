@@ -76,7 +76,7 @@ class Tradeoff:
             widths = (fitting[undecided] + failing[undecided]) // 2
             trials = [
                 choices[index].at_width(int(width), shape)
-                for index, width in zip(undecided, widths, strict=True)
+                for index, width in zip(undecided.tolist(), widths, strict=True)
             ]
             fits = self.worst_ms(trials, cautious) <= limit_ms
             fits &= [self.memory_bytes(trial) <= limit_bytes for trial in trials]

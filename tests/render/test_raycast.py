@@ -1,0 +1,120 @@
+import json
+import subprocess
+
+import moderngl
+import numpy as np
+import pytest
+from edgesmith.common.errors import EdgesmithError
+from edgesmith.edge_render.camera import Camera
+from edgesmith.edge_render.device import set_uniforms, temporary_allocations
+from edgesmith.edge_render.raycast import RayCaster
+from edgesmith.edge_render.transfer import TransferFunction, load_transfer
+from edgesmith.edge_render.volume import Volume
+from support.volumes import ball, blobs, numpy_ray_cast
+
+
+def white(values, opacities):
+    return TransferFunction(np.array(values, float), np.array([(1, 1, 1, opacity) for opacity in opacities]))
+
+
+@pytest.mark.parametrize(
+    ("voxels", "camera", "preset"),
+    [
+        (blobs(), Camera(), "warm"),
+        (blobs().astype(np.int16) * 12 - 1000, Camera(90, 0, orthographic=True), "grey"),
+        (255 - blobs() / 2.0, Camera(200, -60, zoom=2), "xray"),
+    ],
+)
+def test_matches_a_plain_ray_caster(device, voxels, camera, preset):
+    volume = Volume.from_array(voxels, np.diag([1, -1, 1.5, 1]))
+    transfer = load_transfer(preset, volume)
+    with RayCaster(device, volume, transfer, step=0.5) as caster:
+        picture = caster.picture(camera, (48, 40))
+    expected = numpy_ray_cast(volume, transfer, camera, (48, 40))
+    assert expected.max() > 100
+    errors = np.abs(picture.astype(int) - expected)
+    assert errors.mean() < 0.8
+    assert np.quantile(errors, 0.99) <= 6
+
+
+@pytest.mark.parametrize("step", [0.125, 1, 3])
+def test_a_ball_absorbs_by_its_thickness_at_any_step(device, step):
+    with RayCaster(device, ball(), white([4.9, 5.1], [0, 0.03]), step) as caster:
+        picture = caster.picture(Camera(orthographic=True), (69, 69))
+    for offset in (0, 9):
+        thickness = 2 * np.sqrt(15**2 - offset**2)
+        assert picture[34, 34 + offset, 0] == pytest.approx(255 * (1 - 0.97**thickness), abs=4 + 2 * step)
+    assert picture[34, 34 + 17, 0] == 0
+
+
+def test_a_thin_shell_between_samples_shows(device):
+    with RayCaster(device, ball(), white([-20, 7.98, 8, 8.02, 20], [0, 0, 0.9, 0, 0]), step=2) as caster:
+        picture = caster.picture(Camera(orthographic=True), (69, 69))
+    assert picture[28:41, 28:41].min() > 3
+
+
+def test_leaping_changes_nothing(device, monkeypatch):
+    volume = Volume.from_array(blobs((40, 50, 61), seed=3))
+    transfer = white([130, 255], [0, 0.8])
+    with RayCaster(device, volume, transfer) as caster:
+        leaping = caster.picture(Camera(), (96, 96))
+    monkeypatch.setattr(
+        "edgesmith.edge_render.raycast.block_distances", lambda seen: np.zeros(seen.shape, "u1")
+    )
+    with RayCaster(device, volume, transfer) as caster:
+        assert np.abs(caster.picture(Camera(), (96, 96)).astype(int) - leaping).max() <= 1
+
+
+def test_the_camera_has_x_to_the_right_and_z_up(device):
+    voxels = np.zeros((16, 16, 16), np.uint8)
+    voxels[12:, :, 12:] = 255
+    with RayCaster(device, Volume.from_array(voxels), white([0, 255], [0, 0.5])) as caster:
+        rows, columns = np.nonzero(caster.picture(Camera(0, 0), (32, 32))[..., 0])
+    assert rows.max() < 16 < columns.min()
+
+
+@pytest.mark.parametrize(("kind", "shade"), [("u1", False), ("f4", True)])
+def test_the_export_is_glsl_es_and_draws_the_same(device, tmp_path, kind, shade):
+    volume = Volume.from_array(blobs().astype(kind), np.diag([1, 1, 2, 1]))
+    with RayCaster(device, volume, load_transfer("warm", volume), 1.5, shade=shade) as caster:
+        files, expected = caster.export(Camera(), (64, 48)), caster.picture(Camera(), (64, 48))
+    for name in ("raycast.vert", "raycast.frag"):
+        assert files[name].startswith("#version 300 es")
+        (tmp_path / name).write_text(files[name])
+    checked = subprocess.run(["glslangValidator", "-l", *tmp_path.iterdir()], capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
+
+    description, context = json.loads(files["raycast.json"]), device.context
+    with temporary_allocations(device) as allocations:
+        keep = allocations.keep
+        program = keep(context.program(files["raycast.vert"], files["raycast.frag"]))
+        for unit, (name, facts) in enumerate(description["textures"].items()):
+            channels, dtype = {"GL_R8": (1, "f1"), "GL_R16F": (1, "f2"), "GL_RGBA32F": (4, "f4")}[
+                facts["format"]
+            ]
+            create = context.texture3d if len(facts["size"]) == 3 else context.texture
+            texture = keep(create(tuple(facts["size"]), channels, files[f"{name}.bin"], dtype=dtype))
+            texture.filter = (getattr(moderngl, facts["filter"][3:]),) * 2
+            texture.repeat_x = texture.repeat_y = texture.repeat_z = False
+            texture.use(unit)
+            program[name] = unit
+        set_uniforms(program, {"voxel_from_clip": tuple(description["voxel_from_clip"])})
+        target = keep(context.simple_framebuffer((64, 48)))
+        target.use()
+        target.clear()
+        keep(context.vertex_array(program, [])).render(vertices=3)
+        picture = np.frombuffer(target.read(), np.uint8).reshape(48, 64, 3)[::-1]
+    assert np.abs(picture.astype(int) - expected).max() <= 2
+
+
+def test_transfer_tables(tmp_path):
+    path = tmp_path / "bone.csv"
+    for text in (
+        "value,colour,opacity\n10,black,0\n200,#ff0000,0.5\n",
+        "Bone\n\nValue;R;G;B;Alpha\n200;255;0;0;0,5\n10;0;0;0;0\n",
+    ):
+        path.write_text(text)
+        np.testing.assert_allclose(load_transfer(path, ball())(np.array([105])), [[0.5, 0, 0, 0.25]])
+    path.write_text("value,colour,opacity\n10,black,0\n200,red,50\n")
+    with pytest.raises(EdgesmithError, match="0 to 1"):
+        load_transfer(path, ball())
