@@ -8,7 +8,7 @@ from .asm.thumb import Assembly, assemble
 from .layer import Constant, Layer, Variant, round_up
 from .memory.planner import Plan
 
-FRAME_BYTES = 320  # model_run(), a layer and a helper, as large as -O0 makes them
+FRAME_BYTES = 256  # saved registers and nested helpers, as large as -O0 makes them
 C_STATEMENT_BYTES = 14
 LAYER_BYTES = 40
 
@@ -59,9 +59,14 @@ class Program:
     @property
     def stack_bytes(self) -> int:
         """The most that model_run() needs, at any optimisation level."""
-        kernels = max((kernel.assembly.stack_bytes for kernel in self.kernels.values()), default=0)
-        locals_ = max((layer.stack_bytes for _, layer in self.layers), default=0)
-        return round_up(FRAME_BYTES + kernels + locals_, 8)
+        return round_up(FRAME_BYTES + max((self._frame(layer) for _, layer in self.layers), default=0), 8)
+
+    def _frame(self, layer: Layer) -> int:
+        """At -O0 each local has a slot of its own, and none is declared without a value."""
+        text = "".join(layer.lines)
+        slots = len(layer.operands) + text.count(" = ") + text.count("int64_t")
+        kernels = max((self.kernels[name].assembly.stack_bytes for name in layer.routines), default=0)
+        return 4 * slots + kernels + layer.stack_bytes
 
     @property
     def ram_bytes(self) -> int:

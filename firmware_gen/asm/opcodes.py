@@ -48,7 +48,6 @@ def _simd(
 
 OPCODES = {
     "ldr": _load("ldr", "word", 4),
-    "ldrh": _load("ldrh", "halfword", 2),
     "ldrsb": _load("ldrsb", "int8_t", 1),
     "str": _store("str", "word", 4),
     "strh": _store("strh", "halfword", 2),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from .opcodes import OPCODES
-from .routine import Loop, Routine, Statement, Variable
+from .routine import Body, Routine, Statement, Variable
 
 
 def parameter_list(routine: Routine) -> str:
@@ -18,10 +18,10 @@ def c_body(routine: Routine) -> list[str]:
         f"{variable.c_type.replace('void', 'uint8_t')} {variable.name} = {variable.name}_;".replace("* ", "*")
         for variable in routine.parameters
     ]
-    return [*lines, *_lines(routine.body, 0)]
+    return [*lines, *_lines(routine.live_body, 0)]
 
 
-def _lines(body: list[Statement | Loop], depth: int) -> Iterator[str]:
+def _lines(body: Body, depth: int) -> Iterator[str]:
     for item in body:
         if isinstance(item, Statement):
             yield _statement(item)

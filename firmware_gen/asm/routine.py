@@ -7,7 +7,7 @@ folds the moves into addresses, so neither costs anything unless it must.
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 
@@ -31,7 +31,14 @@ class Statement:
 @dataclass
 class Loop:
     count: int | Variable  # a variable is at least 1, and is used up
-    body: "list[Statement | Loop]" = field(default_factory=list)
+    body: "Body" = field(default_factory=list)
+
+
+Body = list[Statement | Loop]
+
+
+def flatten(body: Body) -> list[Statement]:
+    return [s for item in body for s in (flatten(item.body) if isinstance(item, Loop) else [item])]
 
 
 class Routine:
@@ -41,7 +48,7 @@ class Routine:
         self.kind = kind
         self.unroll_budget = unroll_budget  # instructions that one unrolled loop may take
         self.parameters: list[Variable] = []
-        self.body: list[Statement | Loop] = []
+        self.body: Body = []
         self._open = self.body
         self._values = 0
 
@@ -93,6 +100,22 @@ class Routine:
             outer.extend(loop.body)
         elif count != 0 and loop.body:
             outer.append(loop)
+
+    @cached_property
+    def live_body(self) -> Body:
+        """The body without values that no store needs, such as the twin of an odd filter."""
+        statements, needed = flatten(self.body), set(self.parameters)
+        for statement in reversed(statements * 2):  # twice, for what a loop's next turn uses
+            if statement.result is None or statement.result in needed:
+                needed.update(statement.sources)
+
+        def keep(body: Body) -> Body:
+            kept = (replace(item, body=keep(item.body)) if isinstance(item, Loop) else item for item in body)
+            return [
+                item for item in kept if isinstance(item, Loop) or item.result in needed or not item.result
+            ]
+
+        return keep(self.body)
 
     @cached_property
     def name(self) -> str:

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from .opcodes import OPCODES, READS_ITS_RESULT
-from .routine import Loop, Routine, Statement, Variable
+from .routine import Body, Loop, Routine, Statement, Variable, flatten
 
 LOWEST_OFFSET, HIGHEST_OFFSET = -255, 4095
 RELOAD_DISTANCE = 12  # a spilled pointer stays in a register between uses this close
@@ -48,9 +48,9 @@ class Unroller:
         for variable in routine.parameters:
             if variable.cold and variable not in in_registers:
                 self._slot[variable] = self._spill(self._register[variable])
-        self._expand(routine.body)
+        self._expand(routine.live_body)
 
-    def _expand(self, body: list[Statement | Loop]) -> None:
+    def _expand(self, body: Body) -> None:
         for item in body:
             if isinstance(item, Loop):
                 self._loop(item)
@@ -179,7 +179,7 @@ def _copies(loop: Loop, budget: int) -> int:
     return min(range(most, most // 2, -1), key=lambda copies: loop.count % copies)  # pyright: ignore[reportOperatorIssue]
 
 
-def _size(body: list[Statement | Loop], budget: int) -> tuple[int, bool]:
+def _size(body: Body, budget: int) -> tuple[int, bool]:
     """The instructions that `body` unrolls to, and whether no loop remains in them."""
     size, straight = 0, True
     for item in body:
@@ -194,13 +194,9 @@ def _size(body: list[Statement | Loop], budget: int) -> tuple[int, bool]:
     return size, straight
 
 
-def _statements(body: list[Statement | Loop]) -> list[Statement]:
-    return [s for item in body for s in (_statements(item.body) if isinstance(item, Loop) else [item])]
+def _changed(body: Body) -> list[Variable]:
+    return [s.result for s in flatten(body) if s.result is not None and s.result in s.sources]
 
 
-def _changed(body: list[Statement | Loop]) -> list[Variable]:
-    return [s.result for s in _statements(body) if s.result is not None and s.result in s.sources]
-
-
-def _uses(body: list[Statement | Loop], variable: Variable) -> bool:
-    return any(variable in statement.sources for statement in _statements(body))
+def _uses(body: Body, variable: Variable) -> bool:
+    return any(variable in statement.sources for statement in flatten(body))

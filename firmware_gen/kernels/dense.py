@@ -27,7 +27,7 @@ def _whole(dense: Convolution, filters: Filters) -> Variant:
     cycles = _cycles(filters, length)
 
     def build() -> Layer:
-        code = Routine("dense", unroll_budget(cycles))
+        code = Routine("dense", _budget(cycles))
         source, stream, out = code.source("in"), code.source("weights"), code.target("out", cold=True)
         for count, block in filters.blocks(PAIRS):
             with code.repeat(count):
@@ -57,7 +57,7 @@ def _in_pieces(dense: Convolution, filters: Filters, height: int, bands: int) ->
         weights = layer.constant(np.concatenate(pieces), "weights")
         seeds = layer.constant(filters.seeds(), "seeds")
         parameters = layer.constant(filters.parameters(), "scales")
-        add = layer.call(_add_piece(filters, length, unroll_budget(cycles)), bands)
+        add = layer.call(_add_piece(filters, length, _budget(cycles)), bands)
         source = layer.read(op.input())
         layer.emit(f"const void *const sums = band ? (const void *)scratch : (const void *){seeds};")
         layer.emit(f"{add}({source}, {weights} + band * {pieces[0].size}u, sums, scratch);")
@@ -118,6 +118,10 @@ def _accumulate(
 def _taps(dense: Convolution) -> np.ndarray:
     taps = np.pad(dense.weights.reshape(len(dense.weights), -1), ((0, 0), (0, -dense.channels % 4)))
     return taps.reshape(len(taps), -1, 4)[:, :, QUAD_ORDER].reshape(len(taps), -1)
+
+
+def _budget(cycles: int) -> int:
+    return unroll_budget(4 * cycles)  # a step is short here, so a loop's turn weighs more
 
 
 def _cycles(filters: Filters, length: int) -> int:

@@ -80,10 +80,16 @@ class Group:
 
     @cached_property
     def peak_bytes(self) -> int:
-        """The most that is live at once. A layout can need more, but not less."""
+        """What a good layout needs. Each output can grow into the room that one input leaves."""
+        whole = [tensor for tensor in (*self._reads, *self._writes) if tensor not in self.rings]
+        growing = [tensor for tensor in self._writes if tensor in whole]
+        shrinking = [t for t in self._reads if t in whole and t not in growing and self._live[t].low[-1]]
+        pairs = zip(*(sorted(part, key=lambda t: -t.nbytes) for part in (growing, shrinking)), strict=False)
+        paired = {tensor for pair in pairs for tensor in pair}
         total = np.zeros(len(self.steps), np.int64)
-        for live in self._live.values():
-            total += np.maximum(live.high - live.low[:-1], 0)
+        for buffer, live in self._live.items():
+            used = np.maximum(live.high - live.low[:-1], 0)
+            total += used if buffer in paired else (used > 0) * self.sizes[buffer]
         shared = np.zeros_like(total)
         for source, target, index in self._overlaps():
             times, old, new = self._times[index], self._live[source], self._live[target]

@@ -1,83 +1,95 @@
 """Offsets in the arena, such that no conflict holds and the whole is small."""
 
+import math
 import random
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from ..layer import ALIGNMENT, round_up
 from .group import Buffer, Conflict
 
-PLACEMENT_BUDGET = 6_000  # buffers placed over all trials, which bounds the time on large models
+PLACEMENT_BUDGET = 8_000  # buffers placed over all trials, which bounds the time on large models
+MOST_TRIALS = 200
 
-_Exclusion = tuple[Buffer, int, int, int | None]  # beside this buffer: low, high, period
+
+class Layout(NamedTuple):
+    offsets: dict[Buffer, int]
+    size: int
 
 
-def lay_out(
-    sizes: dict[Buffer, int], conflicts: Iterable[Conflict], floor: int
-) -> tuple[dict[Buffer, int], int]:
-    """Return the offsets and the arena's size. The search stops early if it reaches `floor`."""
-    sizes = {buffer: round_up(size) for buffer, size in sizes.items()}
-    exclusions: dict[Buffer, list[_Exclusion]] = {buffer: [] for buffer in sizes}
-    for conflict in conflicts:
-        exclusions[conflict.second].append((conflict.first, conflict.low, conflict.high, conflict.period))
-        exclusions[conflict.first].append((conflict.second, -conflict.high, -conflict.low, conflict.period))
-    chance = random.Random(0)
+class _Barred(NamedTuple):
+    """Starts between origin + low and origin + high, except at multiples of `period` from the origin."""
+
+    origin: int
+    low: int
+    high: int
+    period: int | None
+
+    def bars(self, start: int) -> bool:
+        distance = start - self.origin
+        return self.low < distance < self.high and (self.period is None or distance % self.period != 0)
+
+
+def lay_out(sizes: dict[Buffer, int], conflicts: Iterable[Conflict], floor: int) -> Layout:
+    """The best of many greedy orders. The search is seeded, and stops early if it reaches `floor`."""
+    placer = _Placer(sizes, conflicts)
     in_time = list(sizes)
-    best: tuple[dict[Buffer, int], int] | None = None
-    for trial in range(min(max(PLACEMENT_BUDGET // max(len(sizes), 1), 4), 120)):
-        if trial % 4 == 1:
-            order = in_time
-        elif trial % 4 == 3:
-            order = in_time[::-1]
-        else:
-            order = sorted(
-                sizes, key=lambda buffer: -sizes[buffer] * (chance.uniform(0.5, 1) if trial else 1)
-            )
-        offsets, size = _place(
-            order, sizes, exclusions, max(floor, best[1] * 15 // 16 if best else 0), chance
-        )
-        if best is None or size < best[1]:
-            best = offsets, size
-        if best[1] <= round_up(floor):
+    best = placer.place(sorted(sizes, key=lambda buffer: -sizes[buffer]), aim=0)
+    for trial in range(min(max(PLACEMENT_BUDGET // max(len(sizes), 1), 4), MOST_TRIALS)):
+        if best.size <= round_up(floor):
             break
-    assert best is not None
+        # Large buffers go first, as the chain that they form; small ones then fill the gaps.
+        small = floor * placer.chance.uniform(0, 0.6)
+        order = sorted(in_time[:: 1 if trial % 2 else -1], key=lambda buffer: -min(sizes[buffer], small))
+        aim = placer.chance.choice([0, floor, (floor + best.size) // 2])
+        best = min(best, placer.place(order, round_up(aim)), key=lambda layout: layout.size)
     return best
 
 
-def _place(
-    order: list[Buffer],
-    sizes: dict[Buffer, int],
-    exclusions: dict[Buffer, list[_Exclusion]],
-    aim: int,
-    chance: random.Random,
-) -> tuple[dict[Buffer, int], int]:
-    """Place each buffer against a neighbour or an end, growing the arena at either end if it must."""
-    offsets: dict[Buffer, int] = {}
-    bottom, top = 0, round_up(aim)
-    for buffer in order:
-        size = sizes[buffer]
-        barred = [(offsets[other], *rest) for other, *rest in exclusions[buffer] if other in offsets]
-        candidates = {bottom, top - size}
-        for origin, low, high, period in barred:
-            below, above = (origin + low) // ALIGNMENT * ALIGNMENT, round_up(origin + high)
-            candidates |= {below, above}
-            if period:
-                candidates.add(origin)
-            for other_origin, *_, step in barred:
-                if step and other_origin == origin:  # the nearest places at which overlap is allowed
-                    candidates.add(below - (below - origin) % (step * ALIGNMENT))
-        ranked = sorted(
-            (max(top, at + size) - min(bottom, at), min(at - bottom, top - size - at), chance.random(), at)
-            for at in candidates
-        )
-        offsets[buffer] = at = next(at for *_, at in ranked if _is_free(at, barred))
-        bottom, top = min(bottom, at), max(top, at + size)
-    bottom = min(offsets.values(), default=0)
-    top = max((offset + sizes[buffer] for buffer, offset in offsets.items()), default=0)
-    return {buffer: offset - bottom for buffer, offset in offsets.items()}, top - bottom
+class _Placer:
+    def __init__(self, sizes: dict[Buffer, int], conflicts: Iterable[Conflict]) -> None:
+        self.chance = random.Random(0)
+        self._sizes = {buffer: round_up(size) for buffer, size in sizes.items()}
+        self._rules: dict[Buffer, list[tuple[Buffer, tuple[int, int, int | None]]]] = {
+            buffer: [] for buffer in sizes
+        }
+        for c in conflicts:
+            self._rules[c.second].append((c.first, (c.low, c.high, c.period)))
+            self._rules[c.first].append((c.second, (-c.high, -c.low, c.period)))
+
+    def place(self, order: list[Buffer], aim: int) -> Layout:
+        """Put each buffer where the arena grows least, at either end. Growth up to `aim` is free."""
+        offsets: dict[Buffer, int] = {}
+        bottom = top = 0
+        for buffer in order:
+            size = self._sizes[buffer]
+            barred = [
+                _Barred(offsets[other], *rule) for other, rule in self._rules[buffer] if other in offsets
+            ]
+            starts = {bottom, top - size, *_edges(barred)}
+            if offsets and aim:
+                starts |= {top - aim, bottom + aim - size}
+            ranked = sorted(
+                (
+                    max(max(top, at + size) - min(bottom, at), aim),
+                    bottom < at < top - size,
+                    self.chance.random(),
+                    at,
+                )
+                for at in starts
+            )
+            offsets[buffer] = at = next(at for *_, at in ranked if not any(rule.bars(at) for rule in barred))
+            bottom, top = min(bottom, at), max(top, at + size)
+        return Layout({buffer: offset - bottom for buffer, offset in offsets.items()}, top - bottom)
 
 
-def _is_free(at: int, barred: list[tuple[int, int, int, int | None]]) -> bool:
-    return not any(
-        low < at - origin < high and (period is None or (at - origin) % period)
-        for origin, low, high, period in barred
-    )
+def _edges(barred: list[_Barred]) -> set[int]:
+    """The starts just clear of each rule, and the nearest at which an allowed overlap holds."""
+    periods = {rule.origin: rule.period for rule in barred if rule.period}
+    edges = set(periods)
+    for origin, low, high, _ in barred:
+        edges |= {origin + low // ALIGNMENT * ALIGNMENT, origin + round_up(high)}
+        if origin in periods:
+            step = math.lcm(periods[origin], ALIGNMENT)
+            edges.add(origin + low // step * step)
+    return edges

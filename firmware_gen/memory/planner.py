@@ -8,7 +8,7 @@ from ...convert.graph.ir import Graph, Tensor
 from ..layer import Variant
 from ..lowering import BAND_ROWS
 from .group import Buffer, Group
-from .layout import lay_out
+from .layout import Layout, lay_out
 from .storage import Storage
 
 LONGEST_GROUP = 24
@@ -21,7 +21,6 @@ PLANS_LAID_OUT = 3
 class Plan:
     groups: list[Group]
     storage: Storage
-    inputs: list[Tensor]
 
     @cached_property
     def layers(self) -> list[Variant]:
@@ -45,14 +44,14 @@ class Plan:
 
     @property
     def offsets(self) -> dict[Buffer, int]:
-        return self._layout[0]
+        return self._layout.offsets
 
     @property
     def arena_bytes(self) -> int:
-        return self._layout[1]
+        return self._layout.size
 
     @cached_property
-    def _layout(self) -> tuple[dict[Buffer, int], int]:
+    def _layout(self) -> Layout:
         conflicts = [conflict for group in self.groups for conflict in group.conflicts]
         return lay_out(self.sizes, conflicts, self.peak_bytes)
 
@@ -84,7 +83,6 @@ def plan_memory(
 
 class _Search:
     def __init__(self, graph: Graph, choices: Sequence[list[Variant]]) -> None:
-        self.inputs = graph.inputs
         self.storage = Storage(graph, [variants[0] for variants in choices])
         self.choices = [
             sorted(variants, key=lambda v: v.cycles) for variants in choices if not variants[0].views
@@ -123,7 +121,7 @@ class _Search:
                 reached[end] = min(options, key=lambda option: option[0])
         if len(self.choices) not in reached:
             return None
-        return Plan(reached[len(self.choices)][1], self.storage, self.inputs)
+        return Plan(reached[len(self.choices)][1], self.storage)
 
     def _groups_ending(
         self, end: int, budget: int, reached: dict[int, tuple[int, list[Group]]]

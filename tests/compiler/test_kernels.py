@@ -1,0 +1,97 @@
+"""The generated kernels against tflite-micro, under random plans, with every other byte as a guard."""
+
+import os
+
+import numpy as np
+import pytest
+import unicorn
+from edgesmith.firmware_gen.compiler import compile_graph
+from support import kernel_cases
+from support.graphs import assert_same, random_runs, run_tflm
+from support.machine import SPARE, CortexM7, Host
+from support.plans import assert_no_live_byte_is_lost, compile_at_random, steps, touched
+
+FIRST_SEED = int(os.environ.get("EDGESMITH_SEED", 0))  # for a longer search by hand
+CASES = {"convolution": 48, "depthwise": 32, "dense": 16, "pooling": 24, "addition": 8, "network": 16}
+GUARD = 64
+
+
+def seeds(kind):
+    return range(FIRST_SEED, FIRST_SEED + CASES[kind])
+
+
+def models(kind):
+    return [
+        compile_at_random(getattr(kernel_cases, kind)(seed), f"{kind}{seed}", seed) for seed in seeds(kind)
+    ]
+
+
+def run_guarded(machine, model, runs):
+    """Check that each step changes only the bytes that it declares, and makes no unaligned access."""
+    size, plan = model.program.arena_bytes + 2 * GUARD, model.program.plan
+    machine.write(SPARE, np.random.default_rng(0).bytes(size))
+    machine.call(f"{model.name}_use_arena", SPARE + GUARD)
+    order, snapshots, unaligned = steps(plan), [], []
+
+    def snapshot(*_):
+        snapshots.append(np.frombuffer(machine.read(SPARE, size), np.uint8))
+
+    def on_access(_cpu, _access, address, width, *_):
+        if address % min(width, 4):
+            unaligned.append(address)
+
+    entries = [machine.symbols[name] & ~1 for name in (f"{model.name}_run", "model_profile_layer")]
+    hooks = [machine.cpu.hook_add(unicorn.UC_HOOK_CODE, snapshot, begin=at, end=at) for at in entries]
+    if model.program.kernels and all(layer.routines for _, layer in model.program.layers):
+        hooks.append(machine.cpu.hook_add(unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE, on_access))
+    machine.cpu.ctl_flush_tb()
+    first = machine.run(model, runs[:1])
+    for hook in hooks:
+        machine.cpu.hook_del(hook)
+    machine.cpu.ctl_flush_tb()
+    assert not unaligned
+    for (layer, band), before, after in zip(order, snapshots[:-1], snapshots[1:], strict=True):
+        _, writes, scratch = touched(plan, layer, band)
+        declared = np.concatenate([places for places, _ in (*writes, scratch)]) + GUARD
+        assert np.isin(np.flatnonzero(before != after), declared).all(), (
+            f"{layer.op.name} strayed in band {band}"
+        )
+    return first + machine.run(model, runs[1:])
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_assembly_and_portable_c_equal_tflite_micro(kind, tmp_path):
+    compiled = models(kind)
+    (tmp_path / "hook.c").write_text("void model_profile_layer(int index) { (void)index; }", encoding="utf-8")
+    machine = CortexM7(compiled, tmp_path, flags=["-DMODEL_PROFILE", "hook.c"])
+    host = Host(compiled, tmp_path)
+    for model in compiled:
+        print(model.name)
+        assert_no_live_byte_is_lost(model.program)
+        runs = random_runs(model.graph, 4)
+        runs.append([np.full_like(x, -128) for x in runs[0]])
+        expected = run_tflm(model.graph, runs)
+        assert_same(run_guarded(machine, model, runs), expected)
+        arena = np.zeros(model.program.arena_bytes // 4, np.uint32)
+        host.call(f"{model.name}_use_arena", arena.ctypes)
+        assert_same(host.run(model, runs), expected)
+
+
+@pytest.mark.skipif(FIRST_SEED != 0, reason="other seeds need not reach everything")
+def test_the_cases_reach_every_kernel_and_every_opcode():
+    from edgesmith.firmware_gen.asm.opcodes import OPCODES
+
+    kernels = [
+        kernel for kind in CASES for model in models(kind) for kernel in model.program.kernels.values()
+    ]
+    assert {kernel.routine.kind for kernel in kernels} == {
+        *("widen", "fill", "convolve", "gather", "depthwise", "dense", "dense_piece", "dense_close"),
+        *("pool", "add_up", "find_maxima", "scale_totals", "add"),
+    }
+    text = repr([kernel.routine.body for kernel in kernels])
+    assert {name for name, opcode in OPCODES.items() if opcode.c and f"'{name}'" not in text} == set()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_planned_layouts_lose_no_live_byte(seed):
+    assert_no_live_byte_is_lost(compile_graph(kernel_cases.network(100 + seed)).program)

@@ -1,0 +1,142 @@
+"""Seeded random graphs that between them reach every generated kernel."""
+
+import numpy as np
+from support.graphs import ACTIVATIONS, GraphBuilder
+
+
+def _builder(seed):
+    return GraphBuilder(seed, extreme=seed % 4 == 3)
+
+
+def _image(b, channels, largest=11):
+    """Pictures, sequences along either axis, and single points."""
+    height, width = b.between(2, largest), b.between(2, largest)
+    height, width = b.pick(*[(height, width)] * 5, (3 * height, 1), (1, 3 * width), (1, 1))
+    return b.input((1, height, width, channels))
+
+
+def _harden(b):
+    """Give the last layer what real models seldom have: -128, dead filters and far-apart scales."""
+    op = b.ops[-1]
+    weights, bias = op.input(1), op.optional_input(2)
+    filters = np.moveaxis(weights.data, 3 if op.kind == "DEPTHWISE_CONV_2D" else 0, 0)
+    scales = weights.quantization.scales
+    match b.between(0, 7):
+        case 0:
+            filters[b.between(0, len(filters) - 1)] = -128
+        case 1 if bias and scales.size > 1:
+            scales[0], bias.data[0] = scales[0] * 2.0**-20, b.pick(1 << 30, -(1 << 30))
+        case 2:
+            scales *= (2.0 ** b.random.integers(-7, 4, scales.size)).astype(np.float32)
+        case 3:
+            scales[:] = 2.0 ** np.round(np.log2(scales * op.input().scale / op.output.scale))
+            scales *= np.float32(op.output.scale / op.input().scale)
+    if bias:
+        bias.quantization.scales[:] = scales * np.float32(op.input().scale)
+    return b.graph()
+
+
+def convolution(seed):
+    b = _builder(seed)
+    groups = b.pick(1, 1, 1, 2, 3)
+    x = _image(b, groups * b.pick(1, 2, 3, 4, 5, 6, 8, 20))
+    kernel, window = b.random_window(x, largest=5)
+    if b.between(0, 4) == 0:
+        kernel, window = (1, 1), window | {"stride": b.pick((1, 1), (1, 1), (2, 2))}
+    b.conv(
+        x, groups * b.between(1, 11), kernel, groups=groups, per_channel=b.pick(True, True, False), **window
+    )
+    return _harden(b)
+
+
+def depthwise(seed):
+    b = _builder(seed)
+    x = _image(b, b.pick(1, 2, 3, 4, 5, 6, 8, 12), largest=14)
+    kernel, window = b.random_window(x, largest=b.pick(3, 5, 9))
+    b.depthwise(x, kernel, multiplier=b.pick(1, 1, 1, 2, 3), bias=b.pick(True, True, False), **window)
+    return _harden(b)
+
+
+def dense(seed):
+    b = _builder(seed)
+    x = b.input(b.pick((1, b.between(1, 70)), (b.between(2, 9), b.between(1, 24)), (1, 1100), (1, 6, 3, 4)))
+    x = b.reshape(x, (1, -1)) if len(x.shape) == 4 else x
+    b.dense(x, b.between(1, 15), bias=b.pick(True, False), activation=b.pick(*ACTIVATIONS))
+    return _harden(b)
+
+
+def pooling(seed):
+    b = _builder(seed)
+    x = _image(b, b.pick(4, 8, 12), largest=b.pick(9, 20))
+    kernel, window = b.random_window(x, largest=5, dilated=False)
+    match b.between(0, 5):
+        case 0:
+            b.reduce(b.pick("MEAN", "SUM", "REDUCE_MAX"), x, (1, 2))
+        case 1:
+            b.pool(x, b.pick("MAX_POOL_2D", "AVERAGE_POOL_2D"), x.shape[1:3], padding="VALID")
+        case _:
+            b.pool(x, b.pick("MAX_POOL_2D", "AVERAGE_POOL_2D"), kernel, **window)
+    return b.graph()
+
+
+def addition(seed):
+    b = _builder(seed)
+    x = _image(b, 4)
+    y = b.pick(b.input, lambda shape: b.input(shape, like=x), lambda _: x)(x.shape)
+    b.binary(b.pick("ADD", "ADD", "SUB"), x, y, b.pick(*ACTIVATIONS))
+    return b.graph()
+
+
+def network(seed):
+    """Several layers with branches, padding, idle channels and a head, for the passes and the planner."""
+    b = GraphBuilder(seed)
+    x = b.input((1, b.between(10, 20), b.pick(1, b.between(4, 12)), b.pick(1, 3, 4)))
+    outputs = []
+    for _ in range(b.between(2, 5)):
+        x = b.pick(_plain, _plain, _separable, _residual, _padded, _pooled)(b, x)
+        outputs += [x] * (b.between(0, 9) == 0)
+    head = b.pick(lambda: x, lambda: b.reshape(x, (1, -1)), lambda: b.reduce("MEAN", x, (1, 2)))()
+    return b.graph(*dict.fromkeys([*outputs, x if head is x else b.dense(head, b.between(2, 9))]))
+
+
+def _plain(b, x, filters=None, **window):
+    y = b.conv(
+        x,
+        filters or b.pick(6, 8, 16),
+        b.pick((1, 1), (3, 3), (5, 2)),
+        activation=b.pick("RELU", "NONE"),
+        **window,
+    )
+    weights = b.ops[-1].input(1).data
+    weights[b.random.random(len(weights)) < 0.3] = 0
+    weights[..., 1:][..., b.random.random(weights.shape[3] - 1) < 0.3] = 0
+    return y
+
+
+def _separable(b, x):
+    return _plain(b, b.depthwise(x, stride=b.pick((1, 1), (2, 2)), padding="SAME", activation="RELU6"))
+
+
+def _residual(b, x):
+    return b.add(x, _plain(b, _plain(b, x), x.shape[3]), "RELU")
+
+
+def _padded(b, x):
+    padded = b.pad(x, [(0, 0), (b.between(0, 2), 2), (b.between(1, 3), 1), (0, 0)])
+    return (
+        b.depthwise(padded, padding="VALID")
+        if b.between(0, 1)
+        else b.conv(padded, 8, stride=(2, 2), padding="VALID")
+    )
+
+
+def _pooled(b, x):
+    return b.pool(
+        x,
+        b.pick("MAX_POOL_2D", "AVERAGE_POOL_2D"),
+        b.pick((2, 2), (3, 3), (4, 4)),
+        stride=b.pick((2, 2), (4, 4)),
+    )
+
+
+LAYERS = (convolution, depthwise, dense, pooling, addition)
