@@ -1,3 +1,193 @@
+"""demo, ports, monitor, profile and validate"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from ..common.errors import EdgesmithError
+from . import options
+from .output import print_table, report
+
 app = typer.Typer()
+
+Baud = Annotated[int, typer.Option(min=50, help="The rate of the board's console.")]
+
+
+@app.command()
+def demo(
+    image: options.Image = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="DIR", help="Keep the model, firmware and pictures."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Build a bundled model's firmware and run it on the virtual board."""
+    from dataclasses import asdict
+
+    from ..common.console import stderr
+    from ..host_tools.demo.tour import run_demo
+    from ..host_tools.monitor.view import stdout
+
+    report(asdict(run_demo(image, output, stderr if as_json else stdout)), as_json, lambda: None)
+
+
+@app.command()
+def ports(as_json: options.Json = False) -> None:
+    """List serial ports, and which of them lead to a board."""
+    from dataclasses import asdict
+
+    from ..host_tools.ports import list_ports
+
+    found = list_ports()
+
+    def show() -> None:
+        if found:
+            rows = [
+                (p.device, p.probe or "", p.usb_id or "", p.serial_number or "", p.description) for p in found
+            ]
+            print_table(("Port", "Probe", "USB id", "Serial number", "Description"), rows)
+        if not any(port.probe for port in found):
+            print("No board is plugged in. Connect its debug USB port, or run `edgesmith board`.")
+
+    report({"ports": [asdict(port) for port in found]}, as_json, show)
+
+
+@app.command()
+def monitor(
+    port: options.Port = None,
+    log: Annotated[Path | None, typer.Option(help="Read a saved log instead of a port.")] = None,
+    count: Annotated[int | None, typer.Option(min=1, help="Stop after this many results.")] = None,
+    baud: Baud = 115200,
+    timeout: Annotated[
+        float | None,
+        typer.Option(min=0, help="Fail after so many seconds without a result; 20 with --count."),
+    ] = None,
+    record: Annotated[Path | None, typer.Option(help="Add each result to this .csv or .jsonl file.")] = None,
+    elf: Annotated[
+        Path | None, typer.Option(help="The firmware's .elf, to name the function in a fault.")
+    ] = None,
+    raw: Annotated[
+        bool | None, typer.Option("--raw/--no-raw", help="Show the lines too; by default, for a port.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Read results from a board or a log, in the format of NXP's eIQ examples."""
+    from ..common.console import stderr
+    from ..host_tools.monitor import watch
+    from ..host_tools.monitor.view import stdout, summary_text
+
+    summary = watch.monitor(
+        port,
+        log,
+        count=count,
+        baud=baud,
+        timeout=timeout,
+        record=record,
+        elf=elf,
+        raw=log is None if raw is None else raw,
+        console=stderr if as_json else stdout,
+        json_stream=sys.stdout if as_json else None,
+    )
+    if not as_json:
+        stdout.out(summary_text(summary), highlight=False)
+
+
+@app.command()
+def profile(
+    model: options.Model,
+    port: options.Port = None,
+    html: Annotated[
+        Path | None, typer.Option(help="Write a page with the time, memory plan and placement.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Save the profile as .json, for --compare.")
+    ] = None,
+    compare: Annotated[
+        str | None, typer.Option(metavar="MODEL|FILE.json", help="Set another model or profile beside it.")
+    ] = None,
+    max_ms: Annotated[float | None, typer.Option(min=0, help="Exit with 1 if a run takes longer.")] = None,
+    max_ram: Annotated[
+        int | None,
+        typer.Option(
+            metavar="BYTES", parser=options.byte_count, help="Exit with 1 if the model needs more RAM."
+        ),
+    ] = None,
+    ram: Annotated[
+        int | None, typer.Option(metavar="BYTES", parser=options.byte_count, help="As in compile and build.")
+    ] = None,
+    board: options.Board = options.DEFAULT_BOARD,
+    baud: Baud = 115200,
+    calibration: options.Calibration = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    bgr: options.Bgr = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show time and memory by layer: measured with --port, else estimated on the virtual board."""
+    from ..common.preprocessing import Preprocessing
+    from ..host_tools.profile.measure import profile_and_compare
+    from .board_reports import show_comparison, show_profile
+
+    result, other = profile_and_compare(
+        model,
+        compare,
+        port,
+        html=html,
+        output=output,
+        board=board,
+        baud=baud,
+        ram=ram,
+        calibration=calibration,
+        preprocessing=Preprocessing.from_options(mean, std, bgr),
+    )
+    as_dict = result.as_dict() | ({"compared": other.as_dict()} if other else {})
+    report(as_dict, as_json, lambda: show_comparison(result, other) if other else show_profile(result))
+    if overs := result.exceeded(max_ms, max_ram):
+        raise EdgesmithError(" ".join(overs), "Shrink the layers that cost most, or raise the limit.")
+
+
+@app.command()
+def validate(
+    model: options.Model,
+    data: Annotated[
+        Path, typer.Option(metavar="DATA", help="Class folders, an archive, .npy, .npz or HDF5.")
+    ],
+    port: Annotated[
+        str | None, typer.Option(help="Run on the board at this port, or on a new one with 'virtual'.")
+    ] = None,
+    labels: options.Labels = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Use only this many samples.")] = None,
+    min_accuracy: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Exit with 1 below this fraction.")
+    ] = None,
+    board: options.Board = options.DEFAULT_BOARD,
+    baud: Baud = 115200,
+    calibration: options.Calibration = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    bgr: options.Bgr = False,
+    as_json: options.Json = False,
+) -> None:
+    """Measure the compiled code's accuracy, and compare its outputs with the reference, bit for bit."""
+    from dataclasses import asdict
+
+    from ..common.preprocessing import Preprocessing
+    from ..host_tools.validate import validate as run
+    from .board_reports import show_validation
+
+    result = run(
+        model,
+        data,
+        port,
+        labels=labels,
+        limit=limit,
+        preprocessing=Preprocessing.from_options(mean, std, bgr),
+        calibration=calibration,
+        board=board,
+        baud=baud,
+    )
+    report(asdict(result), as_json, lambda: show_validation(result))
+    result.require(min_accuracy)

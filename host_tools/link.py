@@ -48,7 +48,7 @@ class Link:
         with reporting_loss(self.port):
             for _ in range(attempts):
                 self.port.write(wire)
-                reply = self._await_reply(kind, timeout + self._wire_seconds(len(wire)))
+                reply = self._await_reply(kind, timeout + self.wire_seconds(len(wire)))
                 if reply is not None:
                     return reply
         raise NoReplyError(
@@ -66,5 +66,5 @@ class Link:
                     return frame.payload
         return None
 
-    def _wire_seconds(self, count: int) -> float:
+    def wire_seconds(self, count: int) -> float:
         return count * BITS_PER_BYTE / self.port.baudrate

@@ -12,6 +12,11 @@ from serial.tools import list_ports as system_ports
 from ..common.errors import EdgesmithError
 
 DEFAULT_BAUD = 115200
+SILENT_BOARD_REMEDY = (
+    "Set the boot switch (SW7 on the EVK, SW4 on the EVKB) to 0010 and press reset. "
+    "A blank board needs `edgesmith flash` first."
+)
+VIRTUAL = "virtual"  # as a port: start the virtual board
 KNOWN_PROBES = {
     (0x0D28, 0x0204): "DAPLink",
     (0x1FC9, 0x0090): "LPC-Link2",

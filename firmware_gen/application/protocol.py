@@ -1,0 +1,93 @@
+"""The application's requests, for the firmware and for the host. Every field is a little-endian u32.
+
+A reply starts with a Status. Every request is safe to repeat.
+"""
+
+import json
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from ...common.errors import EdgesmithError
+from ...common.preprocessing import METADATA_KEY as PREPROCESSING_KEY
+from ...convert.graph.ir import Graph, Quantization, Tensor
+
+VERSION = 1
+CHUNK_BYTES = 1024  # the most data in one WRITE or READ
+FAST_BAUD_IDLE_MS = 1000  # then the board returns to its console's rate
+HOST_IDLE_MS = 10_000  # then it runs its own sample again, unless that would lose a model's state
+ESTIMATE_LINE = "Virtual board: the time is an estimate."
+
+
+class Command(IntEnum):
+    HELLO = 1  # -> version, is virtual, clock in Hz, the description's size and CRC, has cycles by layer
+    READ = 2  # region, index, offset, size -> bytes
+    WRITE = 3  # input index, offset, bytes
+    RESET = 4  # clears the model's state
+    RUN = 5  # runs since RESET, CRC of the inputs, count by layer -> cycles, CRC of the outputs
+    SET_BAUD = 6  # rate, which applies after the reply
+    RELEASE = 7  # back to the console's rate and the embedded sample
+
+
+class Region(IntEnum):
+    DESCRIPTION = 0
+    OUTPUT = 1
+    LAYER_CYCLES = 2
+
+
+class Status(IntEnum):
+    OK = 0
+    REFUSED = 1  # an unknown command, or an argument out of range
+    OUT_OF_STEP = 2  # the board has not run what the host thinks that it has
+    WRONG_INPUT = 3
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a firmware says of its model, so that a host needs no model file."""
+
+    graph: Graph  # the name, inputs, outputs and preprocessing alone
+    fingerprint: str
+    is_stateful: bool
+    layer_count: int
+    code_checksum: int  # of the generated code, which also depends on the compiler's version and options
+
+    def encode(self) -> bytes:
+        stored = {
+            "name": self.graph.name,
+            "fingerprint": self.fingerprint,
+            "inputs": [_encode_tensor(tensor) for tensor in self.graph.inputs],
+            "outputs": [_encode_tensor(tensor) for tensor in self.graph.outputs],
+            "preprocessing": self.graph.metadata.get(PREPROCESSING_KEY, b"").decode(),
+            "stateful": self.is_stateful,
+            "layers": self.layer_count,
+            "code": self.code_checksum,
+        }
+        return json.dumps(stored, separators=(",", ":")).encode()
+
+    @staticmethod
+    def decode(data: bytes) -> "Description":
+        try:
+            stored = json.loads(data)
+            inputs = [_decode_tensor(*fields) for fields in stored["inputs"]]
+            outputs = [_decode_tensor(*fields) for fields in stored["outputs"]]
+            metadata = {PREPROCESSING_KEY: text.encode()} if (text := stored["preprocessing"]) else {}
+            graph = Graph([], inputs, outputs, str(stored["name"]), metadata)
+            return Description(
+                graph, stored["fingerprint"], stored["stateful"], int(stored["layers"]), stored["code"]
+            )
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise EdgesmithError(
+                "The board's description of its model is damaged.", "Build and flash the firmware again."
+            ) from error
+
+
+def _encode_tensor(tensor: Tensor) -> list[Any]:
+    return [tensor.shape, tensor.dtype.name, tensor.scale, tensor.zero_point]
+
+
+def _decode_tensor(shape: list[int], dtype: str, scale: float, zero_point: int) -> Tensor:
+    quantization = Quantization.per_tensor(scale, zero_point) if scale else None
+    return Tensor("", tuple(map(int, shape)), np.dtype(dtype), quantization)

@@ -1,0 +1,152 @@
+"""Drop-in files for an eIQ example that stays on NXP's runtime."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ...common.c_text import c_string
+from ...common.console import warn
+from ...common.errors import EdgesmithError
+from ...common.files import refuse_overwrite, write_files
+from ...common.pictures import read_picture
+from ...common.preprocessing import Preprocessing
+from ...common.zoo import resolve_model
+from ...convert.graph.ir import Graph
+from ...convert.graph.limits import runs_in_tflm
+from ...convert.graph.operators import DEFINITIONS
+from ...convert.graph.reader import operator_kinds
+from ...convert.graph.writer import write_tflite
+from ...convert.loading import load_graph
+from ..emit import TEMPLATES
+from ..model_io import class_names, picture_input, require_picture_input, score_count, show_preprocessing
+from ..picture_code import picture_values
+from ..target.board import DEFAULT_BOARD, load_board
+from .arena import arena_size
+from .example import example_problems
+from .operators import Generation, is_available, needs_late_sdk, resolver_method
+
+BYTES_A_LINE = 16
+MID_GREY = 128
+ON_CHIP_RAM_BYTES = 1 << 20
+MAX_OPERATOR_VERSION = 15  # beyond any that exists: the runtime's kernel checks the types itself
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+
+
+@dataclass(frozen=True)
+class Headers:
+    files: list[Path]
+    model_bytes: int
+    arena_bytes: int | None  # None in the first generation, which uses the heap
+    operators: list[str]
+    missing_operators: list[str]
+    preprocessing: str | None
+    warnings: list[str]
+
+
+def write_headers(
+    model: str | Path,
+    output: Path,
+    *,
+    labels: Path | None = None,
+    image: Path | None = None,
+    generation: int = Generation.MICRO,
+    preprocessing: Preprocessing | None = None,
+    calibration: Path | None = None,
+    board: str | Path = DEFAULT_BOARD,
+) -> Headers:
+    """Write model_data.h, model_ops.cpp, labels.h and image_data.h into the folder `output`."""
+    if generation not in list(Generation):
+        raise EdgesmithError(f"eIQ has no generation {generation}.", "Choose 1, 2 or 3.")
+    generation = Generation(generation)
+    source = resolve_model(model)
+    graph = load_graph(model, calibration, preprocessing)
+    is_unchanged = source.suffix.lower() == ".tflite" and calibration is None
+    data = source.read_bytes() if is_unchanged else write_tflite(graph)
+    kinds = operator_kinds(data, graph.name)
+    missing = [kind for kind in kinds if not is_available(kind, generation)]
+    arena = arena_size(data, graph.name)
+    _check_fit(graph.name, len(data), arena, board)
+
+    values = picture_values(graph) | {
+        "generation": generation,
+        "model_name": c_string(graph.name),
+        "data": _hex_lines(data),
+        "model_bytes": len(data),
+        "arena": arena,
+        "operators": [(kind, resolver_method(kind, generation)) for kind in kinds if kind not in missing],
+        "missing": missing,
+        "max_version": MAX_OPERATOR_VERSION,
+        "labels": [c_string(name) for name in class_names(graph, labels)[-score_count(graph) :]],
+        "image_name": c_string(image.stem if image else "grey"),
+        "pixels": _test_image(graph, image),
+    }
+    names = ("model_data.h", "model_ops.cpp", "labels.h", "image_data.h")
+    files = {output / name: TEMPLATES.get_template(f"eiq/{name}.j2").render(values) for name in names}
+    for path in files:
+        refuse_overwrite(path, [source, labels, image])
+    write_files(files)
+
+    warnings = [*_runtime_problems(graph, kinds, generation), *example_problems(graph)]
+    for warning in warnings:
+        warn(warning)
+    picture = picture_input(graph)
+    return Headers(
+        list(files),
+        len(data),
+        None if generation == Generation.FULL_TFLITE else arena,
+        kinds,
+        missing,
+        picture.describe() if picture else None,
+        warnings,
+    )
+
+
+def _hex_lines(data: bytes) -> str:
+    lines = (data[start : start + BYTES_A_LINE].hex(" ") for start in range(0, len(data), BYTES_A_LINE))
+    return ",\n    ".join("0x" + line.replace(" ", ", 0x") for line in lines)
+
+
+def _check_fit(name: str, model_bytes: int, arena: int, board: str | Path) -> None:
+    spec = load_board(board)
+    ram = spec.sdram.size if spec.sdram else ON_CHIP_RAM_BYTES
+    for what, needed, present in (("flash", model_bytes, spec.flash.size), ("RAM", arena, ram)):
+        if needed > present:
+            raise EdgesmithError(
+                f"{name} needs {needed:,} bytes of {what}, and {spec.name} has {present:,}.",
+                "Quantize or shrink the model, or describe your own board with --board.",
+            )
+
+
+def _test_image(graph: Graph, image: Path | None) -> np.ndarray:
+    """The example copies as many bytes as the input has values, unchecked, so this always has that many."""
+    picture = require_picture_input(graph, "Leave out --image.") if image else picture_input(graph)
+    if picture is None or image is None:
+        if picture:
+            show_preprocessing(picture)
+        return np.full(graph.inputs[0].size if graph.inputs else 1, MID_GREY, np.uint8)
+    pixels = picture.fit(read_picture(image))
+    return (np.moveaxis(pixels, -1, 0) if picture.shape.channels_first else pixels).ravel()
+
+
+def _runtime_problems(graph: Graph, kinds: list[str], generation: Generation) -> Iterator[str]:
+    for kind in kinds:
+        if not is_available(kind, generation):
+            yield f"eIQ lacks {kind}, so AllocateTensors() will fail. Register a kernel of your own."
+        elif needs_late_sdk(kind, generation):
+            yield f"eIQ lacks {kind} in SDKs older than late 2022."
+    if generation == Generation.FULL_TFLITE:
+        return
+    known = [op for op in graph.ops if op.kind in DEFINITIONS and is_available(op.kind, generation)]
+    for kind in dict.fromkeys(op.kind for op in known if any(op.inputs) and not runs_in_tflm(op)):
+        yield f"eIQ lacks {kind} for this model's types. `edgesmith convert` rewrites it; `compile` runs it."
+    if "VAR_HANDLE" in kinds:
+        yield "The model has resource variables: give the interpreter a MicroResourceVariables in model.cpp."
+    weighted = [
+        op for op in graph.ops if op.kind in _WEIGHTED and op.optional_input(0) and op.optional_input(1)
+    ]
+    if any(op.input().dtype == np.uint8 for op in weighted):
+        yield "TensorFlow Lite Micro has no uint8 kernels. Convert the model to int8, or use --generation 1."
+    if any(op.input().dtype.kind == "f" and op.input(1).dtype.kind != "f" for op in weighted):
+        yield "TensorFlow Lite Micro cannot run int8 weights on float activations. Quantize the model fully."

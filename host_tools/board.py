@@ -1,0 +1,270 @@
+"""A board that runs edgesmith firmware, real or virtual, from Python."""
+
+import struct
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeVar
+
+import numpy as np
+import serial
+
+from ..common.errors import EdgesmithError
+from ..convert.graph.ir import Graph, Tensor
+from ..convert.loading import load_graph
+from ..firmware_gen.application import protocol
+from ..firmware_gen.application.protocol import CHUNK_BYTES, Command, Description, Region, Status
+from ..firmware_gen.model_io import as_input, fingerprint
+from .diagnosis import explain_silence
+from .link import Link, NoReplyError
+from .ports import DEFAULT_BAUD, open_port
+
+FAST_BAUD = 921_600
+MAX_DESCRIPTION_BYTES = 1 << 20
+ROUNDS = 4  # of connecting again and starting a job over
+ATTEMPTS = 8  # of one request
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    """Seconds."""
+
+    connect: float = 8.0  # the board listens only between two runs of its sample
+    run: float = 30.0
+    reply: float = 0.5
+    hello: float = 0.05
+
+
+@dataclass(frozen=True)
+class Run:
+    outputs: list[np.ndarray]
+    cycles: int
+    ms: float
+    estimated: bool  # true on the virtual board
+    layer_cycles: list[int] | None
+
+
+class _OutOfStep(EdgesmithError):
+    """The board was reset, or holds other data than it was sent. The job must start over."""
+
+    def __init__(self) -> None:
+        super().__init__("The board keeps losing its data.", "Check its power and cable, then try again.")
+
+
+class Board:
+    """`with Board(port) as board: board.infer(x)`.
+
+    `port` is a device, a pyserial URL, an open port, or None to find the board by its USB id.
+    With `model`, a board that holds any other is refused. `fast_baud=None` keeps the console's rate.
+    """
+
+    def __init__(
+        self,
+        port: str | serial.Serial | None = None,
+        model: str | Path | Graph | None = None,
+        *,
+        baud: int = DEFAULT_BAUD,
+        fast_baud: int | None = FAST_BAUD,
+        timeouts: Timeouts | None = None,
+    ) -> None:
+        expected = load_graph(model) if isinstance(model, str | Path) else model
+        self._owns_port = port is None or isinstance(port, str)
+        self._port = open_port(port, baud) if port is None or isinstance(port, str) else port
+        self._link = Link(self._port)
+        self._console_baud, self._fast_baud = self._port.baudrate, fast_baud
+        self._timeouts = timeouts or Timeouts()
+        self._runs: int | None = None  # since the board's last RESET
+        self._last_reply: float | None = None
+        try:
+            self._identity = self._greet()
+            _, is_virtual, self.clock_hz, size, checksum, self._counts_layers = self._identity
+            self.is_virtual = bool(is_virtual)
+            self.description = Description.decode(
+                self._persist(lambda: self._read_description(size, checksum))
+            )
+            if expected is not None:
+                self._require(expected)
+            self._speed_up()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def name(self) -> str:
+        return self.description.graph.name
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return self.description.graph.inputs
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return self.description.graph.outputs
+
+    def infer(self, *inputs: np.ndarray) -> np.ndarray | list[np.ndarray]:
+        """The output in its own type, or a list of several. Floats are quantized on the way in."""
+        outputs = self.run(inputs).outputs
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def run(self, inputs: Sequence[np.ndarray], by_layer: bool = False) -> Run:
+        """One inference, with its cycles."""
+        if len(inputs) != len(self.inputs):
+            raise EdgesmithError(
+                f"{self.name} takes {len(self.inputs)} inputs, not {len(inputs)}.", "Give one array for each."
+            )
+        if by_layer and not self._counts_layers:
+            raise EdgesmithError("This firmware does not time its layers.", "Make it with `edgesmith build`.")
+        blocks = [
+            as_input(values, tensor).tobytes() for values, tensor in zip(inputs, self.inputs, strict=True)
+        ]
+        return self._persist(lambda: self._run(blocks, by_layer))
+
+    def reset(self) -> None:
+        """Clear the state of a model that has some, before the next run."""
+        self._runs = None
+
+    def close(self) -> None:
+        """Let the board run its own sample again."""
+        with suppress(EdgesmithError, OSError):
+            if self._last_reply is not None:
+                self._last_reply = None
+                self._link.request(Command.RELEASE, timeout=self._timeouts.reply, attempts=2)
+        with suppress(OSError):
+            self._port.baudrate = self._console_baud
+        if self._owns_port:
+            self._port.close()
+
+    def _persist(self, job: Callable[[], Result]) -> Result:
+        """Do a job, starting over after a reset or a long gap in the line."""
+        idle_ms = 1000 * (time.monotonic() - (self._last_reply or 0))
+        if self._port.baudrate != self._console_baud and idle_ms > 0.8 * protocol.FAST_BAUD_IDLE_MS:
+            self._reconnect()
+            self._speed_up()
+        for _ in range(ROUNDS - 1):
+            with suppress(NoReplyError, _OutOfStep):
+                return job()
+            self._reconnect()
+        return job()
+
+    def _greet(self) -> tuple[int, ...]:
+        """Call until the board answers, at each rate that it may be using."""
+        rates = list(
+            dict.fromkeys([self._port.baudrate, self._console_baud, self._fast_baud or self._console_baud])
+        )
+        if self._last_reply is None:
+            rates = [self._console_baud]
+        deadline = time.monotonic() + self._timeouts.connect
+        while time.monotonic() < deadline:
+            for rate in rates:
+                self._port.baudrate = rate
+                with suppress(NoReplyError, _OutOfStep):
+                    reply = self._ask(Command.HELLO, timeout=self._timeouts.hello)
+                    if reply[:4] != _words(protocol.VERSION) or len(reply) != 24:
+                        raise EdgesmithError(
+                            "The firmware on the board is from another version of edgesmith.",
+                            "Build and flash it again, or upgrade edgesmith.",
+                        )
+                    return struct.unpack("<6I", reply)
+        self._port.baudrate = self._console_baud
+        raise explain_silence(self._port, self._link.heard)
+
+    def _reconnect(self) -> None:
+        self._link.heard = b""
+        if self._greet() != self._identity:
+            raise EdgesmithError("The board's firmware changed while in use.", "Connect to it again.")
+
+    def _speed_up(self) -> None:
+        if not self._fast_baud or self._fast_baud <= self._port.baudrate or self.is_virtual:
+            return
+        try:
+            self._ask(Command.SET_BAUD, _words(self._fast_baud))
+            self._port.baudrate = self._fast_baud
+            self._ask(Command.HELLO, timeout=self._timeouts.hello)
+        except (EdgesmithError, ValueError, OSError):
+            self._port.baudrate, self._fast_baud = self._console_baud, None
+            self._reconnect()  # the board gives up the fast rate by itself
+
+    def _require(self, expected: Graph) -> None:
+        held, wanted = self.description.fingerprint, fingerprint(expected)
+        if held != wanted:
+            raise EdgesmithError(
+                f"The board holds {self.name} ({held}), not {expected.name} ({wanted}).",
+                "Run `edgesmith build` and `edgesmith flash` with this model first.",
+            )
+
+    def _run(self, blocks: list[bytes], by_layer: bool) -> Run:
+        if self._runs is None:
+            self._ask(Command.RESET)
+            self._runs = 0
+        request = _words(self._runs, zlib.crc32(b"".join(blocks)), by_layer)
+        try:
+            for index, block in enumerate(blocks):
+                for offset in range(0, len(block), CHUNK_BYTES):
+                    self._ask(Command.WRITE, _words(index, offset) + block[offset : offset + CHUNK_BYTES])
+            waits = max(ATTEMPTS, round(self._timeouts.run / self._timeouts.reply))
+            cycles, checksum = struct.unpack("<2I", self._ask(Command.RUN, request, attempts=waits))
+            results = [self._read(Region.OUTPUT, index, out.nbytes) for index, out in enumerate(self.outputs)]
+            if zlib.crc32(b"".join(results)) != checksum:
+                raise _OutOfStep
+            layers = (
+                self._read(Region.LAYER_CYCLES, 0, 4 * self.description.layer_count) if by_layer else None
+            )
+            layer_cycles = None if layers is None else np.frombuffer(layers, "<u4").tolist()
+            if layer_cycles and sum(layer_cycles) % (1 << 32) != cycles:
+                raise _OutOfStep
+        except (NoReplyError, _OutOfStep) as error:
+            had_state, self._runs = self.description.is_stateful and self._runs > 0, None
+            if had_state:
+                raise EdgesmithError(
+                    "The board was reset or cut off, and the model's state is lost.",
+                    "Check its power and cable, and run the sequence from its start.",
+                ) from error
+            raise
+        self._runs += 1
+        outputs = [
+            np.frombuffer(data, tensor.dtype).reshape(tensor.shape).copy()
+            for data, tensor in zip(results, self.outputs, strict=True)
+        ]
+        return Run(outputs, cycles, 1000 * cycles / self.clock_hz, self.is_virtual, layer_cycles)
+
+    def _read_description(self, size: int, checksum: int) -> bytes:
+        data = self._read(Region.DESCRIPTION, 0, min(size, MAX_DESCRIPTION_BYTES))
+        if zlib.crc32(data) != checksum:
+            raise _OutOfStep
+        return data
+
+    def _read(self, region: Region, index: int, size: int) -> bytes:
+        pieces = []
+        for offset in range(0, size, CHUNK_BYTES):
+            count = min(CHUNK_BYTES, size - offset)
+            timeout = self._timeouts.reply + self._link.wire_seconds(count)
+            pieces.append(self._ask(Command.READ, _words(region, index, offset, count), timeout))
+        return b"".join(pieces)
+
+    def _ask(
+        self, command: Command, payload: bytes = b"", timeout: float | None = None, attempts: int = ATTEMPTS
+    ) -> bytes:
+        reply = self._link.request(command, payload, timeout or self._timeouts.reply, attempts)
+        self._last_reply = time.monotonic()
+        if reply[:4] in (_words(Status.OUT_OF_STEP), _words(Status.WRONG_INPUT)):
+            raise _OutOfStep
+        if reply[:4] != _words(Status.OK):
+            raise EdgesmithError(
+                f"The board refused {command.name}.", "Reset it, or build and flash it again."
+            )
+        return reply[4:]
+
+
+def _words(*values: int) -> bytes:
+    return struct.pack(f"<{len(values)}I", *values)

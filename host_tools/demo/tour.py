@@ -1,0 +1,72 @@
+"""Build the demo's firmware, boot it on the virtual board, read its UART and send it pictures."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+
+from ...common.console import stderr
+from ...common.files import write_files
+from ...common.zoo import resolve_model
+from ...convert.loading import load_graph
+from ...firmware_gen.application.sources import application
+from ...firmware_gen.image.build import build_firmware
+from ...firmware_gen.model_io import class_names, picture_input, predicted_classes
+from ..board import Board
+from ..connect import VIRTUAL_TIMEOUTS
+from ..monitor.watch import monitor
+from ..virtual.server import virtual_port
+from . import SAMPLES
+
+MODEL = "zoo:demo"
+EMBEDDED_SAMPLE = SAMPLES / "star" / "0.png"
+
+
+@dataclass(frozen=True)
+class Demo:
+    label: str
+    score: float
+    ms: float
+    estimated: bool
+    answers: dict[str, str]  # for each sample picture sent over the UART
+    memory: dict[str, int]
+
+
+def run_demo(image: Path | None = None, output: Path | None = None, console: Console = stderr) -> Demo:
+    """`image` replaces the embedded picture. `output` is a folder in which to keep the files."""
+    image = image or EMBEDDED_SAMPLE
+    graph = load_graph(MODEL)
+    labels, picture = class_names(graph, None), picture_input(graph)
+    assert picture
+    shown = image if image != EMBEDDED_SAMPLE else f"a picture of a {image.parent.name}"
+
+    console.print(f"1. Building firmware from {MODEL} ({', '.join(labels)}) and {shown}", style="bold")
+    firmware = build_firmware(graph, application(graph, image=image))
+    console.out(firmware.memory_table(), highlight=False)
+    samples = {path.relative_to(SAMPLES).as_posix(): path for path in sorted(SAMPLES.glob("*/*.png"))}
+    if output is not None:
+        firmware.write(output / "demo.bin")
+        copies = {output / "pictures" / name: path for name, path in samples.items()}
+        copies[output / "demo.tflite"] = resolve_model(MODEL)
+        write_files({target: source.read_bytes() for target, source in copies.items()})
+
+    console.print(
+        f"\n2. Booting those {len(firmware.binary):,} bytes on the virtual board. Its UART:", style="bold"
+    )
+    with virtual_port(firmware.binary) as port:
+        latest = monitor(port, count=1, timeout=VIRTUAL_TIMEOUTS.run, raw=True, console=console).latest
+        if latest is None:  # the monitor ends quietly on Ctrl-C
+            raise KeyboardInterrupt
+        console.print("\n3. Sending it more pictures over the UART", style="bold")
+        answers = {}
+        with Board(port, graph, timeouts=VIRTUAL_TIMEOUTS) as board:
+            for name, path in samples.items():
+                answers[name] = labels[
+                    predicted_classes(graph, np.asarray(board.infer(picture.load(path)))).item()
+                ]
+                console.out(f"{name:<16} {answers[name]}", highlight=False)
+
+    console.print("\nNext, with your own model:", style="bold")
+    console.out("edgesmith profile model.tflite\nedgesmith build model.tflite -o fw.bin", highlight=False)
+    return Demo(latest.label, latest.score, latest.ms, True, answers, dict(firmware.memory))

@@ -1,0 +1,112 @@
+"""eIQ's lines, from NXP's firmware or ours, as results. It takes bytes in pieces of any size."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...firmware_gen.application.protocol import ESTIMATE_LINE
+
+MAX_LINE_BYTES = 4096
+_TIME, _DETECTED, _BANNER = b"Inference time:", b"Detected:", b" example using a "
+_ONE_LINE_ENDING = bytes.maketrans(b"\r", b"\n")
+# A few stray lines may stand between the two, but none that ends or begins another result.
+_RESULT = re.compile(
+    rb"Inference time:[ \t]*+(\d{1,12}+(?:\.\d{1,9})?) ?(?:(m)|u|\xc2?\xb5|\xce\xbc)s[^\nI]{0,80}+\n"
+    rb"(?:\s{0,80}+|(?:\n{0,9}+(?![^\n]{0,200}(?:----|Inference|Detected|example))[^\n]{1,200}+\n){0,3}"
+    rb"\n{0,9}+[^\n]{0,80}?)"
+    rb"Detected:([^\n]{1,1000})\((100|\d\d?)%\)"
+)
+_NOT_A_LABEL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffd]|Detected:|Inference time:")
+_FAULT = re.compile(rb"FAULT: [^\n]{0,400}")
+FAILURE_ADVICE = {
+    b"AllocateTensors() failed": "The arena is too small or an operator is missing: see `edgesmith header`.",
+    b"Invoke failed!": "An operator cannot run on these types: see `edgesmith inspect`.",
+    b"Failed retrieving input image": "Check the camera's cable, and that image_data.h fits the model.",
+}
+
+
+class Inference(NamedTuple):
+    label: str
+    score: float  # 0 to 1
+    ms: float
+
+
+@dataclass
+class Findings:
+    """What a piece of the log held. Results are in columns, which is several times faster."""
+
+    text: bytes = b""  # its whole lines
+    labels: list[str] = field(default_factory=list)
+    percents: list[int] = field(default_factory=list)
+    times_ms: list[float] = field(default_factory=list)
+    estimated: bool = False
+    damaged: int = 0  # results that were cut short or garbled
+    starts: int = 0
+    faults: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+
+    def inferences(self) -> Iterator[Inference]:
+        return map(Inference, self.labels, (percent / 100 for percent in self.percents), self.times_ms)
+
+    def keep_first(self, count: int) -> None:
+        for column in (self.labels, self.percents, self.times_ms):
+            del column[count:]
+
+
+class LogParser:
+    def __init__(self) -> None:
+        self._partial_line = b""
+        self._open_result = b""  # whole lines, from a time that still awaits its label
+        self._estimated = False
+
+    def feed(self, data: bytes) -> Findings:
+        # Zeros are line noise, or the other half of UTF-16 as PowerShell saves it.
+        lines, newline, rest = (self._partial_line + data.translate(_ONE_LINE_ENDING, b"\0")).rpartition(
+            b"\n"
+        )
+        self._partial_line = rest[-MAX_LINE_BYTES:]
+        return self._parse(lines + newline)
+
+    def finish(self) -> Findings:
+        """At the end of a log or a connection. What comes later does not continue what came before."""
+        findings = self.feed(b"\n")
+        self._open_result = b""
+        return findings
+
+    def _parse(self, lines: bytes) -> Findings:
+        self._estimated = self._estimated or ESTIMATE_LINE.encode() in lines
+        text = self._open_result + lines
+        last_time = text.rfind(_TIME, -MAX_LINE_BYTES)
+        self._open_result = text[last_time:] if last_time >= 0 and _DETECTED not in text[last_time:] else b""
+
+        matches = _RESULT.findall(text)
+        labels = [_label(match[2]) for match in matches]
+        if "" in labels:
+            matches, labels = list(itertools.compress(matches, labels)), list(filter(None, labels))
+        return Findings(
+            text=lines,
+            labels=labels,
+            percents=[int(match[3]) for match in matches],
+            times_ms=[float(time) if is_ms else float(time) / 1000 for time, is_ms, _, _ in matches],
+            estimated=self._estimated,
+            damaged=lines.count(_DETECTED) - len(matches),
+            starts=lines.count(_BANNER),
+            faults=[printable(fault).strip() for fault in _FAULT.findall(lines)],
+            advice=[advice for failure, advice in FAILURE_ADVICE.items() if failure in lines],
+        )
+
+
+def printable(text: bytes) -> str:
+    """Without empty lines, and without the control codes by which noise could upset a terminal."""
+    lines = text.decode(errors="replace").split("\n")
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffd]", "?", "\n".join(filter(None, lines)))
+
+
+@functools.lru_cache(maxsize=8192)
+def _label(raw: bytes) -> str:
+    """Empty for one that noise has touched."""
+    label = raw.decode(errors="replace").strip(" \t")
+    return "" if _NOT_A_LABEL.search(label) else label

@@ -1,0 +1,147 @@
+"""Run a model on a board, and gather its profile."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from ...common.console import progress
+from ...common.errors import EdgesmithError
+from ...common.files import refuse_overwrite, write_files
+from ...common.preprocessing import Preprocessing
+from ...convert.graph.ir import Tensor
+from ...convert.loading import load_graph
+from ...firmware_gen.application.sources import application, code_checksum
+from ...firmware_gen.image.build import build_firmware
+from ...firmware_gen.image.firmware import Firmware
+from ...firmware_gen.target.board import DEFAULT_BOARD
+from ..board import Board, Run
+from ..connect import start_virtual
+from ..ports import DEFAULT_BAUD, VIRTUAL
+from .page import profile_page
+from .record import LayerProfile, Placed, Profile, read_profile
+
+
+def profile_model(
+    model: str | Path,
+    port: str | None = None,
+    *,
+    board: str | Path = DEFAULT_BOARD,
+    baud: int = DEFAULT_BAUD,
+    ram: int | None = None,
+    calibration: Path | None = None,
+    preprocessing: Preprocessing | None = None,
+) -> Profile:
+    """Measured on the board at `port`, which must hold this model, or else estimated on the virtual board."""
+    graph = load_graph(model, calibration, preprocessing)
+    with ExitStack() as stack:
+        device = None if port in (None, VIRTUAL) else stack.enter_context(Board(port, graph, baud=baud))
+        stack.enter_context(progress(f"Profiling {graph.name}"))
+        firmware = build_firmware(graph, application(graph), board, ram_limit=ram)
+        device = device or stack.enter_context(start_virtual(firmware))
+        if device.description.code_checksum != code_checksum(firmware.model):
+            raise EdgesmithError(
+                f"The board holds {graph.name} compiled with other options, or by another version.",
+                "Give the --ram that it was built with, or build and flash it again.",
+            )
+        run = device.run([_typical_input(tensor) for tensor in graph.inputs], by_layer=True)
+    return _assemble(firmware, run, device.clock_hz)
+
+
+def profile_and_compare(
+    model: str | Path,
+    compare: str | Path | None = None,
+    port: str | None = None,
+    *,
+    html: Path | None = None,
+    output: Path | None = None,
+    board: str | Path = DEFAULT_BOARD,
+    baud: int = DEFAULT_BAUD,
+    ram: int | None = None,
+    calibration: Path | None = None,
+    preprocessing: Preprocessing | None = None,
+) -> tuple[Profile, Profile | None]:
+    """`model` and `compare` are each a model or a saved profile. Only `model` is run at `port`."""
+    if html is not None and html == output:
+        raise EdgesmithError(
+            f"{html} is named for both outputs.", "Give --html and --output different paths."
+        )
+    for path in filter(None, (html, output)):
+        refuse_overwrite(path, [model, compare, board, calibration])
+
+    def obtain(source: str | Path, place: str | None) -> Profile:
+        if Path(source).suffix.lower() == ".json":
+            return read_profile(Path(source))
+        return profile_model(
+            source,
+            place,
+            board=board,
+            baud=baud,
+            ram=ram,
+            calibration=calibration,
+            preprocessing=preprocessing,
+        )
+
+    other = None if compare is None else obtain(compare, None)
+    profile = obtain(model, port)
+    files = {html: profile_page(profile, other)} if html else {}
+    write_files(files | ({output: json.dumps(profile.as_dict(), indent=1)} if output else {}))
+    return profile, other
+
+
+def _typical_input(tensor: Tensor) -> np.ndarray:
+    """Noise, because a few operators are quicker on constant input. Wide integers may be indices: zeros."""
+    random = np.random.default_rng(0)
+    if tensor.dtype.kind == "f":
+        return random.random(tensor.shape).astype(tensor.dtype)
+    if not tensor.scale:
+        return np.zeros(tensor.shape, tensor.dtype)
+    limits = np.iinfo(tensor.dtype)
+    return random.integers(limits.min, limits.max, tensor.shape, tensor.dtype.type)
+
+
+def _assemble(firmware: Firmware, run: Run, clock_hz: int) -> Profile:
+    compiled = firmware.model
+    layers = [
+        LayerProfile(
+            cost.name,
+            cost.kind,
+            list(cost.shape),
+            cost.macs,
+            cycles,
+            1000 * cycles / clock_hz,
+            cycles / cost.macs if cost.macs else None,
+            cost.weight_bytes,
+            cost.ram_bytes,
+        )
+        for cost, cycles in zip(compiled.layers, run.layer_cycles or [], strict=True)
+    ]
+    memory, placed = firmware.memory, firmware.placement.summary()
+    for region, used in memory.items():
+        contents = placed.setdefault(region, {})
+        is_image = region == firmware.regions[0].name
+        contents["start-up and copies for RAM" if is_image else "stack and start-up"] = used - sum(
+            contents.values()
+        )
+    return Profile(
+        model=compiled.graph.name,
+        board=firmware.board.name,
+        clock_mhz=clock_hz / 1e6,
+        estimated=run.estimated,
+        cycles=run.cycles,
+        ms=run.ms,
+        macs=sum(layer.macs for layer in layers),
+        ram_bytes=compiled.ram_bytes,
+        flash_bytes=compiled.flash_bytes,
+        layers=layers,
+        memory=memory,
+        region_sizes={str(region.name): region.size for region in firmware.regions},
+        placement=[
+            Placed(region, content, size)
+            for region, contents in placed.items()
+            for content, size in contents.items()
+            if size > 0
+        ],
+        buffers=compiled.buffers,
+    )

@@ -1,0 +1,96 @@
+"""A profile as plain data, and as the JSON in which it is kept."""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, get_origin
+
+from ...common.errors import EdgesmithError
+from ...firmware_gen.costs import BufferUse
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class LayerProfile:
+    name: str
+    kind: str
+    shape: list[int]
+    macs: int
+    cycles: int
+    ms: float
+    cycles_per_mac: float | None
+    weight_bytes: int
+    ram_bytes: int  # live at once while it runs
+
+
+@dataclass(frozen=True)
+class Placed:
+    """One kind of content in one region."""
+
+    region: str
+    content: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Profile:
+    model: str
+    board: str
+    clock_mhz: float
+    estimated: bool
+    cycles: int
+    ms: float
+    macs: int
+    ram_bytes: int  # the model's own, as `compile` reports them
+    flash_bytes: int
+    layers: list[LayerProfile]
+    memory: dict[str, int]  # what the whole firmware uses of each region
+    region_sizes: dict[str, int]
+    placement: list[Placed]
+    buffers: list[BufferUse]
+
+    @property
+    def source(self) -> str:
+        return "estimated on the virtual board" if self.estimated else "measured by the cycle counter"
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"version": FORMAT_VERSION} | asdict(self)
+
+    def exceeded(self, max_ms: float | None, max_ram: int | None) -> list[str]:
+        """A sentence for each limit that the model is over."""
+        overs = []
+        if max_ms is not None and self.ms > max_ms:
+            overs.append(f"{self.model} takes {self.ms:.3f} ms ({self.source}), over --max-ms {max_ms:g}.")
+        if max_ram is not None and self.ram_bytes > max_ram:
+            overs.append(f"{self.model} needs {self.ram_bytes:,} bytes of RAM, over --max-ram {max_ram:,}.")
+        return overs
+
+
+def read_profile(path: Path) -> Profile:
+    """A file that `profile --json` or `profile -o` wrote."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError("too large")
+        stored = json.loads(path.read_bytes())
+        if stored["version"] > FORMAT_VERSION:
+            raise EdgesmithError(f"{path} was written by a newer edgesmith.", "Upgrade edgesmith.")
+        for key, kind in (("layers", LayerProfile), ("placement", Placed), ("buffers", BufferUse)):
+            stored[key] = [_build(kind, entry) for entry in stored[key]]
+        profile = _build(Profile, stored)
+        if not all(type(size) is int for size in (*profile.memory.values(), *profile.region_sizes.values())):
+            raise TypeError("a size is not a number")
+        return profile
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise EdgesmithError(
+            f"{path} is not a profile.", "Save one with `edgesmith profile MODEL -o FILE.json`."
+        ) from error
+
+
+def _build(kind: Any, stored: dict[str, Any]) -> Any:
+    for field in fields(kind):
+        expected: Any = get_origin(field.type) if get_origin(field.type) in (list, dict) else field.type
+        if not isinstance(stored[field.name], (int, float) if expected is float else expected):
+            raise TypeError(field.name)
+    return kind(**{field.name: stored[field.name] for field in fields(kind)})

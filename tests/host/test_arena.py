@@ -1,0 +1,44 @@
+"""The figures are the smallest arenas, in steps of 16 bytes, in which AllocateTensors() succeeded:
+TFLM 90b983c2 with CMSIS-NN 99f736a6, built by arm-none-eabi-gcc 12.2 and run on an emulated Cortex-M7."""
+
+import pytest
+from edgesmith.convert.graph.writer import write_tflite
+from edgesmith.firmware_gen.eiq.arena import arena_need, arena_size
+from support.small_models import branching_network
+
+BY_SEED = [284208, 10560, 10416, 5680, 9440, 78160, 1091040, 20144, 4080, 3888, 17872, 22880]
+BY_MODEL = {
+    "ad01_int8": 3024,
+    "cifarnet_quant_int8": 43600,
+    "conv0": 11344,
+    "ds_cnn_s": 22944,
+    "dtln_noise_suppression": 14368,
+    "hello_world_int8": 1168,
+    "keyword_scrambled": 15680,
+    "keyword_scrambled_8bit": 10560,
+    "kws_ref_model": 22832,
+    "micro_speech_lstm": 21680,
+    "micro_speech_quantized": 6848,
+    "mobilenet_v1_0.25_128_quant_int8": 166144,
+    "person_detect": 82320,
+    "pretrainedResnet": 199120,
+    "pretrainedResnet_quant": 55008,
+    "str_ww_ref_model": 16608,
+    "trained_lstm_int8": 4064,
+    "transpose_conv2": 42368,
+    "vww_96_int8": 100720,
+}
+
+
+def check(data, least):
+    assert least <= arena_need(data).least < arena_size(data) <= 1.25 * least
+
+
+@pytest.mark.parametrize(("seed", "least"), list(enumerate(BY_SEED)))
+def test_random_networks(seed, least):
+    check(write_tflite(branching_network(seed)), least)
+
+
+@pytest.mark.parametrize(("model", "least"), BY_MODEL.items())
+def test_public_models(real_data, model, least):
+    check((real_data / "models" / f"{model}.tflite").read_bytes(), least)
