@@ -1,3 +1,104 @@
+"""`convert`."""
+
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from . import options
+from .output import print_table, report
+
+if TYPE_CHECKING:
+    from ..convert.conversion import ConversionReport
+
 app = typer.Typer()
+
+
+@app.command()
+def convert(
+    model: options.Model,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .tflite or .onnx file to write.")],
+    calibration: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Typical inputs, which set the int8 ranges.")
+    ] = None,
+    evaluation: Annotated[
+        Path | None, typer.Option("--eval", metavar="DATA", help="Measure accuracy, and each layer's error.")
+    ] = None,
+    labels: options.Labels = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    bgr: options.Bgr = False,
+    input_shape: Annotated[
+        str | None, typer.Option(metavar="96x96x3", help="The input's sizes, if the model leaves them open.")
+    ] = None,
+    samples: Annotated[int, typer.Option(min=1, help="The most calibration samples to use.")] = 1000,
+    keep_float: Annotated[bool, typer.Option("--float", help="Write a float32 .tflite.")] = False,
+    qat: Annotated[bool, typer.Option("--qat", help="Fine-tune for int8 on the calibration data.")] = False,
+    prune: Annotated[float, typer.Option(help="Fine-tune with this share of the weights at zero.")] = 0.0,
+    prune_filters: Annotated[
+        float, typer.Option(help="Like --prune, by whole filters, which makes the compiled model faster.")
+    ] = 0.0,
+    epochs: Annotated[int, typer.Option(help="Of fine-tuning.")] = 2,
+    learning_rate: Annotated[float, typer.Option(help="Of fine-tuning.")] = 1e-3,
+    as_json: options.Json = False,
+) -> None:
+    """Convert a Keras, SavedModel, .pb, ONNX or float TFLite model to int8 .tflite, or to .onnx."""
+    from ..common.preprocessing import Preprocessing
+    from ..convert.conversion import convert_model
+    from ..convert.quantization.tuning_plan import Tuning
+
+    if prune and prune_filters:
+        raise typer.BadParameter("Give --prune or --prune-filters, not both.")
+    sparsity = prune or prune_filters
+    result = convert_model(
+        model,
+        output,
+        calibration,
+        evaluation,
+        Preprocessing.from_options(mean, std, bgr),
+        labels,
+        input_shape=None if input_shape is None else _sizes(input_shape),
+        keep_float=keep_float,
+        samples=samples,
+        tuning=Tuning(epochs, learning_rate, sparsity, bool(prune_filters)) if qat or sparsity else None,
+    )
+    report(asdict(result), as_json, lambda: _show(result))
+
+
+def _sizes(text: str) -> list[int]:
+    words = re.split(r"[xX×,\s]+", text.strip("[]() "))
+    if not all(re.fullmatch(r"[1-9][0-9]{0,6}", word) for word in words):
+        raise typer.BadParameter(f"{text!r} is not a shape such as 96x96x3.", param_hint="--input-shape")
+    return [int(word) for word in words]
+
+
+def _show(result: "ConversionReport") -> None:
+    if result.layers:
+        worst = min(result.layers, key=lambda layer: layer.own_db)
+        rows = [
+            (
+                *(layer.name, layer.kind, f"{layer.low:.3g} to {layer.high:.3g}"),
+                *(f"{layer.own_db:.1f}", f"{layer.total_db:.1f}", "loses most" * (layer is worst)),
+            )
+            for layer in result.layers
+        ]
+        title = "Signal over error; higher is better"
+        print_table(["layer", "operator", ">range", ">alone, dB", ">so far, dB", ""], rows, title)
+    print(f"Wrote {result.output}: {result.types}, {result.bytes:,} bytes.")
+    facts = {
+        "operators": ", ".join(result.operators) or None,
+        "float model against its source": _formatted("differs by {:.1e}", result.source_difference),
+        "int8 against float": _formatted("signal {:.1f} dB over error", result.signal_db),
+        "same class as float": _formatted("{:.1%}", result.agreement),
+        f"float accuracy, {result.evaluation_samples:,} samples": _formatted("{:.2%}", result.float_accuracy),
+        f"int8 accuracy, {result.evaluation_samples:,} samples": _formatted("{:.2%}", result.int8_accuracy),
+    }
+    for name, value in facts.items():
+        if value is not None:
+            print(f"  {name}: {value}")
+
+
+def _formatted(template: str, value: float | None) -> str | None:
+    return None if value is None else template.format(value)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .data_arrays import ARRAY_SUFFIXES, ArrayFile
+from .data_arrays import ARRAY_SUFFIXES, ArrayFile, ArraysInMemory
 from .data_cifar import CifarBatches, is_cifar_batch
 from .data_files import PictureFiles, is_picture, list_members
 from .data_source import Source, Split
@@ -30,6 +30,15 @@ def open_data(path: Path, split: Split = "test") -> "Dataset":
     if source.count == 0:
         raise EdgesmithError(f"{path} holds no samples.", _FORMS)
     return Dataset(path, source, np.arange(source.count), source.targets, source.class_names)
+
+
+def wrap_arrays(inputs: Sequence[np.ndarray], targets: np.ndarray | None = None) -> "Dataset":
+    """Arrays in memory as DATA: [samples, ...] for each input of the model."""
+    lengths = {len(array) if array.ndim else 0 for array in (*inputs, targets) if array is not None}
+    if len(lengths) != 1 or 0 in lengths:
+        raise EdgesmithError(f"The arrays hold {sorted(lengths)} samples.", "Give each one row a sample.")
+    source = ArraysInMemory(inputs)
+    return Dataset(Path("arrays"), source, np.arange(source.count), targets, None)
 
 
 def _open_source(path: Path, split: Split) -> Source:

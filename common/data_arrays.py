@@ -3,7 +3,7 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,15 @@ _INPUT_WORDS = ("x", "input", "inputs", "image", "images", "data", "features", "
 _TARGET_WORDS = ("y", "label", "labels", "target", "targets", "arr 1")
 _CLASS_WORDS = ("class names", "classes", "label names")
 _BLOCK_BYTES = 16 * 2**20
+
+
+class ArraysInMemory(Source):
+    def __init__(self, inputs: Sequence[np.ndarray]) -> None:
+        self.inputs = inputs
+        self.count = len(inputs[0])
+
+    def read(self, indices: np.ndarray) -> Iterator[tuple[str, list[np.ndarray]]]:
+        return ((f"Sample {index}", [array[index, ...] for array in self.inputs]) for index in indices)
 
 
 class ArrayFile(Source):

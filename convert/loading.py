@@ -2,18 +2,47 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ..common.console import note
 from ..common.preprocessing import Preprocessing, settle_preprocessing
-from ..common.zoo import resolve_model
 from .graph.ir import Graph
-from .graph.reader import read_tflite
+from .importers.opening import open_source
+from .importers.source import GraphSource
+
+if TYPE_CHECKING:
+    from .samples import Data
 
 
 def load_graph(
-    model: str | Path, calibration: Path | None = None, preprocessing: Preprocessing | None = None
+    model: str | Path, calibration: "Data | None" = None, preprocessing: Preprocessing | None = None
 ) -> Graph:
-    """The model as a graph whose metadata holds its preprocessing. `calibration` quantizes a float model."""
-    path = resolve_model(model)
-    graph = read_tflite(path.read_bytes(), path.stem)
-    settled = settle_preprocessing(graph.metadata, preprocessing)
+    """The model as a graph whose metadata holds its preprocessing. `calibration` quantizes a float model.
+
+    A .tflite keeps its types. Another format stays float, unless it pins its own int8 scales.
+    """
+    source = open_source(model)
+    if calibration is None and isinstance(source, GraphSource):
+        return with_preprocessing(source.graph(), preprocessing)
+
+    # Imported late: the commands that take a ready .tflite start faster without these.
+    from .quantization.quantizer import quantize_graph
+    from .rewrites.pins import float_layers, has_pins
+    from .stages import calibration_samples, check_accuracy, float_graph
+
+    graph = with_preprocessing(source.graph(), preprocessing)
+    if not float_layers(graph):
+        note(f"{graph.name} is already quantized, so --calibration is not used.")
+        return graph
+    graph, _ = float_graph(graph, source, strict=calibration is not None)
+    if calibration is None and not has_pins(graph):
+        return graph
+    samples = None if calibration is None else calibration_samples(graph, calibration)
+    calibrated = quantize_graph(samples.graph if samples else graph, samples)
+    check_accuracy(graph, calibrated.quantized.graph, calibrated, samples)
+    return calibrated.quantized.graph
+
+
+def with_preprocessing(graph: Graph, stated: Preprocessing | None) -> Graph:
+    settled = settle_preprocessing(graph.metadata, stated)
     return replace(graph, metadata=graph.metadata | (settled.to_metadata() if settled else {}))

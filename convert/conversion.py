@@ -1,0 +1,204 @@
+"""`convert`: any model to a checked int8 .tflite, or to .onnx."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ..common.console import note
+from ..common.errors import EdgesmithError
+from ..common.files import refuse_overwrite, write_file
+from ..common.labels import labels_to_metadata, read_labels
+from ..common.preprocessing import Preprocessing, settle_preprocessing
+from ..common.zoo import PREFIX, resolve_model
+from .accuracy import LayerError, evaluate_models, layer_errors
+from .graph.checking import check_graph
+from .graph.ir import Graph
+from .graph.reader import operator_kinds, read_tflite
+from .graph.writer import write_tflite
+from .importers.opening import open_source
+from .importers.source import GraphSource, Source
+from .quantization.quantizer import Calibration, quantize_graph
+from .quantization.tuning_plan import Tuning
+from .rewrites.pins import float_layers, has_pins
+from .samples import Data, Samples, as_dataset
+from .stages import CALIBRATION_SAMPLES, calibration_samples, check_accuracy, float_graph
+
+
+@dataclass(frozen=True)
+class ConversionReport:
+    output: Path
+    bytes: int
+    types: str  # "int8" or "float32"
+    operators: list[str] = field(default_factory=list)  # what an op resolver must register
+    source_difference: float | None = None  # of the float model, as a share of its largest output
+    calibration_samples: int = 0
+    evaluation_samples: int = 0
+    float_accuracy: float | None = None
+    int8_accuracy: float | None = None
+    signal_db: float | None = None  # of the int8 output over its error
+    agreement: float | None = None  # the share of samples on which int8 and float pick the same class
+    layers: list[LayerError] = field(default_factory=list)
+
+
+def convert_model(
+    model: Any,
+    output: str | Path,
+    calibration: Data | None = None,
+    evaluation: Data | None = None,
+    preprocessing: Preprocessing | None = None,
+    labels: Path | Sequence[str] | None = None,
+    *,
+    input_shape: Sequence[int] | None = None,
+    keep_float: bool = False,
+    samples: int = CALIBRATION_SAMPLES,
+    tuning: Tuning | None = None,
+) -> ConversionReport:
+    """Convert `model`, a path, `zoo:NAME` or a Keras model, to the format that `output`'s suffix names.
+
+    Data is a DATA path, an array [samples, ...], a list of such arrays (one an input) or a Dataset.
+    `tuning` fine-tunes on all of `calibration`, of which at most `samples` set the ranges.
+    """
+    output = Path(output)
+    to_onnx = _check_request(model, output, [calibration, evaluation, labels], keep_float, tuning)
+    # Before the wait for a framework, so that a wrong path is reported at once.
+    calibration = None if calibration is None else as_dataset(calibration, "train")
+    evaluation = None if evaluation is None else as_dataset(evaluation, "test")
+    names = read_labels(labels) if isinstance(labels, Path) else labels
+
+    needs_float = to_onnx or keep_float or tuning is not None
+    source = open_source(model, input_shape, ".keras" if needs_float else ".tflite")
+    settled = settle_preprocessing(source.metadata, preprocessing)
+    metadata = source.metadata | (settled.to_metadata() if settled else {})
+    metadata |= labels_to_metadata(names) if names else {}
+    if to_onnx:
+        return _write_onnx(source, metadata, output, calibration, evaluation)
+
+    graph = replace(source.graph(), metadata=metadata)
+    _check_labels(graph, names)
+    if not float_layers(graph):
+        note(f"{graph.name} is already quantized: it is checked and written with its weights as they are.")
+        return _write_unquantized(check_graph(graph), output, evaluation, "int8")
+    graph, error = float_graph(graph, source)
+    if keep_float:
+        return replace(_write_unquantized(graph, output, evaluation, "float32"), source_difference=error)
+    if calibration is None and (tuning or not has_pins(graph)):
+        raise _needs_calibration(graph.name)
+
+    chosen = None if calibration is None else calibration_samples(graph, calibration, samples)
+    graph = chosen.graph if chosen else graph
+    calibrated = quantize_graph(graph, chosen)
+    if tuning and chosen and calibration is not None:
+        from .quantization.fine_tuning import fine_tune
+
+        calibrated = fine_tune(calibrated, Samples(calibration, graph), tuning)
+    report = _write_int8(graph, calibrated, output, chosen, evaluation)
+    return replace(report, source_difference=error)
+
+
+def _check_request(
+    model: Any, output: Path, inputs: list[Any], keep_float: bool, tuning: Tuning | None
+) -> bool:
+    """Whether the output is ONNX."""
+    suffix, calibration = output.suffix.lower(), inputs[0]
+    if suffix not in (".tflite", ".onnx") or output.is_dir():
+        raise EdgesmithError(
+            f"Cannot write a model as {output}.", "Name a file that ends in .tflite or .onnx."
+        )
+    is_path = isinstance(model, str | Path)
+    paths = [path for path in (*inputs, model) if isinstance(path, str | Path)]
+    refuse_overwrite(output, paths)
+    if tuning and (keep_float or suffix == ".onnx"):
+        raise EdgesmithError(
+            "--qat and --prune make an int8 .tflite.", "Leave out --float, and name a .tflite."
+        )
+    if is_path and not str(model).startswith(PREFIX) and resolve_model(model).suffix.lower() == ".keras":
+        # Keras 3 files carry no ranges, so the answer needs no TensorFlow.
+        from .importers.keras_config import read_keras_file
+
+        is_keras_3 = not read_keras_file(Path(model)).is_keras_2
+        if is_keras_3 and calibration is None and suffix == ".tflite" and not keep_float:
+            raise _needs_calibration(Path(model).stem)
+    return suffix == ".onnx"
+
+
+def _needs_calibration(name: str) -> EdgesmithError:
+    return EdgesmithError(
+        f"{name} is a float model, and int8 needs the ranges that real inputs produce.",
+        "Give --calibration DATA, a few hundred typical inputs, or keep it in float with --float.",
+    )
+
+
+def _check_labels(graph: Graph, names: Sequence[str] | None) -> None:
+    classes = graph.outputs[0].shape[-1] if graph.outputs[0].shape else 1
+    if names and len(names) not in (classes, max(classes, 2)):
+        raise EdgesmithError(
+            f"There are {len(names)} labels, and the model has {classes} classes.",
+            "Write one name a line, in the order of the model's outputs, with no heading.",
+        )
+
+
+def _write_int8(
+    reference: Graph, calibrated: Calibration, output: Path, chosen: Samples | None, evaluation: Data | None
+) -> ConversionReport:
+    """What is measured is the file's own content, read back."""
+    content = write_tflite(calibrated.quantized.graph)
+    written = read_tflite(content, reference.name)
+    report = ConversionReport(output, len(content), "int8", operator_kinds(content))
+    close = check_accuracy(reference, written, calibrated, chosen)
+    if evaluation is not None:
+        samples = Samples(as_dataset(evaluation, "test"), reference)
+        result = evaluate_models(reference, written, samples)
+        close = result.agreement or close
+        report = replace(
+            report,
+            evaluation_samples=result.samples,
+            float_accuracy=result.float_accuracy,
+            int8_accuracy=result.int8_accuracy,
+            layers=layer_errors(calibrated.quantized, samples.draw(64)),
+        )
+    write_file(output, content)
+    count = len(chosen) if chosen else 0
+    return replace(report, calibration_samples=count, signal_db=close.signal_db, agreement=close.same_class)
+
+
+def _write_unquantized(graph: Graph, output: Path, evaluation: Data | None, types: str) -> ConversionReport:
+    """Write a graph with the types that it has."""
+    content = write_tflite(graph)
+    report = ConversionReport(output, len(content), types, operator_kinds(content))
+    report = _with_accuracy(report, read_tflite(content, graph.name), evaluation)
+    write_file(output, content)
+    return report
+
+
+def _write_onnx(
+    source: Source,
+    metadata: dict[str, bytes],
+    output: Path,
+    calibration: Data | None,
+    evaluation: Data | None,
+) -> ConversionReport:
+    from .onnx_export import export_onnx
+
+    if calibration is not None:
+        note("An .onnx output keeps its source's types, so --calibration is not used.")
+    content, error = export_onnx(source, metadata)
+    types = "int8" if isinstance(source, GraphSource) and not float_layers(source.graph()) else "float32"
+    report = ConversionReport(output, len(content), types, source_difference=error)
+    if evaluation is not None:
+        report = _with_accuracy(report, replace(source.graph(), metadata=metadata), evaluation)
+    write_file(output, content)
+    return report
+
+
+def _with_accuracy(report: ConversionReport, graph: Graph, evaluation: Data | None) -> ConversionReport:
+    if evaluation is None:
+        return report
+    models = (None, graph) if report.types == "int8" else (graph, None)
+    result = evaluate_models(*models, Samples(as_dataset(evaluation, "test"), graph))
+    return replace(
+        report,
+        evaluation_samples=result.samples,
+        float_accuracy=result.float_accuracy,
+        int8_accuracy=result.int8_accuracy,
+    )

@@ -1,0 +1,1 @@
+"""Every kind of model file, as a float graph."""

@@ -1,0 +1,147 @@
+"""Keras 3 and Keras 2 models, from a file or in memory."""
+
+import importlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from ...common.console import progress
+from ...common.errors import EdgesmithError
+from ...models.storage import read_metadata
+from .keras_config import KerasFile, read_keras_file
+from .quiet import import_model_optimization, quietly
+from .source import refusing, require_finite
+from .tensorflow_source import Input, TensorFlowSource
+
+_CUSTOM_REMEDY = (
+    "Where that class is defined, write a SavedModel with model.export() and convert that, "
+    "or pass the model itself to edgesmith.convert.conversion.convert_model."
+)
+
+
+def open_keras_file(path: Path, input_shape: Sequence[int] | None) -> TensorFlowSource:
+    file = read_keras_file(path)
+    with progress(f"Loading {path.name}"), quietly(), refusing(f"Keras cannot load {path}"):
+        model = _load_keras_2(file) if file.is_keras_2 else _load_keras_3(file)
+    source = open_keras_model(model, input_shape, path.stem)
+    if not file.is_keras_2 and path.suffix == ".keras":
+        source.metadata = read_metadata(path)
+    return source
+
+
+def open_keras_model(
+    model: Any, input_shape: Sequence[int] | None, name: str | None = None
+) -> TensorFlowSource:
+    name = name or model.name
+    with quietly(), refusing(f"{name} has no known inputs", "Build it from a keras.Input."):
+        import tensorflow as tf
+
+        tensors = list(model.inputs)
+        layers = list(model._flatten_layers())
+        for layer in reversed(layers):  # a model lists its layers' weights too, and comes before them
+            for weight in layer.weights if not hasattr(layer, "layers") else ():
+                require_finite(layer.name, weight.numpy())
+    recurrent = [layer for layer in layers if hasattr(layer, "unroll")]
+    if stateful := next((layer for layer in recurrent if layer.stateful), None):
+        raise EdgesmithError(
+            f"Layer {stateful.name!r} is stateful.", "Make its state an input and an output of the model."
+        )
+    structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
+
+    def function(*values: Any) -> list[Any]:
+        if isinstance(structure, dict):
+            by_tensor = {id(tensor): value for tensor, value in zip(tensors, values, strict=True)}
+            arguments = {key: by_tensor[id(tensor)] for key, tensor in structure.items()}
+        else:
+            arguments = list(values) if len(values) > 1 else values[0]
+        with _unrolled(recurrent):
+            return [_as_single(output) for output in tf.nest.flatten(model(arguments, training=False))]
+
+    inputs = [
+        Input(tensor.name.partition(":")[0], tuple(tensor.shape), tf.as_dtype(tensor.dtype).name)
+        for tensor in tensors
+    ]
+    names = getattr(model, "output_names", None) or [model.layers[-1].name]
+    if len(set(names)) != len(model.outputs):
+        names = [f"output_{index}" for index in range(len(model.outputs))]
+    return TensorFlowSource(name, function, inputs, names, input_shape)
+
+
+def _as_single(output: Any) -> Any:
+    import tensorflow as tf
+
+    return tf.cast(output, tf.float32) if output.dtype.is_floating else output
+
+
+@contextmanager
+def _unrolled(layers: list[Any]) -> Iterator[None]:
+    """A loop becomes plain layers, which keep no state from one run to the next."""
+    with ExitStack() as stack:
+        for layer in layers:
+            for name, value in (("unroll", True), ("_could_use_gpu_kernel", False)):
+                if hasattr(layer, name):
+                    stack.callback(setattr, layer, name, getattr(layer, name))
+                    setattr(layer, name, value)
+        yield
+
+
+def _load_keras_3(file: KerasFile) -> Any:
+    import keras
+
+    for module in ("...models.layers", "...models.pointnet.layers"):  # they register their layers
+        importlib.import_module(module, __package__)
+    if keras.backend.backend() != "tensorflow":
+        raise EdgesmithError(
+            f"Keras is set to its {keras.backend.backend()} backend.", "Run with KERAS_BACKEND=tensorflow."
+        )
+    with _naming_custom_layers(file, keras):
+        return keras.saving.load_model(file.path, compile=False, safe_mode=True)
+
+
+def _load_keras_2(file: KerasFile) -> Any:
+    import tf_keras
+
+    with ExitStack() as scopes:
+        if file.uses_model_optimization:
+            tools = import_model_optimization()
+            scopes.enter_context(tools.quantization.keras.quantize_scope())
+            scopes.enter_context(tools.sparsity.keras.prune_scope())
+            scopes.enter_context(tools.clustering.keras.cluster_scope())
+        scopes.enter_context(_naming_custom_layers(file, tf_keras))
+        return tf_keras.models.load_model(file.path, compile=False, safe_mode=True)
+
+
+@contextmanager
+def _naming_custom_layers(file: KerasFile, keras: Any) -> Iterator[None]:
+    """Keras would import the module that a file names, so foreign ones are refused before it tries."""
+
+    def refusal(layer: str, kind: str) -> EdgesmithError:
+        return EdgesmithError(
+            f"Layer {layer!r} of {file.path.name} uses the custom class or function {kind!r}, "
+            "whose code is not in the file.",
+            _CUSTOM_REMEDY,
+        )
+
+    unknown = []
+    for layer, node in file.objects():
+        kind = node["config"] if node["class_name"] == "function" else node["class_name"]
+        package = str(node.get("module") or "keras").partition(".")[0]
+        registered = keras.utils.get_registered_object(str(node.get("registered_name") or kind))
+        registered = registered or keras.utils.get_registered_object(str(kind))
+        is_own = package in ("keras", "tf_keras") or (
+            package == "builtins" and node["class_name"] == "function"
+        )
+        if not (is_own or registered or package == "tensorflow_model_optimization"):
+            raise refusal(layer, str(kind))
+        if not registered and not hasattr(keras.layers, str(kind)):
+            unknown.append((layer, str(kind)))
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        for layer, kind in reversed(unknown):
+            if any(
+                f"{lead} '{kind}'" in str(error) for lead in ("layer:", "locate class", "locate function")
+            ):
+                raise refusal(layer, kind) from error
+        raise

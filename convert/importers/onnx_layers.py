@@ -1,0 +1,253 @@
+"""ONNX operators with weights or windows. Maps are channels last, and a 1-D one is a single row."""
+
+from typing import Any
+
+import numpy as np
+
+from ..building import constant, integers
+from ..graph.geometry import Window
+from ..graph.ir import Tensor
+from .onnx_values import Node, UnsupportedError, Value, channels_last, imports, plain
+from .source import require_finite
+
+Margins = list[tuple[int, int]]
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+def _image(node: Node) -> Tensor:
+    x = node.value()
+    if x.rank not in (3, 4):
+        raise UnsupportedError(f"in {x.rank - 2} dimensions")
+    tensor = node.stored(x, channels_last(x.rank))
+    return node.reshape(tensor, (tensor.shape[0], -1, *tensor.shape[-2:]))
+
+
+def _from_image(node: Node, image: Tensor) -> Value:
+    if node.value().rank == 3:
+        image = node.reshape(image, (image.shape[0], *image.shape[2:]))
+    return Value(image, channels_last(len(image.shape)))
+
+
+def _pair(node: Node, name: str, default: int) -> list[int]:
+    return [default, default, *node.setting(name, default=[])][-2:]
+
+
+def _stated_margins(node: Node) -> Margins:
+    pads = node.setting("pads", default=[])
+    return [(0, 0), (0, 0), *zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True)][-2:]
+
+
+def _geometry(node: Node, image: Tensor, taps: Any) -> tuple[list[Window], Margins, dict[str, Any]]:
+    """The windows that TFLite's SAME would give, the margins that the node asks for, and TFLite's options."""
+    strides, dilations = _pair(node, "strides", 1), _pair(node, "dilations", 1)
+    same = [Window(*axis, same=True) for axis in zip(image.shape[1:3], taps, strides, dilations, strict=True)]
+    margins = {
+        "SAME_UPPER": [(window.before, window.after) for window in same],
+        "SAME_LOWER": [(window.after, window.before) for window in same],
+    }.get(node.setting("auto_pad"), _stated_margins(node))
+    options = {"stride_h": strides[0], "stride_w": strides[1], "padding": "VALID"}
+    return same, margins, options | {"dilation_h_factor": dilations[0], "dilation_w_factor": dilations[1]}
+
+
+def _padded(node: Node, image: Tensor, margins: Margins, value: float = 0.0) -> Tensor:
+    return node.pad(image, [(0, 0), *margins, (0, 0)], value)
+
+
+def _filters(node: Node) -> np.ndarray:
+    weights = node.array(1)
+    require_finite(node.layer, weights)
+    return weights if weights.ndim == 4 else weights[:, :, None, :]
+
+
+@imports("Conv")
+def convolution(node: Node) -> Value:
+    image, weights = _image(node), _filters(node)
+    _, margins, options = _geometry(node, image, weights.shape[2:])
+    bias = constant(node.array(2, np.zeros(len(weights))))
+    if node.setting("group", default=1) == image.shape[3] > 1:
+        kind, filters = "DEPTHWISE_CONV_2D", weights.transpose(1, 2, 3, 0)
+    else:
+        kind, filters = "CONV_2D", weights.transpose(0, 2, 3, 1)
+    operands = [_padded(node, image, margins), constant(filters), bias]
+    return _from_image(node, node.windowed(kind, operands, len(weights), **options))
+
+
+@imports("ConvTranspose")
+def transposed_convolution(node: Node) -> Value:
+    image, weights = _image(node), _filters(node)
+    if node.setting("group", default=1) != 1 or _pair(node, "dilations", 1) != [1, 1]:
+        raise UnsupportedError("with groups or dilation")
+    strides, extra, margins = (
+        _pair(node, "strides", 1),
+        _pair(node, "output_padding", 0),
+        _stated_margins(node),
+    )
+    sizes = np.array(image.shape[1:3])
+    full = (sizes - 1) * strides + weights.shape[2:] + extra
+    if node.setting("output_shape") or node.setting("auto_pad", default="").startswith("SAME"):
+        wanted = _pair(node, "output_shape", 1) if node.setting("output_shape") else sizes * strides
+        halves = [(int(cut) // 2, int(cut) - int(cut) // 2) for cut in full - wanted]
+        margins = halves if node.setting("auto_pad") == "SAME_UPPER" else [half[::-1] for half in halves]
+    kept = [range(before, size - after) for size, (before, after) in zip(full.tolist(), margins, strict=True)]
+    is_same = all(
+        (span.start, len(span)) == (max(taps - stride, 0) // 2, size * stride)
+        for span, taps, stride, size in zip(kept, weights.shape[2:], strides, sizes, strict=True)
+    )
+    shape = (image.shape[0], *(sizes * strides if is_same else full), weights.shape[1])
+    bias = constant(node.array(2, np.zeros(shape[3])))
+    operands = [integers(shape), constant(weights.transpose(1, 2, 3, 0)), image, bias]
+    options = {"stride_h": strides[0], "stride_w": strides[1], "padding": "SAME" if is_same else "VALID"}
+    result = node.add("TRANSPOSE_CONV", operands, shape, **options)
+    for axis, span in () if is_same else enumerate(kept, 1):
+        result = node.slice(result, axis, span)
+    return _from_image(node, result)
+
+
+@imports("MaxPool", "AveragePool")
+def pool(node: Node) -> Value:
+    image, taps = _image(node), _pair(node, "kernel_shape", 1)
+    if _pair(node, "dilations", 1) != [1, 1]:
+        raise UnsupportedError("with dilation")
+    same, stated, options = _geometry(node, image, taps)
+    options |= {"filter_height": taps[0], "filter_width": taps[1]}
+    margins = [_pool_margins(node, *axis) for axis in zip(same, stated, strict=True)]
+    kind = "MAX_POOL_2D" if node.kind == "MaxPool" else "AVERAGE_POOL_2D"
+    counts_padding = node.setting("count_include_pad") and np.any(stated)
+    if margins == [(window.before, window.after) for window in same] and not counts_padding:
+        return _from_image(
+            node, node.windowed(kind, [image], image.shape[3], **options | {"padding": "SAME"})
+        )
+    padded = _padded(node, image, margins, _LOWEST if node.kind == "MaxPool" else 0.0)
+    result = node.windowed(kind, [padded], image.shape[3], **options)
+    if node.kind == "AveragePool":  # the padding was counted: undo that where the node does not count it
+        counted = stated if counts_padding else [(0, 0), (0, 0)]
+        shares = [
+            _counted_shares(*axis) for axis in zip(same, margins, counted, result.shape[1:3], strict=True)
+        ]
+        if (gains := 1 / np.outer(*shares)).max() > 1:
+            result = node.binary("MUL", result, gains[None, :, :, None])
+    return _from_image(node, result)
+
+
+def _pool_margins(node: Node, window: Window, stated: tuple[int, int]) -> tuple[int, int]:
+    """What the windows really reach."""
+    before, after = stated
+    steps, rest = divmod(window.size + before + after - window.taps, window.stride)
+    if rest and node.setting("ceil_mode") and (steps + 1) * window.stride < window.size + before:
+        steps += 1
+    return before, max(steps * window.stride + window.taps - window.size - before, 0)
+
+
+def _counted_shares(
+    window: Window, margins: tuple[int, int], counted: tuple[int, int], count: int
+) -> np.ndarray:
+    starts = np.arange(count) * window.stride - margins[0]
+    return (
+        np.minimum(starts + window.taps, window.size + counted[1]) - np.maximum(starts, -counted[0])
+    ) / window.taps
+
+
+@imports("Resize", "Upsample")
+def resize(node: Node) -> Value:
+    x, is_old = node.value(), node.opset < 11
+    shape, axes = np.array(x.shape), node.setting("axes", default=list(range(x.rank)))
+    scales = np.ones(x.rank)
+    if node.given(3) and node.array(3).size:
+        scales[axes] = node.array(3) / shape[axes]
+    else:
+        scales[axes] = node.setting("scales", 1 if is_old else 2)
+    sizes = np.floor(shape * scales + 1e-6).astype(int)
+    if x.rank == 4 and sizes[1] != shape[1] and sizes[3] == shape[3]:  # already channels last
+        x = node.operands[0] = Value(x.tensor, tuple(channels_last(4)[axis] for axis in x.order))
+        node.attributes["axes"] = [channels_last(4)[axis] for axis in axes]
+        return Value.of(node.stored(resize(node), channels_last(4)))
+    mode = node.setting("mode", default="nearest")
+    positions = node.setting(
+        "coordinate_transformation_mode", default="asymmetric" if is_old else "half_pixel"
+    )
+    if (sizes[:2] != shape[:2]).any() or mode == "cubic" or node.setting("antialias"):
+        raise UnsupportedError("that is cubic, antialiased, or over channels")
+    rounding = node.setting("nearest_mode", default="floor" if is_old else "round_prefer_floor")
+    centred = positions in (
+        "half_pixel",
+        "pytorch_half_pixel",
+        "half_pixel_symmetric",
+        "tf_half_pixel_for_nn",
+    )
+    if mode == "nearest" and not (scales % 1).any() and centred and rounding.startswith("round"):
+        centred = False  # whole factors repeat each value alike either way
+    elif positions == "tf_crop_and_resize" or (mode == "nearest" and rounding == "ceil"):
+        raise UnsupportedError(f"with {positions} positions rounded by {rounding}")
+    image, size = _image(node), [1, *sizes[2:]][-2:]
+    kind = "RESIZE_NEAREST_NEIGHBOR" if mode == "nearest" else "RESIZE_BILINEAR"
+    options = {"align_corners": positions == "align_corners", "half_pixel_centers": centred}
+    result = node.add(kind, [image, integers(size)], (image.shape[0], *size, image.shape[3]), **options)
+    return _from_image(node, result)
+
+
+@imports("DepthToSpace", "SpaceToDepth")
+def rearrange_blocks(node: Node) -> Value:
+    image, block = _image(node), node.setting("blocksize")
+    batch, height, width, depth = image.shape
+    if node.kind == "SpaceToDepth":
+        shape = (batch, height // block, width // block, depth * block**2)
+        return _from_image(node, node.add("SPACE_TO_DEPTH", [image], shape, block_size=block))
+    if node.setting("mode") == "CRD":
+        by_block = node.transpose(node.reshape(image, (-1, depth // block**2, block**2)), (0, 2, 1))
+        image = node.reshape(by_block, image.shape)
+    shape = (batch, height * block, width * block, depth // block**2)
+    return _from_image(node, node.add("DEPTH_TO_SPACE", [image], shape, block_size=block))
+
+
+@imports("Gemm", "MatMul")
+def product(node: Node) -> Value:
+    a, b = node.value(0), node.value(1)
+    left = node.stored(a, (1, 0) if node.setting("transA") else plain(a.rank))
+    right = node.stored(b, (1, 0) if node.setting("transB") else plain(b.rank))
+    require_finite(node.layer, right.data)
+    left = node.reshape(left, (1, -1)) if a.rank == 1 else left
+    result = node.matmul(left, node.reshape(right, (-1, 1)) if b.rank == 1 else right)
+    *batch, rows, columns = result.shape
+    result = node.reshape(result, [*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)])
+    result = node.binary("MUL", result, node.setting("alpha", default=1.0))
+    if node.given(2):
+        addend = node.stored(node.value(2), plain(node.value(2).rank))
+        result = node.binary("ADD", result, node.binary("MUL", addend, node.setting("beta", default=1.0)))
+    return Value.of(result)
+
+
+def _scale_channels(node: Node, x: Value, gain: np.ndarray, offset: np.ndarray) -> Value:
+    require_finite(node.layer, [gain, offset])
+    shape = [-1 if axis == 1 else 1 for axis in x.order]
+    return x.holding(
+        node.binary("ADD", node.binary("MUL", x.tensor, gain.reshape(shape)), offset.reshape(shape))
+    )
+
+
+@imports("BatchNormalization")
+def batch_normalization(node: Node) -> Value:
+    scale, offset, mean, variance = (node.array(index).astype(np.float64) for index in range(1, 5))
+    gain = scale / np.sqrt(variance + node.setting("epsilon", default=1e-5))
+    return _scale_channels(node, node.value(), gain, offset - mean * gain)
+
+
+@imports("InstanceNormalization", "GroupNormalization")
+def group_normalization(node: Node) -> Value:
+    x = node.value()
+    groups = node.setting("num_groups", default=x.shape[1])
+    grouped = node.reshaped(x, (x.shape[0], groups, -1, *x.shape[2:]) if groups < x.shape[1] else x.shape)
+    axes = [grouped.axis(axis) for axis in range(2, grouped.rank)]
+    standard = grouped.holding(node.standardize(grouped.tensor, axes, node.setting("epsilon", default=1e-5)))
+    gain, offset = (np.repeat(node.array(index), x.shape[1] // node.array(index).size) for index in (1, 2))
+    return _scale_channels(node, node.reshaped(standard, x.shape), gain, offset)
+
+
+@imports("LayerNormalization")
+def layer_normalization(node: Node) -> Value:
+    x = node.value()
+    axes = [x.axis(axis) for axis in range(node.setting("axis", default=-1) % x.rank, x.rank)]
+    result = node.standardize(x.tensor, axes, node.setting("epsilon", default=1e-5))
+    result = node.binary("MUL", result, node.stored(node.value(1), x.order))
+    return x.holding(
+        node.binary("ADD", result, node.stored(node.value(2), x.order)) if node.given(2) else result
+    )

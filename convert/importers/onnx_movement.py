@@ -1,0 +1,116 @@
+"""ONNX operators that move values. Most only change which stored axis is called what."""
+
+import itertools
+import math
+
+import numpy as np
+
+from ..building import integers
+from .onnx_values import Node, UnsupportedError, Value, imports, plain
+
+
+@imports("Shape", "Size")
+def shape_of(node: Node) -> np.ndarray:
+    shape = node.value().shape[node.setting("start", default=0) : node.setting("end")]
+    return np.array(shape if node.kind == "Shape" else math.prod(shape), np.int64)
+
+
+@imports("Transpose")
+def transpose(node: Node) -> Value:
+    x = node.value()
+    permutation = node.setting("perm", default=list(range(x.rank))[::-1])
+    return Value(x.tensor, tuple(permutation.index(axis) for axis in x.order))
+
+
+@imports("Reshape")
+def reshape(node: Node) -> Value:
+    x = node.value()
+    return node.reshaped(x, [size or x.shape[axis] for axis, size in enumerate(node.setting("shape", 1))])
+
+
+@imports("Flatten")
+def flatten(node: Node) -> Value:
+    x = node.value()
+    return node.reshaped(x, (math.prod(x.shape[: node.setting("axis", default=1)]), -1))
+
+
+@imports("Squeeze", "Unsqueeze")
+def squeeze(node: Node) -> Value:
+    x, axes = node.value(), node.setting("axes", 1)
+    axes = None if axes is None else tuple(np.ravel(axes).tolist())
+    blank = np.broadcast_to(0, x.shape)
+    return node.reshaped(
+        x, (blank.squeeze(axes) if node.kind == "Squeeze" else np.expand_dims(blank, axes or ())).shape
+    )
+
+
+@imports("Concat")
+def concatenate(node: Node) -> Value:
+    tensors, order = node.aligned(range(len(node.operands)))
+    axis = order.index(node.setting("axis") % len(order))
+    return Value(node.concatenate([tensor for tensor in tensors if tensor.size], axis), order)
+
+
+@imports("Slice")
+def slice_(node: Node) -> Value:
+    x, starts = node.value(), node.setting("starts", 1)
+    axes, steps = node.setting("axes", 3, range(len(starts))), node.setting("steps", 4, [1] * len(starts))
+    tensor = x.tensor
+    for axis, *bounds in zip(axes, starts, node.setting("ends", 2), steps, strict=True):
+        tensor = node.slice(tensor, x.axis(axis), range(x.shape[axis])[slice(*bounds)])
+    return x.holding(tensor)
+
+
+@imports("Split")
+def split(node: Node) -> list[Value]:
+    x, axis = node.value(), node.setting("axis", default=0)
+    sizes = node.setting("split", 1) or [math.ceil(x.shape[axis] / node.outputs)] * node.outputs
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [
+        x.holding(node.slice(x.tensor, x.axis(axis), range(x.shape[axis])[slice(*edge)])) for edge in edges
+    ]
+
+
+@imports("Gather")
+def gather(node: Node) -> Value:
+    x, indices = node.value(0), node.value(1)
+    axis = node.setting("axis", default=0) % x.rank
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    picked = node.stored(indices, plain(indices.rank))
+    if picked.is_constant:
+        picked = integers(picked.values % x.shape[axis])
+        if picked.size == 1:
+            index = picked.values.item()
+            return node.reshaped(
+                x.holding(node.slice(x.tensor, x.axis(axis), range(index, index + 1))), shape
+            )
+    return Value.of(
+        node.add("GATHER", [node.stored(x, plain(x.rank)), picked], shape, x.tensor.dtype, axis=axis)
+    )
+
+
+@imports("Pad")
+def pad(node: Node) -> Value:
+    x, mode = node.value(), node.setting("mode", default="constant")
+    margins = np.zeros((x.rank, 2), int)
+    margins[node.setting("axes", 3, list(range(x.rank)))] = np.reshape(node.setting("pads", 1), (2, -1)).T
+    margins, tensor = margins[list(x.order)], x.tensor
+    for axis, (before, after) in enumerate(np.minimum(margins, 0).tolist()):
+        tensor = node.slice(tensor, axis, range(-before, tensor.shape[axis] + after))
+    margins = np.maximum(margins, 0)
+    if mode == "constant":
+        return x.holding(node.pad(tensor, margins, float(np.ravel(node.setting("value", 2) or 0.0)[0])))
+    if mode != "reflect" and not (mode == "edge" and margins.max() <= 1):
+        raise UnsupportedError(f"in {mode} mode")
+    shape, mirror = margins.sum(axis=1) + tensor.shape, "REFLECT" if mode == "reflect" else "SYMMETRIC"
+    return x.holding(node.add("MIRROR_PAD", [tensor, integers(margins)], shape, mode=mirror))
+
+
+@imports("Expand", "Tile")
+def repeat(node: Node) -> Value:
+    x, stated = node.value(), node.array(1).tolist()
+    shape = np.broadcast_shapes(x.shape, stated) if node.kind == "Expand" else np.multiply(x.shape, stated)
+    order = x.order if len(shape) == x.rank else plain(len(shape))
+    tensor, stored_shape = node.stored(x, order), [shape[axis] for axis in order]
+    repeats = integers(np.floor_divide(stored_shape, tensor.shape))
+    return Value(node.add("TILE", [tensor, repeats], stored_shape, tensor.dtype), order)

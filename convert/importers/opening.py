@@ -1,0 +1,54 @@
+"""Picks the importer for a MODEL. Each imports its framework only when it is needed."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ...common.errors import EdgesmithError, needs_extra
+from ...common.zoo import resolve_model
+from ..graph.reader import MAX_FILE_BYTES, read_tflite
+from .source import GraphSource, Source
+
+
+def open_source(model: Any, input_shape: Sequence[int] | None = None, zoo_form: str = ".tflite") -> Source:
+    """`model` is a path, `zoo:NAME` or a Keras model."""
+    if not isinstance(model, str | Path):
+        from .keras_models import open_keras_model
+
+        return open_keras_model(model, input_shape)
+    path = resolve_model(model, zoo_form)
+    if path.name == "saved_model.pb":
+        path = path.parent
+    if path.is_dir():
+        if not (path / "saved_model.pb").is_file():
+            raise EdgesmithError(
+                f"{path} is a folder with no saved_model.pb in it.",
+                "Give a model file or a SavedModel folder.",
+            )
+        from .tensorflow_graphs import open_saved_model
+
+        return open_saved_model(path, input_shape)
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise EdgesmithError(
+            f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB.", "Use a smaller model."
+        )
+    match path.suffix.lower():
+        case ".keras" | ".h5" | ".hdf5":
+            from .keras_models import open_keras_file
+
+            return open_keras_file(path, input_shape)
+        case ".pb":
+            from .tensorflow_graphs import open_frozen_graph
+
+            return open_frozen_graph(path, input_shape)
+        case ".onnx":
+            with needs_extra("convert"):
+                from .onnx_model import OnnxSource
+
+                return OnnxSource(path, input_shape)
+        case ".pt" | ".pth" | ".ckpt" | ".safetensors":
+            raise EdgesmithError(
+                f"{path} is a checkpoint, not a whole model.",
+                "Export it with torch.onnx.export or model.save().",
+            )
+    return GraphSource(read_tflite(path.read_bytes(), path.stem))

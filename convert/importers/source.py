@@ -1,0 +1,93 @@
+"""What every kind of model offers: its graph, and its own results to check that graph against."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ...common.errors import EdgesmithError
+from ..graph.interpreter import Interpreter
+from ..graph.ir import Graph
+
+
+class Source(ABC):
+    name: str
+    metadata: dict[str, bytes]
+
+    @abstractmethod
+    def graph(self) -> Graph:
+        """With a batch of 1, channels last, and the model's metadata."""
+
+    @abstractmethod
+    def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        """One run from a fresh state in the model's own framework, in the layout of `graph`."""
+
+
+class GraphSource(Source):
+    def __init__(self, graph: Graph) -> None:
+        self.name = graph.name
+        self.metadata = graph.metadata
+        self._graph = graph
+        self._interpreter: Interpreter | None = None
+
+    def graph(self) -> Graph:
+        return self._graph
+
+    def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        self._interpreter = self._interpreter or Interpreter(self._graph)
+        self._interpreter.reset()
+        return self._interpreter.run(inputs)
+
+
+def static_shape(
+    name: str, declared: Sequence[int | None] | None, stated: Sequence[int] | None
+) -> tuple[int, ...]:
+    """An input's shape with an open batch as 1, and other open sizes taken from the user's `stated` shape."""
+    shown = "unknown" if declared is None else f"[{', '.join(str(size or '?') for size in declared)}]"
+    if stated is not None:
+        shape = tuple(stated) if declared is not None and len(stated) == len(declared) else (1, *stated)
+        pairs = zip(declared or shape, shape, strict=False)
+        if len(shape) != len(declared or shape) or any(size not in (None, given) for size, given in pairs):
+            raise EdgesmithError(
+                f"The input {name!r} has shape {shown}, which --input-shape {list(stated)} does not fit.",
+                "Give the sizes in the model's own order, without the batch.",
+            )
+        return shape
+    if declared is None or None in declared[1:]:
+        raise EdgesmithError(
+            f"The input {name!r} has shape {shown}, and memory is planned ahead.",
+            "Give its sizes without the batch: edgesmith convert --input-shape 96x96x3",
+        )
+    return tuple(size or 1 for size in declared)
+
+
+@contextmanager
+def refusing(
+    what: str, remedy: str = "Check that the model loads and runs where it was made."
+) -> Iterator[None]:
+    """Frameworks raise every kind of exception for a bad file."""
+    try:
+        yield
+    except (EdgesmithError, ModuleNotFoundError):
+        raise
+    except Exception as error:
+        raise EdgesmithError(f"{what}: {first_line(error)}.", remedy) from error
+
+
+def first_line(error: BaseException) -> str:
+    """Frameworks' messages run to pages, and the cause is in the innermost one."""
+    while isinstance(inner := error.__cause__ or error.__context__, type(error)) and str(inner):
+        error = inner
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return (lines[0] if lines else type(error).__name__)[:240].rstrip(".")
+
+
+def require_finite(layer: str, values: Any) -> None:
+    array = np.asarray(values)
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise EdgesmithError(
+            f"Layer {layer!r} has {'NaN' if np.isnan(array).any() else 'infinity'} in its weights.",
+            "Training diverged: use an earlier checkpoint, or train again with a lower learning rate.",
+        )

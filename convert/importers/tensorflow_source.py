@@ -1,0 +1,84 @@
+"""A TensorFlow function as a source. TensorFlow's converter makes the float graph, and nothing else."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...common.console import progress
+from ...common.errors import EdgesmithError
+from ..graph.ir import Graph
+from ..graph.reader import read_tflite
+from ..rewrites.driver import substitute
+from .quiet import quietly
+from .source import Source, refusing, static_shape
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    declared: tuple[int | None, ...] | None
+    dtype: str
+
+
+class TensorFlowSource(Source):
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., list[Any]],
+        inputs: Sequence[Input],
+        output_names: Sequence[str],
+        input_shape: Sequence[int] | None,
+    ) -> None:
+        self.name = name
+        self.metadata = {}
+        self.function = function
+        self.inputs = inputs
+        self.output_names = output_names
+        self.input_shape = input_shape
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        stated = [self.input_shape, *[None] * (len(self.inputs) - 1)]
+        return [static_shape(x.name, x.declared, shape) for x, shape in zip(self.inputs, stated, strict=True)]
+
+    def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        with self.reporting("run"):
+            import tensorflow as tf
+
+            tensors = [tf.constant(x.astype(spec.dtype)) for x, spec in zip(inputs, self.inputs, strict=True)]
+            return [np.asarray(output) for output in self.function(*tensors)]
+
+    def graph(self) -> Graph:
+        with progress(f"Converting {self.name}"), self.reporting("convert"):
+            import tensorflow as tf
+
+            converter = tf.lite.TFLiteConverter.from_concrete_functions([self.traced(self.shapes)])
+            converter.allow_custom_ops = True  # so that what is lacking is refused by its layer's name
+            graph = read_tflite(converter.convert(), self.name)
+        if loop := next((op for op in graph.ops if op.kind in ("WHILE", "IF")), None):
+            raise EdgesmithError(
+                f"Layer {loop.name!r} of {self.name} has a loop or a branch.",
+                "Give a recurrent model as .keras or .h5, or build it with unroll=True.",
+            )
+        names = [*(spec.name for spec in self.inputs), *self.output_names]
+        edges = zip([*graph.inputs, *graph.outputs], names, strict=False)
+        graph = substitute(graph, {tensor: replace(tensor, name=name) for tensor, name in edges})
+        return replace(graph, metadata=dict(self.metadata))
+
+    def traced(self, shapes: Sequence[Sequence[int | None]]) -> Any:
+        import tensorflow as tf
+
+        specs = [
+            tf.TensorSpec(shape, spec.dtype, re.sub(r"\W", "_", spec.name, flags=re.ASCII))
+            for shape, spec in zip(shapes, self.inputs, strict=True)
+        ]
+        return tf.function(self.function, autograph=False).get_concrete_function(*specs)
+
+    @contextmanager
+    def reporting(self, action: str) -> Iterator[None]:
+        with quietly(), refusing(f"TensorFlow cannot {action} {self.name}"):
+            yield

@@ -1,0 +1,57 @@
+"""Notices data whose range plainly does not suit the model."""
+
+import numpy as np
+
+from ..common.console import warn
+from ..common.preprocessing import PictureShape, Preprocessing
+from .graph.interpreter import Interpreter
+from .samples import Samples
+from .weights import is_weighted
+
+# Training leaves a first layer's outputs at a spread of about 1, whatever range it was given.
+_FAINT_SPREAD = 0.03
+_LOUD_SPREAD = 20.0
+_LOUD_SCORES = 150.0
+_ONE_ANSWER = 0.9
+
+
+def check_input_range(samples: Samples) -> None:
+    batch = samples.draw(32)
+    low, high = float(batch[0].min()), float(batch[0].max())
+    if not (reason := _against_preprocessing(samples, low, high) or _against_weights(samples, batch)):
+        return
+    if samples.dataset.holds_pictures:
+        remedy = "State --mean and --std as in training; for example, --std 255 gives 0 to 1."
+    else:
+        remedy = "Arrays must hold what the float model takes, already preprocessed."
+    warn(f"The data spans {low:.3g} to {high:.3g}, which does not seem to suit the model: {reason}. {remedy}")
+
+
+def _against_preprocessing(samples: Samples, low: float, high: float) -> str | None:
+    preprocessing = Preprocessing.from_metadata(samples.graph.metadata)
+    picture = PictureShape.of(samples.graph.inputs[0].shape)
+    if samples.dataset.holds_pictures or not (picture and preprocessing and preprocessing.mean):
+        return None
+    ends = preprocessing.apply(np.array([[0], [255]]).repeat(picture.channels, axis=1))
+    span = float(np.ptp(ends))
+    if low < ends.min() - span / 2 or high > ends.max() + span / 2 or high - low < span / 20:
+        return f"its preprocessing gives {ends.min():.3g} to {ends.max():.3g}"
+    return None
+
+
+def _against_weights(samples: Samples, batch: list[np.ndarray]) -> str | None:
+    layers = [op for op in samples.graph.ops if is_weighted(op)]
+    if len(layers) < 2 or len(batch[0]) < 8:
+        return None
+    values = Interpreter(samples.graph).tensors(batch, [layers[0].output, layers[-1].output])
+    first, last = values[layers[0].output], values[layers[-1].output].reshape(len(batch[0]), -1)
+    spread = float(np.sqrt(first.var(axis=0).mean()))
+    one_answer = np.bincount(last.argmax(axis=1)).max() >= _ONE_ANSWER * len(last)
+    if spread < _FAINT_SPREAD and one_answer:
+        return f"layer {layers[0].name!r} barely responds, and nearly every sample gets the same answer"
+    if spread > _LOUD_SPREAD and (one_answer or np.abs(last).max() > _LOUD_SCORES):
+        return f"layer {layers[0].name!r} gives values of about {spread:.0f}, where about 1 is usual"
+    # ReLU6 hides an overdriven layer: its outputs are all at one end or the other.
+    if layers[0].option("fused_activation_function") == "RELU6" and np.isin(first, (0, 6)).mean() > 0.9:
+        return f"layer {layers[0].name!r} is saturated" if (first == 6).mean() > 0.15 else None
+    return None

@@ -1,0 +1,100 @@
+"""Rules that restate operators which tflite-micro lacks in int8, or runs with little precision."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from ..building import FLOAT32, constant
+from ..graph.ir import Op, Tensor
+from ..weights import ACTIVATION, bias_of, by_output, is_weighted
+from .driver import Rewriter, Rule
+from .fusion import as_affine, is_linear
+
+MAX_ROW_IMBALANCE = 2.0
+
+
+def division_as_product(built: Rewriter, op: Op) -> Tensor | None:
+    """The int8 DIV aborts when a divisor rounds to zero. A table of reciprocals cannot."""
+    if op.kind != "DIV" or op.output.dtype != FLOAT32:
+        return None
+    dividend, divisor = op.input(0), op.input(1)
+    if dividend.is_constant and dividend.size == 1:
+        return None
+    with np.errstate(divide="ignore"):
+        inverse = constant(1 / divisor.values) if divisor.is_constant else built.binary("DIV", 1.0, divisor)
+    return built.binary("MUL", dividend, inverse, **op.options)
+
+
+def negation_as_product(built: Rewriter, op: Op) -> Tensor | None:
+    return built.binary("MUL", op.input(), -1.0) if op.kind == "NEG" and op.output.dtype == FLOAT32 else None
+
+
+def sum_as_additions(built: Rewriter, op: Op) -> Tensor | None:
+    """ADD_N needs one scale for all its terms."""
+    if op.kind != "ADD_N":
+        return None
+    return functools.reduce(lambda total, term: built.binary("ADD", total, term), filter(None, op.inputs))
+
+
+def gains_as_depthwise(built: Rewriter, op: Op) -> Tensor | None:
+    """MUL has one scale for all its gains. A depthwise layer has one each, and a 32-bit offset."""
+    affine = as_affine(op)
+    if not affine or np.ptp(affine.gain) == 0:
+        return None
+    shape, channels = affine.x.shape, len(affine.gain)
+    x = built.reshape(affine.x, shape if len(shape) == 4 else (1, -1, 1, channels))
+    operands = [x, constant(affine.gain.reshape(1, 1, 1, -1)), constant(affine.offset)]
+    options = {"padding": "VALID", ACTIVATION: op.option(ACTIVATION)}
+    return built.reshape(built.windowed("DEPTHWISE_CONV_2D", operands, channels, **options), shape)
+
+
+def global_pool_as_mean(built: Rewriter, op: Op) -> Tensor | None:
+    """A pooling keeps its input's scale, and averages are far smaller than peaks. MEAN has its own."""
+    if op.kind != "AVERAGE_POOL_2D" or not is_linear(op) or op.output.shape[1:3] != (1, 1):
+        return None
+    covers = (op.option("filter_height"), op.option("filter_width")) == op.input().shape[1:3]
+    return built.reduce("MEAN", op.input(), [1, 2]) if covers else None
+
+
+def plain_products(built: Rewriter, op: Op) -> Tensor | None:
+    """Releases of tflite-micro get `adj_x` wrong, and dense layers whose weights have a zero point."""
+    if op.kind == "BATCH_MATMUL" and op.option("adj_x"):
+        rank = len(op.input().shape)
+        left = built.transpose(op.input(), [*range(rank - 2), rank - 1, rank - 2])
+        return built.copy(replace(op, inputs=[left, op.input(1)]), adj_x=False)
+    if op.kind != "FULLY_CONNECTED" or is_weighted(op):
+        return None
+    x = built.matmul(built.reshape(op.input(), (-1, op.input(1).shape[1])), op.input(1), adj_y=True)
+    if bias := op.optional_input(2):
+        x = built.binary("ADD", x, bias)
+    return built.reshape(x if is_linear(op) else built.unary(op.option(ACTIVATION), x), op.output.shape)
+
+
+def uneven_dense_as_convolution(built: Rewriter, op: Op) -> Tensor | None:
+    """Older tflite-micro reads only the first scale of a dense layer, but all of a convolution's."""
+    if op.kind != "FULLY_CONNECTED" or not is_weighted(op):
+        return None
+    weights = op.input(1).values
+    peaks = np.abs(by_output(op, weights)).max(axis=1)
+    if not peaks.any() or peaks.max() <= MAX_ROW_IMBALANCE * np.quantile(peaks[peaks > 0], 0.1):
+        return None
+    return dense_as_convolution(built, op)
+
+
+def dense_as_convolution(built: Rewriter, op: Op) -> Tensor:
+    weights = op.input(1).values
+    x = built.reshape(op.input(), (1, -1, 1, weights.shape[1]))
+    operands = [x, constant(weights[:, None, None, :]), constant(bias_of(op))]
+    options = {"padding": "VALID", ACTIVATION: op.option(ACTIVATION)}
+    return built.reshape(built.windowed("CONV_2D", operands, len(weights), **options), op.output.shape)
+
+
+RULES: list[Rule] = [
+    division_as_product,
+    negation_as_product,
+    sum_as_additions,
+    gains_as_depthwise,
+    global_pool_as_mean,
+    plain_products,
+]

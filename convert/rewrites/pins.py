@@ -1,0 +1,61 @@
+"""A partly quantized graph as a float one, in which each quantized tensor leaves its scale as a pin."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..building import FLOAT32, Builder, constant
+from ..graph.folding import FOLDED_ONLY, remove_unused
+from ..graph.ir import Graph, Op, Quantization, Tensor
+
+
+def has_pins(graph: Graph) -> bool:
+    return any(op.kind == "QUANTIZE" for op in graph.ops)
+
+
+def float_layers(graph: Graph) -> list[Op]:
+    """The operators that compute in float. Conversions at the edges are not among them."""
+    return [
+        op
+        for op in graph.ops
+        if op.kind != "DEQUANTIZE" and any(tensor.dtype == FLOAT32 for tensor in op.outputs)
+    ]
+
+
+def signed(scale: float, zero_point: int, dtype: np.dtype) -> Quantization:
+    """The int8 quantization with the same real values as an 8-bit one of either sign."""
+    return Quantization.per_tensor(scale, zero_point - 128 * (dtype == np.uint8))
+
+
+def as_float_graph(graph: Graph) -> Graph:
+    if not any(tensor.quantization for tensor in graph.tensors()):
+        return graph
+    built, real = Builder(), dict[Tensor, Tensor]()
+
+    def unquantized(tensor: Tensor) -> Tensor:
+        if tensor.quantization is None:
+            return tensor
+        if tensor.data is None:
+            return replace(tensor, dtype=FLOAT32, quantization=None)
+        values = FOLDED_ONLY["DEQUANTIZE"](Op("DEQUANTIZE", [tensor], [])).reshape(tensor.shape)
+        return replace(constant(values, name=tensor.name), is_variable=tensor.is_variable)
+
+    def pinned(value: Tensor, original: Tensor) -> Tensor:
+        if original.quantization is None or original.dtype.itemsize != 1:
+            return value
+        return built.pin(value, signed(original.scale, original.zero_point, original.dtype))
+
+    inputs = [unquantized(tensor) for tensor in graph.inputs]
+    real |= {old: pinned(new, old) for old, new in zip(graph.inputs, inputs, strict=True)}
+    for op in graph.ops:
+        built.layer = op.name
+        real |= {tensor: unquantized(tensor) for tensor in op.inputs if tensor and tensor not in real}
+        operands = [tensor and real[tensor] for tensor in op.inputs]
+        if op.kind.endswith("QUANTIZE") and real[op.input()].dtype == FLOAT32:
+            results = [real[op.input()]]
+        else:
+            results = [unquantized(tensor) for tensor in op.outputs]
+            built.append(replace(op, inputs=operands, outputs=results))
+        real |= {old: pinned(new, old) for old, new in zip(op.outputs, results, strict=True)}
+    outputs = [real.get(tensor, tensor) for tensor in graph.outputs]
+    return remove_unused(replace(graph, ops=built.ops, inputs=inputs, outputs=outputs))

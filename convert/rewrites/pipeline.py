@@ -1,0 +1,42 @@
+"""The rewrites, in the order that they run."""
+
+from dataclasses import replace
+
+from ..building import FLOAT32
+from ..graph.folding import simplify
+from ..graph.ir import Graph
+from . import fusion, int8_forms, layout, norms
+from .driver import rewrite, substitute
+from .functions import name_activations
+
+TIDYING = [*layout.RULES, *fusion.RULES]
+
+
+def tidy(graph: Graph) -> Graph:
+    """What is good for a float model too."""
+    tidied = rewrite(simplify(graph), TIDYING)
+    return with_output_names(rewrite(name_activations(tidied), TIDYING), graph)
+
+
+def prepare_for_int8(graph: Graph) -> Graph:
+    """`graph` has been through `tidy`."""
+    prepared = norms.restate_layer_norms(_without_input_casts(graph))
+    prepared = rewrite(prepared, [norms.sum_of_squares, norms.scale_direction])
+    prepared = rewrite(prepared, TIDYING)  # first, or gains that could be folded become layers
+    return with_output_names(rewrite(prepared, [*TIDYING, *int8_forms.RULES]), graph)
+
+
+def with_output_names(graph: Graph, original: Graph) -> Graph:
+    pairs = zip(graph.outputs, original.outputs, strict=True)
+    return substitute(graph, {new: replace(new, name=old.name) for new, old in pairs if new.name != old.name})
+
+
+def _without_input_casts(graph: Graph) -> Graph:
+    """An input of pixels that is cast to float at once is quantized like a float one."""
+    readers = graph.consumers()
+    for tensor in graph.inputs:
+        match readers[tensor]:
+            case [op] if op.kind == "CAST" and op.output.dtype == FLOAT32 and tensor.dtype.itemsize == 1:
+                real = replace(tensor, dtype=FLOAT32, quantization=None)
+                graph = rewrite(substitute(graph, {tensor: real}), [layout.plain_reshape])
+    return graph

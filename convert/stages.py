@@ -1,0 +1,87 @@
+"""The steps that `convert` shares with the commands that convert on the way."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..common.console import note, warn
+from ..common.preprocessing import Preprocessing, dequantize
+from .accuracy import Agreement, agreement, layer_errors
+from .graph.checking import check_graph, find_problems
+from .graph.folding import simplify
+from .graph.ir import Graph
+from .importers.source import GraphSource, Source, require_finite
+from .input_range import check_input_range
+from .quantization.quantizer import Calibration
+from .rewrites.pins import as_float_graph
+from .rewrites.pipeline import tidy
+from .samples import Batch, Data, Samples, as_dataset
+from .verification import check_against_source
+
+CALIBRATION_SAMPLES = 1000
+_FEW_SAMPLES = 20
+_POOR_SIGNAL_DB = 15.0
+
+
+def float_graph(graph: Graph, source: Source, strict: bool = True) -> tuple[Graph, float | None]:
+    """The tidied float graph, and its difference from the source.
+
+    Unless `strict`, a graph that cannot run is returned as it is, for `inspect` to explain.
+    """
+    if isinstance(source, GraphSource) and any(tensor.quantization for tensor in graph.tensors()):
+        check_graph(graph)  # names a hybrid model as one
+    graph = simplify(as_float_graph(graph))
+    if not strict and find_problems(graph):
+        return graph, None
+    for op in graph.ops:
+        if op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"):
+            for tensor in filter(None, op.inputs):
+                require_finite(op.name, tensor.data)
+    graph = tidy(check_graph(graph))
+    return graph, check_against_source(graph, source)
+
+
+def calibration_samples(graph: Graph, data: Data, limit: int = CALIBRATION_SAMPLES) -> Samples:
+    """Their graph states how pictures were fed, so that every later stage does the same."""
+    dataset = as_dataset(data, "train")
+    if len(dataset) > limit:
+        note(f"Calibrating on {limit:,} of {len(dataset):,} samples.")
+    elif len(dataset) < _FEW_SAMPLES:
+        warn(f"{len(dataset)} calibration samples may miss what other inputs reach. Give 100 or more.")
+    stated = Preprocessing.from_metadata(graph.metadata) or Preprocessing()
+    if dataset.holds_pictures and not stated.mean:
+        note("The model is given pixels 0-255. If it was trained on other values, state --mean and --std.")
+        graph = replace(
+            graph, metadata=graph.metadata | Preprocessing((0.0,), (1.0,), stated.bgr).to_metadata()
+        )
+    samples = Samples(dataset.subset(limit), graph)
+    check_input_range(samples)
+    return samples
+
+
+def check_accuracy(
+    reference: Graph, converted: Graph, calibrated: Calibration, samples: Samples | None
+) -> Agreement:
+    """Compare int8 with float, and name the layer at fault if they are far apart."""
+    batch = samples.draw(64) if samples else _spanning_inputs(converted)
+    close = agreement(reference, converted, batch)
+    is_poor = close.signal_db < _POOR_SIGNAL_DB and not close.within_rounding
+    if is_poor and (layers := layer_errors(calibrated.quantized, batch)):
+        worst = min(layers, key=lambda layer: layer.own_db)
+        warn(
+            f"int8 is far from float: the output's signal is only {close.signal_db:.1f} dB above its error. "
+            f"Most is lost in layer {worst.name!r} ({worst.kind}). "
+            "--eval shows every layer, and --qat may recover it."
+        )
+    return close
+
+
+def _spanning_inputs(graph: Graph) -> Batch:
+    """For a model that pins its own scales: random levels of each input."""
+    random = np.random.default_rng(0)
+    return [
+        dequantize(random.integers(-128, 128, (8, *x.shape)), x)
+        if x.scale
+        else np.zeros((8, *x.shape), x.dtype)
+        for x in graph.inputs
+    ]
