@@ -1,0 +1,185 @@
+"""The elements of one or several IFC files, as meshes in metres."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import ifcopenshell.geom
+import ifcopenshell.util.element
+import ifcopenshell.util.unit
+import numpy as np
+
+from ...common.console import track, warn
+from ...common.errors import EdgesmithError
+from .elements import Element
+from .georeference import MapConversion, read_map_conversion
+from .ifc_files import open_ifc
+from .ifc_schedules import tasks_of
+from .meshes import Mesh
+from .tasks import Task
+
+NOT_PHYSICAL = ("IfcFeatureElement", "IfcVirtualElement")
+NOT_SOLID = {"Axis", "FootPrint", "Annotation", "Box", "Clearance", "Profile", "Reference", "Lighting", "CoG"}
+
+
+@dataclass(frozen=True)
+class Design:
+    """Meshes are relative to `origin`, since a design may lie at survey coordinates."""
+
+    elements: list[Element]
+    origin: np.ndarray
+    map_conversion: MapConversion | None
+    tasks: list[Task]
+    without_geometry: int
+    repeated: int
+
+    @property
+    def meshes(self) -> list[Mesh]:
+        return [element.mesh for element in self.elements if element.mesh]
+
+
+def read_design(paths: Sequence[Path], properties: bool = False, schedule: bool = True) -> Design:
+    """Properties are slow to read, so they are read only on request."""
+    tasks: list[Task] = []
+    elements: dict[str, Element] = {}
+    map_conversion = None
+    without_geometry = repeated = 0
+    for path in paths:
+        model = open_ifc(path)
+        map_conversion = map_conversion or read_map_conversion(model)
+        tasks += tasks_of(model) if schedule else []
+        found, shapeless = _elements(model, path, properties)
+        without_geometry += shapeless
+        for element in found:
+            repeated += element.guid in elements
+            elements.setdefault(element.guid, element)
+    meshes = [element.mesh for element in elements.values() if element.mesh]
+    failed = [element for element in elements.values() if not element.mesh]
+    if not meshes:
+        reason = f": all {len(failed)} elements failed to mesh" if failed else ""
+        raise EdgesmithError(
+            f"There is no geometry in {', '.join(map(str, paths))}{reason}.",
+            "Export the design again with its 3D bodies.",
+        )
+    if failed:
+        names = ", ".join(f"{element.name} ({element.guid})" for element in failed[:3])
+        warn(f"{len(failed)} of {len(elements)} elements failed to mesh and are called unseen: {names}.")
+    if repeated:
+        warn(f"{repeated} elements repeat a GUID; the first of each is used.")
+    origin = np.median([mesh.vertices[0] for mesh in meshes], axis=0).round()
+    centred = [
+        replace(element, mesh=element.mesh.moved(-origin) if element.mesh else None)
+        for element in elements.values()
+    ]
+    return Design(centred, origin, map_conversion, tasks, without_geometry, repeated)
+
+
+def _elements(model: Any, path: Path, properties: bool) -> tuple[list[Element], int]:
+    """The file's elements, and how many more it has that never had a body."""
+    members = defaultdict(list)
+    for entity in model.by_type("IfcElement"):
+        if not any(entity.is_a(kind) for kind in NOT_PHYSICAL) and not _is_grouping(entity):
+            members[_whole(entity).id()].append(entity)
+    bodies = [entity for group in members.values() for entity in group if _has_body(entity)]
+    meshes = dict(track(_meshes(model, bodies), f"Meshing {path.name}", len(bodies)))
+    elements, broken_parts = [], 0
+    for number, group in sorted(members.items()):
+        solids = [entity for entity in group if _has_body(entity)]
+        pieces = [meshes[entity.id()] for entity in solids if entity.id() in meshes]
+        broken_parts += len(solids) - len(pieces) if pieces else 0
+        if solids:
+            mesh = Mesh.joined(pieces) if pieces else None
+            elements.append(_describe(model.by_id(number), group, mesh, path, properties))
+    if broken_parts:
+        warn(f"{broken_parts} parts in {path.name} failed to mesh; their elements are judged by the rest.")
+    return elements, len(members) - len(elements)
+
+
+def _is_grouping(entity: Any) -> bool:
+    """An assembly of no stated kind only groups elements that are built one by one; a truss is one piece."""
+    return (
+        entity.is_a("IfcElementAssembly")
+        and entity.PredefinedType in (None, "NOTDEFINED")
+        and entity.AssemblyPlace != "FACTORY"
+        and not _has_body(entity)
+    )
+
+
+def _holders(entity: Any) -> list[Any]:
+    """What an entity is part of or contained in, innermost first."""
+    chain = [entity]
+    while True:
+        parents = [relation.RelatingObject for relation in chain[-1].Decomposes]
+        parents += [relation.RelatingStructure for relation in getattr(chain[-1], "ContainedInStructure", ())]
+        if not parents or parents[0] is None or parents[0] in chain:
+            return chain[1:]
+        chain.append(parents[0])
+
+
+def _whole(entity: Any) -> Any:
+    wholes = [holder for holder in _holders(entity) if holder.is_a("IfcElement") and not _is_grouping(holder)]
+    return wholes[-1] if wholes else entity
+
+
+def _has_body(entity: Any) -> bool:
+    shapes = entity.Representation.Representations if entity.Representation else ()
+    return any(shape.RepresentationIdentifier not in NOT_SOLID for shape in shapes or ())
+
+
+def _meshes(model: Any, entities: list[Any]) -> Iterator[tuple[int, Mesh]]:
+    if not entities:
+        return
+    settings = ifcopenshell.geom.settings()
+    settings.set("use-world-coords", True)
+    # The mesher overlooks the unit of a file that also holds a project library, so the scale is applied here.
+    settings.set("convert-back-units", True)
+    settings.set("mesher-linear-deflection", 0.005)
+    scale = ifcopenshell.util.unit.calculate_unit_scale(model)
+    shapes: Any = ifcopenshell.geom.iterator(settings, model, os.cpu_count() or 1, include=entities)
+    for shape in shapes:
+        vertices = np.frombuffer(shape.geometry.verts_buffer, np.float64).reshape(-1, 3) * scale
+        faces = np.frombuffer(shape.geometry.faces_buffer, np.int32).reshape(-1, 3)
+        mesh = Mesh(vertices, faces)
+        if np.isfinite(vertices).all() and mesh.area > 0:
+            yield shape.id, Mesh(vertices, faces[mesh.face_areas > 0])
+
+
+def _describe(entity: Any, group: list[Any], mesh: Mesh | None, path: Path, properties: bool) -> Element:
+    holders = _holders(entity)
+    storeys = [
+        holder.Name or ""
+        for member in (entity, *group[:2])
+        for holder in _holders(member)
+        if holder.is_a("IfcBuildingStorey")
+    ]
+    kinds, declaration = [], entity.declaration
+    while declaration:
+        kinds.append(declaration.name())
+        declaration = declaration.supertype()
+    element_type = ifcopenshell.util.element.get_type(entity)
+    return Element(
+        guid=entity.GlobalId,
+        name=entity.Name or "",
+        kinds=tuple(kinds),
+        type_name=(element_type.Name if element_type else entity.ObjectType) or "",
+        storey=storeys[0] if storeys else "",
+        file=path.name,
+        mesh=mesh,
+        parts=tuple(member.GlobalId for member in group if member != entity),
+        groups=tuple(holder.GlobalId for holder in holders),
+        properties=_properties([*group, entity]) if properties else {},
+    )
+
+
+def _properties(entities: list[Any]) -> dict[str, str]:
+    """An element has the properties of its parts too; the later entity wins."""
+    return {
+        f"{set_name}.{name}": str(value)
+        for entity in entities
+        for set_name, values in ifcopenshell.util.element.get_psets(entity).items()
+        for name, value in values.items()
+        if name != "id" and value is not None
+    }

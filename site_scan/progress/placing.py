@@ -1,0 +1,184 @@
+"""Put a scan file into the design's frame: its unit, then its position."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ...common.console import note, warn
+from ...common.errors import EdgesmithError
+from ..clouds.units import UNITS
+from .alignment import Aligner, Fit, describe_difference, prepare
+from .design import Design
+from .georeference import map_transform
+from .ground import width_of
+from .meshes import Mesh
+from .poses import apply, pose, rigid, scale_of, separation
+from .scans import Scan
+
+Method = Literal["exact", "map", "guess", "search"]
+LIKELY_UNITS = ("m", "mm", "ft", "cm")
+GUESS_REMEDY = "Give --guess FILE: a rough scan-to-design transform, four lines of four numbers, in metres."
+
+
+@dataclass(frozen=True)
+class Alignment:
+    transform: np.ndarray  # from the coordinates in the scan's file to the design's, in metres
+    method: Method
+    residual: float
+    units: str
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    start: np.ndarray  # file coordinates to the frame that `fit` starts from
+    fit: Fit
+    units: str
+
+    @property
+    def placement(self) -> np.ndarray:
+        return self.fit.placement @ self.start
+
+
+def align(
+    scan: Scan, design: Design, guess: np.ndarray | None = None, exact: np.ndarray | None = None
+) -> Alignment:
+    placer = _Placer(scan, design)
+    if exact is not None:
+        return placer.exactly(exact)
+    if guess is None and (attempt := placer.by_map()):
+        return placer.accept(attempt, "map")
+    attempts = []
+    for units, start in placer.starts(guess):
+        attempt = placer.by_search(start, units, guessed=guess is not None)
+        if attempt and not attempt.fit.poor and attempt.fit.rival is None:
+            return placer.accept(attempt, "search" if guess is None else "guess")
+        attempts += [attempt] if attempt else []
+    raise placer.refusal(attempts, guessed=guess is not None)
+
+
+def _scaling(factors: np.ndarray | float) -> np.ndarray:
+    return np.diag([*np.broadcast_to(factors, 3), 1.0])
+
+
+def _unit_name(metres: float) -> str:
+    name = min(UNITS, key=lambda name: abs(np.log(UNITS[name] / metres)))
+    return name if np.isclose(UNITS[name], metres, rtol=0.01) else f"{metres:g} m"
+
+
+class _Placer:
+    def __init__(self, scan: Scan, design: Design) -> None:
+        self.scan, self.design = scan, design
+        self.aligner = Aligner(Mesh.joined(design.meshes))
+        self.centre = np.median(scan.sample, axis=0)
+        self.to_local = pose(shift=-design.origin)
+
+    def accept(self, attempt: _Attempt, method: Method) -> Alignment:
+        if self.scan.unit is None and attempt.units != "m":
+            note(f"{self.scan.path.name} states no unit; it fits the design in {attempt.units}.")
+        transform = pose(shift=self.design.origin) @ attempt.placement
+        return Alignment(transform, method, attempt.fit.residual, attempt.units)
+
+    def _with_unit(self, matrix: np.ndarray) -> np.ndarray:
+        """A transform that does not scale is taken to act on the scan in metres."""
+        unscaled = abs(scale_of(matrix) - 1) < 0.05
+        return matrix @ _scaling(self.scan.unit) if unscaled and self.scan.unit is not None else matrix
+
+    def exactly(self, matrix: np.ndarray) -> Alignment:
+        matrix = self._with_unit(matrix)
+        points = apply(self.to_local @ matrix, self.scan.sample)
+        low, high = self.aligner.index.mesh.bounds
+        if not np.all((points > low - 10) & (points < high + 10), axis=1).any():
+            raise EdgesmithError(
+                f"With that transform no point of {self.scan.path} is within 10 m of the design.",
+                "Check that it goes from scan to design and check --units, or give it as --guess.",
+            )
+        surfels = prepare(points, self.aligner.width)
+        fit = self.aligner.measure(surfels, np.eye(4)) if surfels else None
+        if fit is None or fit.poor:
+            warn(
+                "Little of the scan lies on the design. Unless little is built, give --transform as --guess."
+            )
+        return Alignment(matrix, "exact", fit.residual if fit else 0.0, _unit_name(scale_of(matrix)))
+
+    def by_map(self) -> _Attempt | None:
+        conversion = self.design.map_conversion
+        if conversion is None:
+            return None
+        to_metres = _scaling(1.0 if self.scan.unit is None else self.scan.unit)
+        start = self.to_local @ map_transform(conversion, self.scan.crs, apply(to_metres, self.centre))
+        start = start @ to_metres
+        units = _unit_name(to_metres[0, 0])
+        # Map coordinates in a file that does not name its system are recognised by where they land.
+        on_site = np.abs(apply(start, self.centre)[:2]).max() < self.aligner.width + 200
+        is_map = self.scan.crs or np.abs(conversion.to_map[:2, 3]).max() > 10_000
+        if on_site and is_map and (surfels := prepare(apply(start, self.scan.sample), self.aligner.width)):
+            fit = self.aligner.polish(surfels, np.eye(4))
+            if fit.poor:
+                fit = self.aligner.locate(surfels, guessed=True)
+            if not fit.poor:
+                moved = separation(fit.placement, np.eye(4), self.aligner.index.mesh.bounds)
+                note(f"Placed by the map conversion, then refined by {moved:.3f} m.")
+                return _Attempt(start, fit, units)
+        if self.scan.crs:
+            warn("The design's map conversion does not put the scan on the building. Searching instead.")
+        return None
+
+    def starts(self, guess: np.ndarray | None) -> list[tuple[str, np.ndarray]]:
+        """The units worth trying, likeliest first, each with the transform to start from."""
+        if guess is not None and abs(scale_of(guess) - 1) > 0.2:
+            name = _unit_name(scale_of(guess))
+            scales = {name: UNITS.get(name, scale_of(guess))}
+        elif self.scan.unit is not None:
+            scales = {_unit_name(self.scan.unit[0]): self.scan.unit}
+        else:
+            width = width_of(self.scan.sample[:: len(self.scan.sample) // 50_000 + 1] - self.centre)
+            widest = max(400.0, 5 * self.aligner.width)
+            narrowest = min(2.5, self.aligner.width / 2)
+            scales = {name: UNITS[name] for name in LIKELY_UNITS if narrowest < width * UNITS[name] < widest}
+            scales = scales or {"m": 1.0}
+        if guess is None:
+            return [(name, _scaling(scale) @ pose(shift=-self.centre)) for name, scale in scales.items()]
+        starts = []
+        for name, scale in scales.items():
+            start = rigid(guess) @ _scaling(scale)
+            # Rounded entries must not throw the scan about when it lies far from its own origin.
+            given = guess if abs(scale_of(guess) - 1) > 0.2 else guess @ _scaling(scale)
+            start[:3, 3] += apply(given - start, self.centre)
+            starts.append((name, self.to_local @ start))
+        return starts
+
+    def by_search(self, start: np.ndarray, units: str, guessed: bool) -> _Attempt | None:
+        surfels = prepare(apply(start, self.scan.sample), self.aligner.width)
+        return _Attempt(start, self.aligner.locate(surfels, guessed), units) if surfels else None
+
+    def refusal(self, attempts: list[_Attempt], guessed: bool) -> EdgesmithError:
+        if not attempts:
+            return EdgesmithError(
+                f"{self.scan.path} has too few points above the ground to be aligned.",
+                "Use a denser scan. If nothing is built yet, give the scan's position with --transform.",
+            )
+        for attempt in attempts:
+            if not attempt.fit.poor and (rival := attempt.fit.rival) is not None:
+                centre = self.aligner.index.mesh.bounds.mean(axis=0)
+                options = [
+                    pose(shift=self.design.origin) @ placement @ attempt.start
+                    for placement in (attempt.fit.placement, rival)
+                ]
+                return EdgesmithError(
+                    "The alignment is ambiguous: the scan fits as well "
+                    f"{describe_difference(attempt.fit.placement, rival, centre)}.",
+                    f"{GUESS_REMEDY} Two that fit:\n\n" + "\n\n".join(map(_matrix_text, options)),
+                )
+        fit = attempts[0].fit
+        return EdgesmithError(
+            f"The alignment is poor: at best, {fit.share:.0%} of the surfaces scanned within the design lie "
+            f"on it, and {fit.sharpness:.0%} of those close to it.",
+            "Check that --guess goes from scan to design, within 3 m and 25 degrees, and check --units."
+            if guessed
+            else f"Check that this is the right design and that z is up. {GUESS_REMEDY}",
+        )
+
+
+def _matrix_text(matrix: np.ndarray) -> str:
+    return "\n".join(" ".join(f"{value:.10g}" for value in row) for row in matrix.round(10) + 0.0)

@@ -1,0 +1,87 @@
+"""From a rough placement to the best one near it."""
+
+import numpy as np
+
+from .meshes import MeshIndex, dot, lengths, o3d
+from .poses import apply, pose
+from .surfels import Surfels
+
+SLIDE_REACH = 0.7
+SLIDE_STEP = 0.01
+
+
+def balanced(scan: Surfels, count: int, heading: float) -> Surfels:
+    """About as many points facing each axis, so that a few slab edges are not drowned by the slabs."""
+    scan = scan.subset(len(scan))
+    facing = np.where(scan.flat, np.abs(apply(pose(-heading), scan.normals)).argmax(axis=1), 3)
+    return scan[np.concatenate([np.flatnonzero(facing == kind)[: count // 4] for kind in range(4)])]
+
+
+def icp(design: MeshIndex, scan: Surfels, placement: np.ndarray, reaches: list[float]) -> np.ndarray:
+    """Point-to-plane ICP, one round for each reach.
+
+    The target is the points' own feet on the design, found anew each round. That has no sampling error, and
+    leaves out the clutter before Open3D sees it.
+    """
+    registration = o3d.pipelines.registration
+    for reach in reaches:
+        moved = scan.moved(placement)
+        feet, face = design.closest(moved.smoothed)
+        normals, gaps = design.mesh.normals[face], moved.smoothed - feet
+        distance = lengths(gaps)
+        near = (distance < reach) & moved.agree(normals)
+        if near.sum() < 10:
+            break
+        # A point past the edge of a face pulls towards that edge.
+        past = np.abs(dot(gaps, normals)) < 0.7 * distance - 1e-4
+        normals[past] = gaps[past] / distance[past, None]
+        # Anchors hold still whatever the surfaces leave free, such as a slide along a lone wall.
+        centre = feet[near].mean(axis=0)
+        anchors = np.vstack([np.eye(3), -np.eye(3)]) * (lengths(feet[near] - centre).max() / 2 + 1)
+        source = _cloud(np.vstack([moved.smoothed[near] - centre, anchors]))
+        target = _cloud(np.vstack([feet[near] - centre, anchors]))
+        held = np.roll(np.vstack([np.eye(3)] * 2), 1, axis=1)
+        target.normals = o3d.utility.Vector3dVector(np.vstack([normals[near], held]))
+        step = registration.registration_icp(
+            source,
+            target,
+            reach,
+            estimation_method=registration.TransformationEstimationPointToPlane(
+                registration.TukeyLoss(reach)
+            ),
+            criteria=registration.ICPConvergenceCriteria(max_iteration=2),
+        ).transformation
+        placement = pose(shift=centre) @ step @ pose(shift=-centre) @ placement
+    return placement
+
+
+def _cloud(points: np.ndarray) -> "o3d.geometry.PointCloud":
+    return o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points))
+
+
+def slides(design: MeshIndex, scan: Surfels, axis: np.ndarray) -> list[np.ndarray]:
+    """The shifts along `axis` that put the most points on a face, best first.
+
+    ICP alone settles on whichever side of a wall is nearer.
+    """
+    points = scan.smoothed[np.abs(scan.normals @ axis) > 0.9]
+    ray, distance, face = design.all_hits(points - SLIDE_REACH * axis, axis)
+    square = (distance < 2 * SLIDE_REACH) & (np.abs(design.mesh.normals[face] @ axis) > 0.9)
+    count = round(2 * SLIDE_REACH / SLIDE_STEP) + 1
+    # Two faces in contact are one surface, and get one vote.
+    votes = np.unique(ray[square] * count + np.rint(distance[square] / SLIDE_STEP).astype(int)) % count
+    tally = np.convolve(np.bincount(votes, minlength=count), [1, 2, 3, 2, 1], mode="same")
+    shifts = []
+    while len(shifts) < 3 and tally.any():
+        best = int(tally.argmax())
+        shifts.append((best * SLIDE_STEP - SLIDE_REACH) * axis)
+        tally[max(0, best - 5) : best + 6] = 0
+    return shifts
+
+
+def settle(design: MeshIndex, scan: Surfels, placement: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    placement = icp(design, scan, placement, [0.6, 0.4, 0.25, 0.15])
+    for axis in axes:
+        for shift in slides(design, scan.moved(placement), axis)[:1]:
+            placement = pose(shift=shift) @ placement
+    return icp(design, scan, placement, [0.15, 0.08, 0.05])

@@ -1,0 +1,94 @@
+"""A schedule's tasks, and the rules that pick their elements."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from datetime import date
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from ...common.errors import EdgesmithError
+from ...common.tables import Table, fold
+from .elements import Element
+
+SELECTOR_COLUMNS = {
+    "guid": ("guid", "guids", "globalid", "global id", "ifcguid", "ifc guid", "element guid"),
+    "storey": ("storey", "building storey", "story", "floor", "level"),
+    "type": ("ifc type", "ifc class", "ifctype", "element type", "type", "class"),
+    "element": ("element", "element name"),
+    "property": ("property",),
+    "file": ("file",),
+}
+
+
+@lru_cache(maxsize=2**16)
+def name_matches(pattern: str, name: str) -> bool:
+    """Case and punctuation do not count, `*` stands for any text, and `|` separates alternatives."""
+    return any(
+        fnmatchcase(_plain(name), "*".join(map(_plain, option.split("*")))) for option in pattern.split("|")
+    )
+
+
+def _plain(text: str) -> str:
+    """Signs and decimal points stay, so that level -1 is not level 1."""
+    text = re.sub(r"(?<!\w)[-−](?=\d)", " minus ", unicodedata.normalize("NFKC", text))
+    return fold(re.sub(r"(?<=\d)[.,](?=\d)", " point ", text)).replace(" ", "")
+
+
+@dataclass(frozen=True)
+class Selector:
+    """The elements with one of `guids`; without those, the ones that meet every condition given."""
+
+    guids: frozenset[str] = frozenset()
+    storey: str = ""
+    type: str = ""
+    element: str = ""
+    property: str = ""  # Name=value or Set.Name=value
+    file: str = ""
+
+    def picks(self, element: Element) -> bool:
+        """Whether the conditions other than `guids` hold."""
+        kinds = [*element.kinds, *(kind.removeprefix("Ifc") for kind in element.kinds), element.type_name]
+        conditions = (
+            (self.storey, [element.storey]),
+            (self.element, [element.name]),
+            (self.file, [element.file]),
+            (self.type, kinds),
+        )
+        return all(
+            any(name_matches(pattern, name) for name in names) for pattern, names in conditions if pattern
+        ) and (not self.property or self._has_property(element))
+
+    def _has_property(self, element: Element) -> bool:
+        key, _, wanted = self.property.partition("=")
+        return any(
+            (name_matches(key, name) or name_matches(key, name.partition(".")[2]))
+            and name_matches(wanted, value.removesuffix(".0"))
+            for name, value in element.properties.items()
+        )
+
+
+def selectors_of(table: Table) -> list[Selector]:
+    """One for each row, from whichever selector columns the table has."""
+    columns = {name: table.find(*names) for name, names in SELECTOR_COLUMNS.items()}
+    selectors = []
+    for line, row in zip(table.lines, table.rows, strict=True):
+        cells = {name: "" if column is None else row[column] for name, column in columns.items()}
+        if cells["property"] and "=" not in cells["property"]:
+            raise EdgesmithError(
+                f"{table.path}, line {line}: the property {cells['property']!r} has no value.",
+                "Write it as Name=value or Set.Name=value.",
+            )
+        guids = re.findall(r"(?<![\w$])[\w$]{22}(?![\w$])", cells.pop("guid"))
+        selectors.append(Selector(frozenset(guids), **cells))
+    return selectors
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    name: str
+    start: date | None
+    finish: date | None
+    selector: Selector = Selector()
+    is_summary: bool = False

@@ -1,0 +1,116 @@
+"""Built, missing or unseen.
+
+An element is built where the scan has points of its own, and missing only where the scanner looked through
+the place where it should stand. With neither, it is unseen.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...common.console import progress, track
+from .displacement import displacements
+from .ground import Ground
+from .matching import Claim, Matcher, standing_area
+from .meshes import Mesh, lengths
+from .results import Status
+from .sight import Site
+from .surfels import Surfels
+from .viewpoints import GIVEN, Trust, infer_viewpoints
+from .voids import Void, find_void
+
+MIN_POINTS = 5
+AMPLE_POINTS = 25
+MIN_EXPECTED_POINTS = 12  # below this, an element that is there could have slipped between the rays
+MIN_SHARE = 0.01  # of the surface, hidden faces included
+AMPLE_AREA = 1.0  # square metres that are evidence enough, however large the element
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    coverage: float | None  # of the surface that the scanner could see, the share that is there
+    seen: float  # that surface as a share of the whole
+    offset: float | None
+
+
+@dataclass(frozen=True)
+class Findings:
+    verdicts: list[Verdict]
+    owners: np.ndarray  # for each point, the built element that it lies on, or -1
+    viewpoints: np.ndarray
+
+
+def judge(
+    meshes: list[Mesh],
+    scan: Surfels,
+    ground: Ground | None,
+    temporary: np.ndarray,
+    stations: np.ndarray | None,
+    returns: np.ndarray,
+) -> Findings:
+    """Without `stations`, they are inferred, helped by `returns`: a random sample of the scan as it came."""
+    matcher = Matcher(scan, ground, temporary, band=float(np.clip(4 * scan.noise, 0.035, 0.1)))
+    claims = matcher.claims(meshes)
+    supports = matcher.supports(meshes, claims)
+    shifts = displacements(matcher, meshes, claims, supports)
+    if shifts.any():
+        meshes = [mesh.moved(shift) for mesh, shift in zip(meshes, shifts, strict=True)]
+        claims = matcher.claims(meshes)
+        supports = matcher.supports(meshes, claims)
+
+    def site_of(numbers: list[int]) -> Site:
+        explained = matcher.counts([claims[number] for number in numbers]) > 0
+        return Site(matcher, {number: meshes[number] for number in numbers}, explained, ground)
+
+    glimpsed = [number for number, support in enumerate(supports) if len(support.points) >= MIN_POINTS]
+    standing = [
+        number for number in glimpsed if matcher.area(supports[number]) >= standing_area(meshes[number])
+    ]
+    site, bounds = site_of(standing), Mesh.joined(meshes).bounds
+    probes = site.probes(bounds)
+    with progress("Finding the scanner's positions"):
+        positions, trust = (
+            infer_viewpoints(site, probes, bounds, returns) if stations is None else (stations, GIVEN)
+        )
+    views = [site.viewpoint(position, probes) for position in positions]
+
+    # Whatever may be there blocks the view at first. If it proves missing, what it hid gets a second look.
+    verdicts = [Verdict("unseen", None, 0.0, None)] * len(meshes)
+    for _ in range(2):
+        site = site_of(glimpsed)
+        for number, mesh in track(enumerate(meshes), "Judging elements", len(meshes)):
+            if verdicts[number].status == "unseen":
+                void = find_void(site, number, mesh, claims[number], supports[number], views, trust)
+                verdicts[number] = _verdict(matcher, mesh, supports[number], void, shifts[number], trust)
+        remaining = [number for number in glimpsed if verdicts[number].status != "missing"]
+        if remaining == glimpsed or all(verdict.status != "unseen" for verdict in verdicts):
+            break
+        glimpsed = remaining
+
+    owners = np.full(len(scan), -1)
+    for number, claim in enumerate(claims):
+        if verdicts[number].status == "built":
+            owners[claim.points] = number
+    return Findings(verdicts, owners, positions)
+
+
+def _verdict(
+    matcher: Matcher, mesh: Mesh, support: Claim, void: Void, shift: np.ndarray, trust: Trust
+) -> Verdict:
+    present = matcher.area(support)
+    seen = min(1.0, (present + void.area) / mesh.area)
+    coverage = present / max(present + void.area, 1e-12)
+    if coverage >= 0.5:
+        is_ample = present >= min(MIN_SHARE * mesh.area, AMPLE_AREA) or len(support.points) >= AMPLE_POINTS
+        if len(support.points) >= MIN_POINTS and is_ample:
+            return Verdict("built", coverage, seen, float(lengths(shift + support.offset())))
+    else:
+        is_ample = void.area >= min(
+            trust.least_share * mesh.area, AMPLE_AREA if trust.are_stations else np.inf
+        )
+        # Points too far apart to make a surface still show that something is there.
+        strays = len(support.points) if present < standing_area(mesh) else 0
+        if is_ample and void.expected_points >= MIN_EXPECTED_POINTS + 3 * strays:
+            return Verdict("missing", coverage, seen, None)
+    return Verdict("unseen", None, seen, None)
