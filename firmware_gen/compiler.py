@@ -15,15 +15,15 @@ from .costs import BufferUse, LayerCost, buffer_uses, layer_costs
 from .eiq.sdk import sdk_files
 from .emit import Interface, emit
 from .layer import round_up
-from .lowering import variants
-from .memory.planner import plan_memory
+from .memory.planner import Planner
 from .passes.addressing import fuse_padding, skip_flattening
 from .passes.channels import remove_idle_channels
+from .passes.points import repeat_point_layers, share_global_features
 from .picture_code import picture_declarations, picture_files
 from .placement import Placement, place_in_project
 from .program import FRAME_BYTES, Program, state_tensors
 
-PASSES = (remove_idle_channels, fuse_padding, skip_flattening)
+PASSES = (remove_idle_channels, fuse_padding, skip_flattening, share_global_features)
 
 
 @dataclass(frozen=True)
@@ -121,13 +121,13 @@ def optimise(graph: Graph) -> Graph:
 
 def plan_program(graph: Graph, ram: int | None = None) -> Program:
     graph = optimise(graph)
-    choices = [variants(op) for op in graph.ops]
+    planner = Planner([graph, *filter(None, [repeat_point_layers(graph)])])
     fixed_bytes = FRAME_BYTES + sum(round_up(tensor.nbytes) for tensor in state_tensors(graph))
+    if ram is None:
+        return Program(planner.best_trade(fixed_bytes))
     while True:  # the stack is known only once the layers are built
-        program = Program(
-            graph, plan_memory(graph, choices, fixed_bytes, None if ram is None else ram - fixed_bytes)
-        )
-        if ram is None or program.ram_bytes <= ram:
+        program = Program(planner.fastest_within(ram - fixed_bytes))
+        if program.ram_bytes <= ram:
             return program
         if program.ram_bytes - program.arena_bytes <= fixed_bytes:
             raise EdgesmithError(

@@ -25,11 +25,11 @@ class Kernel:
 
 
 class Program:
-    def __init__(self, graph: Graph, plan: Plan) -> None:
-        self.graph = graph
+    def __init__(self, plan: Plan) -> None:
+        self.graph = plan.graph
         self.plan = plan
         self.layers: list[tuple[Variant, Layer]] = [(variant, variant.build()) for variant in plan.layers]
-        self.states = state_tensors(graph)
+        self.states = state_tensors(plan.graph)
         self.constants: dict[str, Constant] = {}
         self.kernels: dict[str, Kernel] = {}
         self.support: dict[str, str] = {}
@@ -62,9 +62,9 @@ class Program:
         return round_up(FRAME_BYTES + max((self._frame(layer) for _, layer in self.layers), default=0), 8)
 
     def _frame(self, layer: Layer) -> int:
-        """At -O0 each local has a slot of its own, and none is declared without a value."""
+        """At -O0 each local has a slot of its own, and so do the halves of 64-bit terms."""
         text = "".join(layer.lines)
-        slots = len(layer.operands) + text.count(" = ") + text.count("int64_t")
+        slots = len(layer.operands) + text.count(" = ") + 8 * text.count("int64_t")
         kernels = max((self.kernels[name].assembly.stack_bytes for name in layer.routines), default=0)
         return 4 * slots + kernels + layer.stack_bytes
 

@@ -11,7 +11,7 @@ from ...convert.graph.requantization import activation_range
 from ..asm.routine import Routine
 from ..layer import SAME_ADDRESS, Layer, Sweep, Variant
 from ..lowering import CALL_CYCLES, band_heights, kernel, row_axis
-from .reduction import store_word
+from .reduction import join_bytes
 from .requantize import Clamp
 
 _VALUES = np.arange(-128, 128)
@@ -96,6 +96,8 @@ def _routine(line: _Line, words: int) -> Routine:
                 for index, opcode in ((first, "smlawb"), (first + 2, "smlawt")):
                     sums[index] = code.do(opcode, factor, halves, sums[index])
             code.advance(source, 4)
-        store_word(code, [line.clamp.apply(code, total, line.shift) for total in sums], out)
+        code.store(
+            "str", join_bytes(code, [line.clamp.apply(code, total, line.shift) for total in sums]), out
+        )
         code.advance(out, 4)
     return code

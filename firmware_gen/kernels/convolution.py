@@ -13,7 +13,7 @@ from . import staging
 from .dense import dense_variants
 from .depthwise import depthwise_variants
 from .geometry import Convolution, describe
-from .products import Filters, block_cycles, finish, multiply, pair_filters, start_sums, unroll_budget
+from .products import Filters, Sums, block_cycles, finish, multiply, pair_filters, start_sums, unroll_budget
 from .staging import Bands
 
 BAND_CYCLES = 110  # calls, and the loops that they mispredict
@@ -31,12 +31,12 @@ def convolution_variants(op: Op) -> list[Variant]:
     if filters is None:
         return []
     heights = staging.candidate_heights(convolution.y.outputs, is_column=convolution.x.outputs == 1)
-    variants = [_Banded(convolution, filters, height).variant() for height in heights]
+    variants = [Banded(convolution, filters, height).variant() for height in heights]
     return [*variants, *dense_variants(convolution, filters)] if convolution.is_dense else variants
 
 
 @dataclass
-class _Banded:
+class Banded:
     """A staged row is its values as halfwords, with its padding.
 
     Where a window can start at an odd halfword, a second copy follows that starts one value later,
@@ -46,6 +46,7 @@ class _Banded:
     layer: Convolution
     filters: Filters
     height: int
+    seeds_in_scratch: bool = False  # after the staged rows, where the caller has computed them
 
     def __post_init__(self) -> None:
         layer, x, y = self.layer, self.layer.x, self.layer.y
@@ -76,7 +77,7 @@ class _Banded:
         band_bytes = self.height * layer.x.outputs * len(layer.weights)
         return Variant(
             layer.op,
-            self._build,
+            lambda: self.build(Layer()),
             {layer.op.input(): self.bands.sweep},
             {layer.op.output: Sweep(band_bytes, band_bytes)},
             cycles=self._cycles,
@@ -128,15 +129,20 @@ class _Banded:
         code_penalty = 1.02 if self.bands.last_height < self.height else 1
         return int((self.bands.count * band + self._compute_cycles(self.pixels, self.pairs)) * code_penalty)
 
-    def _build(self) -> Layer:
-        layer, op, bands = Layer(), self.layer.op, self.bands
+    @property
+    def seeds(self) -> str:
+        return f"scratch + {self.scratch_bytes}"
+
+    def build(self, layer: Layer) -> Layer:
+        op, bands = self.layer.op, self.bands
         stream = self.filters.stream(self._taps(), self.pairs)
         passes = self.layer.y.outputs * -(-self.layer.x.outputs // self.pixels)
         weights = layer.constant(stream, "weights", bytes_read=stream.nbytes * passes)
         bands.emit_start(layer, op.input().zero_point, self.scratch_bytes)
         stage = layer.call(self._stage(), bands.count)
         layer.emit(bands.stage_call(layer, stage, *layer.read_ring(op.input()), self.pitch))
-        layer.emit(bands.compute_call(layer, self._compute, f"scratch, {weights}, {layer.write(op.output)}"))
+        arguments = ["scratch", weights, layer.write(op.output), *[self.seeds] * self.seeds_in_scratch]
+        layer.emit(bands.compute_call(layer, self._compute, ", ".join(arguments)))
         return layer
 
     def _taps(self) -> np.ndarray:
@@ -201,6 +207,7 @@ class _Banded:
         layer, filters = self.layer, self.filters
         code = Routine("convolve", unroll_budget(self._cycles))
         staged, stream, out = code.source("staged"), code.source("weights"), code.target("out", cold=True)
+        seeds = code.source("seeds", cold=True) if self.seeds_in_scratch else None
         width, lines = self._width(height), 1 if self.is_flat else height
         pixel_bytes, line_pitch = len(layer.weights), layer.y.stride * self.pitch
         with code.repeat(layer.groups):
@@ -210,11 +217,14 @@ class _Banded:
                         for blocks, pixels in ((width // self.pixels, self.pixels), (1, width % self.pixels)):
                             if pixels:
                                 with code.repeat(blocks):
-                                    self._block(code, staged, stream, out, pixels, block_filters)
+                                    sums = start_sums(code, seeds or stream, block_filters, pixels)
+                                    self._block(code, staged, stream, out, sums, block_filters)
                         code.advance(staged, line_pitch - 2 * width * self.pixel_values)
                     code.advance(staged, -lines * line_pitch)
                     code.advance(out, block_filters - lines * width * pixel_bytes)
                     code.advance(stream, self._block_bytes(block_filters))
+                    if seeds:
+                        code.advance(seeds, 4 * round_up(block_filters, 2))
             code.advance(staged, 2 * layer.group_channels)
         return code
 
@@ -222,7 +232,7 @@ class _Banded:
         return -(-filters // 2) * (8 + 4 * self.steps + 2 * self.filters.requantizer.parameter_bytes)
 
     def _block(
-        self, code: Routine, staged: Variable, stream: Variable, out: Variable, pixels: int, filters: int
+        self, code: Routine, staged: Variable, stream: Variable, out: Variable, sums: Sums, filters: int
     ) -> None:
         def load(pixel: int) -> Variable:
             start = pixel * self.pixel_values
@@ -238,7 +248,7 @@ class _Banded:
                 code.advance(staged, distance)
             code.advance(staged, -count * distance)
 
-        sums = start_sums(code, stream, filters, pixels)
+        pixels = len(sums[0])
         code.advance(stream, 4 * len(sums))
         walk([*self.loops, (-(-self.run // 2), 4)])
         finish(code, sums, self.filters, filters, stream, out, len(self.layer.weights))

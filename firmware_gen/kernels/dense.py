@@ -24,7 +24,7 @@ def dense_variants(layer: Convolution, filters: Filters) -> list[Variant]:
 
 def _whole(dense: Convolution, filters: Filters) -> Variant:
     op, length = dense.op, round_up(dense.channels)  # bytes past the end meet zero weights
-    cycles = _cycles(filters, length)
+    cycles = dense_cycles(filters, length)
 
     def build() -> Layer:
         code = Routine("dense", _budget(cycles))
@@ -37,7 +37,7 @@ def _whole(dense: Convolution, filters: Filters) -> Variant:
                 finish(code, sums, filters, block, stream, out, 0)
                 code.advance(out, block)
         layer = Layer()
-        weights = layer.constant(filters.stream(_taps(dense), PAIRS), "weights")
+        weights = layer.constant(filters.stream(quad_taps(dense.weights), PAIRS), "weights")
         layer.emit(f"{layer.call(code)}({layer.read(op.input())}, {weights}, {layer.write(op.output)});")
         return layer
 
@@ -47,17 +47,18 @@ def _whole(dense: Convolution, filters: Filters) -> Variant:
 def _in_pieces(dense: Convolution, filters: Filters, height: int, bands: int) -> Variant:
     """The sums wait in scratch memory between the pieces."""
     op, length, lanes = dense.op, dense.channels // bands, 2 * filters.pairs
-    cycles = bands * _cycles(filters, length)
+    cycles = bands * dense_cycles(filters, length)
 
     def build() -> Layer:
         layer = Layer()
         pieces = [
-            filters.stream(taps, PAIRS, with_ends=False) for taps in np.split(_taps(dense), bands, axis=1)
+            filters.stream(taps, PAIRS, with_ends=False)
+            for taps in np.split(quad_taps(dense.weights), bands, axis=1)
         ]
         weights = layer.constant(np.concatenate(pieces), "weights")
         seeds = layer.constant(filters.seeds(), "seeds")
         parameters = layer.constant(filters.parameters(), "scales")
-        add = layer.call(_add_piece(filters, length, _budget(cycles)), bands)
+        add = layer.call(add_piece(filters, length, cycles), bands)
         source = layer.read(op.input())
         layer.emit(f"const void *const sums = band ? (const void *)scratch : (const void *){seeds};")
         layer.emit(f"{add}({source}, {weights} + band * {pieces[0].size}u, sums, scratch);")
@@ -78,8 +79,9 @@ def _in_pieces(dense: Convolution, filters: Filters, height: int, bands: int) ->
     )
 
 
-def _add_piece(filters: Filters, length: int, budget: int) -> Routine:
-    code = Routine("dense_piece", budget)
+def add_piece(filters: Filters, length: int, cycles: int) -> Routine:
+    """(values, weights, sums before, sums after), for a layer that takes about `cycles` in all."""
+    code = Routine("dense_piece", _budget(cycles))
     source, stream = code.source("in"), code.source("weights")
     before, after = code.source("before", cold=True), code.target("after", cold=True)
     for count, block in filters.blocks(PAIRS):
@@ -115,8 +117,8 @@ def _accumulate(
     code.advance(source, -length)
 
 
-def _taps(dense: Convolution) -> np.ndarray:
-    taps = np.pad(dense.weights.reshape(len(dense.weights), -1), ((0, 0), (0, -dense.channels % 4)))
+def quad_taps(weights: np.ndarray) -> np.ndarray:
+    taps = np.pad(weights.reshape(len(weights), -1), ((0, 0), (0, -weights.shape[-1] % 4)))
     return taps.reshape(len(taps), -1, 4)[:, :, QUAD_ORDER].reshape(len(taps), -1)
 
 
@@ -124,7 +126,7 @@ def _budget(cycles: int) -> int:
     return unroll_budget(4 * cycles)  # a step is short here, so a loop's turn weighs more
 
 
-def _cycles(filters: Filters, length: int) -> int:
+def dense_cycles(filters: Filters, length: int) -> int:
     blocks = filters.blocks(PAIRS)
     each = (count * block_cycles(filters, 1, -(-block // 2), length // 2, 1.5) for count, block in blocks)
     return int(sum(each)) + 2 * CALL_CYCLES

@@ -1,4 +1,4 @@
-"""Average and max pooling over windows, four channels to a word and one output row to a band."""
+"""Average and max pooling over windows, four channels at once where they fill words."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -12,7 +12,7 @@ from ..asm.routine import Routine, Variable
 from ..layer import Layer, Sweep, Variant
 from ..lowering import kernel
 from .geometry import Axis, image_axes
-from .reduction import add_bytes, global_pool_variants, keep_greater, store_word
+from .reduction import add_bytes, global_pool_variants, join_bytes, keep_greater
 from .requantize import Clamp
 
 SEPARATE_ROWS = 3  # a window of more rows is read through one pointer, so it cannot wrap in a ring
@@ -22,23 +22,35 @@ ROW_CYCLES = 60
 @kernel("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def pooling_variants(op: Op) -> list[Variant]:
     source = op.input()
-    if source.dtype != np.int8 or source.shape[0] > 1 or source.shape[3] % 4:
+    if source.dtype != np.int8 or source.shape[0] > 1:
         return []
     y, x = image_axes(op)
-    if y.outputs == x.outputs == 1 and _inside(x)[0][1] == x.inputs:
-        return global_pool_variants(op, rows=_inside(y)[0][1])
+    if y.outputs == x.outputs == 1 and _inside(x)[0][1] == x.inputs and _lanes(op) == 4:
+        positions = _inside(y)[0][1] * x.inputs
+        return global_pool_variants(op, positions, rows=positions if y.inputs == 1 else positions // x.inputs)
     counts = {rows * columns for _, rows in set(_inside(y)) for _, columns in set(_inside(x))}
     if op.kind == "AVERAGE_POOL_2D" and not all(map(_reciprocal, counts)):
         return []
+    if y.inputs == 1 or x.inputs == 1:  # a sequence is faster as one row, but streams only as a column
+        return [_variant(op, y, x), _variant(op, x, y)]
+    return [_variant(op, y, x)]
+
+
+def _lanes(op: Op) -> int:
+    return 1 if op.output.shape[3] % 4 else 4
+
+
+def _variant(op: Op, y: Axis, x: Axis) -> Variant:
+    source = op.input()
     row_bytes, out_bytes = source.size // y.inputs, op.output.size // y.outputs
     if y.kernel <= SEPARATE_ROWS:
         unit = row_bytes
     else:
         unit = y.kernel * row_bytes if y.kernel == y.stride and not y.pad else source.size
     sweep = Sweep(y.kernel * row_bytes, y.stride * row_bytes, -y.pad * row_bytes, unit)
-    cycles = y.outputs * ROW_CYCLES + int(op.output.size * (0.55 * y.kernel * x.kernel + 2))
+    cycles = y.outputs * ROW_CYCLES + op.output.size * (2 * y.kernel * x.kernel + 3) // _lanes(op)
     writes = {op.output: Sweep(out_bytes, out_bytes)}
-    return [Variant(op, lambda: _build(op, y, x), {source: sweep}, writes, cycles, y.outputs, rows=1)]
+    return Variant(op, lambda: _build(op, y, x), {source: sweep}, writes, cycles, y.outputs, rows=1)
 
 
 def _inside(axis: Axis) -> list[tuple[int, int]]:
@@ -78,6 +90,7 @@ def _build(op: Op, y: Axis, x: Axis) -> Layer:
 
 def _pool_row(op: Op, x: Axis, rows: int, pointers: int) -> Routine:
     code, channels = Routine("pool", unroll_budget=96), op.output.shape[3]
+    lanes = _lanes(op)
     sources = [code.source(f"row{row}") for row in range(pointers)]
     out = code.target("out", cold=True)
 
@@ -90,17 +103,17 @@ def _pool_row(op: Op, x: Axis, rows: int, pointers: int) -> Routine:
     for (columns, step), run in groupby(zip(widths, steps, strict=True)):
         pool = _Average(code, op, rows * columns) if op.kind == "AVERAGE_POOL_2D" else _Maximum(code, op)
         with code.repeat(len(list(run))):
-            with code.repeat(channels // 4):
+            with code.repeat(channels // lanes):
                 totals = pool.start()
                 with code.repeat(rows // pointers):
                     with code.repeat(columns):
                         for source in sources:
-                            pool.take(code, totals, code.do("ldr", source))
+                            pool.take(code, totals, code.do("ldr" if lanes == 4 else "ldrsb", source))
                         advance(channels)
                     advance((x.inputs - columns) * channels)
-                advance(4 - rows // pointers * x.inputs * channels)
-                pool.store(totals, out)
-                code.advance(out, 4)
+                advance(lanes - rows // pointers * x.inputs * channels)
+                code.store("str" if lanes == 4 else "strb", pool.result(totals, lanes), out)
+                code.advance(out, lanes)
             advance((step - 1) * channels)
     return code
 
@@ -117,14 +130,14 @@ class _Average:
     def start(self) -> list[Variable]:
         return [self.code.number(0), self.code.number(0)]
 
-    def store(self, totals: Sequence[Variable], out: Variable) -> None:
+    def result(self, totals: Sequence[Variable], lanes: int) -> Variable:
         code = self.code
         scaled = [
             code.do(half, total, self.factor, self.rounding)
             for half in ("smlabb", "smlatb")
             for total in totals
         ]
-        store_word(code, [self.clamp.apply(code, value, self.shift) for value in scaled], out)
+        return join_bytes(code, [self.clamp.apply(code, value, self.shift) for value in scaled[:lanes]])
 
 
 class _Maximum:
@@ -139,8 +152,8 @@ class _Maximum:
     def start(self) -> list[Variable]:
         return [self.code.do("mov", self.floor)]
 
-    def store(self, totals: Sequence[Variable], out: Variable) -> None:
+    def result(self, totals: Sequence[Variable], lanes: int) -> Variable:
         code, (best,) = self.code, totals
         if self.ceiling:
             best = code.do("sel", self.ceiling, best, code.do("ssub8", best, self.ceiling))
-        code.store("str", best, out)
+        return best

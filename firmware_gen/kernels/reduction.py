@@ -27,11 +27,11 @@ def keep_greater(code: Routine, totals: Sequence[Variable], word: Variable) -> N
     code.update(best, "sel", best, word, code.do("ssub8", best, word))
 
 
-def store_word(code: Routine, values: Sequence[Variable], out: Variable) -> None:
+def join_bytes(code: Routine, values: Sequence[Variable]) -> Variable:
     word, *others = values
     for index, value in enumerate(others, 1):
         code.update(word, "bfi", word, value, n=8 * index)
-    code.store("str", word, out)
+    return word
 
 
 @kernel("MEAN", "SUM", "REDUCE_MAX")
@@ -49,9 +49,8 @@ def reduction_variants(op: Op) -> list[Variant]:
     )
 
 
-def global_pool_variants(op: Op, rows: int) -> list[Variant]:
-    """For a pooling whose one window covers the first `rows` rows."""
-    count = rows * op.input().shape[2]
+def global_pool_variants(op: Op, count: int, rows: int) -> list[Variant]:
+    """For a pooling whose one window covers the first `count` positions, which make up `rows` rows."""
     if op.kind == "MAX_POOL_2D":
         return (
             _variants(op, rows, count * op.output.size, None) if activation_range(op) == (-128, 127) else []
@@ -80,7 +79,7 @@ def _sums(
         seed = code.number(int(requantizer.seeds[0]))
         with code.repeat(op.output.size // 4):
             sums = [code.do("add", code.do("ldr", totals, n=4 * index), seed) for index in range(4)]
-            store_word(code, requantizer.apply(code, sums, stream, packed=False), out)
+            code.store("str", join_bytes(code, requantizer.apply(code, sums, stream, packed=False)), out)
             code.advance(stream, -requantizer.parameter_bytes)
             code.advance(totals, 16)
             code.advance(out, 4)

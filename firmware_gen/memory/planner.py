@@ -1,12 +1,12 @@
 """Choose a variant of each operator, and which layers stream together, for cycles and RAM."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from ...convert.graph.ir import Graph, Tensor
 from ..layer import Variant
-from ..lowering import BAND_ROWS
+from ..lowering import BAND_ROWS, variants
 from .group import Buffer, Group
 from .layout import Layout, lay_out
 from .storage import Storage
@@ -14,11 +14,12 @@ from .storage import Storage
 LONGEST_GROUP = 24
 RAM_EXPONENT = 0.15  # by default, half the RAM is worth 11% more cycles
 BUDGET_STEP = 0.96
-PLANS_LAID_OUT = 3
+PLANS_LAID_OUT = 4
 
 
 @dataclass
 class Plan:
+    graph: Graph
     groups: list[Group]
     storage: Storage
 
@@ -56,38 +57,45 @@ class Plan:
         return lay_out(self.sizes, conflicts, self.peak_bytes)
 
 
-def plan_memory(
-    graph: Graph, choices: Sequence[list[Variant]], fixed_bytes: int, arena_limit: int | None
-) -> Plan:
-    """The fastest plan within `arena_limit`, or else the smallest. With no limit, the best trade.
+class Planner:
+    """Plans for any of several graphs that give the same bits."""
 
-    `fixed_bytes` is the RAM that no plan can change.
-    """
-    search = _Search(graph, choices)
-    if arena_limit is not None:
-        plans = search.trade_offs(through=arena_limit)
+    def __init__(self, graphs: Sequence[Graph]) -> None:
+        options = cache(variants)  # the graphs share most of their operators
+        self._searches = [_Search(graph, [options(op) for op in graph.ops]) for graph in graphs]
+
+    def best_trade(self, fixed_bytes: int) -> Plan:
+        """`fixed_bytes` is the RAM that no plan can change."""
+        return self._least(lambda plan, arena: (plan.cycles + 1) * (arena + fixed_bytes) ** RAM_EXPONENT)
+
+    def fastest_within(self, arena_bytes: int) -> Plan:
+        """If none fits, the smallest."""
+        plans = sorted(self._plans(through=arena_bytes), key=lambda plan: plan.cycles)
         fitting = (
-            plan for plan in plans if plan.peak_bytes <= arena_limit and plan.arena_bytes <= arena_limit
+            plan for plan in plans if plan.peak_bytes <= arena_bytes and plan.arena_bytes <= arena_bytes
         )
-        return next(fitting, None) or min(search.trade_offs()[-PLANS_LAID_OUT:], key=lambda p: p.arena_bytes)
+        return next(fitting, None) or self._least(lambda _, arena: arena)
 
-    def cost(plan: Plan, arena_bytes: int) -> float:
-        return (plan.cycles + 1) * (arena_bytes + fixed_bytes) ** RAM_EXPONENT
+    def _plans(self, through: int = 0) -> list[Plan]:
+        return [plan for search in self._searches for plan in search.trade_offs(through)]
 
-    best, *others = sorted(search.trade_offs(), key=lambda plan: cost(plan, plan.peak_bytes))
-    for plan in others[: PLANS_LAID_OUT - 1]:
-        if cost(plan, plan.peak_bytes) < cost(best, best.arena_bytes):
-            best = min(best, plan, key=lambda plan: cost(plan, plan.arena_bytes))
-    return best
+    def _least(self, cost: Callable[[Plan, int], float]) -> Plan:
+        """Layouts take time, so only the plans that could still win get one."""
+        best, *others = sorted(self._plans(), key=lambda plan: cost(plan, plan.peak_bytes))
+        for plan in others[: PLANS_LAID_OUT - 1]:
+            if cost(plan, plan.peak_bytes) < cost(best, best.arena_bytes):
+                best = min(best, plan, key=lambda plan: cost(plan, plan.arena_bytes))
+        return best
 
 
 class _Search:
     def __init__(self, graph: Graph, choices: Sequence[list[Variant]]) -> None:
-        self.storage = Storage(graph, [variants[0] for variants in choices])
+        self.graph = graph
+        self.storage = Storage(graph, [options[0] for options in choices])
         self.choices = [
-            sorted(variants, key=lambda v: v.cycles) for variants in choices if not variants[0].views
+            sorted(options, key=lambda v: v.cycles) for options in choices if not options[0].views
         ]
-        self.banded = [[variant for variant in variants if variant.bands > 1] for variants in self.choices]
+        self.banded = [[variant for variant in options if variant.bands > 1] for options in self.choices]
         self.waiting_bytes = [
             sum(tensor.nbytes for tensor in self.storage.waiting(boundary))
             for boundary in range(len(self.choices) + 1)
@@ -121,7 +129,7 @@ class _Search:
                 reached[end] = min(options, key=lambda option: option[0])
         if len(self.choices) not in reached:
             return None
-        return Plan(reached[len(self.choices)][1], self.storage)
+        return Plan(self.graph, reached[len(self.choices)][1], self.storage)
 
     def _groups_ending(
         self, end: int, budget: int, reached: dict[int, tuple[int, list[Group]]]
@@ -141,7 +149,7 @@ class _Search:
 
     def _streams(self, first: int, end: int, budget: int) -> Iterator[Group]:
         for rows in BAND_ROWS:
-            group = self._group(first, tuple(_nearest(variants, rows) for variants in self.banded[first:end]))
+            group = self._group(first, tuple(_nearest(options, rows) for options in self.banded[first:end]))
             if group.peak_bytes > budget:
                 return
             yield group
@@ -152,6 +160,6 @@ class _Search:
         return self._groups[layers]
 
 
-def _nearest(variants: list[Variant], rows: int) -> Variant:
+def _nearest(options: list[Variant], rows: int) -> Variant:
     """The fastest of at most `rows` rows, or else the lowest."""
-    return next((v for v in variants if v.rows <= rows), None) or min(variants, key=lambda v: v.rows)
+    return next((v for v in options if v.rows <= rows), None) or min(options, key=lambda v: v.rows)

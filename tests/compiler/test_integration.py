@@ -105,6 +105,13 @@ def test_idle_channels_and_padding_leave_the_graph():
     assert [op.output.shape[-1] for op in optimise(b.graph()).ops] == [8, 16, 4, 4]
 
 
+def test_a_point_network_needs_little_beyond_its_input_and_output():
+    graph = kernel_cases.point_network(1, points=4096)
+    edges = graph.inputs[0].nbytes + graph.outputs[0].nbytes
+    model = compile_graph(graph, ram=edges + 2048)  # its features alone take 13 bytes a point
+    assert not {"BROADCAST_TO", "CONCATENATION"} & {layer.kind for layer in model.layers}
+
+
 def test_names_stay_text(tmp_path):
     graph = classifier(size=4)
     graph.name = graph.ops[0].name = graph.inputs[0].name = '*/ #error "%n" ??/\n\\'

@@ -12,7 +12,8 @@ from support.machine import SPARE, CortexM7, Host
 from support.plans import assert_no_live_byte_is_lost, compile_at_random, steps, touched
 
 FIRST_SEED = int(os.environ.get("EDGESMITH_SEED", 0))  # for a longer search by hand
-CASES = {"convolution": 48, "depthwise": 32, "dense": 16, "pooling": 24, "addition": 8, "network": 16}
+CASES = {"convolution": 48, "depthwise": 32, "dense": 16, "pooling": 24, "addition": 8, "network": 12}
+CASES["point_network"] = 6
 GUARD = 64
 
 

@@ -67,7 +67,7 @@ def dense(seed):
 
 def pooling(seed):
     b = _builder(seed)
-    x = _image(b, b.pick(4, 8, 12), largest=b.pick(9, 20))
+    x = _image(b, b.pick(3, 4, 8, 12), largest=b.pick(9, 20))
     kernel, window = b.random_window(x, largest=5, dilated=False)
     match b.between(0, 5):
         case 0:
@@ -97,6 +97,25 @@ def network(seed):
         outputs += [x] * (b.between(0, 9) == 0)
     head = b.pick(lambda: x, lambda: b.reshape(x, (1, -1)), lambda: b.reduce("MEAN", x, (1, 2)))()
     return b.graph(*dict.fromkeys([*outputs, x if head is x else b.dense(head, b.between(2, 9))]))
+
+
+def point_network(seed, points=None):
+    """Per-point layers, a maximum over the points, and layers that read both."""
+    b = GraphBuilder(seed)
+    points = points or b.pick(7, 24, 40)
+    local = b.dense(b.dense(b.input((1, points, 3)), 8, activation="RELU"), b.pick(13, 16), activation="RELU")
+    vector = b.dense(
+        b.reduce("REDUCE_MAX", b.dense(local, 32, activation="RELU"), (1,), keep_dims=True), b.pick(7, 12)
+    )
+    vector.quantization = local.quantization
+    shape = (1, points, vector.size)
+    repeated = b.op("BROADCAST_TO", [vector, b.integers(shape)], b.like(vector, shape))
+    joined = b.concatenate(b.pick([local, repeated], [repeated, local]), axis=2)
+    if b.between(0, 1):
+        b.dense(b.dense(joined, b.pick(9, 16), activation="RELU"), 3)
+    else:
+        b.conv(b.reshape(joined, (1, points, 1, -1)), 5, (1, 1))
+    return b.graph()
 
 
 def _plain(b, x, filters=None, **window):
@@ -137,6 +156,3 @@ def _pooled(b, x):
         b.pick((2, 2), (3, 3), (4, 4)),
         stride=b.pick((2, 2), (4, 4)),
     )
-
-
-LAYERS = (convolution, depthwise, dense, pooling, addition)

@@ -8,6 +8,7 @@ from edgesmith.firmware_gen.lowering import variants
 from edgesmith.firmware_gen.memory.group import Group
 from edgesmith.firmware_gen.memory.planner import Plan
 from edgesmith.firmware_gen.memory.storage import Storage, in_arena
+from edgesmith.firmware_gen.passes.points import repeat_point_layers
 from edgesmith.firmware_gen.program import Program
 
 
@@ -15,6 +16,7 @@ def compile_at_random(graph, name, seed):
     """Any variant of each layer, streamed with any neighbours, so that the slow ones are tested too."""
     random = np.random.default_rng(seed)
     lowered = optimise(graph)
+    lowered = repeat_point_layers(lowered) or lowered
     chosen = [options[random.integers(len(options))] for options in map(variants, lowered.ops)]
     storage, runs = Storage(lowered, chosen), []
     for variant in (variant for variant in chosen if not variant.views):
@@ -23,7 +25,7 @@ def compile_at_random(graph, name, seed):
         else:
             runs.append([variant])
     groups = [Group(layers, sum(map(len, runs[:index])), storage) for index, layers in enumerate(runs)]
-    program = Program(lowered, Plan(groups, storage))
+    program = Program(Plan(lowered, groups, storage))
     return CompiledModel(name, graph, program, emit(program, Interface(name, external_arena=True)))
 
 

@@ -1,0 +1,50 @@
+"""A pointwise layer whose last taps read one vector at every point. Their sums seed the others, once."""
+
+from dataclasses import replace
+
+from ...convert.graph.ir import Op
+from ..layer import Layer, Sweep, Variant, round_up
+from ..lowering import kernel
+from .convolution import Banded
+from .dense import PAIRS, add_piece, dense_cycles, quad_taps
+from .geometry import POINT, Axis, Convolution, filter_weights, layer_scaling
+from .products import pair_filters
+from .staging import candidate_heights
+
+
+@kernel("CONV_2D", "FULLY_CONNECTED")
+def shared_vector_variants(op: Op) -> list[Variant]:
+    """For the operators of `passes.points`, whose fourth input is the vector."""
+    if (vector := op.optional_input(3)) is None:
+        return []
+    weights, (points, depth) = filter_weights(op), op.input().shape
+    if (filters := pair_filters(weights, layer_scaling(op, weights), groups=1)) is None:
+        return []
+    own = Convolution(op, Axis(points, points), POINT, weights[..., :depth], groups=1)
+    length = round_up(vector.size)
+    seeding_cycles = dense_cycles(filters, length)
+
+    def variant(height: int) -> Variant:
+        banded = Banded(own, filters, height, seeds_in_scratch=True)
+
+        def build() -> Layer:
+            layer = Layer()
+            seeds = layer.constant(filters.seeds(), "seeds")
+            stream = filters.stream(quad_taps(weights[..., depth:]), PAIRS, with_ends=False)
+            arguments = f"{layer.read(vector)}, {layer.constant(stream, 'weights')}, {seeds}, {banded.seeds}"
+            layer.emit(
+                f"if (band == 0) {layer.call(add_piece(filters, length, seeding_cycles))}({arguments});"
+            )
+            return banded.build(layer)
+
+        plain = banded.variant()
+        return replace(
+            plain,
+            build=build,
+            reads=plain.reads | {vector: Sweep(vector.size)},
+            cycles=plain.cycles + seeding_cycles,
+            scratch_bytes=plain.scratch_bytes + filters.seeds().nbytes,
+            keeps_scratch=True,
+        )
+
+    return [variant(height) for height in candidate_heights(points, is_column=True)]
