@@ -8,7 +8,8 @@ from ..convert.graph.ir import Graph
 from ..firmware_gen.image.build import build_firmware
 from ..firmware_gen.image.toolchain import shipped
 from ..firmware_gen.target.board import DEFAULT_BOARD, BoardSpec
-from .virtual.server import virtual_port
+from .ports import open_port
+from .virtual.server import serve_board
 
 MAX_SECONDS = 3600
 
@@ -28,7 +29,7 @@ def estimate_latency(
     firmware = build_firmware(
         graph, lambda _: shipped("stopwatch.c"), board, profile=False, weights_in_flash=weights_in_flash
     )
-    with virtual_port(firmware.binary, firmware.board) as port:
+    with serve_board(firmware.binary, firmware.board) as (name, virtual), open_port(name) as port:
         port.timeout = MAX_SECONDS
         answer = port.readline().strip() or port.readline().strip()  # a fault starts with an empty line
     try:
@@ -38,4 +39,6 @@ def estimate_latency(
             f"{graph.name} did not finish on the virtual board: {answer.decode(errors='replace')}",
             "Please report it with the model.",
         ) from error
+    assert virtual.machine is not None
+    cycles += (virtual.machine.clock.now() - cycles) >> 32 << 32  # the counter's wraps
     return Latency(cycles, 1000 * cycles / firmware.board.clock_hz, firmware.memory)

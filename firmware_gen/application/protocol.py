@@ -29,6 +29,7 @@ class Command(IntEnum):
     RUN = 5  # runs since RESET, CRC of the inputs, count by layer -> cycles, CRC of the outputs
     SET_BAUD = 6  # rate, which applies after the reply
     RELEASE = 7  # back to the console's rate and the embedded sample
+    DOWNLOADER = 8  # hand the chip to the boot ROM, for flashing
 
 
 class Region(IntEnum):

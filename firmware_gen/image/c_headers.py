@@ -72,6 +72,9 @@ def _register_values(console: Uart) -> dict[str, int | str]:
         "DWT_UNLOCK_KEY": registers.DWT_UNLOCK_KEY,
         "RTWDOG_UNLOCK_KEY": registers.RTWDOG_UNLOCK_KEY,
         "VIRTUAL_CPUID": registers.VIRTUAL_CPUID,
+        "ROM_API_POINTER": chip.ROM_API_POINTER,
+        "ROM_RUN_DOWNLOADER": chip.ROM_RUN_DOWNLOADER,
+        "ROM_STACK": chip.ROM_STACK,
         "CRYSTAL_HZ": chip.CRYSTAL_HZ,
     }
     for name, register in registers.NAMED.items():

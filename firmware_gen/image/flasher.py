@@ -39,7 +39,6 @@ class Failure(IntEnum):
 def build_flasher(board: BoardSpec) -> bytes:
     """A RAM image to load at ADDRESS."""
     settings = {
-        "ROM_API_POINTER": chip.ROM_API_POINTER,
         "FLEXSPI_INSTANCE": board.chip.flexspi_instance,
         "FLASH_BYTES": board.flash.size,
         "FLASH_ROM_OPTION": board.flash.rom_option,

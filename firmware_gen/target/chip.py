@@ -11,6 +11,8 @@ OCRAM_BASE, FIXED_OCRAM_BYTES = 0x20200000, 512 * KIB  # FlexRAM's share of OCRA
 SDRAM_BASE = 0x80000000
 
 ROM_API_POINTER = 0x0020001C
+ROM_RUN_DOWNLOADER = 0xEB120000  # the argument that makes the ROM's API enter the downloader, on the UART
+ROM_STACK = OCRAM_BASE + 4 * KIB
 # The part of OCRAM that the ROM's serial downloader will load: it works in the first 32 KiB itself.
 DOWNLOAD_BASE, DOWNLOAD_BYTES = OCRAM_BASE + 32 * KIB, FIXED_OCRAM_BYTES - 32 * KIB
 DOWNLOAD_BAUD = 115200

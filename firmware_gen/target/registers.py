@@ -80,7 +80,7 @@ CBCMR = Register("CCM", "CBCMR", 0x400FC018, 0x2DAE8324, PERIPH_CLK2_SEL=(12, 2)
 CSCDR1 = Register("CCM", "CSCDR1", 0x400FC024, 0x6490B00, UART_CLK_PODF=(0, 6), UART_CLK_SEL=6)
 CDHIPR = Register("CCM", "CDHIPR", 0x400FC048,
                   AHB_PODF_BUSY=1, PERIPH2_CLK_SEL_BUSY=3, PERIPH_CLK_SEL_BUSY=5, ARM_PODF_BUSY=16)
-CCGR = tuple(Register("CCM", f"CCGR{n}", 0x400FC068 + 4 * n, 0xFFFFFFFF) for n in range(7))
+CCGR = tuple(Register("CCM", f"CCGR{n}", 0x400FC068 + 4 * n) for n in range(7))  # taken to start closed
 
 # The other LPUARTs repeat these at intervals of UART_STRIDE.
 UART_STRIDE = 0x4000

@@ -6,13 +6,16 @@ from collections.abc import Callable
 import serial
 
 from ...common.errors import EdgesmithError
+from ...firmware_gen.application import protocol
 from ...firmware_gen.image.boot_header import BootImage
 from ...firmware_gen.target import sdp
 from ...firmware_gen.target.sdp import Command, Operation
-from ..link import BITS_PER_BYTE
+from ..link import BITS_PER_BYTE, Link, NoReplyError
 
 REPLY_SECONDS = 1.0
 RESET_SECONDS = 0.5
+WAKE_SECONDS, WAKE_ATTEMPTS = 0.1, 30  # our firmware listens only between inferences
+_ROM_ANSWERS = (sdp.SECURITY_OPEN, sdp.SECURITY_CLOSED)
 SEND_BYTES = 1024  # at a time, so that a progress bar moves
 LOAD_ATTEMPTS = 3
 SWITCH_TO_DOWNLOADER = (
@@ -25,12 +28,12 @@ class Downloader:
         self.port = port
 
     def connect(self) -> None:
+        """The ROM is asked first, because it has no way to skip what is meant for another."""
         heard = self._ask_status()
-        if not heard.startswith((sdp.SECURITY_OPEN, sdp.SECURITY_CLOSED)):
-            self.port.send_break(0.1)  # DAPLink resets the board on a break
-            heard += self._receive(1 << 12, RESET_SECONDS)
+        if not heard.startswith(_ROM_ANSWERS):
+            heard += self._restart()
             again = self._ask_status()
-            heard = again if again.startswith((sdp.SECURITY_OPEN, sdp.SECURITY_CLOSED)) else heard + again
+            heard = again if again.startswith(_ROM_ANSWERS) else heard + again
         if heard.startswith(sdp.SECURITY_CLOSED):
             raise EdgesmithError(
                 "The chip is closed by its security fuses, and runs only signed images.",
@@ -69,6 +72,15 @@ class Downloader:
         self._send(Command(Operation.JUMP, ivt))
         if self._receive(len(sdp.SECURITY_OPEN), REPLY_SECONDS) != sdp.SECURITY_OPEN:
             raise self._garbled()
+
+    def _restart(self) -> bytes:
+        """Get the board into its downloader if that can be done from here. Returns what it says meanwhile."""
+        link = Link(self.port)
+        try:
+            link.request(protocol.Command.DOWNLOADER, timeout=WAKE_SECONDS, attempts=WAKE_ATTEMPTS)
+        except NoReplyError:
+            self.port.send_break(0.1)  # not our firmware; but DAPLink resets the board on a break
+        return link.heard + self._receive(1 << 10, RESET_SECONDS)
 
     def _ask_status(self) -> bytes:
         self._send(Command(Operation.STATUS))

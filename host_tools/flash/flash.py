@@ -39,7 +39,7 @@ class Flashed:
         verb = {"ram": "Loaded", "drive": "Copied"}.get(self.method, "Flashed")
         sectors = f" ({self.sectors_written} of {self.sectors} sectors written)" if self.sectors else ""
         state = ("verified" if self.verified else "unverified") + (", started." if self.started else ".")
-        advice = "\nTo boot it after a reset, set the boot switch to 0010." if self.method == "serial" else ""
+        advice = "\nIt boots after a reset if the boot switch is at 0010." if self.method == "serial" else ""
         return f"{verb} {self.bytes:,} bytes at {self.address:#010x}{sectors}: {state}{advice}"
 
 

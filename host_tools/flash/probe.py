@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...common.errors import EdgesmithError, needs_extra
+from ...firmware_gen.image.boot_header import ERASED
 from ...firmware_gen.target.board import BoardSpec
 from .programming import Advance, sector_checksums
 
@@ -41,6 +42,7 @@ class ProbeFlash:
 
     def __init__(self, session: Any, board: BoardSpec) -> None:
         self._session, self._board = session, board
+        self.erase_bytes: int = self._region(board.chip.flash_base, 1).blocksize
         session.target.reset_and_halt()
 
     def checksums(self, offset: int, length: int) -> list[int]:
@@ -60,10 +62,27 @@ class ProbeFlash:
         return bytes(data)
 
     def write(self, offset: int, data: bytes, advance: Advance) -> None:
-        start = self._board.chip.flash_base + offset
-        builder = self._region(start, len(data)).flash.get_flash_builder()
-        builder.add_data(start, data)
-        builder.program(chip_erase="sector", smart_flash=False, keep_unwritten=True)
+        from pyocd.flash.loader import FlashLoader
+
+        start, flash = self._board.chip.flash_base + offset, self._board.flash
+        region = self._region(start, len(data))
+        driver = region.flash
+        if len(data) == flash.sector and not self.read(offset, len(data), lambda _: None).strip(ERASED):
+            # With no erase the block is not written again, so the boot header truly comes last.
+            driver.init(driver.Operation.PROGRAM)
+            for at in reversed(range(0, len(data), region.page_size)):
+                driver.program_page(start + at, list(data[at : at + region.page_size]))
+            driver.cleanup()
+        else:
+            loader = FlashLoader(
+                self._session,
+                progress=lambda _: None,
+                chip_erase="sector",
+                smart_flash=False,
+                keep_unwritten=True,
+            )
+            loader.add_data(start, data)
+            loader.commit()
         advance(len(data))
 
     def start(self) -> None:

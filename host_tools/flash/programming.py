@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
@@ -18,6 +17,8 @@ Advance = Callable[[float], None]
 
 class FlashDevice(Protocol):
     """Offsets count from the start of flash, and fall on sectors."""
+
+    erase_bytes: int  # the least that it can erase
 
     def checksums(self, offset: int, length: int) -> list[int]:
         """The CRC-32 of each sector's share of the range."""
@@ -59,19 +60,30 @@ def program(
     if not changed:
         return Programmed(len(wanted), 0)
 
-    header, body = data[:sector], [index for index in changed if index > 0]
-    with progress("Writing", (len(body) + 1) * sector) as advance:
+    header, runs = (
+        data[:sector],
+        _runs([index * sector for index in changed if index], sector, device.erase_bytes),
+    )
+    written = 1 + sum(map(len, runs)) // sector
+    with progress("Writing", written * sector) as advance:
         device.write(offset, ERASED * len(header), lambda _: None)
-        for _, run in groupby(enumerate(body), lambda pair: pair[1] - pair[0]):
-            indices = [index for _, index in run]
-            start, end = indices[0] * sector, (indices[-1] + 1) * sector
-            device.write(offset + start, data[start:end], advance)
+        for run in runs:
+            device.write(offset + run.start, data[run.start : run.stop], advance)
         if verify:
             _compare(device.checksums(offset, len(data))[1:], wanted[1:], offset + sector, sector)
         device.write(offset, header, advance)
     if verify:
         _compare(device.checksums(offset, len(header)), wanted[:1], offset, sector)
-    return Programmed(len(wanted), len(body) + 1)
+    return Programmed(len(wanted), written)
+
+
+def _runs(starts: list[int], sector: int, erase_bytes: int) -> list[range]:
+    """Ranges that cover the sectors. Two that lie closer than one erase are joined."""
+    runs: list[range] = []
+    for start in starts:
+        first = runs.pop().start if runs and start - runs[-1].stop < erase_bytes else start
+        runs.append(range(first, start + sector))
+    return runs
 
 
 def _compare(found: list[int], wanted: list[int], offset: int, sector: int) -> None:

@@ -28,7 +28,7 @@ class SerialFlash:
     def __init__(self, port: serial.Serial, board: BoardSpec) -> None:
         self.port, self.board = port, board
         self._link = Link(port)
-        self._sector = board.flash.sector
+        self._sector = self.erase_bytes = board.flash.sector
 
     def connect(self, baud: int, image: BootImage | None) -> None:
         code = flasher.build_flasher(self.board)

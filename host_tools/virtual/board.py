@@ -1,15 +1,18 @@
 """A virtual board, powered on in a thread of its own."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
 from ...firmware_gen.target.board import BoardSpec
-from .events import BoardEvent, BoardFault, Halt, PowerOff, Reset
+from .events import BoardEvent, BoardFault, Halt, PowerOff, Reset, ResetToDownloader
 from .machine import Machine
 from .nor_flash import NorFlash
 from .wire import POLL_SECONDS, Line, Wire
+
+RESET_SECONDS = 0.05
 
 
 class VirtualBoard:
@@ -68,16 +71,15 @@ class VirtualBoard:
             raise self._request
 
     def _run(self) -> None:
+        asked_for_downloader = False
         try:
             while True:
                 try:
-                    self._run_until_reset()
-                except Reset:
+                    self._run_until_reset(self.downloader or asked_for_downloader)
+                except Reset as reset:
                     self.machine = None
-                    if self._request is Reset:
-                        self._line.discard()
-                        self._request = None
-                        self._obeyed.set()
+                    asked_for_downloader = isinstance(reset, ResetToDownloader)
+                    self._come_out_of_reset()
         except PowerOff:
             pass
         except Exception as error:  # it is raised at power-off; meanwhile no host should wait in vain
@@ -85,17 +87,30 @@ class VirtualBoard:
             with suppress(BoardEvent):
                 self._line.write(f"\r\nFAULT: virtual board: {error!r} pc=0x00000000\r\n".encode())
 
-    def _run_until_reset(self) -> None:
+    def _come_out_of_reset(self) -> None:
+        """What a host sends meanwhile is lost."""
+        pressed = self._request is Reset
+        if not pressed:
+            time.sleep(RESET_SECONDS)
+        self._line.discard()
+        if pressed:
+            self._request = None
+            self._obeyed.set()
+
+    def _run_until_reset(self, downloader: bool) -> None:
         self._line.await_host()
         self.machine = machine = Machine(self.spec, self.flash, self._line, self._timed, self._report)
         try:
-            machine.boot(self.downloader, self._check_events)
+            machine.boot(downloader, self._check_events)
         except BoardFault as fault:
             message = f"{fault.why} pc={machine.pc if fault.pc is None else fault.pc:#010x}"
             self._report(message)
             self._line.write(f"\r\nFAULT: virtual board: {message}\r\n".encode())
         except Halt:
             self._line.flush()
+        except Reset:
+            self._line.flush()  # the firmware's last words, unless the button was pressed
+            raise
         while True:
             self._line.read(1)
 

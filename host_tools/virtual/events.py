@@ -22,5 +22,9 @@ class Reset(BoardEvent):
     pass
 
 
+class ResetToDownloader(Reset):
+    """Asked of the ROM by the firmware; it overrides the boot switch once."""
+
+
 class PowerOff(BoardEvent):
     pass

@@ -22,6 +22,7 @@ from .uart import Lpuart
 from .wire import Line
 
 HARD_FAULT = 3
+PAGE_BYTES = 1024  # Unicorn's, and so the finest MPU region that the board honours
 RETURN_TO_THREAD = 0xFFFFFFF9
 SPIN = b"\xfe\xe7"  # b .
 DOWNLOADER_MODE, INTERNAL_BOOT_MODE = 1, 2
@@ -36,11 +37,11 @@ _STACKED = (*_ARGUMENTS, arm.UC_ARM_REG_R12, arm.UC_ARM_REG_LR, arm.UC_ARM_REG_P
 
 @dataclass
 class CoreFault(Exception):
-    """One that silicon hands to the firmware's handler. `causes` are bits of CFSR."""
+    """One that the firmware's handler takes. `causes` are bits of CFSR; `why` may hold the address."""
 
     why: str
     causes: tuple[str, ...]
-    address: int = 0
+    page: int = 0
     pc: int | None = None
 
 
@@ -67,7 +68,7 @@ class Machine:
             UART_BLOCKS[wiring.instance - 1]: Lpuart(wiring, self.peripherals, line)
             for wiring in (ROM_UART, board.uart)
         }
-        self._nor_driver = rom_api.NorDriver(board, self.memory, flash)
+        self._rom_api = rom_api.RomApi(board, self.memory, flash)
         self._pending: Exception | None = None
         self._in_handler = False
         for block in MODELLED_BLOCKS:
@@ -118,14 +119,15 @@ class Machine:
     def _enter_handler(self, fault: CoreFault) -> int:
         """Take a HardFault, and return the handler's address."""
         pc = self.pc if fault.pc is None else fault.pc
-        words = self.peripherals.words
+        address = self._exact_address(fault.page, pc)
+        why, words = fault.why.format(address), self.peripherals.words
         handler = int.from_bytes(self.memory.read(words[reg.VTOR.address] + 4 * HARD_FAULT, 4), "little")
         if self._in_handler or handler % 2 == 0 or not self.memory.bank_at(handler):
-            raise BoardFault(f"{fault.why}, with no handler to take it", pc)
-        self._report(f"{fault.why} pc={pc:#010x}")
+            raise BoardFault(f"{why}, with no handler to take it", pc)
+        self._report(f"{why} pc={pc:#010x}")
         self._in_handler = True
         words[reg.CFSR.address] = sum(reg.CFSR[cause].mask for cause in fault.causes)
-        words[reg.BFAR.address] = words[reg.MMFAR.address] = fault.address
+        words[reg.BFAR.address] = words[reg.MMFAR.address] = address
         frame = [pc if number == arm.UC_ARM_REG_PC else self._register(number) for number in _STACKED]
         stack = (self._register(arm.UC_ARM_REG_SP) - 4 * len(frame)) & 0xFFFFFFF8
         self.memory.write(stack, struct.pack("<8I", *frame))
@@ -155,8 +157,20 @@ class Machine:
         else:
             causes = ("IBUSERR",) if needed == EXECUTE else ("PRECISERR", "BFARVALID")
         problem = "which is not allowed there" if present else "where nothing is mapped"
-        self._pending = self._pending or CoreFault(f"a {verb} {address:#010x}, {problem}", causes, address)
+        self._pending = self._pending or CoreFault(f"a {verb} {{:#010x}}, {problem}", causes, address)
         return False
+
+    def _exact_address(self, page: int, pc: int) -> int:
+        """Unicorn gives only the page of a refused access. The instruction has the rest."""
+        address = pc
+        for _, instruction in decode(self.memory.read(pc, 4), pc)[:1]:
+            if (access := instruction.access) and self.memory.bank_at(pc):
+                base, index = (self._named(name) if name else 0 for name in (access.base, access.index))
+                address = (base + access.offset + (index << access.shift)) & 0xFFFFFFFF
+        return address if 0 <= address - page < PAGE_BYTES else page
+
+    def _named(self, register: str) -> int:
+        return self._register(getattr(arm, f"UC_ARM_REG_{register.upper()}"))
 
     def _check_block(self, block: list[tuple[int, Instruction]]) -> None:
         if len(block) == 1 and self.memory.read(block[0][0], 2) == SPIN:
@@ -180,7 +194,7 @@ class Machine:
             return
         fifth = int.from_bytes(self.memory.read(self._register(arm.UC_ARM_REG_SP), 4), "little")
         arguments = [*map(self._register, _ARGUMENTS), fifth]
-        status = self._nor_driver.call(entry, arguments, caller=self._register(arm.UC_ARM_REG_LR))
+        status = self._rom_api.call(entry, arguments, caller=self._register(arm.UC_ARM_REG_LR))
         self.cpu.reg_write(arm.UC_ARM_REG_R0, status)
 
     def _read(self, _cpu: unicorn.Uc, offset: int, size: int, block: int) -> int:

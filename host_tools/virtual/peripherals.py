@@ -40,7 +40,7 @@ class Peripherals:
 
     def __init__(self, memory: Memory, clock: Clock, remap: Callable[[], None]) -> None:
         self.memory, self.clock, self._remap = memory, clock, remap
-        self.words = {register.address: register.reset for register in reg.NAMED.values()}
+        self.words = {register.address: register.reset for register in (*reg.NAMED.values(), *reg.CCGR)}
         self._counter_origin = 0
         self._watchdog_unlocked = False
         self._effects: dict[int, Callable[[int], None]] = {
@@ -113,7 +113,6 @@ class Peripherals:
         running = reg.PLL_ARM["ENABLE"].mask | reg.PLL_ARM["LOCK"].mask
         self.words[reg.PLL_ARM.address] = running | ROM_PLL_MULTIPLIER
         self.set_field(reg.CBCMR, "PRE_PERIPH_CLK_SEL", 3)
-        self.words |= {gates.address: 0 for gates in reg.CCGR}
         self.words[reg.CPUID.address] = reg.VIRTUAL_CPUID
         self.words[reg.CCSIDR.address] = DATA_CACHE_ID
 

@@ -1,4 +1,4 @@
-"""The boot ROM's FlexSPI NOR driver. Each entry is an SVC in the ROM, served here."""
+"""The boot ROM's API, above all its FlexSPI NOR driver. Each entry is an SVC in the ROM, served here."""
 
 import struct
 from collections.abc import Sequence
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from ...firmware_gen.image.boot_header import FCB_BYTES, FCB_TAG, flash_config
 from ...firmware_gen.target import chip
 from ...firmware_gen.target.board import BoardSpec
-from .events import BoardFault
+from .events import BoardFault, Reset, ResetToDownloader
 from .memory import Memory
 from .nor_flash import NorFlash
 
-# In the order of the driver's table, after its version.
+# In the order of the driver's table, after its version; the last is in the ROM's own table.
 ENTRIES = (
     "init",
     "program",
@@ -21,6 +21,7 @@ ENTRIES = (
     "transfer",
     "update_lut",
     "get_config",
+    "run_bootloader",
 )
 SUCCESS, INVALID_ARGUMENT = 0, 4
 OPTION_TAG = 0xC
@@ -31,9 +32,9 @@ _VERSION = 0x00010000
 
 def rom_contents() -> bytes:
     rom = bytearray(_STUBS - chip.ROM_BASE) + _STUB * len(ENTRIES)
-    entries = [_STUBS + len(_STUB) * n + 1 for n in range(len(ENTRIES))]
+    *entries, run_bootloader = [_STUBS + len(_STUB) * n + 1 for n in range(len(ENTRIES))]
     struct.pack_into("<I", rom, chip.ROM_API_POINTER - chip.ROM_BASE, _TABLE)
-    struct.pack_into("<5I", rom, _TABLE - chip.ROM_BASE, _VERSION, 0, 0, 0, _DRIVER)
+    struct.pack_into("<5I", rom, _TABLE - chip.ROM_BASE, _VERSION, 0, run_bootloader, 0, _DRIVER)
     struct.pack_into(f"<{1 + len(entries)}I", rom, _DRIVER - chip.ROM_BASE, _VERSION, *entries)
     return bytes(rom)
 
@@ -43,7 +44,7 @@ def entry_at(pc: int) -> str | None:
     return ENTRIES[index] if 0 <= index < len(ENTRIES) else None
 
 
-class NorDriver:
+class RomApi:
     def __init__(self, board: BoardSpec, memory: Memory, flash: NorFlash) -> None:
         self.board, self.memory, self.flash = board, memory, flash
         self._started = False
@@ -51,6 +52,9 @@ class NorDriver:
     def call(self, entry: str, arguments: Sequence[int], caller: int) -> int:
         """`arguments` are the first five, however many the entry takes."""
         instance, config, first, second, third = arguments
+        if entry == "run_bootloader":
+            wish = int.from_bytes(self.memory.read(arguments[0], 4), "little")
+            raise ResetToDownloader if wish == chip.ROM_RUN_DOWNLOADER else Reset
         if instance != self.board.chip.flexspi_instance:
             return INVALID_ARGUMENT
         if entry == "clear_cache":

@@ -14,6 +14,7 @@ from .wire import Line
 FIFO_BYTES = 4
 BITS_PER_BYTE = 10
 PLL3_UART_HZ = 80_000_000
+LINE_FEED = 10
 IDLE_POLLS = 3  # empty ones in a row, after which the firmware is taken to be waiting
 IDLE_SECONDS = 0.005
 _GLOBAL, _BAUD, _STAT, _CTRL, _DATA, _FIFO, _WATER = _REGISTERS = (
@@ -63,6 +64,10 @@ class Lpuart:
             self._unheard_seconds += self._byte_seconds
             self._chip.clock.wait(self._byte_seconds)
             self._line.put(value & 0xFF)
+            # Anything else goes out at the next poll, so that no answer to it can seem to come too early.
+            if value & 0xFF == LINE_FEED:
+                self._catch_up()
+                self._line.flush()
             return
         self._check_clock()
         if address == _STAT.address:
@@ -84,21 +89,13 @@ class Lpuart:
         self.forget_checks()
 
     def _poll(self) -> int:
-        """The bytes in the receiver. Those that came while the firmware was busy overran it."""
+        """The count of bytes in the receiver."""
         if not self._enabled("RE"):
             return 0
         if "rx" not in self._checked:
             self._check_signal(self.wiring.rx, "RE")
-        self._status_reads = 0 if self._status_reads <= IDLE_POLLS else self._status_reads
         clock, line = self._chip.clock, self._line
-        busy, self._unheard_seconds = max(clock.busy_seconds(), self._unheard_seconds), 0.0
-        depth = FIFO_BYTES if _FIFO["RXFE"].read(self._words[_FIFO.address]) else 1
-        if busy > depth * self._byte_seconds:
-            self._empty_polls = 0
-            missed = line.take(int(busy / self._byte_seconds))
-            room = 0 if self._overrun else depth - len(self._fifo)
-            self._fifo.extend(missed[:room])
-            self._overrun |= len(missed) > room
+        self._catch_up()
         line.flush()
         if not self._fifo and not self._overrun:
             if self._empty_polls >= IDLE_POLLS:
@@ -109,6 +106,17 @@ class Lpuart:
             clock.wait(self._byte_seconds * len(self._fifo))
             self._empty_polls = 0 if self._fifo else self._empty_polls + 1
         return len(self._fifo)
+
+    def _catch_up(self) -> None:
+        """Bytes that came while the firmware was busy, or sending, fill the receiver and then overrun it."""
+        busy, self._unheard_seconds = max(self._chip.clock.busy_seconds(), self._unheard_seconds), 0.0
+        depth = FIFO_BYTES if _FIFO["RXFE"].read(self._words[_FIFO.address]) else 1
+        if busy > depth * self._byte_seconds:
+            self._empty_polls = 0
+            missed = self._line.take(int(busy / self._byte_seconds))
+            room = 0 if self._overrun else depth - len(self._fifo)
+            self._fifo.extend(missed[:room])
+            self._overrun |= len(missed) > room
 
     def _enabled(self, direction: str) -> bool:
         return bool(self._words[_CTRL.address] & _CTRL.fields[direction].mask)

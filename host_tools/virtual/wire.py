@@ -12,7 +12,6 @@ from ...common.errors import EdgesmithError
 POLL_SECONDS = 0.05  # the longest that the board goes without noticing a reset
 SETTLE_SECONDS = 0.1  # pyserial empties a port just after opening it
 _CHUNK_BYTES = 1 << 16
-_LINE_FEED = 10
 _BATCH_BYTES = 1024
 
 
@@ -41,12 +40,9 @@ class Line:
             self._wire.baud = baud
 
     def put(self, byte: int) -> None:
-        # A frame's last byte waits for the next poll, so that no answer can seem to come too early.
         if len(self._outgoing) >= _BATCH_BYTES:
             self.flush()
         self._outgoing.append(byte)
-        if byte == _LINE_FEED:
-            self.flush()
 
     def write(self, data: bytes) -> None:
         self._outgoing += data

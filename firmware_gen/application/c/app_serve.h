@@ -117,6 +117,9 @@ static void serve_request(void)
     } else if (kind == COMMAND_RELEASE) {
         reply_status(STATUS_OK);
         use_baud(board_console_baud);
+    } else if (kind == COMMAND_DOWNLOADER) {
+        reply_status(STATUS_OK);
+        board_enter_downloader();
     } else {
         reply_status(STATUS_REFUSED);
     }

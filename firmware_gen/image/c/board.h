@@ -30,6 +30,9 @@ uint64_t board_cycles64(void);
 /* Not 0 on the virtual board, whose cycle counts are estimates. */
 int board_is_virtual(void);
 
+/* Finish sending, then hand the chip to the boot ROM's serial downloader. */
+__attribute__((noreturn)) void board_enter_downloader(void);
+
 void *memcpy(void *to, const void *from, size_t count);
 void *memset(void *to, int value, size_t count);
 

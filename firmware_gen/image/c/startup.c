@@ -171,3 +171,19 @@ uint64_t board_cycles64(void)
 }
 
 int board_is_virtual(void) { return CPUID == VIRTUAL_CPUID; }
+
+/* The ROM gets the chip as it left it: no MPU, the fuses' FlexRAM, and a stack in its own part of OCRAM. */
+void board_enter_downloader(void)
+{
+    static const uint32_t argument = ROM_RUN_DOWNLOADER;
+    uart_drain();
+    MPU_CTRL = 0;
+    BARRIER();
+    const uint32_t run_bootloader = WORD_AT(WORD_AT(ROM_API_POINTER) + 8);
+    __asm__ volatile("str %0, [%1]\n dsb\n isb\n mov sp, %2\n mov r0, %3\n bx %4"
+                     :
+                     : "r"(GPR16 & ~GPR16_FLEXRAM_BANK_CFG_SEL_MASK), "r"(GPR16_ADDRESS), "r"(ROM_STACK),
+                       "r"(&argument), "r"(run_bootloader)
+                     : "r0", "memory");
+    __builtin_unreachable();
+}

@@ -1,0 +1,59 @@
+import pytest
+from edgesmith.common.errors import EdgesmithError
+from edgesmith.firmware_gen.target.board import Span, load_board
+from edgesmith.firmware_gen.target.board_file import BOARDS, shipped_boards
+from support.firmware import EVK, board_file
+
+
+def test_shipped_boards():
+    boards = {name: load_board(name.upper()) for name in shipped_boards()}
+    assert {name: (board.chip.flash_base, board.flash.size >> 20) for name, board in boards.items()} == {
+        "mimxrt1060-evk": (0x60000000, 8),
+        "mimxrt1060-evkb": (0x60000000, 8),
+        "mimxrt1064-evk": (0x70000000, 4),
+    }
+
+
+def test_a_file_as_windows_saves_it(tmp_path):
+    text = (BOARDS / "mimxrt1060-evk.toml").read_text(encoding="utf-8").replace("GPIO_AD", "gpio_ad")
+    (tmp_path / "b.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert load_board(tmp_path / "b.toml") == EVK
+
+
+def test_an_image_takes_the_longest_free_stretch(tmp_path):
+    text = 'reserved = [{name = "a", start = 0x60000000, size = 5000},'
+    text += '{name = "b", start = 0x607F0010, size = 9}]'
+    board = load_board(board_file(tmp_path, text))
+    assert board.unreserved(board.flash_span, 4096) == Span("BOARD_FLASH", 0x60002000, 0x7EE000)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[core]\nclock_mhz = 900", "core.clock_mhz is 900"),
+        ('[core]\nclock_mhz = "600"', "a whole number from 24 to 600"),
+        ("[core]\nmillivolts = 1150", "from 1250 to 1300"),
+        ("[core]\nclock_hz = 1", "Did you mean clock_mhz"),
+        ("[uart]\ninstance = 6", "GPIO_AD_B0_02, GPIO_EMC_25"),
+        ("[uart]\nbaud = 5000000", "24 MHz crystal"),
+        ('chip = "stm32"', "mimxrt1062, mimxrt1064"),
+        ("flash = 3", "a table with"),
+        ("[flash.lut]\nread = []", "flash.lut.read"),
+        ("[sdram]\nsetup = [{write = 4}]", r"setup\[0\].values is missing"),
+        ('[[reserved]]\nname = "x"\nstart = 0x20000000\nsize = 4', "FlexRAM is re-split"),
+        ("version = 2", "Update edgesmith"),
+        ("[core", "not a TOML file"),
+        ("a = " + "[" * 5000, "not a TOML file"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_mistake_is_named(tmp_path, text, message):
+    with pytest.raises(EdgesmithError, match=message):
+        load_board(board_file(tmp_path, text))
+
+
+def test_unknown_and_circular_boards(tmp_path):
+    with pytest.raises(EdgesmithError, match="one of: mimxrt1060-evk"):
+        load_board("evk")
+    with pytest.raises(EdgesmithError, match="extends itself"):
+        load_board(board_file(tmp_path, "", base="my board.toml"))

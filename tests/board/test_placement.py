@@ -1,0 +1,169 @@
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import unicorn
+from edgesmith.common.errors import EdgesmithError
+from edgesmith.convert.graph.interpreter import Interpreter
+from edgesmith.convert.graph.writer import write_tflite
+from edgesmith.firmware_gen.compiler import compile_graph
+from edgesmith.firmware_gen.image.elf import flatten, sections
+from edgesmith.firmware_gen.image.toolchain import Workspace
+from edgesmith.firmware_gen.placement import Item, Kind, place, place_on_board
+from edgesmith.firmware_gen.target import chip
+from edgesmith.firmware_gen.target.memory_costs import Region
+from support.firmware import EVK, c_firmware, conv_graph, printed_numbers
+from support.graphs import GraphBuilder
+from unicorn import arm_const
+
+K = 1024
+# Prints the sum of the outputs for an input of ones.
+SUM = """
+static uint32_t answer(void)
+{
+    uint32_t sum = 0;
+    model_init();
+    for (uint32_t i = 0; i < MODEL_INPUT0_BYTES; i++)
+        ((volatile int8_t *)model_input(0))[i] = (int8_t)(i % 7 * 9);
+    model_run();
+    for (uint32_t i = 0; i < MODEL_OUTPUT0_BYTES; i++) sum += ((uint8_t *)model_output(0))[i] * (i + 1);
+    return sum;
+}
+"""
+
+
+def expected_sum(graph):
+    tensor = graph.inputs[0]
+    (output,) = Interpreter(graph).run(
+        [(np.arange(tensor.size) % 7 * 9).astype(np.int8).reshape(tensor.shape)]
+    )
+    return int(output.ravel().view(np.uint8) @ np.arange(1, output.size + 1)) % 2**32
+
+
+def test_the_most_read_bytes_get_the_fastest_memory():
+    arena = Item("arena", Kind.DATA, 30 * K, 30 * K)
+    hot, warm, cold = (Item(str(reads), Kind.WEIGHTS, 40 * K, reads * 40 * K) for reads in (9, 3, 1))
+    unread = Item("unread", Kind.WEIGHTS, 8, 0)
+    regions = place([cold, unread, warm, hot, arena], {Region.DTCM: 80 * K, Region.OCRAM: 50 * K}).regions
+    assert [regions[item].name for item in (arena, hot, warm, cold, unread)] == [
+        *("DTCM", "DTCM", "OCRAM", "FLASH", "FLASH")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "data", "split", "region"),
+    [
+        (20, 50, chip.FlexRam(), Region.DTCM),
+        (40, 440, chip.FlexRam(2, 14, 0), Region.DTCM),
+        (20, 800, chip.FlexRam(1, 6, 9), Region.OCRAM),
+        (20, 2000, chip.FlexRam(), Region.SDRAM),
+    ],
+)
+def test_flexram_is_split_to_fit(code, data, split, region):
+    arena = Item("arena", Kind.DATA, data * K, data * K)
+    placement = place_on_board([Item("code", Kind.CODE, code * K, code * K), arena], EVK, {}, chip.OCRAM_BASE)
+    assert (placement.flexram, placement.regions[arena]) == (split, region)
+
+
+@pytest.mark.parametrize(("side", "region"), [(160, "SRAM_DTC"), (200, "SRAM_OC"), (256, "BOARD_SDRAM")])
+def test_a_large_arena_runs_where_it_is_placed(side, region):
+    builder = GraphBuilder(0)
+    builder.pool(builder.input((1, side, side, 16)), kernel=(8, 8), stride=(8, 8))
+    graph = builder.graph()
+    firmware = c_firmware(SUM + "int main(void) { print_number(answer()); }", graph)
+    assert firmware.memory[region] >= side * side * 16
+    assert printed_numbers(firmware, 1, timed=False) == [expected_sum(graph)]
+
+
+# A project whose start-up neither copies nor clears the fast sections.
+PROJECT = """
+ENTRY(Reset_Handler)
+SECTIONS
+{
+    .itcm 0x20 (NOLOAD) : { *(CodeQuickAccess) *(.bss.$SRAM_ITC) }
+    .dtcm 0x20000000 (NOLOAD) : { *(DataQuickAccess) *(.bss.$SRAM_DTC) }
+    .ocram 0x20200000 (NOLOAD) : { *(.bss.$SRAM_OC) }
+    .text 0x60000000 : { *(.text.Reset_Handler) *(.text*) *(.rodata*) }
+    .bss 0x80000000 (NOLOAD) : { *(.bss*) }
+    /DISCARD/ : { *(.ARM.exidx*) }
+}
+"""
+BUDGETS = {"itcm": 32 * K, "dtcm": 2 * K, "ocram": 8 * K}
+GCC = [
+    "arm-none-eabi-gcc",
+    "-mcpu=cortex-m7",
+    "-mthumb",
+    "-mfloat-abi=hard",
+    "-mfpu=fpv5-d16",
+    "-ffunction-sections",
+]
+
+
+@pytest.mark.parametrize(
+    "flags", ["clang -O2", "gcc -O2 -D__MCUXPRESSO", "gcc -O0", "gcc -Os -DMODEL_PORTABLE"]
+)
+def test_compile_fills_its_own_sections(tmp_path, flags):
+    graph = conv_graph()
+    model = compile_graph(graph, place=BUDGETS)
+    files = model.files | {
+        "main.c": f'#include "model.h"\n{SUM}int Reset_Handler(void) {{ return answer(); }}'
+    }
+    workspace = Workspace(tmp_path)
+    compiler, *options = flags.split()
+    options += ["-Wall", "-Wextra", "-Werror", "-std=c99"]
+    if compiler == "clang":
+        elf = workspace.link(workspace.compile(files, options), PROJECT)
+    else:
+        if not shutil.which(GCC[0]):
+            pytest.skip("no arm-none-eabi-gcc")
+        workspace.add(files | {"link.ld": PROJECT})
+        sources = [name for name in files if name.endswith((".c", ".S"))]
+        command = [
+            *GCC,
+            *options,
+            *sources,
+            "-nostartfiles",
+            "-T",
+            "link.ld",
+            "-Wl,--gc-sections",
+            "-o",
+            "a.elf",
+        ]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        elf = (tmp_path / "a.elf").read_bytes()
+
+    sizes = {section.name: section.size for section in sections(elf)}
+    assert all(0 < sizes[f".{name}"] <= BUDGETS[name] for name in BUDGETS if "PORTABLE" not in flags)
+    cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
+    cpu.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M7)
+    for start in (0, 0x20000000, 0x20200000, 0x60000000, 0x80000000):
+        cpu.mem_map(start, 256 * K)
+        cpu.mem_write(start, bytes([0xA5 * (start != 0x80000000)]) * 256 * K)
+    cpu.mem_write(0x60000000, flatten(elf, 0x60000000))
+    in_itcm = []
+    cpu.hook_add(unicorn.UC_HOOK_BLOCK, lambda *_: in_itcm.append(1), begin=0, end=32 * K)
+    cpu.reg_write(arm_const.UC_ARM_REG_SP, 0x80040000)
+    cpu.reg_write(arm_const.UC_ARM_REG_LR, 0x6003F001)
+    cpu.emu_start(0x60000001, 0x6003F000)
+    assert cpu.reg_read(arm_const.UC_ARM_REG_R0) == expected_sum(graph)
+    assert bool(in_itcm) == ("PORTABLE" not in flags)
+
+
+def test_budgets_on_the_command_line(edgesmith, tmp_path):
+    (tmp_path / "m.tflite").write_bytes(write_tflite(conv_graph()))
+    done = edgesmith(
+        "compile", "m.tflite", "-o", "c", "--place", "ITCM=32K, SRAM_DTC=65,536", "--json", cwd=tmp_path
+    )
+    result = json.loads(done.stdout)
+    assert set(result["placement"]) == {"SRAM_ITC", "SRAM_DTC"}
+    assert result["ram_bytes"] > result["arena_bytes"] + result["placement"]["SRAM_DTC"]["weights"]
+    assert (
+        "itcm=32K"
+        in edgesmith("compile", "m.tflite", "-o", "d", "--place", "dtcm", status=2, cwd=tmp_path).stderr
+    )
+    with pytest.raises(EdgesmithError, match="not a region"):
+        compile_graph(conv_graph(), place={"sram": 1})
+    with pytest.raises(EdgesmithError, match="fit none of the budgets"):
+        compile_graph(conv_graph(), place={"dtcm": 8, "sdram": 8})
