@@ -10,21 +10,24 @@ import numpy as np
 
 from ..common.console import progress
 from ..common.errors import EdgesmithError
+from ..common.quiet import quietly
 from .graph.ir import Graph
 from .graph.writer import write_tflite
-from .importers.quiet import quietly
 from .importers.source import Source, refusing
-from .importers.tensorflow_source import TensorFlowSource
+from .importers.tensorflow_source import TensorFlowSource, allow_inlining
 from .rewrites.driver import substitute
-from .verification import PINNED_TOLERANCE, difference, probes, require_close
+from .verification import difference, probes, require_close
 
 OPSET = 17
-TOLERANCE = 1e-3  # of the largest output
 
 
 def export_onnx(source: Source, metadata: Mapping[str, bytes]) -> tuple[bytes, float]:
     """The file, and its difference from the source."""
-    with progress(f"Exporting {source.name}"), quietly(), refusing(f"tf2onnx cannot export {source.name}"):
+    with (
+        progress(f"Exporting {source.name}"),
+        quietly("convert"),
+        refusing(f"tf2onnx cannot export {source.name}"),
+    ):
         import onnx
 
         if isinstance(source, TensorFlowSource):
@@ -46,10 +49,9 @@ def export_onnx(source: Source, metadata: Mapping[str, bytes]) -> tuple[bytes, f
         onnx.checker.check_model(model)
         content = model.SerializeToString()
         results = _run(content, inputs)
-    worst = max(difference(result, source.run(given)) for result, given in zip(results, inputs, strict=True))
+    errors = [difference(result, source.run(given)) for result, given in zip(results, inputs, strict=True)]
     is_rounded = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
-    require_close(source.name, worst, PINNED_TOLERANCE if is_rounded else TOLERANCE)
-    return content, worst
+    return content, require_close(source.name, errors, is_rounded)
 
 
 def _from_function(source: TensorFlowSource) -> Any:
@@ -63,16 +65,7 @@ def _from_function(source: TensorFlowSource) -> Any:
         for spec, shape in zip(source.inputs, source.shapes, strict=True)
     ]
     frozen = freeze(source.traced(shapes), lower_control_flow=False)
-    definition = frozen.graph.as_graph_def()
-    # Keras compiles a grouped convolution as a function of its own, which tf2onnx would leave as a call.
-    functions = definition.library.function
-    for holder in (
-        *definition.node,
-        *functions,
-        *(node for function in functions for node in function.node_def),
-    ):
-        for mark in ("_XlaMustCompile", "_noinline"):
-            holder.attr.pop(mark, None)
+    definition = allow_inlining(frozen.graph.as_graph_def())
     inputs = [tensor.name for tensor in frozen.inputs if tensor.dtype != tf.resource]
     outputs = [tensor.name for tensor in frozen.outputs]
     names = dict(

@@ -8,9 +8,10 @@ from typing import Any
 
 from ...common.console import progress
 from ...common.errors import EdgesmithError
+from ...common.quiet import quietly
 from ...models.storage import read_metadata
 from .keras_config import KerasFile, read_keras_file
-from .quiet import import_model_optimization, quietly
+from .model_optimization import import_model_optimization
 from .source import refusing, require_finite
 from .tensorflow_source import Input, TensorFlowSource
 
@@ -22,7 +23,7 @@ _CUSTOM_REMEDY = (
 
 def open_keras_file(path: Path, input_shape: Sequence[int] | None) -> TensorFlowSource:
     file = read_keras_file(path)
-    with progress(f"Loading {path.name}"), quietly(), refusing(f"Keras cannot load {path}"):
+    with progress(f"Loading {path.name}"), quietly("convert"), refusing(f"Keras cannot load {path}"):
         model = _load_keras_2(file) if file.is_keras_2 else _load_keras_3(file)
     source = open_keras_model(model, input_shape, path.stem)
     if not file.is_keras_2 and path.suffix == ".keras":
@@ -34,9 +35,10 @@ def open_keras_model(
     model: Any, input_shape: Sequence[int] | None, name: str | None = None
 ) -> TensorFlowSource:
     name = name or model.name
-    with quietly(), refusing(f"{name} has no known inputs", "Build it from a keras.Input."):
+    with quietly("convert"), refusing(f"{name} has no known inputs", "Build it from a keras.Input."):
         import tensorflow as tf
 
+        model = _without_training_wrappers(model)
         tensors = list(model.inputs)
         layers = list(model._flatten_layers())
         for layer in reversed(layers):  # a model lists its layers' weights too, and comes before them
@@ -66,6 +68,19 @@ def open_keras_model(
     if len(set(names)) != len(model.outputs):
         names = [f"output_{index}" for index in range(len(model.outputs))]
     return TensorFlowSource(name, function, inputs, names, input_shape)
+
+
+def _without_training_wrappers(model: Any) -> Any:
+    """These wrappers assign weights as they run. Those of quantization hold ranges, and stay."""
+    kinds = {type(layer).__name__ for layer in model._flatten_layers()}
+    if "PruneLowMagnitude" in kinds:
+        for layer in model._flatten_layers():
+            if type(layer).__name__ == "PruneLowMagnitude":
+                layer.pruning_obj.weight_mask_op()
+        model = import_model_optimization().sparsity.keras.strip_pruning(model)
+    if "ClusterWeights" in kinds:
+        model = import_model_optimization().clustering.keras.strip_clustering(model)
+    return model
 
 
 def _as_single(output: Any) -> Any:

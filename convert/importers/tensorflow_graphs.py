@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import EdgesmithError
-from .quiet import quietly
+from ...common.quiet import quietly
 from .source import refusing, require_finite
-from .tensorflow_source import Input, TensorFlowSource
+from .tensorflow_source import Input, TensorFlowSource, allow_inlining
 
 # The operators with side effects that a model needs: its variables, its loops and its own checkpoint.
 _HARMLESS_EFFECTS = frozenset(
@@ -24,6 +24,8 @@ _HARMLESS_EFFECTS = frozenset(
         *("StatefulPartitionedCall", "While", "If", "Case", "RestoreV2", "CheckNumerics", "_Arg", "_Retval"),
         *("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "CudnnRNNV3"),
         "CudnnRNN",
+        "CudnnRNNBackprop",
+        "CudnnRNNBackpropV3",
     ]
 )
 _SAVING = frozenset(["SaveV2", "MergeV2Checkpoints"])  # in every SavedModel, and never run here
@@ -31,7 +33,7 @@ _NO_RESULT = ("NoOp", "Const", "Assert", "Placeholder")
 
 
 def open_saved_model(folder: Path, input_shape: Sequence[int] | None) -> TensorFlowSource:
-    with quietly(), refusing(f"{folder} is not a SavedModel, or is damaged", "Export it again."):
+    with quietly("convert"), refusing(f"{folder} is not a SavedModel, or is damaged", "Export it again."):
         import tensorflow as tf
         from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -60,10 +62,13 @@ def open_saved_model(folder: Path, input_shape: Sequence[int] | None) -> TensorF
 
 
 def open_frozen_graph(path: Path, input_shape: Sequence[int] | None) -> TensorFlowSource:
-    with quietly(), refusing(f"{path} is not a frozen TensorFlow graph, or is damaged", "Export it again."):
+    with (
+        quietly("convert"),
+        refusing(f"{path} is not a frozen TensorFlow graph, or is damaged", "Export it again."),
+    ):
         import tensorflow as tf
 
-        definition = tf.compat.v1.GraphDef.FromString(path.read_bytes())
+        definition = allow_inlining(tf.compat.v1.GraphDef.FromString(path.read_bytes()))
         _refuse_side_effects(path, definition)
         if variable := next((node for node in definition.node if node.op.startswith("Var")), None):
             raise EdgesmithError(

@@ -10,11 +10,13 @@ import numpy as np
 
 from ...common.console import progress
 from ...common.errors import EdgesmithError
+from ...common.quiet import quietly
 from ..graph.ir import Graph
 from ..graph.reader import read_tflite
 from ..rewrites.driver import substitute
-from .quiet import quietly
 from .source import Source, refusing, static_shape
+
+_UNROLL = "Give a recurrent model as .keras or .h5, or build it with unroll=True."
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,14 @@ class TensorFlowSource(Source):
 
             converter = tf.lite.TFLiteConverter.from_concrete_functions([self.traced(self.shapes)])
             converter.allow_custom_ops = True  # so that what is lacking is refused by its layer's name
-            graph = read_tflite(converter.convert(), self.name)
+            try:
+                graph = read_tflite(converter.convert(), self.name)
+            except Exception as error:
+                if "TensorList" in str(error):
+                    raise EdgesmithError(f"{self.name} has a loop.", _UNROLL) from error
+                raise
         if loop := next((op for op in graph.ops if op.kind in ("WHILE", "IF")), None):
-            raise EdgesmithError(
-                f"Layer {loop.name!r} of {self.name} has a loop or a branch.",
-                "Give a recurrent model as .keras or .h5, or build it with unroll=True.",
-            )
+            raise EdgesmithError(f"Layer {loop.name!r} of {self.name} has a loop or a branch.", _UNROLL)
         names = [*(spec.name for spec in self.inputs), *self.output_names]
         edges = zip([*graph.inputs, *graph.outputs], names, strict=False)
         graph = substitute(graph, {tensor: replace(tensor, name=name) for tensor, name in edges})
@@ -80,5 +84,15 @@ class TensorFlowSource(Source):
 
     @contextmanager
     def reporting(self, action: str) -> Iterator[None]:
-        with quietly(), refusing(f"TensorFlow cannot {action} {self.name}"):
+        with quietly("convert"), refusing(f"TensorFlow cannot {action} {self.name}"):
             yield
+
+
+def allow_inlining(definition: Any) -> Any:
+    """Keras compiles a grouped convolution as a function of its own, which tf2onnx would leave as a call."""
+    functions = definition.library.function
+    inner_nodes = (node for function in functions for node in function.node_def)
+    for holder in (*definition.node, *functions, *inner_nodes):
+        for mark in ("_XlaMustCompile", "_noinline"):
+            holder.attr.pop(mark, None)
+    return definition

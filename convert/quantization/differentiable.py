@@ -74,7 +74,7 @@ def weighted_layer(op: Op, x: Any, weights: Any, bias: Any) -> Any:
 
 
 def other_layer(op: Op, operands: list[Any], input_range: Range) -> list[Any]:
-    """`operands` are the values of `plan.value_operands(op)`."""
+    """`operands` are those that carry values."""
     if op.kind in MOVES:
         return _moved(op, operands)
     return [_finished(op, _computed(op, operands, input_range))]

@@ -9,11 +9,11 @@ from ...common.preprocessing import quantize
 from ..building import FLOAT32, INT8, INT32, Builder, integers
 from ..graph.ir import Graph, Op, Quantization, Tensor
 from ..graph.operators.recurrent import LSTM
+from ..rewrites.pins import same_levels
 from ..weights import data_input, is_weighted
 from .parameters import quantize_lstm, quantize_weighted, symmetric
 from .plan import JOINING, TABLE, value_operands
 from .ranges import Range
-from .scales import same_levels
 
 
 @dataclass

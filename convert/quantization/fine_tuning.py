@@ -11,12 +11,13 @@ import numpy as np
 
 from ...common.console import note
 from ...common.errors import EdgesmithError
+from ...common.quiet import quietly
 from ...models.training.task import Recipe, Task
 from ..accuracy import class_targets
 from ..building import FLOAT32
 from ..graph.interpreter import Interpreter
 from ..graph.ir import Graph, Tensor
-from ..importers.quiet import import_model_optimization, quietly
+from ..importers.model_optimization import import_model_optimization
 from ..samples import Samples
 from ..weights import is_weighted, with_weights
 from .plan import plan_operators
@@ -37,7 +38,7 @@ def fine_tune(calibrated: Calibration, samples: Samples, tuning: Tuning) -> Cali
             f"Fine-tuning on {most:,} of {len(samples):,} samples, which is what {MAX_BYTES >> 30} GiB holds."
         )
     samples = samples.subset(most)
-    with quietly():
+    with quietly("convert"):
         import keras
 
         import_model_optimization()

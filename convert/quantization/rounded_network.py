@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..graph.ir import Graph, Op, Quantization, Tensor
-from ..importers.quiet import import_model_optimization
+from ..importers.model_optimization import import_model_optimization
 from ..weights import along_outputs, bias_of, by_output, data_input, is_weighted, output_axis
 from .differentiable import other_layer, weighted_layer
 from .plan import AVERAGING, INHERITING, value_operands
@@ -81,7 +81,7 @@ class RoundedNetwork(keras.layers.Layer):
                 weights, bias = self.parameters(numbers[op], op)
                 outputs = [weighted_layer(op, values[data_input(op)], _rounded_weights(op, weights), bias)]
             else:
-                operands = value_operands(op)
+                operands = [op.input(0), op.input(1)] if op.kind == "PRELU" else value_operands(op)
                 outputs = other_layer(op, [values[t] for t in operands], range_of(scales[operands[0]]))
             is_exact = op.kind in INHERITING and op.kind not in AVERAGING
             for tensor, output in zip(op.outputs, outputs, strict=True):

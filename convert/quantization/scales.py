@@ -7,8 +7,11 @@ import numpy as np
 from ...common.errors import EdgesmithError
 from ..building import FLOAT32
 from ..graph.ir import Graph, Op, Quantization, Tensor
+from ..graph.operators import DEFINITIONS
+from ..graph.requantization import activate
+from ..rewrites.functions import Function
 from ..weights import data_input, is_weighted
-from .plan import AVERAGING, FIXED_OUTPUTS, INHERITING, JOINING, scale_owners, value_operands
+from .plan import AVERAGING, FIXED_OUTPUTS, INHERITING, JOINING, TABLE, scale_owners, value_operands
 from .ranges import Range
 
 MIN_SCALE = 2.0**-23  # below this, tflite-micro's SOFTMAX has no multiplier
@@ -32,10 +35,6 @@ def range_of(quantization: Quantization) -> Range:
     return scale * (-128 - zero_point), scale * (127 - zero_point)
 
 
-def same_levels(a: Quantization, b: Quantization) -> bool:
-    return bool(a.scales[0] == b.scales[0] and a.zero_points[0] == b.zero_points[0])
-
-
 def assign_scales(plan: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Quantization]:
     """`ranges` may leave out the tensors whose scale the graph pins."""
     owners, producers = scale_owners(plan), plan.producers()
@@ -53,13 +52,11 @@ def assign_scales(plan: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Q
             scales[tensor] = spanning(*ranges[tensor], _least_scale(op, known))
     _share_with_joins(plan, owners, scales, locked)
 
-    for op in plan.ops:  # without data, what cannot exceed its input takes its input's scale
-        if (
-            op.kind in ("MEAN", "RELU", "LEAKY_RELU")
-            and op.output not in scales
-            and owners[op.input()] in scales
-        ):
-            scales[op.output] = scales[owners[op.input()]]
+    for op in plan.ops:
+        if op.outputs and op.output.dtype == FLOAT32 and owners[op.output] not in scales:
+            known = [scales.get(owners[operand]) for operand in value_operands(op)]
+            if all(known) and (span := _widest_range(op, [range_of(scale) for scale in known if scale])):
+                scales[op.output] = spanning(*span)
     for tensor, owner in owners.items():
         if tensor.dtype == FLOAT32 and owner not in scales:
             place = f"layer {producers[owner].name!r}" if owner in producers else f"input {owner.name!r}"
@@ -70,10 +67,25 @@ def assign_scales(plan: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Q
     return {tensor: scales[owner] for tensor, owner in owners.items() if owner in scales}
 
 
+def _widest_range(op: Op, operands: list[Range]) -> Range | None:
+    """For want of data: all that an operator can give for any inputs, where that is not far too wide."""
+    if op.kind in ("MEAN", *JOINING):
+        return min(low for low, _ in operands), max(high for _, high in operands)
+    if op.kind in ("ADD", "SUB", "MUL"):
+        combine = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}[op.kind]
+        results = activate(op, combine.outer(*np.array(operands, np.float32)))
+    elif op.kind == TABLE or (DEFINITIONS[op.kind].elementwise and len(operands) == 1):
+        function = op.options.get("function") or Function(op.input(), (op,))
+        results = function(np.linspace(*operands[0], 256)[:, None])
+    else:
+        return None
+    return (float(results.min()), float(results.max())) if np.isfinite(results).all() else None
+
+
 def _least_scale(op: Op | None, operands: list[Quantization | None]) -> float:
     """No finer than the operator's own resolution, which also keeps its multiplier in range."""
     steps = [float(operand.scales[0]) for operand in operands if operand]
-    if op is None or not steps or op.kind in JOINING or op.kind == "TABLE":
+    if op is None or not steps or op.kind in JOINING or op.kind == TABLE:
         return MIN_SCALE
     if is_weighted(op) and data_input(op).dtype == FLOAT32:
         return steps[0] * float(np.abs(op.input(1).values).max()) / 127 / 2**8

@@ -7,6 +7,7 @@ import numpy as np
 from ..building import FLOAT32, Builder, constant
 from ..graph.folding import FOLDED_ONLY, remove_unused
 from ..graph.ir import Graph, Op, Quantization, Tensor
+from .driver import Rewriter
 
 
 def has_pins(graph: Graph) -> bool:
@@ -25,6 +26,23 @@ def float_layers(graph: Graph) -> list[Op]:
 def signed(scale: float, zero_point: int, dtype: np.dtype) -> Quantization:
     """The int8 quantization with the same real values as an 8-bit one of either sign."""
     return Quantization.per_tensor(scale, zero_point - 128 * (dtype == np.uint8))
+
+
+def same_levels(a: Quantization, b: Quantization) -> bool:
+    return bool(a.scales[0] == b.scales[0] and a.zero_points[0] == b.zero_points[0])
+
+
+def drop_repeated_pin(built: Rewriter, op: Op) -> Tensor | None:
+    """Values that were only moved since they were rounded need no rounding again."""
+    pin = built.producer(op.input(), "QUANTIZE") if op.kind == "DEQUANTIZE" else None
+    if not pin or pin.input().dtype != FLOAT32:
+        return None
+    x = pin.input()
+    while move := built.producer(x, "RESHAPE", "TRANSPOSE", "SLICE", "PAD", "MAX_POOL_2D"):
+        x = move.input()
+    earlier = built.producer(x, "DEQUANTIZE")
+    levels, wanted = earlier and earlier.input().quantization, pin.output.quantization
+    return pin.input() if levels and wanted and same_levels(levels, wanted) else None
 
 
 def as_float_graph(graph: Graph) -> Graph:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from ..building import FLOAT32
 from ..graph.folding import simplify
 from ..graph.ir import Graph
-from . import fusion, int8_forms, layout, norms
+from . import fusion, int8_forms, layout, norms, pins
 from .driver import rewrite, substitute
 from .functions import name_activations
 
-TIDYING = [*layout.RULES, *fusion.RULES]
+TIDYING = [*layout.RULES, *fusion.RULES, pins.drop_repeated_pin]
 
 
 def tidy(graph: Graph) -> Graph:

@@ -7,20 +7,18 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any
 
-from ...common.console import stderr
-from ...common.errors import needs_extra
+from .console import stderr
+from .errors import needs_extra
 
 LOG_SWITCH = "EDGESMITH_FRAMEWORK_LOGS"
-_LEGACY_SWITCH = "TF_USE_LEGACY_KERAS"
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Notes and progress still show. A missing framework becomes the command that installs it."""
+def quietly(extra: str) -> Iterator[None]:
+    """Notes and progress still show. A missing framework becomes the command that installs `extra`."""
     with ExitStack() as stack:
-        stack.enter_context(needs_extra("convert"))
+        stack.enter_context(needs_extra(extra))
         if not os.environ.get(LOG_SWITCH):
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
             _keep_console(stack)
@@ -53,16 +51,3 @@ def _silence(stack: ExitStack, descriptor: int) -> None:
     stack.callback(os.close, saved)
     stack.callback(os.dup2, saved, descriptor)
     os.dup2(_SINK.fileno(), descriptor)
-
-
-def import_model_optimization() -> Any:
-    """Its import would switch `tf.keras` to Keras 2 for the whole process, if that were still open."""
-    import tensorflow as tf
-
-    tf.keras.layers  # noqa: B018 (settles which Keras it is)
-    before = os.environ.get(_LEGACY_SWITCH)
-    import tensorflow_model_optimization
-
-    os.environ.pop(_LEGACY_SWITCH, None)
-    os.environ.update({} if before is None else {_LEGACY_SWITCH: before})
-    return tensorflow_model_optimization
