@@ -1,11 +1,24 @@
 """The entry point. Command modules import their work late, so that --help is quick."""
 
+import io
 import sys
 
 import typer
 
 from ..common.errors import EdgesmithError
-from . import boards, compiler, conversion, eiq, firmware, perf, render, scans, site_progress, training
+from . import (
+    boards,
+    compiler,
+    conversion,
+    eiq,
+    firmware,
+    inspection,
+    perf,
+    render,
+    scans,
+    site_progress,
+    training,
+)
 
 app = typer.Typer(
     help="Take a trained network to an NXP i.MX RT1060.",
@@ -13,11 +26,25 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (firmware, compiler, conversion, eiq, boards, training, scans, site_progress, render, perf):
+for module in (
+    firmware,
+    inspection,
+    compiler,
+    conversion,
+    eiq,
+    boards,
+    training,
+    scans,
+    site_progress,
+    render,
+    perf,
+):
     app.add_typer(module.app)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows could not take every label
     try:
         app()
     except EdgesmithError as error:

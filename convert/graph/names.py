@@ -10,7 +10,8 @@ from collections import Counter
 from .ir import Op
 
 _GENERATED = re.compile(r"(Identity|(Stateful)?PartitionedCall|tfl\.|arith\.|std\.|Const\b)")
-_INNER_SCOPES = re.compile(r"(/(Tensordot|conv1d|convolution|separable_conv2d|batchnorm|moments))+$", re.I)
+_INNER_SCOPES = ("tensordot", "conv1d", "convolution", "separable_conv2d", "batchnorm", "moments")
+_KERAS_3_SUFFIX = re.compile(r"_[12]$")
 _MAIN_STEPS = {
     "CONV_2D": "conv2d|convolution|conv1d",
     "DEPTHWISE_CONV_2D": "depthwise",
@@ -24,9 +25,11 @@ def name_layers(ops: list[Op]) -> None:
     paths = [_scopes(op) for op in ops]
     roots = {path[0] for path in paths if len(path) > 1}
     if len(roots) == 1:  # the model's own name
+        layers = [path[1] for path in paths if len(path) > 1]
+        is_keras_3 = all(_KERAS_3_SUFFIX.search(scope) for scope in (*roots, *layers))
         paths = [path[1:] if len(path) > 1 else path for path in paths]
-        if roots.pop().endswith("_1") and all(re.search(r"_[12]$", path[0]) for path in paths if path):
-            paths = [[re.sub(r"_[12]$", "", scope) for scope in path] for path in paths]  # Keras 3's suffix
+        if is_keras_3:
+            paths = [[_KERAS_3_SUFFIX.sub("", scope) for scope in path] for path in paths]
     seen: Counter[str] = Counter()
     for op, path in zip(ops, paths, strict=True):
         name = "/".join(path) or op.kind.lower()
@@ -43,4 +46,7 @@ def _scopes(op: Op) -> list[str]:
         steps = [step for step in candidates if main_step.search(step)] or steps
     if not steps or not steps[0] or _GENERATED.match(steps[0]):
         return []
-    return _INNER_SCOPES.sub("", steps[0].rpartition("/")[0] or steps[0]).split("/")
+    scopes = (steps[0].rpartition("/")[0] or steps[0]).split("/")
+    while len(scopes) > 2 and scopes[-1].lower() in _INNER_SCOPES:  # a layer may have such a name too
+        scopes.pop()
+    return scopes

@@ -106,7 +106,7 @@ class _Search:
         """Plans from the fastest to the smallest. One of the budgets tried is `through`."""
         plans: list[Plan] = []
         budget = 1 << 62
-        while plan := self._fastest(budget):
+        while budget >= 0 and (plan := self._fastest(budget)):  # a model of views alone fits any budget
             plans.append(plan)
             budget = int(plan.peak_bytes * BUDGET_STEP) - 1
             if budget < through < plan.peak_bytes:

@@ -8,9 +8,9 @@ import numpy as np
 from ...convert.graph.ir import Op, Tensor
 from ...convert.graph.operators.recurrent import LSTM, Lstm, svdf_scales
 from ...convert.graph.operators.weighted import reach
-from ..layer import Layer, c_type
+from ..layer import ALIGNMENT, Layer, c_type
 from ..lowering import lowering
-from .c_code import emit, loop, plus, times, unrolled
+from .c_code import block, emit, loop, plus, times, unrolled
 from .products import Product, matrix_product, stage
 from .scaling import activated, clamped, clamped_float, int16_sigmoid, requantized
 
@@ -97,33 +97,27 @@ def svdf(op: Op, layer: Layer) -> None:
     biases = bias.values if bias else np.zeros(units, np.float32)
     newest = features.total("f", "f")
     if source.dtype == np.float32:
-        held_as, accumulate, result = "float", "add_product(sum, {}, {})", activated(op, "total")
-        add_filter = "total + sum"
+        held_as, add_filter, result = "float", "total + sum", activated(op, "total")
     else:
         to_state, to_output = svdf_scales(op)
         weights = time_weights.values.reshape(units, -1).astype(np.int64)
         bound = int((np.abs(weights).sum(axis=1) * reach(state) + np.abs(biases.astype(np.int64))).max())
         biases = (biases.astype(np.int64) - state.zero_point * weights.sum(axis=1)).astype(np.int32)
         newest = plus(requantized(layer, newest, to_state, features.bound), state.zero_point)
-        held_as, accumulate, add_filter = "int32_t", "add_wrapping(sum, {} * {})", "add_wrapping(total, sum)"
+        held_as, add_filter = "int32_t", "add_wrapping(total, sum)"
         result = requantized(layer, "total", to_output, bound)
-
-    def age(indices: list[str]) -> Iterator[str]:
-        """Each remembered value moves one place down as it is weighed."""
-        yield from (f"const {remembered} v{turn} = past[{plus(k, 1)}];" for turn, k in enumerate(indices))
-        yield from (f"sum = {accumulate.format(f'v{turn}', f'w[{k}]')};" for turn, k in enumerate(indices))
-        yield from (f"past[{k}] = v{turn};" for turn, k in enumerate(indices))
 
     rank = filters // units
     one_filter = [
         f"const int f = {plus(times('u', rank), 'r')};",
-        f"const {remembered} *const w = {layer.read(time_weights)} + f * {memory};",
-        f"{remembered} *const past = {layer.write(state)} + (n * {filters} + f) * {memory};",
         f"const {remembered} newest = ({remembered})({newest});",
         f"{held_as} sum = 0;",
-        unrolled("k", memory - 1, age),
-        f"past[{memory - 1}] = newest;",
-        f"sum = {accumulate.format('newest', f'w[{memory - 1}]')};",
+        *_remember(
+            state,
+            memory,
+            past=f"{layer.write(state)} + (n * {filters} + f) * {memory}",
+            weights=f"{layer.read(time_weights)} + f * {memory}",
+        ),
         f"total = {add_filter};",
     ]
     unit = [
@@ -139,3 +133,28 @@ def svdf(op: Op, layer: Layer) -> None:
     ]
     emit(layer, loop("n", batch, *sample))
     layer.cycles = batch * (features.cycles + filters * (2 * memory + 16))
+
+
+def _remember(state: Tensor, memory: int, past: str, weights: str) -> Iterator[str]:
+    """Move a filter's past one place down, with `newest` last, and add it up in `sum` by its weights."""
+    size = state.dtype.itemsize
+    if size < ALIGNMENT and memory * size % ALIGNMENT == 0:
+        cell, count = "four_bytes", memory * size // ALIGNMENT
+        moved = f"{{0}} >> {8 * size} | (uint32_t){{1}} << {32 - 8 * size}"
+        weigh = f"add_{'two' if size == 2 else 'four'}_products(sum, {{}}, {{}})"
+    else:
+        cell, count, moved = c_type(state.dtype), memory, "{1}"
+        weigh = "add_product(sum, {}, {})" if state.dtype == np.float32 else "add_wrapping(sum, {} * {})"
+
+    def step(places: list[str], following: list[str]) -> Iterator[str]:
+        for turn, (k, later) in enumerate(zip(places, following, strict=True)):
+            yield f"const {cell} v{turn} = {moved.format(f'past[{k}]', later)};"
+        yield from (f"sum = {weigh.format(f'v{turn}', f'w[{k}]')};" for turn, k in enumerate(places))
+        yield from (f"past[{k}] = v{turn};" for turn, k in enumerate(places))
+
+    yield f"const {cell} *const w = (const {cell} *)({weights});"
+    yield f"{cell} *const past = ({cell} *)({past});"
+    yield unrolled(
+        "k", count - 1, lambda places: step(places, [f"past[{plus(k, 1)}]" for k in places]), width=4
+    )
+    yield block("", *step([str(count - 1)], ["newest"]))

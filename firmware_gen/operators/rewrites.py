@@ -9,15 +9,27 @@ from ...convert.graph.ir import Graph, Op, Quantization, Tensor
 
 
 def rewrite_products(graph: Graph) -> Graph:
-    rewrites = {"TRANSPOSE_CONV": _as_convolution, "BATCH_MATMUL": _as_dense}
+    rewrites = {"TRANSPOSE_CONV": _as_convolution, "BATCH_MATMUL": _turned}
     return replace(graph, ops=[new for op in graph.ops for new in rewrites.get(op.kind, lambda op: [op])(op)])
+
+
+def _turned(op: Op) -> list[Op]:
+    """Products run row by row, so a matrix times a column becomes a row times the transposed matrix."""
+    *batch, rows, columns = op.output.shape
+    if columns > 1 or rows == 1:
+        return _as_dense(op)
+    row = replace(op.output, name=f"{op.output.name} as a row", shape=(*batch, 1, rows))
+    options = {"adj_x": not op.option("adj_y"), "adj_y": not op.option("adj_x")}
+    turned = Op(op.kind, op.inputs[::-1], [row], options, op.name)
+    return [*_as_dense(turned), Op("RESHAPE", [row], op.outputs, name=op.name)]
 
 
 def _as_dense(op: Op) -> list[Op]:
     """A product with one constant matrix."""
     right = op.input(1)
     one_matrix = right.is_constant and right.size == right.shape[-2] * right.shape[-1]
-    if not one_matrix or op.option("adj_x") or right.dtype == np.int16:
+    by_columns = op.option("adj_x") and op.output.shape[-2] > 1
+    if not one_matrix or by_columns or right.dtype == np.int16:
         return [op]
     matrix = right.values.reshape(right.shape[-2:])
     weights = _with_values(right, matrix if op.option("adj_y") else matrix.T)

@@ -259,6 +259,13 @@ def reversed_convolution(op: Op) -> str | None:
     return None if op.input(2).shape[1:3] == expected else f"it is {list(op.input(2).shape)}"
 
 
+@limit("TRANSPOSE_CONV")
+def short_strides(op: Op) -> str | None:
+    """Strides may be up to 64."""
+    stride = max(axis.stride for axis in windows(op))
+    return f"one is {stride}" if stride > 64 else None
+
+
 MAX_WINDOW_STEP = 4096
 
 

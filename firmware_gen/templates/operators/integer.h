@@ -217,3 +217,30 @@ HELPER int64_t wide_total(const int32_t *pieces, int count, int stride, int64_t 
     for (int piece = 0; piece < count; piece++) total += (uint64_t)pieces[piece * stride];
     return (int64_t)total;
 }
+
+/* The sum plus the products of the two signed halves of a and b. */
+HELPER int32_t add_two_products(int32_t sum, uint32_t a, uint32_t b)
+{
+#if HAS_DSP
+    __asm__("smlad %0, %1, %2, %3" : "=r"(sum) : "r"(a), "r"(b), "r"(sum));
+    return sum;
+#else
+    return add_wrapping(add_wrapping(sum, (int16_t)a * (int16_t)b), (int16_t)(a >> 16) * (int16_t)(b >> 16));
+#endif
+}
+
+/* The same for their four signed bytes. */
+HELPER int32_t add_four_products(int32_t sum, uint32_t a, uint32_t b)
+{
+#if HAS_DSP
+    uint32_t even_a, even_b;
+    __asm__("sxtb16 %0, %1" : "=r"(even_a) : "r"(a));
+    __asm__("sxtb16 %0, %1" : "=r"(even_b) : "r"(b));
+    __asm__("sxtb16 %0, %1, ror #8" : "=r"(a) : "r"(a));
+    __asm__("sxtb16 %0, %1, ror #8" : "=r"(b) : "r"(b));
+    return add_two_products(add_two_products(sum, even_a, even_b), a, b);
+#else
+    for (int bit = 0; bit < 32; bit += 8) sum = add_wrapping(sum, (int8_t)(a >> bit) * (int8_t)(b >> bit));
+    return sum;
+#endif
+}

@@ -1,0 +1,61 @@
+"""The tables of docs/operators.md, from the definitions and limits themselves.
+
+python -m edgesmith.convert.graph.manual docs/operators.md
+"""
+
+import sys
+from pathlib import Path
+
+from . import reader, schema
+from .folding import FOLDED_ONLY
+from .limits import GENERAL_LIMITS, consistent_shapes, operands_present, rule_of
+from .operators.definition import ANY, DEFINITIONS, LIMITS, Definition
+
+MARK = "<!-- The rest is generated: python -m edgesmith.convert.graph.manual docs/operators.md -->"
+
+
+def refreshed(page: str) -> str:
+    """The page with all after the mark written anew."""
+    kinds = sorted(set(DEFINITIONS) & set(schema.OPERATORS.values()))
+    rows = [
+        f"| {kind} | {_types(DEFINITIONS[kind])} | {' '.join(map(rule_of, LIMITS[kind]))} |" for kind in kinds
+    ]
+    folded = ", ".join(sorted(set(FOLDED_ONLY) - set(DEFINITIONS)))
+    lines = [
+        MARK,
+        "",
+        "## Operators",
+        "",
+        f"`any` is {', '.join(ANY)}. A type marked † is compiled although tflite-micro lacks it.",
+        "",
+        "| operator | types | limits |",
+        "|---|---|---|",
+        *rows,
+        "",
+        f"{folded} are folded away, as is every operator whose inputs are constants.",
+        "VAR_HANDLE and CALL_ONCE become variables with their first values.",
+        "",
+        "## Limits of every operator",
+        "",
+        *(f"- {rule_of(check)}" for check in (operands_present, *GENERAL_LIMITS, consistent_shapes)),
+        "",
+        f"A file may have up to {reader.MAX_FILE_BYTES >> 20:,} MiB, {reader.MAX_OPERATORS:,} operators and "
+        f"{reader.MAX_TENSORS:,} tensors, each of up to {reader.MAX_RANK} dimensions.",
+    ]
+    return page.partition(MARK)[0] + "\n".join(lines) + "\n"
+
+
+def _types(definition: Definition) -> str:
+    if all(tuple(results) == (name,) for name, results in definition.types.items()):
+        if tuple(definition.types) == ANY:
+            return "any" + "†" * bool(definition.beyond_tflm)
+        return ", ".join(name + "†" * (name in definition.beyond_tflm) for name in definition.types)
+    by_results: dict[str, list[str]] = {}
+    for name, results in definition.types.items():
+        by_results.setdefault(", ".join(results), []).append(name + "†" * (name in definition.beyond_tflm))
+    return "; ".join(f"{', '.join(names)} → {results}" for results, names in by_results.items())
+
+
+if __name__ == "__main__":
+    path = Path(sys.argv[1])
+    path.write_text(refreshed(path.read_text(encoding="utf-8")), encoding="utf-8")
