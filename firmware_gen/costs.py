@@ -31,14 +31,12 @@ class BufferUse:
 
 
 def layer_costs(source: Graph, program: Program) -> list[LayerCost]:
-    originals = {op.outputs[0].name: op for op in source.ops if op.outputs}
+    originals = {op.name: op for op in source.ops if count_macs(op)}
     peaks = [group.peak_bytes for group in program.plan.groups for _ in group.layers]
     costs = []
     for (variant, layer), peak in zip(program.layers, peaks, strict=True):
         op = variant.op
-        original = originals.get(op.output.name, op) if op.outputs else op
-        if (original.kind, original.name) != (op.kind, op.name):
-            original = op
+        original = originals.pop(op.name, op) if count_macs(op) else op
         shape = original.output.shape if op.outputs else ()
         weight_bytes = sum(constant.data.nbytes for constant in layer.constants.values())
         costs.append(

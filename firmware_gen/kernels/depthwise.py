@@ -1,7 +1,7 @@
 """Depthwise convolutions: a few channels at a time become planes, where two taps share an SMLAD."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -65,7 +65,8 @@ class _Row:
     def weights_held(self) -> int:
         """The most words of weights that are in registers at once."""
         uses = [index for *_, index in self.instructions(self.weight_words())]
-        return max(len(set(uses[: at + 1]) & set(uses[at:])) for at in range(len(uses)))
+        spans = [[at for at, use in enumerate(uses) if use // 2 == index // 2] for index in set(uses)]
+        return max(sum(span[0] <= at <= span[-1] for span in spans) for at in range(len(uses)))
 
 
 @dataclass
@@ -82,7 +83,8 @@ class _Planar:
         self.plane_bytes = self.bands.rows * self.pitch
         self.pixels = _block_pixels(x)
         self.words = _Row(x, self.pixels).weight_words()
-        self.filter_bytes = 4 + 4 * layer.y.kernel * len(self.words) + self.requantizer.parameter_bytes
+        self.row_bytes = round_up(2 * len(self.words))  # two words of weights are stored in one
+        self.filter_bytes = 4 + layer.y.kernel * self.row_bytes + self.requantizer.parameter_bytes
 
     def variant(self) -> Variant:
         layer, filters = self.layer, len(self.layer.weights)
@@ -104,7 +106,7 @@ class _Planar:
     def _cycles(self) -> int:
         layer, x = self.layer, self.layer.x
         products = len(_Row(x, self.pixels).products) / self.pixels * layer.y.kernel
-        loads = (x.span(self.pixels) / 2 + len(self.words)) / self.pixels * layer.y.kernel
+        loads = (x.span(self.pixels) / 2 + 1.5 * len(self.words)) / self.pixels * layer.y.kernel
         output = max(products + 2, (products + loads + 3) / 2) + 5 / self.pixels
         gather = self.bands.rows * (self.pitch / 2 * self.planes * 0.9 + 5)
         bands = self.bands.count * layer.channels / self.planes * (gather + CALLS_CYCLES)
@@ -133,9 +135,10 @@ class _Planar:
         return layer
 
     def _stream(self) -> np.ndarray:
-        rows = np.pad(self.layer.weights[..., 0], ((0, 0), (0, 0), (0, 1))).astype("<i2")
+        rows = np.pad(self.layer.weights[..., 0], ((0, 0), (0, 0), (0, 1)))
         taps = [-1 if tap is None else tap for pair in self.words for tap in pair]
-        words = np.ascontiguousarray(rows[:, :, taps]).view("<u4").reshape(len(rows), -1)
+        quads = np.reshape(taps + [-1] * (-len(taps) % 4), (-1, 4))[:, staging.QUAD_ORDER]
+        words = np.ascontiguousarray(rows[:, :, quads.ravel()]).view("<u4").reshape(len(rows), -1)
         return np.column_stack([self.requantizer.seeds, words, self.requantizer.parameters]).astype(np.uint32)
 
     def _gather(self) -> Routine:
@@ -192,19 +195,21 @@ class _Planar:
         sums = [code.do("mov", seed) for _ in range(pixels)]
         code.advance(stream, 4)
         with code.repeat(y.kernel):
-            loaded: dict[tuple[Variable, int], Variable] = {}
-            for opcode, pixel, *words in _Row(x, pixels).instructions(self.words):
-                places = list(zip((plane, stream), words, strict=True))
-                for pointer, word in places:
-                    if (pointer, word) not in loaded:
-                        loaded[pointer, word] = code.do("ldr", pointer, n=4 * word)
-                code.update(sums[pixel], opcode, *(loaded[place] for place in places), sums[pixel])
+            self._multiply_row(code, plane, stream, sums)
             code.advance(plane, y.dilation * self.pitch)
-            code.advance(stream, 4 * len(self.words))
+            code.advance(stream, self.row_bytes)
         store_bytes(code, self.requantizer.apply(code, sums, stream, packed=False), out, 0, filters)
         code.advance(stream, -self.filter_bytes)
         code.advance(plane, 2 * pixels * x.stride - y.kernel * y.dilation * self.pitch)
         code.advance(out, pixels * filters)
+
+    def _multiply_row(self, code: Routine, plane: Variable, stream: Variable, sums: list[Variable]) -> None:
+        """Each word is loaded where it is first needed."""
+        load = cache(lambda pointer, index: code.do("ldr", pointer, n=4 * index))
+        widen = cache(lambda index: code.do(("sxtb16", "sxtb16_odd")[index % 2], load(stream, index // 2)))
+        for opcode, pixel, values, weights in _Row(self.layer.x, len(sums)).instructions(self.words):
+            load(stream, weights // 2)
+            code.update(sums[pixel], opcode, load(plane, values), widen(weights), sums[pixel])
 
 
 def _block_pixels(x: Axis) -> int:

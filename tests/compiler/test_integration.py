@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.writer import write_tflite
-from edgesmith.firmware_gen.compiler import compile_graph, optimise
+from edgesmith.firmware_gen.compiler import compile_graph, compile_model, optimise
 from support import kernel_cases
 from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.machine import SPARE, TOOLCHAINS, CortexM7, Host
@@ -128,6 +128,15 @@ def test_the_same_model_gives_the_same_files(edgesmith, tmp_path):
         assert result["ram_bytes"] > 0 < result["flash_bytes"]
         texts.append({path.name: path.read_bytes() for path in folder.iterdir()})
     assert texts[0] == texts[1]
+
+
+def test_a_second_model_leaves_no_file_of_the_first(tmp_path):
+    b = GraphBuilder(0)
+    b.dense(b.input((1, 9)), 3)
+    for graph, sdk in ((classifier(size=4), True), (b.graph(), False)):
+        (tmp_path / "net.tflite").write_bytes(write_tflite(graph))
+        compiled = compile_model(tmp_path / "net.tflite", tmp_path / "out", sdk=sdk)
+        assert {path.name for path in (tmp_path / "out").iterdir()} == set(compiled.files)
 
 
 @pytest.mark.parametrize(

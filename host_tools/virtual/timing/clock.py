@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import unicorn
 from unicorn import arm_const
-from unicorn.unicorn_py3.unicorn import uclib
+from unicorn.unicorn_py3.unicorn import Uc, uclib
 
 from ....firmware_gen.target.board import BoardSpec
 from ..events import BoardFault
@@ -65,8 +65,9 @@ class HostClock:
 class ModelledClock:
     """Records each block as it starts, and prices the record in batches."""
 
-    def __init__(self, board: BoardSpec, cpu: unicorn.Uc, read: ReadMemory, check: CheckBlock) -> None:
+    def __init__(self, board: BoardSpec, cpu: Uc, read: ReadMemory, check: CheckBlock) -> None:
         self.cycles = Cycles()
+        self.wait_states = True  # off, all memory is as fast as TCM
         self._hz = board.clock_hz
         self._read, self._check = read, check
         self._core, self._stalls = Core(), MemoryStalls(board)
@@ -102,7 +103,7 @@ class ModelledClock:
     def forget_code(self) -> None:
         self._known.clear()
 
-    def _recorder(self, cpu: unicorn.Uc) -> Callable[..., None]:
+    def _recorder(self, cpu: Uc) -> Callable[..., None]:
         """The hot path. Unicorn's own batch read builds its arguments each time, at 30 times the cost."""
         count, sp = len(REGISTERS), REGISTERS.index(SP)
         values = (ctypes.c_uint32 * count)()
@@ -114,7 +115,7 @@ class ModelledClock:
         read_registers.argtypes = None  # pyright: ignore[reportAttributeAccessIssue]
         handle, known, blocks, trace, read = cpu._uch, self._known, self._blocks, self._trace, self._read
 
-        def record(_cpu: unicorn.Uc, address: int, size: int, _data: None) -> None:
+        def record(_cpu: Uc, address: int, size: int, _data: None) -> None:
             number, stack_offset, stack_bytes = known.get(address) or self._learn(address, size)
             read_registers(handle, names, pointers, count)
             trace.extend(values)
@@ -152,7 +153,7 @@ class ModelledClock:
         self.cycles.issue += self._core.issue_cycles(self._last_priced, finished)
         self.cycles.branches += self._core.branch_cycles(numbers)
         self.cycles.unaligned += unaligned
-        self.cycles.memory += missed
+        self.cycles.memory += missed * self.wait_states
         self._last_priced = numbers[-2]
         self._priced += len(finished)
 

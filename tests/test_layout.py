@@ -1,0 +1,69 @@
+"""Imports run one way, and the base install needs no extra."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+MAY_IMPORT = {
+    "common": set(),
+    "models": {"common"},
+    "convert": {"common", "models"},
+    "firmware_gen": {"common", "convert"},
+    "host_tools": {"common", "convert", "firmware_gen"},
+    "site_scan": {"common", "models"},
+    "edge_render": {"common"},
+}
+EXTRAS = {
+    "tensorflow",
+    "keras",
+    "open3d",
+    "onnx",
+    "onnxruntime",
+    "scipy",
+    "matplotlib",
+    "tflite_micro",
+    "pyocd",
+}
+
+
+def imported_folders(path):
+    package = path.relative_to(ROOT).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.level > len(package):
+            yield (node.module or node.names[0].name).split(".")[0]
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            names = [node.module or ""] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
+            yield from (name.split(".")[1] for name in names if name.startswith("edgesmith."))
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_a_stage_imports_only_from_earlier_ones(folder):
+    allowed = MAY_IMPORT[folder] | {folder}
+    sources = list((ROOT / folder).rglob("*.py"))
+    assert sources
+    assert {
+        (path.name, other) for path in sources for other in imported_folders(path) if other not in allowed
+    } == set()
+
+
+def modules_after(*arguments):
+    script = "import sys, edgesmith.cli.main as cli\n"
+    script += "try: cli.main()\nfinally: print(*sys.modules, file=sys.stderr)"
+    done = subprocess.run(
+        [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, check=True
+    )
+    return set(done.stderr.decode().splitlines()[-1].split())
+
+
+def test_help_loads_no_stage():
+    assert not {"numpy", "jinja2", "serial"} & modules_after("--help")
+
+
+def test_the_demo_loads_no_extra():
+    loaded = modules_after("demo")
+    assert "unicorn" in loaded
+    assert not EXTRAS & loaded
