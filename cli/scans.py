@@ -116,6 +116,7 @@ def report_training(trained: "TrainedPointNet", as_json: bool) -> None:
         "parameters": trained.parameters,
         "epochs": [vars(epoch) for epoch in trained.history.epochs],
         "labels": trained.history.labels,
+        "calibration": trained.calibration,
         "held_out": trained.held_out,
         "validation_accuracy": scores and scores.accuracy,
         "mean_iou": scores and scores.mean_iou,
@@ -130,6 +131,8 @@ def report_training(trained: "TrainedPointNet", as_json: bool) -> None:
                 f"mean IoU {scores.mean_iou:.1%}."
             )
         print(f"Wrote {trained.path}: {trained.parameters:,} parameters. Curves: {trained.report}")
+        if trained.calibration:
+            print(f"For `convert` or `compile`: --calibration {trained.calibration}")
 
     report(result, as_json, show)
 

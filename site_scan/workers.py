@@ -19,16 +19,16 @@ MOST_DEFAULT_WORKERS = 8  # each takes some hundred megabytes
 def map_in_order(
     work: Callable[[Job], Result],
     jobs: Iterable[Job],
-    count: int,
+    useful_workers: int,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Iterator[Result]:
-    """`jobs` is drawn on only as workers come free, so memory does not grow with `count`."""
+    """`jobs` is drawn on only as workers come free, so memory does not grow with their number."""
     with needs_extra("scan"):
         import loky
     if workers is not None and workers < 1:
         raise EdgesmithError(f"--workers is {workers}.", "Give 1 or more.")
-    workers = min(count, workers or min(loky.cpu_count(), MOST_DEFAULT_WORKERS))
+    workers = min(useful_workers, workers or min(loky.cpu_count(), MOST_DEFAULT_WORKERS))
     if workers <= 1 and not scheduler:
         yield from map(work, jobs)
         return

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 # A symmetric 3x3 matrix is held as six rows, in this order, with one column for each group.
 PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
 NORMAL_NEIGHBOURS = 12
+WIDEST = 1e5  # a variance; keeps the cubes below within float32 when a stray point is far off
 TINY = np.float32(1e-18)
 
 
@@ -22,7 +23,7 @@ class Patches:
     @classmethod
     def fit(cls, centre: np.ndarray, covariance: np.ndarray, size: float) -> "Patches":
         """`size` is the groups' typical width. No feature changes with a turn about z."""
-        matrix = (covariance / size**2).astype(np.float32, copy=False)
+        matrix = np.clip(covariance / size**2, -WIDEST, WIDEST).astype(np.float32, copy=False)
         xx, yy, zz, xy, _, _ = matrix
         large, middle, small = _eigenvalues(matrix)
         normal = _projector(matrix, small)

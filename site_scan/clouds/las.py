@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import struct
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from ...common.errors import EdgesmithError
 from .source import CHUNK_POINTS, COLOURS, Chunk, Destination, Source, damaged, scalar_fields
 
 ERRORS = (laspy.LaspyException, lazrs.LazrsError)
+HEADER_BYTES = 375
 SCALE = 0.0001
 MAX_NAME_BYTES = 32
 # GeoTIFF keys and EPSG codes, for files that state a unit that their coordinate system does not carry.
@@ -43,6 +45,7 @@ class _Fields(Mapping[str, np.ndarray]):
 
 
 def read(path: Path) -> Source:
+    _check_record_counts(path)
     with laspy.open(path) as reader:
         header = reader.header
     try:
@@ -62,6 +65,19 @@ def read(path: Path) -> Source:
 
     wkt = crs.to_wkt() if crs else None
     return Source(path, chunks, header.point_count, wkt, _stated_unit(header, crs), las_header=header)
+
+
+def _check_record_counts(path: Path) -> None:
+    """laspy reads as many records as the header claims, even billions past the end of the file."""
+    with path.open("rb") as file:
+        head = file.read(HEADER_BYTES)
+    if not head.startswith(b"LASF"):
+        raise ValueError("it is not a LAS file")
+    first_point, records = struct.unpack_from("<II", head, 96)
+    first_extended, extended = struct.unpack_from("<QI", head, 235) if head[25] >= 4 else (0, 0)
+    size = path.stat().st_size
+    if not 54 * records <= first_point <= size or (extended and first_extended + 60 * extended > size):
+        raise ValueError("its header lists more than the file holds")
 
 
 def _stated_unit(header: Any, crs: pyproj.CRS | None) -> tuple[float, float, float] | None:

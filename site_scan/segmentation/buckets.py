@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from ...models.pointnet.grid import Groups
 
 IN_MEMORY_BYTES = 64 << 20
+WIDEST_BOX = 256  # squares; within it, float32 still resolves a fraction of a millimetre
 # Sparse points cost more each, as few of them share a coarser cell.
 SPARSE_FACTOR, SPARSE_COUNT = 3, 3000
 
@@ -88,7 +89,7 @@ class Buckets:
         while pending:
             squares, costs = pending.pop()
             low, high = squares.min(axis=0), squares.max(axis=0)
-            if costs.sum() <= limit or len(squares) == 1:
+            if (costs.sum() <= limit and (high - low).max() < WIDEST_BOX) or len(squares) == 1:
                 yield Box(low, high)
                 continue
             axis = np.argmax(high - low)

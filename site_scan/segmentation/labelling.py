@@ -19,6 +19,7 @@ from ..workers import map_in_order
 from .buckets import Box, Buckets, Spool, scratch_file
 
 TILE_VOXELS = 600_000
+VOXELS_WORTH_A_WORKER = 150_000
 MERGE_RECORDS = 2_000_000
 
 Tile = tuple[np.ndarray, np.ndarray]  # voxel records with their surroundings, and the rows to label
@@ -104,7 +105,8 @@ class Labeller(ExitStack):
         self._labels = np.empty((2, self._voxels.records.length), np.uint8)
         boxes = list(self._voxels.boxes(TILE_VOXELS))
         work = partial(_label_tile, self.segmenter, full_scale(self._brightest))
-        labelled = map_in_order(work, map(self._tile, boxes), len(boxes), workers, scheduler)
+        useful_workers = min(len(boxes), 1 + self._labels.shape[1] // VOXELS_WORTH_A_WORKER)
+        labelled = map_in_order(work, map(self._tile, boxes), useful_workers, workers, scheduler)
         with progress("labelling", self._labels.shape[1]) as advance:
             for box, labels in zip(boxes, labelled, strict=True):
                 self._labels[:, _numbers(self._voxels.spans(box))] = labels

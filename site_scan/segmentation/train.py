@@ -10,7 +10,7 @@ import numpy as np
 
 from ...common.console import note, track
 from ...common.errors import EdgesmithError
-from ...common.files import refuse_overwrite
+from ...common.files import refuse_overwrite, staged
 from ...common.labels import labels_to_metadata
 from ...common.zoo import resolve_model
 from ...models.pointnet.examples import Example, prepare
@@ -23,6 +23,7 @@ from ..workers import map_in_order
 from .scores import SCENES_WORTH_A_WORKER, Scores, score_scenes
 from .training_data import LabelledPoints, Scene, SceneReader, data_files, held
 
+CALIBRATION_SLICES = 200
 HELD_OUT = 0.1
 LEAST_VIEWS = 96  # fewer scenes are each seen in several ways
 
@@ -35,6 +36,7 @@ class TrainedPointNet:
     history: History
     held_out: list[str]  # the scenes' names
     scores: Scores | None  # on those
+    calibration: Path | None  # slices for `convert`, unless the preset has context
 
 
 def train_pointnet(
@@ -77,6 +79,8 @@ def train_pointnet(
     scenes = scenes[:limit]
     note(f"{len(names)} classes. Scenes: {len(scenes):,} to train on, {len(held_out):,} held out.")
     training = prepare_examples(scenes, names, settings, recipe.seed, workers)
+    if not training:
+        raise EdgesmithError("Too few points have a class to train on.", "Label more of them.")
     checks = prepare_examples(held_out[:24], names, settings, recipe.seed, workers, augment=False)
 
     from ...models.pointnet.fitting import fit_pointnet
@@ -85,9 +89,19 @@ def train_pointnet(
 
     model, history = fit_pointnet(training, checks, names, settings, recipe, checkpoint_path(output), source)
     trained = finish_run(model, output, settings.to_metadata() | labels_to_metadata(names), history)
+    calibration = None if settings.has_context else _write_calibration(output.with_suffix(".npy"), training)
     scores = score_scenes(Segmenter(output), held_out, reader.names, workers) if held_out else None
     held_names = [scene.name for scene in held_out]
-    return TrainedPointNet(output, trained.report, trained.parameters, history, held_names, scores)
+    return TrainedPointNet(
+        output, trained.report, trained.parameters, history, held_names, scores, calibration
+    )
+
+
+def _write_calibration(path: Path, slices: Sequence[Example]) -> Path:
+    chosen = np.random.default_rng(0).permutation(len(slices))[:CALIBRATION_SLICES]
+    with staged(path) as draft:
+        np.save(draft, np.stack([slices[index].inputs["points"] for index in chosen], dtype=np.float32))
+    return path
 
 
 def _split(

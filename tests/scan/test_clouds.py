@@ -1,0 +1,154 @@
+import laspy
+import numpy as np
+import pye57
+import pyproj
+import pytest
+from edgesmith.common.errors import EdgesmithError
+from edgesmith.site_scan.clouds.files import read_cloud, write_cloud
+
+SURVEY = np.array([770512.3456, 6277534.5678, 31.25])
+POINTS = SURVEY + np.random.default_rng(0).uniform(0, 20, (300, 3)).round(4)
+ROWS = [[1.5, 2.25, 3.0], [4.0, -5.5, 6.125], [7.0, 8.0, 9.5]]
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz", ".ply", ".pcd", ".xyz", ".csv", ".PLY"])
+def test_survey_coordinates_and_fields_survive(tmp_path, suffix):
+    path = tmp_path / f"nuage é{suffix}"
+    fields = {
+        "intensity": np.arange(300, dtype=np.uint16),
+        "range": np.linspace(-1, 1, 300, dtype=np.float32),
+    }
+    write_cloud(path, POINTS, fields, pyproj.CRS(2154).to_wkt())
+    cloud = read_cloud(path)
+    np.testing.assert_allclose(cloud.points, POINTS, rtol=0, atol=1e-8)
+    for name, values in fields.items():
+        np.testing.assert_allclose(cloud.fields[name], values, atol=1e-8)
+    if suffix not in (".xyz", ".csv"):
+        assert pyproj.CRS(cloud.crs).to_epsg() == 2154
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".pcd"])
+def test_open3d_reads_what_is_written(tmp_path, suffix):
+    import open3d
+
+    path = tmp_path / f"cloud{suffix}"
+    colours = np.random.default_rng(1).integers(0, 256, (300, 3), np.uint8)
+    write_cloud(path, POINTS, dict(zip(("red", "green", "blue"), colours.T, strict=True)), legend=["a"])
+    theirs = open3d.t.io.read_point_cloud(str(path)).point
+    np.testing.assert_array_equal(theirs.positions.numpy(), POINTS)
+    np.testing.assert_array_equal(theirs.colors.numpy(), colours)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [
+        (".pcd", {"compressed": True}),
+        (".pcd", {"write_ascii": True}),
+        (".pcd", {}),
+        (".ply", {"write_ascii": True}),
+    ],
+)
+def test_reads_what_open3d_writes(tmp_path, suffix, options):
+    import open3d
+
+    points, path = (POINTS - SURVEY).round(1), tmp_path / f"cloud{suffix}"
+    theirs = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
+    open3d.io.write_point_cloud(str(path), theirs.paint_uniform_color((1, 0.2, 0)), **options)
+    cloud = read_cloud(path)
+    np.testing.assert_allclose(cloud.points, points, atol=1e-5)
+    assert [cloud.fields[name][7] for name in ("red", "green", "blue")] == [255, 51, 0]
+
+
+def test_e57_scans_are_posed_and_give_their_stations(tmp_path):
+    path, local = tmp_path / "two.e57", np.array(ROWS)
+    columns = {f"cartesian{axis}": local[:, index].copy() for index, axis in enumerate("XYZ")}
+    with pye57.E57(str(path), "w") as file:
+        file.write_scan_raw(columns, rotation=np.array([1.0, 0, 0, 0]), translation=SURVEY)
+        no_return = {"cartesianInvalidState": np.array([0, 2, 0], np.int8)}
+        quarter_turn = np.array([0.5**0.5, 0, 0, 0.5**0.5])
+        file.write_scan_raw(columns | no_return, rotation=quarter_turn, translation=SURVEY + 10)
+    cloud = read_cloud(path)
+    turned = local[[0, 2]][:, [1, 0, 2]] * (-1, 1, 1)
+    np.testing.assert_allclose(cloud.points, np.vstack([local, turned + 10]) + SURVEY, rtol=0, atol=1e-6)
+    np.testing.assert_array_equal(cloud.stations, [SURVEY, SURVEY + 10])
+    assert (cloud.fields["station"].tolist(), cloud.count, cloud.invalid) == ([0, 0, 0, 1, 1], 6, 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5 2.25 3\n4 -5.5 6.125\n7 8 9.5\n",
+        "\ufeffX,Y,Z\r\n1.5,2.25,3\r\n\r\n4,-5.5,6.125\r\n7,8,9.5",
+        "Site survey\nx;y;z\n1,5;2,25;3\n4;-5,5;6,125\n7;8;9,5\n",
+        "2\n1.5 2.25 3 -20\n4 -5.5 6.125 -21\n1\n7 8 9.5 -22\n",
+        "//Z,id,X,Y\n3,1,1.5,2.25\n6.125,2,4,-5.5\n9.5,3,7,8\n",
+        "N\tE\tElevation\n2.25\t1.5\t3\n-5.5\t4\t6.125\n8\t7\t9.5\n",
+        "X (mm),Y (mm),Z (mm)\n1500,2250,3000\n4000,-5500,6125\n7000,8000,9500\n",
+        "1.5 2.25 3\nnan nan nan\n4 -5.5 6.125\n7 8 9.5\n",
+    ],
+)
+def test_text_as_people_save_it(tmp_path, text):
+    path = tmp_path / "cloud.xyz"
+    path.write_bytes(text.encode())
+    np.testing.assert_allclose(read_cloud(path).points, ROWS)
+
+
+def test_feet_come_from_the_coordinate_system(tmp_path):
+    write_cloud(tmp_path / "feet.las", POINTS, crs=pyproj.CRS(2992).to_wkt())
+    np.testing.assert_allclose(read_cloud(tmp_path / "feet.las").points, POINTS * 0.3048, rtol=0, atol=1e-6)
+
+
+def test_millimetres_are_refused_until_stated(tmp_path):
+    write_cloud(tmp_path / "mm.ply", (POINTS - SURVEY) * 1000)
+    with pytest.raises(EdgesmithError, match="millimetres"):
+        read_cloud(tmp_path / "mm.ply")
+    np.testing.assert_allclose(read_cloud(tmp_path / "mm.ply", "mm").points, POINTS - SURVEY)
+
+
+def test_degrees_are_refused(tmp_path):
+    write_cloud(tmp_path / "degrees.ply", np.array(ROWS), crs=pyproj.CRS(4326).to_wkt())
+    with pytest.raises(EdgesmithError, match="Reproject"):
+        read_cloud(tmp_path / "degrees.ply")
+
+
+@pytest.mark.parametrize(
+    ("points", "cause"), [(np.empty((0, 3)), "no points"), (np.full((4, 3), np.nan), "NaN")]
+)
+def test_a_cloud_without_points_is_refused(tmp_path, points, cause):
+    write_cloud(tmp_path / "none.pcd", points)
+    with pytest.raises(EdgesmithError, match=cause):
+        read_cloud(tmp_path / "none.pcd")
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz", ".ply", ".pcd"])
+def test_damaged_files_are_read_or_refused(tmp_path, suffix):
+    path, rng = tmp_path / f"cloud{suffix}", np.random.default_rng(2)
+    write_cloud(path, POINTS)
+    whole = path.read_bytes()
+    for length in (0, 3, 60, len(whole) // 2):
+        path.write_bytes(whole[:length])
+        with pytest.raises(EdgesmithError):
+            read_cloud(path)
+    for _ in range(25):
+        damaged = bytearray(whole)
+        damaged[rng.integers(min(len(whole), 375))] = rng.integers(256)
+        path.write_bytes(damaged)
+        try:
+            assert np.isfinite(read_cloud(path, "m").points).all()
+        except EdgesmithError as error:
+            assert path.name in str(error)
+
+
+def test_thinning_keeps_one_measured_point_a_voxel(tmp_path):
+    write_cloud(tmp_path / "cloud.ply", POINTS, {"number": np.arange(300, dtype=np.int32)})
+    cloud = read_cloud(tmp_path / "cloud.ply", voxel=10)
+    assert len(cloud.points) == len(np.unique(POINTS // 10, axis=0))
+    np.testing.assert_array_equal(cloud.points, POINTS[cloud.fields["number"]])
+
+
+def test_real_files(real_data):
+    folder = real_data / "pointclouds"
+    counts = {"room_scan1.pcd": 112586, "bunnyInt32.e57": 30571, "source.ply": 69792, "autzen.pts": 10}
+    assert {name: len(read_cloud(folder / name).points) for name in counts} == counts
+    feet = laspy.read(folder / "autzen_trim.laz").xyz
+    np.testing.assert_allclose(read_cloud(folder / "autzen_trim.laz").points, feet * 0.3048)
