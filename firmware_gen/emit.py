@@ -1,9 +1,10 @@
 """Print a program as C and assembly. A pure function: the same program gives the same files."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -89,13 +90,14 @@ def c_literal(value: float) -> str:
 
 
 def _initialiser(data: np.ndarray) -> str:
+    literal: Callable[[Any], str]
     if data.dtype == np.uint32:
         literal = hex
     elif data.dtype.kind in "iu" and data.dtype.itemsize < 4:
         literal = str
     else:
         literal = c_literal
-    texts = list(map(literal, data.tolist())) or ["0"]
+    texts = [literal(value) for value in data.tolist()] or ["0"]
     width = VALUES_A_LINE if data.dtype.itemsize < 4 else VALUES_A_LINE // 2
     return ",\n    ".join(", ".join(texts[at : at + width]) for at in range(0, len(texts), width))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ..common.errors import EdgesmithError
-from .layer import round_up
+from .layer import Layer, Variant, round_up
 from .program import Program
 from .target import chip
 from .target.board import BoardSpec, Span
@@ -14,6 +14,7 @@ from .target.memory_costs import Region, cycles_per_byte
 
 ARENA = "arena_words"  # as model.c names it
 ITEM_ALIGNMENT = 8
+MOST_DTCM_BYTES = (chip.BANKS - 1) * chip.BANK_BYTES
 USEFUL_CACHE_BYTES = chip.CACHE_BYTES * 3 // 4  # random replacement never fills a cache with the right lines
 
 # In an MCUXpresso IDE project, and in an armgcc one. The second has no stock section for OCRAM or SDRAM.
@@ -95,7 +96,8 @@ def place_in_project(program: Program, budgets: Mapping[str, int], external_aren
     Data that fits none is left where the project puts its own, unless SDRAM has a budget too.
     """
     limits = {_region_named(name): size for name, size in budgets.items()}
-    items = [item for item in model_items(program) if not (external_arena and item.name == ARENA)]
+    items = model_items(program, limits.get(Region.DTCM, 0))
+    items = [item for item in items if not (external_arena and item.name == ARENA)]
     data_bytes = sum(round_up(item.size, ITEM_ALIGNMENT) for item in items if item.kind is Kind.DATA)
     placement = place(items, {Region.SDRAM: data_bytes} | limits)
     if placement is None:
@@ -151,39 +153,47 @@ def ram_spans(board: BoardSpec, flexram: FlexRam, lowest_ocram: int = chip.OCRAM
     return {Region(span.name): board.unreserved(span) for span in spans}
 
 
-def model_items(program: Program) -> list[Item]:
+def model_items(program: Program, dtcm_bytes: int = MOST_DTCM_BYTES) -> list[Item]:
     """The arena, the state, the kernels and the weights, under their names in the generated C."""
-    traffic = dict.fromkeys([*program.constants, *program.kernels], 0.0)
-    moved = 0
+    traffic = dict.fromkeys([ARENA, *program.constants, *program.kernels], 0.0)
     for group in program.plan.groups:
         layers = program.layers[group.first : group.first + len(group.layers)]
-        constants = {name: c.data.nbytes for _, layer in layers for name, c in layer.constants.items()}
-        kernels = {
-            name: program.kernels[name].assembly.code_bytes for _, layer in layers for name in layer.routines
-        }
-        # Layers that take turns, band by band, share the caches.
-        constants_missed, kernels_missed = (
-            _miss_rate(sum(constants.values())),
-            _miss_rate(sum(kernels.values())),
-        )
-        for variant, layer in layers:
-            moved += sum(operand.tensor.nbytes * (1 + operand.writes) for operand in layer.operands)
-            for name, constant in layer.constants.items():
-                size = constant.data.nbytes
-                first_reads = min(size * variant.bands, constant.bytes_read)
-                traffic[name] += min(size, first_reads) + max(first_reads - size, 0) * constants_missed
-                traffic[name] += (constant.bytes_read - first_reads) * _miss_rate(size)
-            for name in layer.routines:
-                traffic[name] += kernels[name] * (1 + (variant.bands - 1) * kernels_missed)
-    items = [Item(ARENA, Kind.DATA, program.arena_bytes, max(moved, program.arena_bytes))]
-    items += [Item(f"variable{n}", Kind.DATA, t.nbytes, 2 * t.nbytes) for n, t in enumerate(program.states)]
-    items += [
-        Item(name, Kind.CODE, k.assembly.code_bytes, traffic[name]) for name, k in program.kernels.items()
-    ]
+        for name, moved in _group_traffic(program, layers, cached_arena=program.arena_bytes > dtcm_bytes):
+            traffic[name] += moved
+    items = [Item(ARENA, Kind.DATA, program.arena_bytes, max(traffic[ARENA], program.arena_bytes))]
+    for index, state in enumerate(program.states):
+        items.append(Item(f"variable{index}", Kind.DATA, state.nbytes, 2 * state.nbytes))
+    for name, kernel in program.kernels.items():
+        items.append(Item(name, Kind.CODE, kernel.assembly.code_bytes, traffic[name]))
     for name, constant in program.constants.items():
         outside_layers = min(constant.bytes_read, constant.data.nbytes)
         items.append(Item(name, Kind.WEIGHTS, constant.data.nbytes, traffic[name] or outside_layers))
     return items
+
+
+def _group_traffic(
+    program: Program, layers: Sequence[tuple[Variant, Layer]], cached_arena: bool
+) -> Iterator[tuple[str, float]]:
+    """Layers that take turns, band by band, share the caches."""
+    constants = {name: c.data.nbytes for _, layer in layers for name, c in layer.constants.items()}
+    kernels = {
+        name: program.kernels[name].assembly.code_bytes for _, layer in layers for name in layer.routines
+    }
+    constants_missed, kernels_missed = _miss_rate(sum(constants.values())), _miss_rate(sum(kernels.values()))
+    activations = sum(use.tensor.nbytes * (1 + use.writes) for _, layer in layers for use in layer.operands)
+    yield ARENA, activations
+    # Activations that pass through the cache push weights out of it, once for each cacheful.
+    evictions = activations / chip.CACHE_BYTES if cached_arena else 0
+    for variant, layer in layers:
+        for name, constant in layer.constants.items():
+            size, read = constant.data.nbytes, constant.bytes_read
+            first_in_band = min(size * variant.bands, read)
+            missed = max(first_in_band - size, 0) * constants_missed + (read - first_in_band) * _miss_rate(
+                size
+            )
+            yield name, min(size + missed + size * evictions, read)
+        for name in layer.routines:
+            yield name, kernels[name] * (1 + (variant.bands - 1) * kernels_missed)
 
 
 def _miss_rate(working_set: int) -> float:

@@ -29,7 +29,7 @@ class Downloader:
 
     def connect(self) -> None:
         """The ROM is asked first, because it has no way to skip what is meant for another."""
-        heard = self._ask_status()
+        heard = self._ask_status() or self._ask_status()  # it may have been starting
         if not heard.startswith(_ROM_ANSWERS):
             heard += self._restart()
             again = self._ask_status()
@@ -84,7 +84,7 @@ class Downloader:
 
     def _ask_status(self) -> bytes:
         self._send(Command(Operation.STATUS))
-        return self._receive(8, REPLY_SECONDS)
+        return self._receive(8, RESET_SECONDS)
 
     def _send(self, command: Command) -> None:
         self.port.reset_input_buffer()

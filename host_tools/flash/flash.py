@@ -1,7 +1,7 @@
 """`edgesmith flash`. Each function checks the file against the board before it touches anything."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -135,15 +135,11 @@ def _contents(
 @contextmanager
 def _opened(port: Port) -> Iterator[serial.Serial]:
     """A port that the caller opened is left open, at the rate that it had."""
-    is_name = port is None or isinstance(port, str)
-    link = open_port(port, chip.DOWNLOAD_BAUD) if is_name else port
-    baud = link.baudrate
-    try:
-        with reporting_loss(link):
-            link.baudrate = chip.DOWNLOAD_BAUD
-            yield link
-    finally:
-        if is_name:
-            link.close()
+    with ExitStack() as stack:
+        if port is None or isinstance(port, str):
+            port = stack.enter_context(open_port(port, chip.DOWNLOAD_BAUD))
         else:
-            link.baudrate = baud
+            stack.callback(setattr, port, "baudrate", port.baudrate)
+        with reporting_loss(port):
+            port.baudrate = chip.DOWNLOAD_BAUD
+            yield port

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Self
 
 from ...firmware_gen.target.board import BoardSpec
+from ...firmware_gen.target.chip import DOWNLOAD_BAUD
 from .events import BoardEvent, BoardFault, Halt, PowerOff, Reset, ResetToDownloader
 from .machine import Machine
 from .nor_flash import NorFlash
@@ -93,6 +94,7 @@ class VirtualBoard:
         if not pressed:
             time.sleep(RESET_SECONDS)
         self._line.discard()
+        self._line.set_baud(DOWNLOAD_BAUD)
         if pressed:
             self._request = None
             self._obeyed.set()

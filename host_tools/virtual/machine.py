@@ -7,6 +7,7 @@ from typing import Any
 
 import unicorn
 from unicorn import arm_const as arm
+from unicorn.unicorn_py3.unicorn import Uc, UcError
 
 from ...firmware_gen.target import registers as reg
 from ...firmware_gen.target.board import ROM_UART, BoardSpec
@@ -51,7 +52,7 @@ class Machine:
     ) -> None:
         self.board, self._line, self._report = board, line, report
         # UC_MODE_MCLASS would force a Cortex-M33.
-        self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
+        self.cpu = Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
         self.cpu.ctl_set_cpu_model(arm.UC_CPU_ARM_CORTEX_M7)
         self.cpu.ctl_exits_enabled(True)  # and none is set, so a run has no end address
         self.memory = Memory(board, flash, rom_api.rom_contents())
@@ -104,7 +105,7 @@ class Machine:
         self._pending = None
         try:
             self.cpu.emu_start(entry, 0)
-        except unicorn.UcError as error:
+        except UcError as error:
             if self._pending is None:
                 thumb = self._register(arm.UC_ARM_REG_XPSR) >> 24 & 1
                 cause = "UNDEFINSTR" if thumb else "INVSTATE"
@@ -140,7 +141,7 @@ class Machine:
     def _remap(self) -> None:
         self.cpu.ctl(unicorn.UC_CTL_TLB_FLUSH, unicorn.UC_CTL_IO_WRITE)
 
-    def _translate(self, _cpu: unicorn.Uc, address: int, access: int, entry: Any, _data: None) -> bool:
+    def _translate(self, _cpu: Uc, address: int, access: int, entry: Any, _data: None) -> bool:
         needed, verb = _ACCESSES[access]
         bank = self.memory.bank_at(address)
         present = bank.rights if bank else (READ | WRITE) * (address // BLOCK_BYTES in MODELLED_BLOCKS)
@@ -180,12 +181,12 @@ class Machine:
                 if instruction.uses_fpu:
                     raise CoreFault("the FPU was used before it was enabled", ("NOCP",), pc=address)
 
-    def _watch_block(self, _cpu: unicorn.Uc, address: int, size: int, _data: None) -> None:
+    def _watch_block(self, _cpu: Uc, address: int, size: int, _data: None) -> None:
         if address not in self._fpu_free:
             self._check_block(decode(self.memory.read(address, size), address))
             self._fpu_free.add(address)
 
-    def _trap(self, _cpu: unicorn.Uc, _number: int, _data: None) -> None:
+    def _trap(self, _cpu: Uc, _number: int, _data: None) -> None:
         entry = rom_api.entry_at(self.pc)
         if entry is None:
             self._stop(
@@ -197,7 +198,7 @@ class Machine:
         status = self._rom_api.call(entry, arguments, caller=self._register(arm.UC_ARM_REG_LR))
         self.cpu.reg_write(arm.UC_ARM_REG_R0, status)
 
-    def _read(self, _cpu: unicorn.Uc, offset: int, size: int, block: int) -> int:
+    def _read(self, _cpu: Uc, offset: int, size: int, block: int) -> int:
         try:
             if block in UART_BLOCKS:
                 return self._uart(block).read(UART_BLOCKS[0] * BLOCK_BYTES + offset)
@@ -206,7 +207,7 @@ class Machine:
             self._stop(event)
             return 0
 
-    def _write(self, _cpu: unicorn.Uc, offset: int, size: int, value: int, block: int) -> None:
+    def _write(self, _cpu: Uc, offset: int, size: int, value: int, block: int) -> None:
         if block in UART_BLOCKS:
             self._uart(block).write(UART_BLOCKS[0] * BLOCK_BYTES + offset, value)
             return

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import unicorn
+from unicorn.unicorn_py3.unicorn import Uc
 
 from ...firmware_gen.target import chip
 from ...firmware_gen.target import registers as reg
@@ -70,7 +71,7 @@ class Memory:
         self.flexram = chip.FlexRam(0, 0, 0)
         self.split(chip.FlexRam())
 
-    def attach(self, cpu: unicorn.Uc) -> None:
+    def attach(self, cpu: Uc) -> None:
         for bank in self.banks:
             if bank.cells.size:
                 cpu.mem_map_ptr(bank.start, bank.cells.size, ALL, bank.cells.ctypes.data)

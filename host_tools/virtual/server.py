@@ -34,7 +34,7 @@ def virtual_port(
 
 @contextmanager
 def serve_board(
-    image: Path | None = None,
+    image: Path | bytes | None = None,
     board: str | Path | BoardSpec = DEFAULT_BOARD,
     *,
     flash_file: Path | None = None,

@@ -70,6 +70,7 @@ class Lpuart:
                 self._line.flush()
             return
         self._check_clock()
+        self._line.flush()
         if address == _STAT.address:
             self._overrun &= not _STAT["OR"].read(value)
         elif address == _GLOBAL.address and _GLOBAL["RST"].read(value):
