@@ -87,11 +87,16 @@ def _show(result: "ConversionReport") -> None:
         title = "Signal over error; higher is better"
         print_table(["layer", "operator", ">range", ">alone, dB", ">so far, dB", ""], rows, title)
     print(f"Wrote {result.output}: {result.types}, {result.bytes:,} bytes.")
+    for role, edges in (("input", result.inputs), ("output", result.outputs)):
+        for edge in edges:
+            scale = f", scale {edge.scale:.6g}, zero point {edge.zero_point}" if edge.scale else ""
+            print(f"  {role} {edge.name}: {edge.type}{list(edge.shape)}{scale}")
+    compared = f"{result.evaluation_samples:,} samples" if result.evaluation_samples else "a spot check"
     facts = {
         "operators": ", ".join(result.operators) or None,
         "float model against its source": _formatted("differs by {:.1e}", result.source_difference),
-        "int8 against float": _formatted("signal {:.1f} dB over error", result.signal_db),
-        "same class as float": _formatted("{:.1%}", result.agreement),
+        f"int8 against float, {compared}": _formatted("signal {:.1f} dB over error", result.signal_db),
+        f"same class as float, {compared}": _formatted("{:.1%}", result.agreement),
         f"float accuracy, {result.evaluation_samples:,} samples": _formatted("{:.2%}", result.float_accuracy),
         f"int8 accuracy, {result.evaluation_samples:,} samples": _formatted("{:.2%}", result.int8_accuracy),
     }

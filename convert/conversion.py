@@ -5,32 +5,53 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..common.console import note
+from ..common.console import note, warn
 from ..common.errors import EdgesmithError
 from ..common.files import refuse_overwrite, write_file
 from ..common.labels import labels_to_metadata, read_labels
 from ..common.preprocessing import Preprocessing, settle_preprocessing
-from ..common.zoo import PREFIX, resolve_model
+from ..common.zoo import resolve_model
 from .accuracy import LayerError, evaluate_models, layer_errors
 from .graph.checking import check_graph
 from .graph.ir import Graph
+from .graph.limits import runs_in_tflm
 from .graph.reader import operator_kinds, read_tflite
 from .graph.writer import write_tflite
-from .importers.opening import open_source
+from .importers.opening import KERAS_SUFFIXES, open_source
 from .importers.source import GraphSource, Source
 from .quantization.quantizer import Calibration, quantize_graph
 from .quantization.tuning_plan import Tuning
 from .rewrites.pins import float_layers, has_pins
 from .samples import Data, Samples, as_dataset
-from .stages import CALIBRATION_SAMPLES, calibration_samples, check_accuracy, float_graph
+from .stages import (
+    CALIBRATION_SAMPLES,
+    calibration_samples,
+    check_accuracy,
+    evaluation_samples,
+    float_graph,
+    needs_conversion,
+)
+
+
+@dataclass(frozen=True)
+class Edge:
+    """An input or an output. Its real value is scale * (integer - zero_point), unless the scale is 0."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    scale: float
+    zero_point: int
 
 
 @dataclass(frozen=True)
 class ConversionReport:
     output: Path
     bytes: int
-    types: str  # "int8" or "float32"
+    types: str  # "int8", "int16" or "float32"
     operators: list[str] = field(default_factory=list)  # what an op resolver must register
+    inputs: list[Edge] = field(default_factory=list)
+    outputs: list[Edge] = field(default_factory=list)
     source_difference: float | None = None  # of the float model, as a share of its largest output
     calibration_samples: int = 0
     evaluation_samples: int = 0
@@ -76,12 +97,12 @@ def convert_model(
 
     graph = replace(source.graph(), metadata=metadata)
     _check_labels(graph, names)
-    if not float_layers(graph):
+    if not needs_conversion(graph):
         note(f"{graph.name} is already quantized: it is checked and written with its weights as they are.")
-        return _write_unquantized(check_graph(graph), output, evaluation, "int8")
+        return _write_unquantized(check_graph(graph), output, evaluation)
     graph, error = float_graph(graph, source)
     if keep_float:
-        return replace(_write_unquantized(graph, output, evaluation, "float32"), source_difference=error)
+        return replace(_write_unquantized(graph, output, evaluation), source_difference=error)
     if calibration is None and (tuning or not has_pins(graph)):
         raise _needs_calibration(graph.name)
 
@@ -112,12 +133,11 @@ def _check_request(
         raise EdgesmithError(
             "--qat and --prune make an int8 .tflite.", "Leave out --float, and name a .tflite."
         )
-    if is_path and not str(model).startswith(PREFIX) and resolve_model(model).suffix.lower() == ".keras":
-        # Keras 3 files carry no ranges, so the answer needs no TensorFlow.
+    quantizes_blind = calibration is None and suffix == ".tflite" and not keep_float
+    if quantizes_blind and is_path and resolve_model(model).suffix.lower() in KERAS_SUFFIXES:
         from .importers.keras_config import read_keras_file
 
-        is_keras_3 = not read_keras_file(Path(model)).is_keras_2
-        if is_keras_3 and calibration is None and suffix == ".tflite" and not keep_float:
+        if not read_keras_file(Path(model)).uses_model_optimization:  # known without the wait for TensorFlow
             raise _needs_calibration(Path(model).stem)
     return suffix == ".onnx"
 
@@ -138,16 +158,31 @@ def _check_labels(graph: Graph, names: Sequence[str] | None) -> None:
         )
 
 
+def _serialized(graph: Graph, output: Path) -> tuple[bytes, Graph, ConversionReport]:
+    """The file's content, and the graph as it is read back from that: this is what gets measured."""
+    content = write_tflite(graph)
+    written = read_tflite(content, graph.name)
+    inputs, outputs = (
+        [Edge(x.name, x.dtype.name, x.shape, x.scale, x.zero_point) for x in edge]
+        for edge in (written.inputs, written.outputs)
+    )
+    report = ConversionReport(output, len(content), _types(graph), operator_kinds(content), inputs, outputs)
+    return content, written, report
+
+
+def _types(graph: Graph) -> str:
+    if float_layers(graph):
+        return "float32"
+    return "int16" if any(tensor.dtype.name == "int16" for tensor in graph.inputs) else "int8"
+
+
 def _write_int8(
     reference: Graph, calibrated: Calibration, output: Path, chosen: Samples | None, evaluation: Data | None
 ) -> ConversionReport:
-    """What is measured is the file's own content, read back."""
-    content = write_tflite(calibrated.quantized.graph)
-    written = read_tflite(content, reference.name)
-    report = ConversionReport(output, len(content), "int8", operator_kinds(content))
+    content, written, report = _serialized(calibrated.quantized.graph, output)
     close = check_accuracy(reference, written, calibrated, chosen)
     if evaluation is not None:
-        samples = Samples(as_dataset(evaluation, "test"), reference)
+        samples = evaluation_samples(reference, written, evaluation)
         result = evaluate_models(reference, written, samples)
         close = result.agreement or close
         report = replace(
@@ -162,11 +197,12 @@ def _write_int8(
     return replace(report, calibration_samples=count, signal_db=close.signal_db, agreement=close.same_class)
 
 
-def _write_unquantized(graph: Graph, output: Path, evaluation: Data | None, types: str) -> ConversionReport:
+def _write_unquantized(graph: Graph, output: Path, evaluation: Data | None) -> ConversionReport:
     """Write a graph with the types that it has."""
-    content = write_tflite(graph)
-    report = ConversionReport(output, len(content), types, operator_kinds(content))
-    report = _with_accuracy(report, read_tflite(content, graph.name), evaluation)
+    content, written, report = _serialized(graph, output)
+    if lacking := [f"{op.name!r} ({op.kind})" for op in graph.ops if not runs_in_tflm(op)]:
+        warn(f"`compile` takes {', '.join(lacking[:8])}, but tflite-micro does not. It runs the int8 form.")
+    report = _with_accuracy(report, written, evaluation)
     write_file(output, content)
     return report
 
@@ -183,7 +219,7 @@ def _write_onnx(
     if calibration is not None:
         note("An .onnx output keeps its source's types, so --calibration is not used.")
     content, error = export_onnx(source, metadata)
-    types = "int8" if isinstance(source, GraphSource) and not float_layers(source.graph()) else "float32"
+    types = _types(source.graph()) if isinstance(source, GraphSource) else "float32"
     report = ConversionReport(output, len(content), types, source_difference=error)
     if evaluation is not None:
         report = _with_accuracy(report, replace(source.graph(), metadata=metadata), evaluation)
@@ -194,8 +230,8 @@ def _write_onnx(
 def _with_accuracy(report: ConversionReport, graph: Graph, evaluation: Data | None) -> ConversionReport:
     if evaluation is None:
         return report
-    models = (None, graph) if report.types == "int8" else (graph, None)
-    result = evaluate_models(*models, Samples(as_dataset(evaluation, "test"), graph))
+    models = (graph, None) if float_layers(graph) else (None, graph)
+    result = evaluate_models(*models, evaluation_samples(graph, graph, evaluation))
     return replace(
         report,
         evaluation_samples=result.samples,

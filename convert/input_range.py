@@ -3,9 +3,8 @@
 import numpy as np
 
 from ..common.console import warn
-from ..common.preprocessing import PictureShape, Preprocessing
 from .graph.interpreter import Interpreter
-from .samples import Samples
+from .samples import Samples, pixel_range
 from .weights import is_weighted
 
 # Training leaves a first layer's outputs at a spread of about 1, whatever range it was given.
@@ -28,20 +27,18 @@ def check_input_range(samples: Samples) -> None:
 
 
 def _against_preprocessing(samples: Samples, low: float, high: float) -> str | None:
-    preprocessing = Preprocessing.from_metadata(samples.graph.metadata)
-    picture = PictureShape.of(samples.graph.inputs[0].shape)
-    if samples.dataset.holds_pictures or not (picture and preprocessing and preprocessing.mean):
+    stated = pixel_range(samples.graph)
+    if samples.dataset.holds_pictures or stated is None:
         return None
-    ends = preprocessing.apply(np.array([[0], [255]]).repeat(picture.channels, axis=1))
-    span = float(np.ptp(ends))
-    if low < ends.min() - span / 2 or high > ends.max() + span / 2 or high - low < span / 20:
-        return f"its preprocessing gives {ends.min():.3g} to {ends.max():.3g}"
+    span = stated[1] - stated[0]
+    if low < stated[0] - span / 2 or high > stated[1] + span / 2 or high - low < span / 20:
+        return f"its preprocessing gives {stated[0]:.3g} to {stated[1]:.3g}"
     return None
 
 
 def _against_weights(samples: Samples, batch: list[np.ndarray]) -> str | None:
     layers = [op for op in samples.graph.ops if is_weighted(op)]
-    if len(layers) < 2 or len(batch[0]) < 8:
+    if len(layers) < 2 or len(batch[0]) < 8 or layers[0].output.scale or len(batch) > 1:
         return None
     values = Interpreter(samples.graph).tensors(batch, [layers[0].output, layers[-1].output])
     first, last = values[layers[0].output], values[layers[-1].output].reshape(len(batch[0]), -1)

@@ -27,11 +27,11 @@ def load_graph(
 
     # Imported late: the commands that take a ready .tflite start faster without these.
     from .quantization.quantizer import quantize_graph
-    from .rewrites.pins import float_layers, has_pins
-    from .stages import calibration_samples, check_accuracy, float_graph
+    from .rewrites.pins import has_pins
+    from .stages import calibration_samples, check_accuracy, float_graph, needs_conversion
 
     graph = with_preprocessing(source.graph(), preprocessing)
-    if not float_layers(graph):
+    if not needs_conversion(graph):
         note(f"{graph.name} is already quantized, so --calibration is not used.")
         return graph
     graph, _ = float_graph(graph, source, strict=calibration is not None)

@@ -10,7 +10,7 @@ import numpy as np
 from ..common.console import progress
 from ..common.data import Dataset, open_data, wrap_arrays
 from ..common.data_source import Split
-from ..common.preprocessing import Preprocessing
+from ..common.preprocessing import PictureShape, Preprocessing
 from .graph.ir import Graph, Tensor
 
 Data = str | Path | np.ndarray | list[np.ndarray] | Dataset
@@ -27,6 +27,16 @@ def as_dataset(data: Data, split: Split) -> Dataset:
     if isinstance(data, np.ndarray | list):
         return wrap_arrays(data if isinstance(data, list) else [data])
     return open_data(Path(data), split)
+
+
+def pixel_range(graph: Graph) -> tuple[float, float] | None:
+    """What pixels from 0 to 255 become, if the model takes pictures and states how."""
+    preprocessing = Preprocessing.from_metadata(graph.metadata)
+    picture = PictureShape.of(graph.inputs[0].shape)
+    if not (picture and preprocessing and preprocessing.mean):
+        return None
+    ends = preprocessing.apply(np.array([[0], [255]]).repeat(picture.channels, axis=1))
+    return float(ends.min()), float(ends.max())
 
 
 @dataclass(frozen=True, eq=False)

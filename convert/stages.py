@@ -5,15 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from ..common.console import note, warn
+from ..common.labels import labels_from_metadata
 from ..common.preprocessing import Preprocessing, dequantize
-from .accuracy import Agreement, agreement, layer_errors
+from .accuracy import Agreement, agreement, class_targets, layer_errors
 from .graph.checking import check_graph, find_problems
 from .graph.folding import simplify
 from .graph.ir import Graph
+from .graph.limits import runs_in_tflm
+from .graph.operators.weighted import WEIGHTED
 from .importers.source import GraphSource, Source, require_finite
 from .input_range import check_input_range
 from .quantization.quantizer import Calibration
-from .rewrites.pins import as_float_graph
+from .rewrites.pins import as_float_graph, float_layers
 from .rewrites.pipeline import tidy
 from .samples import Batch, Data, Samples, as_dataset
 from .verification import check_against_source
@@ -34,7 +37,7 @@ def float_graph(graph: Graph, source: Source, strict: bool = True) -> tuple[Grap
     if not strict and find_problems(graph):
         return graph, None
     for op in graph.ops:
-        if op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"):
+        if op.kind in WEIGHTED:
             for tensor in filter(None, op.inputs):
                 require_finite(op.name, tensor.data)
     graph = tidy(check_graph(graph))
@@ -57,6 +60,32 @@ def calibration_samples(graph: Graph, data: Data, limit: int = CALIBRATION_SAMPL
     samples = Samples(dataset.subset(limit), graph)
     check_input_range(samples)
     return samples
+
+
+def evaluation_samples(graph: Graph, converted: Graph, data: Data) -> Samples:
+    """Pictures are fed to `graph` as the board will feed them to `converted`."""
+    dataset, x = as_dataset(data, "test"), converted.inputs[0]
+    stated = Preprocessing.from_metadata(graph.metadata) or Preprocessing()
+    if dataset.holds_pictures and not stated.mean and x.scale:
+        limits = np.iinfo(x.dtype)
+        low, high = dequantize(np.array([limits.min, limits.max]), x).tolist()
+        note(f"Pixels 0-255 are taken to span {low:.3g} to {high:.3g}, the input's range; see --mean, --std.")
+        std = 255 / (high - low)
+        graph = replace(
+            graph, metadata=graph.metadata | Preprocessing((-low * std,), (std,), stated.bgr).to_metadata()
+        )
+    samples = Samples(dataset, graph)
+    if class_targets(samples) is None:
+        note(f"{dataset.path} has no class labels for the model's output, so accuracy is not measured.")
+    elif dataset.class_names and not labels_from_metadata(graph.metadata):
+        note("The model has no labels, so classes are numbered in the sorted order of their names.")
+    check_input_range(samples)
+    return samples
+
+
+def needs_conversion(graph: Graph) -> bool:
+    """False for a model that is all integer, and that tflite-micro runs."""
+    return bool(float_layers(graph)) or not all(map(runs_in_tflm, check_graph(graph).ops))
 
 
 def check_accuracy(

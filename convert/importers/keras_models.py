@@ -44,8 +44,7 @@ def open_keras_model(
         for layer in reversed(layers):  # a model lists its layers' weights too, and comes before them
             for weight in layer.weights if not hasattr(layer, "layers") else ():
                 require_finite(layer.name, weight.numpy())
-    recurrent = [layer for layer in layers if hasattr(layer, "unroll")]
-    if stateful := next((layer for layer in recurrent if layer.stateful), None):
+    if stateful := next((layer for layer in layers if hasattr(layer, "unroll") and layer.stateful), None):
         raise EdgesmithError(
             f"Layer {stateful.name!r} is stateful.", "Make its state an input and an output of the model."
         )
@@ -57,13 +56,10 @@ def open_keras_model(
             arguments = {key: by_tensor[id(tensor)] for key, tensor in structure.items()}
         else:
             arguments = list(values) if len(values) > 1 else values[0]
-        with _unrolled(recurrent):
+        with _for_inference(layers):
             return [_as_single(output) for output in tf.nest.flatten(model(arguments, training=False))]
 
-    inputs = [
-        Input(tensor.name.partition(":")[0], tuple(tensor.shape), tf.as_dtype(tensor.dtype).name)
-        for tensor in tensors
-    ]
+    inputs = [Input(x.name.partition(":")[0], tuple(x.shape), _type_name(x)) for x in tensors]
     names = getattr(model, "output_names", None) or [model.layers[-1].name]
     if len(set(names)) != len(model.outputs):
         names = [f"output_{index}" for index in range(len(model.outputs))]
@@ -83,6 +79,13 @@ def _without_training_wrappers(model: Any) -> Any:
     return model
 
 
+def _type_name(tensor: Any) -> str:
+    import tensorflow as tf
+
+    dtype = tf.as_dtype(tensor.dtype)
+    return "float32" if dtype.is_floating else dtype.name
+
+
 def _as_single(output: Any) -> Any:
     import tensorflow as tf
 
@@ -90,14 +93,19 @@ def _as_single(output: Any) -> Any:
 
 
 @contextmanager
-def _unrolled(layers: list[Any]) -> Iterator[None]:
-    """A loop becomes plain layers, which keep no state from one run to the next."""
+def _for_inference(layers: list[Any]) -> Iterator[None]:
+    """Loops become plain layers, which keep no state between runs, and mixed precision becomes float32."""
+    import tensorflow as tf
+
     with ExitStack() as stack:
         for layer in layers:
-            for name, value in (("unroll", True), ("_could_use_gpu_kernel", False)):
-                if hasattr(layer, name):
-                    stack.callback(setattr, layer, name, getattr(layer, name))
-                    setattr(layer, name, value)
+            changes: dict[str, Any] = {"unroll": True, "_could_use_gpu_kernel": False}
+            if layer.dtype_policy.name.startswith("mixed"):
+                changes["_dtype_policy"] = type(layer.dtype_policy)("float32")
+                changes["_compute_dtype_object"] = tf.float32  # Keras 2's copy
+            for name in changes.keys() & vars(layer).keys():
+                stack.callback(setattr, layer, name, getattr(layer, name))
+                setattr(layer, name, changes[name])
         yield
 
 

@@ -9,6 +9,8 @@ from ...common.zoo import resolve_model
 from ..graph.reader import MAX_FILE_BYTES, read_tflite
 from .source import GraphSource, Source
 
+KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+
 
 def open_source(model: Any, input_shape: Sequence[int] | None = None, zoo_form: str = ".tflite") -> Source:
     """`model` is a path, `zoo:NAME` or a Keras model."""
@@ -33,7 +35,7 @@ def open_source(model: Any, input_shape: Sequence[int] | None = None, zoo_form: 
             f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB.", "Use a smaller model."
         )
     match path.suffix.lower():
-        case ".keras" | ".h5" | ".hdf5":
+        case suffix if suffix in KERAS_SUFFIXES:
             from .keras_models import open_keras_file
 
             return open_keras_file(path, input_shape)

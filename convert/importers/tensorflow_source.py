@@ -1,6 +1,7 @@
 """A TensorFlow function as a source. TensorFlow's converter makes the float graph, and nothing else."""
 
 import re
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -91,8 +92,19 @@ class TensorFlowSource(Source):
 def allow_inlining(definition: Any) -> Any:
     """Keras compiles a grouped convolution as a function of its own, which tf2onnx would leave as a call."""
     functions = definition.library.function
-    inner_nodes = (node for function in functions for node in function.node_def)
-    for holder in (*definition.node, *functions, *inner_nodes):
+    nodes = [*definition.node, *(node for function in functions for node in function.node_def)]
+    for holder in (*nodes, *functions):
         for mark in ("_XlaMustCompile", "_noinline"):
             holder.attr.pop(mark, None)
+    # TensorFlow refuses a changed function under a name that the process already knows.
+    names = {
+        function.signature.name: f"{function.signature.name}_{uuid.uuid4().hex}" for function in functions
+    }
+    values = [value for node in nodes for value in node.attr.values()]
+    calls = [value.func for value in values if value.HasField("func")]
+    calls += [call for value in values for call in value.list.func]
+    for named in (*calls, *(function.signature for function in functions)):
+        named.name = names.get(named.name, named.name)
+    for node in nodes:
+        node.op = names.get(node.op, node.op)
     return definition

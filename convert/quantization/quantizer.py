@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...common.errors import EdgesmithError
-from ...common.preprocessing import PictureShape, Preprocessing
 from ..accuracy import RealValued
 from ..building import FLOAT32
 from ..graph.checking import Problem, check_graph, find_problems, refusal
@@ -17,7 +16,7 @@ from ..rewrites.driver import Rewriter, rewrite
 from ..rewrites.layout import plain_reshape
 from ..rewrites.pins import has_pins
 from ..rewrites.pipeline import prepare_for_int8, with_output_names
-from ..samples import Batch, Samples
+from ..samples import Batch, Samples, pixel_range
 from ..weights import is_weighted
 from .biases import correct_biases, float_levels
 from .emission import Quantized, emit
@@ -26,7 +25,7 @@ from .parameters import existing_steps
 from .plan import FIXED_OUTPUTS, plan_operators, scale_owners
 from .ranges import Range, choose_ranges
 from .scales import assign_scales
-from .statistics import gather_statistics
+from .statistics import Statistics, gather_statistics
 
 _TRIAL_SAMPLES = 128
 _TRIAL_BYTES = 256 << 20
@@ -69,7 +68,7 @@ def _calibrate(graph: Graph, samples: Samples) -> Calibration:
     plan = plan_operators(graph)
     measured = _measured_tensors(plan)
     statistics = gather_statistics(graph, list(measured), samples)
-    stated = _picture_range(graph, samples)
+    stated = _picture_range(graph, samples, statistics)
 
     def candidate(robust: bool) -> Calibration:
         ranges = choose_ranges(graph, plan, statistics, robust)
@@ -104,14 +103,16 @@ def _measured_tensors(plan: Graph) -> dict[Tensor, Tensor]:
     return {tensor: owner for tensor, owner in (measured | reads).items() if tensor not in fixed}
 
 
-def _picture_range(graph: Graph, samples: Samples) -> dict[Tensor, Range]:
+def _picture_range(
+    graph: Graph, samples: Samples, statistics: dict[Tensor, Statistics]
+) -> dict[Tensor, Range]:
     """Every pixel value gets a level of its own, whether or not the samples hold it."""
-    preprocessing = Preprocessing.from_metadata(graph.metadata)
-    picture = PictureShape.of(graph.inputs[0].shape)
-    if not (picture and preprocessing and preprocessing.mean and samples.dataset.holds_pictures):
+    picture, stated = graph.inputs[0], pixel_range(graph)
+    if stated is None or picture not in statistics:
         return {}
-    ends = preprocessing.apply(np.array([[0], [255]]).repeat(picture.channels, axis=1))
-    return {graph.inputs[0]: (float(ends.min()), float(ends.max()))}
+    (low, high), margin = statistics[picture].extremes, (stated[1] - stated[0]) / 255
+    agrees = stated[0] - margin <= low and high <= stated[1] + margin and high - low > 64 * margin
+    return {picture: stated} if agrees or samples.dataset.holds_pictures else {}
 
 
 def _output_error(graph: Graph, batch: Batch, expected: list[np.ndarray]) -> float:

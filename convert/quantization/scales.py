@@ -58,7 +58,7 @@ def assign_scales(plan: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Q
             if all(known) and (span := _widest_range(op, [range_of(scale) for scale in known if scale])):
                 scales[op.output] = spanning(*span)
     for tensor, owner in owners.items():
-        if tensor.dtype == FLOAT32 and owner not in scales:
+        if tensor.dtype == FLOAT32 and owner not in scales and not tensor.is_variable:
             place = f"layer {producers[owner].name!r}" if owner in producers else f"input {owner.name!r}"
             raise EdgesmithError(
                 f"{plan.name} is partly quantized, and has no range for {place}.",

@@ -92,8 +92,10 @@ def name_activations(graph: Graph) -> Graph:
 
 def _named_activation(built: Rewriter, x: Tensor, values: np.ndarray) -> Tensor | None:
     def matches(expected: np.ndarray) -> bool:
-        return bool(np.isfinite(values).all()) and np.allclose(values, expected, rtol=1e-5, atol=1e-5)
+        return np.allclose(values, expected, rtol=1e-5, atol=1e-5)
 
+    if not np.isfinite(values).all():
+        return None
     for kind, expected in _KNOWN.items():
         if matches(expected):
             return built.unary(kind, x)
