@@ -20,7 +20,7 @@ from ..firmware_gen.application.protocol import CHUNK_BYTES, Command, Descriptio
 from ..firmware_gen.model_io import as_input, fingerprint
 from .diagnosis import explain_silence
 from .link import Link, NoReplyError
-from .ports import DEFAULT_BAUD, open_port
+from .ports import DEFAULT_BAUD, open_port, reporting_loss
 
 FAST_BAUD = 921_600
 MAX_DESCRIPTION_BYTES = 1 << 20
@@ -136,12 +136,12 @@ class Board:
 
     def close(self) -> None:
         """Let the board run its own sample again."""
-        with suppress(EdgesmithError, OSError):
+        with suppress(EdgesmithError):
             if self._last_reply is not None:
                 self._last_reply = None
                 self._link.request(Command.RELEASE, timeout=self._timeouts.reply, attempts=2)
-        with suppress(OSError):
-            self._port.baudrate = self._console_baud
+        with suppress(EdgesmithError):
+            self._use_baud(self._console_baud)
         if self._owns_port:
             self._port.close()
 
@@ -167,7 +167,7 @@ class Board:
         deadline = time.monotonic() + self._timeouts.connect
         while time.monotonic() < deadline:
             for rate in rates:
-                self._port.baudrate = rate
+                self._use_baud(rate)
                 with suppress(NoReplyError, _OutOfStep):
                     reply = self._ask(Command.HELLO, timeout=self._timeouts.hello)
                     if reply[:4] != _words(protocol.VERSION) or len(reply) != 24:
@@ -176,7 +176,7 @@ class Board:
                             "Build and flash it again, or upgrade edgesmith.",
                         )
                     return struct.unpack("<6I", reply)
-        self._port.baudrate = self._console_baud
+        self._use_baud(self._console_baud)
         raise explain_silence(self._port, self._link.heard)
 
     def _reconnect(self) -> None:
@@ -189,11 +189,17 @@ class Board:
             return
         try:
             self._ask(Command.SET_BAUD, _words(self._fast_baud))
-            self._port.baudrate = self._fast_baud
+            self._use_baud(self._fast_baud)
             self._ask(Command.HELLO, timeout=self._timeouts.hello)
-        except (EdgesmithError, ValueError, OSError):
-            self._port.baudrate, self._fast_baud = self._console_baud, None
+        except (EdgesmithError, ValueError):
+            self._fast_baud = None
+            self._use_baud(self._console_baud)
             self._reconnect()  # the board gives up the fast rate by itself
+
+    def _use_baud(self, rate: int) -> None:
+        if rate != self._port.baudrate:  # some adapters drop bytes even when set to the rate that they have
+            with reporting_loss(self._port):
+                self._port.baudrate = rate
 
     def _require(self, expected: Graph) -> None:
         held, wanted = self.description.fingerprint, fingerprint(expected)

@@ -22,9 +22,9 @@ def read_available(port: serial.Serial) -> bytes:
     """Wait up to the port's timeout for a byte, and return it with all that follows at once."""
     first = port.read(1)
     waiting = port.in_waiting if first else 0
-    if waiting != 1:
+    if not (waiting and str(port.port).startswith("socket://")):
         return first + port.read(waiting)
-    # Ports given as URLs count any amount as 1.
+    # A socket counts any amount as 1.
     timeout, port.timeout = port.timeout, 0
     try:
         return first + port.read(_READ_BYTES)

@@ -80,7 +80,7 @@ def reporting_loss(port: serial.Serial) -> Iterator[None]:
     """Turn a port that vanishes inside the block into a message."""
     try:
         yield
-    except (serial.SerialException, ConnectionError) as error:
+    except OSError as error:
         raise EdgesmithError(
             f"The connection to {port.port} was lost ({error}).", "Check the cable and power, then try again."
         ) from error

@@ -3,6 +3,10 @@
 The sizes are those of TFLM 90b983c2 and CMSIS-NN 99f736a6, built by arm-none-eabi-gcc.
 """
 
+from typing import Any
+
+from flatbuffers import flexbuffers
+
 from ...convert.graph.ir import Op, Tensor
 from ..layer import round_up
 
@@ -78,9 +82,10 @@ def scratch_buffers(op: Op) -> list[int]:
         case "TRANSPOSE_CONV" if _is_integer(op.input(2)):
             return _transpose_convolution_scratch(op)
         case "FULLY_CONNECTED" if op.input().dtype.name == "int8":
-            runs_as_convolution = len(op.output.shape) > 2 and op.input(1).shape[-1] % 4 == 0
+            *batches, units = op.output.shape
+            runs_as_convolution = len(batches) > 1 and op.input(1).shape[-1] % 4 == 0
             spreads_scale = runs_as_convolution and _scale_count(op.input(1)) <= 1
-            return [2 * WORD * op.output.shape[-1]] if spreads_scale else []
+            return [2 * WORD * units] if spreads_scale else []
         case "AVERAGE_POOL_2D" if _is_integer(op.input()):
             return [WORD * op.output.shape[-1]]
         case "SVDF":
@@ -147,9 +152,7 @@ def _transpose_convolution_scratch(op: Op) -> list[int]:
 
 
 def _detection_scratch(op: Op) -> list[int]:
-    from flatbuffers import flexbuffers
-
-    options = flexbuffers.Loads(op.option("custom_options"))
+    options: Any = flexbuffers.Loads(op.option("custom_options"))
     _, boxes, scores = op.input(1).shape
     detections, classes = options["max_detections"], options["num_classes"]
     words_a_box = [4, scores, 1, 1, detections, detections, 1, detections]

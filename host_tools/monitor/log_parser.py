@@ -1,7 +1,7 @@
 """eIQ's lines, from NXP's firmware or ours, as results. It takes bytes in pieces of any size."""
 
-import functools
 import itertools
+import operator
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ _RESULT = re.compile(
     rb"\n{0,9}+[^\n]{0,80}?)"
     rb"Detected:([^\n]{1,1000})\((100|\d\d?)%\)"
 )
+_PERCENTS = {b"%0*d" % (digits, number): number for number in range(101) for digits in (1, 2)}
+_UNITS_IN_A_MS = {b"m": 1.0, None: 1000.0}
 _NOT_A_LABEL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffd]|Detected:|Inference time:")
 _FAULT = re.compile(rb"FAULT: [^\n]{0,400}")
 FAILURE_ADVICE = {
@@ -64,9 +66,9 @@ class LogParser:
 
     def feed(self, data: bytes) -> Findings:
         # Zeros are line noise, or the other half of UTF-16 as PowerShell saves it.
-        lines, newline, rest = (self._partial_line + data.translate(_ONE_LINE_ENDING, b"\0")).rpartition(
-            b"\n"
-        )
+        lines, newline, rest = (
+            self._partial_line + data.replace(b"\0", b"").translate(_ONE_LINE_ENDING)
+        ).rpartition(b"\n")
         self._partial_line = rest[-MAX_LINE_BYTES:]
         return self._parse(lines + newline)
 
@@ -82,20 +84,26 @@ class LogParser:
         last_time = text.rfind(_TIME, -MAX_LINE_BYTES)
         self._open_result = text[last_time:] if last_time >= 0 and _DETECTED not in text[last_time:] else b""
 
-        matches = _RESULT.findall(text)
-        labels = [_label(match[2]) for match in matches]
+        # split() gives one flat list, where findall() would make a tuple for each result.
+        pieces = _RESULT.split(text)
+        times, in_ms, raw_labels, percents = (pieces[group::5] for group in (1, 2, 3, 4))
+        labels = list(map({raw: _label(raw) for raw in set(raw_labels)}.__getitem__, raw_labels))
         if "" in labels:
-            matches, labels = list(itertools.compress(matches, labels)), list(filter(None, labels))
+            times, in_ms, percents, labels = (
+                list(itertools.compress(column, labels)) for column in (times, in_ms, percents, labels)
+            )
+        has_failure = b"ailed" in lines  # one pass, where each line would take its own
+        between = b"".join(pieces[::5])
         return Findings(
             text=lines,
             labels=labels,
-            percents=[int(match[3]) for match in matches],
-            times_ms=[float(time) if is_ms else float(time) / 1000 for time, is_ms, _, _ in matches],
+            percents=list(map(_PERCENTS.__getitem__, percents)),
+            times_ms=list(map(operator.truediv, map(float, times), map(_UNITS_IN_A_MS.__getitem__, in_ms))),
             estimated=self._estimated,
-            damaged=lines.count(_DETECTED) - len(matches),
+            damaged=between.count(_DETECTED) + len(raw_labels) - len(labels),
             starts=lines.count(_BANNER),
             faults=[printable(fault).strip() for fault in _FAULT.findall(lines)],
-            advice=[advice for failure, advice in FAILURE_ADVICE.items() if failure in lines],
+            advice=[advice for line, advice in FAILURE_ADVICE.items() if has_failure and line in lines],
         )
 
 
@@ -105,7 +113,6 @@ def printable(text: bytes) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffd]", "?", "\n".join(filter(None, lines)))
 
 
-@functools.lru_cache(maxsize=8192)
 def _label(raw: bytes) -> str:
     """Empty for one that noise has touched."""
     label = raw.decode(errors="replace").strip(" \t")

@@ -89,7 +89,7 @@ def _read_until_lost(port: serial.Serial) -> Generator[bytes, None, None]:
     stop = threading.Event()
 
     def pump() -> None:
-        with suppress(OSError):
+        with suppress(OSError, AttributeError, TypeError):  # the last two: pyserial, closed while it reads
             while not stop.is_set():
                 if data := read_available(port):
                     reads.put(data)

@@ -37,7 +37,7 @@ class Summary:
         for label, count in Counter(findings.labels).items():
             has_room = label in self.classes or len(self.classes) < MAX_CLASSES
             self.classes[label if has_room else OTHER_CLASSES] += count
-        times, counts = np.unique(_rounded(np.array(findings.times_ms)), return_counts=True)
+        times, counts = np.unique(_rounded(np.fromiter(findings.times_ms, float)), return_counts=True)
         self._times.update(dict(zip(times.tolist(), counts.tolist(), strict=True)))
 
     def latency_ms(self) -> dict[str, float]:

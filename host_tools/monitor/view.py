@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.live import Live
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from .log_parser import Findings, printable
@@ -54,9 +55,9 @@ def live_view(console: Console, summary: Summary, raw: bool) -> Iterator[Callabl
     with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
 
         def show(findings: Findings) -> None:
-            if findings.text and console.is_terminal:
-                live.update(Text(f"\n{summary_text(summary, LIVE_CLASSES)}", "bold"), refresh=not raw)
             if raw and (text := printable(findings.text)):
-                console.out(text, highlight=False)
+                console.print(Segments([Segment(text + "\n")]), crop=False)  # as it is: layout is slow
+            if findings.text and console.is_terminal:
+                live.update(Text(f"\n{summary_text(summary, LIVE_CLASSES)}", "bold"), refresh=True)
 
         yield show

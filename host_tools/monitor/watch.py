@@ -56,7 +56,7 @@ def monitor(
     summary = Summary()
     explain = _fault_explainer(elf)
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        listeners = [summary.add]
+        listeners: list[Callable[[Findings], None]] = [summary.add]
         if json_stream is not None:
             listeners.append(stack.enter_context(streaming_json(json_stream, summary)))
         if record is not None:

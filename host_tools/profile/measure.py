@@ -1,6 +1,7 @@
 """Run a model on a board, and gather its profile."""
 
 import json
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -117,13 +118,6 @@ def _assemble(firmware: Firmware, run: Run, clock_hz: int) -> Profile:
         )
         for cost, cycles in zip(compiled.layers, run.layer_cycles or [], strict=True)
     ]
-    memory, placed = firmware.memory, firmware.placement.summary()
-    for region, used in memory.items():
-        contents = placed.setdefault(region, {})
-        is_image = region == firmware.regions[0].name
-        contents["start-up and copies for RAM" if is_image else "stack and start-up"] = used - sum(
-            contents.values()
-        )
     return Profile(
         model=compiled.graph.name,
         board=firmware.board.name,
@@ -135,13 +129,19 @@ def _assemble(firmware: Firmware, run: Run, clock_hz: int) -> Profile:
         ram_bytes=compiled.ram_bytes,
         flash_bytes=compiled.flash_bytes,
         layers=layers,
-        memory=memory,
+        memory=firmware.memory,
         region_sizes={str(region.name): region.size for region in firmware.regions},
-        placement=[
-            Placed(region, content, size)
-            for region, contents in placed.items()
-            for content, size in contents.items()
-            if size > 0
-        ],
+        placement=list(_placement(firmware)),
         buffers=compiled.buffers,
     )
+
+
+def _placement(firmware: Firmware) -> Iterator[Placed]:
+    planned = firmware.placement.summary()
+    for region, left in firmware.memory.items():
+        rest = "start-up and copies for RAM" if region == firmware.regions[0].name else "stack and start-up"
+        for content, size in [*planned.get(region, {}).items(), (rest, left)]:
+            size = min(size, left)  # the linker drops code that was given a place but is never called
+            left -= size
+            if size:
+                yield Placed(region, content, size)

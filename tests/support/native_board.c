@@ -17,6 +17,7 @@ static uint32_t incoming_count;
 uint32_t board_cycles(void) { return clock_us++; }
 int board_is_virtual(void) { return 0; }
 int board_has_baud(uint32_t baud) { return baud <= 1000000; }
+void board_enter_downloader(void) { for (;;) board_get_byte(); }
 void board_set_baud(uint32_t baud) { line_baud = baud; }
 void board_put_byte(uint8_t byte) { sent[sent_count++] = byte; }
 

@@ -1,0 +1,132 @@
+"""Time demo, header, monitor, profile and validate, with peak memory. Linux only.
+
+uv run python benchmarks/board_tools.py [--log-mb 1000] [--model M.tflite --data DATA]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tty
+from pathlib import Path
+
+COMMAND = [sys.executable, "-m", "edgesmith.cli"]
+RULE = "-" * 40
+
+# What people write to read such a log: the same counts and median, a line at a time.
+PLAIN_LOG_SCRIPT = r"""
+import collections, re, statistics, sys
+times, classes = [], collections.Counter()
+timed, detected = re.compile(r"Inference time: (\d+) us"), re.compile(r"Detected: (.*) \((\d+)%\)")
+for line in open(sys.argv[1]):
+    if match := timed.search(line):
+        times.append(int(match[1]))
+    elif match := detected.search(line):
+        classes[match[1]] += 1
+print(classes, statistics.median(times))
+"""
+# Accuracy alone, from tflite-micro's interpreter.
+TFLM_SCRIPT = """
+import sys
+from pathlib import Path
+from edgesmith.common.data import open_data
+from edgesmith.convert.loading import load_graph
+from edgesmith.firmware_gen.model_io import picture_input
+from tflite_micro.python.tflite_micro import runtime
+picture = picture_input(load_graph(sys.argv[1]))
+interpreter, shape = runtime.Interpreter.from_file(sys.argv[1], arena_size=1 << 22), picture.shape
+data = open_data(Path(sys.argv[2])).subset(1000)
+for batch in data.pixel_batches(shape.height, shape.width, shape.channels):
+    for sample in picture.encode(batch):
+        interpreter.set_input(sample[None], 0)
+        interpreter.invoke()
+        interpreter.get_output(0).argmax()
+"""
+
+
+def launch(command: list[object]) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def finish(title: str, process: subprocess.Popen[bytes], start: float) -> None:
+    _, status, usage = os.wait4(process.pid, 0)
+    wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    verdict = "" if status == 0 else "  FAILED"
+    print(f"{title:<44} {wall:7.2f} s {cpu:7.2f} s CPU {usage.ru_maxrss / 1024:6.0f} MB{verdict}", flush=True)
+
+
+def timed(title: str, *command: object) -> None:
+    finish(title, launch(list(command)), time.perf_counter())
+
+
+def results(count: int) -> bytes:
+    blocks = (
+        f"\r\nData for inference are ready\r\n{RULE}\r\n     Inference time: {60000 + n * 7919 % 5000} us\r\n"
+        f"     Detected: class {n * 31 % 10} ({60 + n % 40}%)\r\n{RULE}\r\n"
+        for n in range(count)
+    )
+    return "".join(blocks).encode()
+
+
+def time_logs(folder: Path, megabytes: int) -> None:
+    block, log = results(5900), folder / "board.log"
+    for size in (megabytes // 10, megabytes):
+        with log.open("wb") as file:
+            file.writelines([block] * (size * 10**6 // len(block)))
+        timed(f"monitor --log, {size} MB", *COMMAND, "monitor", "--log", log)
+        timed(f"monitor --log --json, {size} MB", *COMMAND, "monitor", "--log", log, "--json")
+    timed(f"a plain Python script, {megabytes} MB", sys.executable, "-c", PLAIN_LOG_SCRIPT, log)
+
+
+def time_fast_line(folder: Path, count: int = 100_000) -> None:
+    """Through a pseudo-terminal, as fast as the monitor takes it while it prints and records."""
+    board_end, host_end = os.openpty()
+    tty.setraw(host_end)
+    data, record = results(count), folder / "results.csv"
+    process = launch(
+        [*COMMAND, "monitor", "--port", os.ttyname(host_end), "--count", count, "--record", record]
+    )
+    while not record.exists():
+        time.sleep(0.1)
+    time.sleep(1)
+    start = time.perf_counter()
+    with open(board_end, "wb", closefd=False) as line:
+        line.write(data)
+    finish(f"monitor --port, {len(data) / 1e6:.0f} MB", process, start)
+    print(f"  all {count:,} results, at {len(data) * 10 / (time.perf_counter() - start) / 1e6:.0f} Mbaud")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--log-mb", type=int, default=100)
+    parser.add_argument("--model", action="append", help="for header and profile; may be repeated")
+    parser.add_argument("--data", help="pictures for validate, with the first model")
+    arguments = parser.parse_args()
+    models = arguments.model or ["zoo:demo"]
+    with tempfile.TemporaryDirectory() as folder:
+        timed("demo", *COMMAND, "demo")
+        for model in models:
+            timed(f"header {Path(model).stem}", *COMMAND, "header", model, "-o", folder)
+            timed(f"profile {Path(model).stem}", *COMMAND, "profile", model)
+        if arguments.data:
+            for limit in (["--limit", "1000"], []):
+                timed(
+                    f"validate {' '.join(limit)}",
+                    *COMMAND,
+                    "validate",
+                    models[0],
+                    "--data",
+                    arguments.data,
+                    *limit,
+                )
+            timed(
+                "tflite-micro on 1000 of them", sys.executable, "-c", TFLM_SCRIPT, models[0], arguments.data
+            )
+        time_logs(Path(folder), arguments.log_mb)
+        time_fast_line(Path(folder))
+
+
+if __name__ == "__main__":
+    main()
