@@ -10,12 +10,11 @@ from .program import Program
 from .target import chip
 from .target.board import BoardSpec, Span
 from .target.chip import FlexRam
-from .target.memory_costs import Region, cycles_per_byte
+from .target.memory_costs import Region, cycles_per_byte, miss_rate
 
 ARENA = "arena_words"  # as model.c names it
 ITEM_ALIGNMENT = 8
 MOST_DTCM_BYTES = (chip.BANKS - 1) * chip.BANK_BYTES
-USEFUL_CACHE_BYTES = chip.CACHE_BYTES * 3 // 4  # random replacement never fills a cache with the right lines
 
 # In an MCUXpresso IDE project, and in an armgcc one. The second has no stock section for OCRAM or SDRAM.
 SDK_SECTIONS = {
@@ -179,7 +178,7 @@ def _group_traffic(
     kernels = {
         name: program.kernels[name].assembly.code_bytes for _, layer in layers for name in layer.routines
     }
-    constants_missed, kernels_missed = _miss_rate(sum(constants.values())), _miss_rate(sum(kernels.values()))
+    constants_missed, kernels_missed = miss_rate(sum(constants.values())), miss_rate(sum(kernels.values()))
     activations = sum(use.tensor.nbytes * (1 + use.writes) for _, layer in layers for use in layer.operands)
     yield ARENA, activations
     # Activations that pass through the cache push weights out of it, once for each cacheful.
@@ -188,16 +187,12 @@ def _group_traffic(
         for name, constant in layer.constants.items():
             size, read = constant.data.nbytes, constant.bytes_read
             first_in_band = min(size * variant.bands, read)
-            missed = max(first_in_band - size, 0) * constants_missed + (read - first_in_band) * _miss_rate(
+            missed = max(first_in_band - size, 0) * constants_missed + (read - first_in_band) * miss_rate(
                 size
             )
             yield name, min(size + missed + size * evictions, read)
         for name in layer.routines:
             yield name, kernels[name] * (1 + (variant.bands - 1) * kernels_missed)
-
-
-def _miss_rate(working_set: int) -> float:
-    return max(0.0, 1 - USEFUL_CACHE_BYTES / max(working_set, 1))
 
 
 def _urgency(item: Item) -> tuple[bool, float, int]:

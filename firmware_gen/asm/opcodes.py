@@ -48,6 +48,8 @@ def _simd(
 
 OPCODES = {
     "ldr": _load("ldr", "word", 4),
+    "ldrb": _load("ldrb", "uint8_t", 1),
+    "look_up": Opcode("ldrb {d}, [{a}, {b}]", "{a}[{b}]", Unit.LOAD, "ab", latency=2),  # `a` must not advance
     "ldrsb": _load("ldrsb", "int8_t", 1),
     "str": _store("str", "word", 4),
     "strh": _store("strh", "halfword", 2),
@@ -63,6 +65,7 @@ OPCODES = {
     "asr": _alu("asr {d}, {a}, {b}", "ASR({a}, {b} & 31)"),
     "asr_n": _alu("asr {d}, {a}, #{n}", "ASR({a}, {n})", "a"),
     "lsl_n": _alu("lsl {d}, {a}, #{n}", "{a} << {n}", "a"),
+    "orr_lsl": _alu("orr {d}, {a}, {b}, lsl #{n}", "{a} | {b} << {n}", "a", "b"),
     "add_asr": _alu("add {d}, {a}, {b}, asr #{n}", "{a} + ASR({b}, {n})", "a", "b"),
     "and": _alu("and {d}, {a}, {b}", "{a} & {b}"),
     "and_lsl": _alu("and {d}, {a}, {b}, lsl #{n}", "{a} & {b} << {n}", "a", "b"),

@@ -9,6 +9,7 @@ from ...convert.graph.ir import Op
 from ..asm.routine import Routine, Variable
 from ..layer import ANYWHERE, Layer, Sweep, Variant, round_up
 from ..lowering import kernel
+from ..target.memory_costs import miss_rate
 from . import staging
 from .dense import dense_variants
 from .depthwise import depthwise_variants
@@ -17,6 +18,7 @@ from .products import Filters, Sums, block_cycles, finish, multiply, pair_filter
 from .staging import Bands
 
 BAND_CYCLES = 110  # calls, and the loops that they mispredict
+MISS_CYCLES = 0.3  # a byte of staged rows; the arena is behind the cache only in some projects
 BLOCKS = ((4, 1), (3, 1), (2, 2), (1, 4))  # pixels by pairs of filters; eight sums fill the registers
 
 
@@ -126,6 +128,9 @@ class Banded:
     def _cycles(self) -> int:
         value = 0.7 if self.in_quads else self.copies * (2 if self.is_column else 1.1)
         band = BAND_CYCLES + self.bands.rows * (self.row_values * value + 8)
+        band += (
+            self.filters.pairs / self.pairs * self.scratch_bytes * miss_rate(self.scratch_bytes) * MISS_CYCLES
+        )
         code_penalty = 1.02 if self.bands.last_height < self.height else 1
         return int((self.bands.count * band + self._compute_cycles(self.pixels, self.pairs)) * code_penalty)
 

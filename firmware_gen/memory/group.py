@@ -10,11 +10,11 @@ import numpy as np
 
 from ...convert.graph.ir import Tensor
 from ..layer import SAME_ADDRESS, Sweep, Variant, round_up
+from ..target.chip import CACHE_BYTES
 from .storage import Storage, in_arena
 
 Buffer = Tensor | Variant  # a variant stands for its scratch memory
 
-DATA_CACHE_BYTES = 32 << 10
 REFETCH_CYCLES_PER_BYTE = 1.5  # between on-chip RAM and flash, since the weights may lie in either
 
 
@@ -73,7 +73,7 @@ class Group:
     @cached_property
     def cycles(self) -> int:
         cycles = sum(layer.cycles for layer in self.layers)
-        if sum(layer.weight_bytes for layer in self.layers) > DATA_CACHE_BYTES:
+        if sum(layer.weight_bytes for layer in self.layers) > CACHE_BYTES:
             refetched = sum((layer.bands - 1) * layer.weight_bytes for layer in self.layers)
             cycles += int(refetched * REFETCH_CYCLES_PER_BYTE)
         return cycles

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from .board import BoardSpec
-from .chip import CACHE_LINE
+from .chip import CACHE_BYTES, CACHE_LINE
 
 OCRAM_CLOCK_DIVIDER, OCRAM_BUS_BYTES = 4, 8
 BUS_LATENCY_CYCLES = 3 * OCRAM_CLOCK_DIVIDER  # assumed: request, arbitration and first data
 FLASH_COMMAND_CLOCKS = 26  # 8 of command, 6 of address, 6 dummy, 6 of chip select
 SDRAM_OPENING_CLOCKS = 9  # assumed: precharge, activate and CAS latency, 3 each
 UNALIGNED_LOAD_CYCLES = 3
+USEFUL_CACHE_BYTES = CACHE_BYTES * 3 // 4  # random replacement never fills a cache with the right lines
 
 
 class Region(StrEnum):
@@ -48,6 +49,11 @@ def line_costs(board: BoardSpec) -> dict[Region, LineCost]:
             SDRAM_OPENING_CLOCKS * sdram_clock,
         )
     return costs
+
+
+def miss_rate(working_set: int) -> float:
+    """The share of a cache's reads that miss, when so many bytes are read again and again."""
+    return max(0.0, 1 - USEFUL_CACHE_BYTES / max(working_set, 1))
 
 
 def cycles_per_byte(board: BoardSpec) -> dict[Region, float]:
