@@ -62,7 +62,7 @@ def _show(result: "Inspection") -> None:
                 print(f"  {layer.name!r} ({layer.kind}): {problem}")
         print(result.remedy)
     if beyond := sorted({layer.kind for layer in result.layers if layer.runs_in_tflm is False}):
-        print(f"Stock tflite-micro does not run its {', '.join(beyond)}.")
+        print(f"Stock tflite-micro lacks, or gets wrong, its {', '.join(beyond)}.")
 
 
 def _typed(tensor: "TensorReport") -> str:

@@ -53,10 +53,10 @@ def high_multiply(a: ArrayLike, b: ArrayLike) -> np.ndarray:
 
 def rounding_shift(x: np.ndarray, shift: ArrayLike) -> np.ndarray:
     """x / 2**shift, halves rounded away from zero."""
-    shift = np.minimum(shift, 62, dtype=np.int64)
-    result = x + ((1 << shift) >> 1)
-    result -= (x < 0) if np.all(shift > 0) else (x < 0) & (shift > 0)
-    result >>= shift
+    bits = np.minimum(np.asarray(shift, np.int64), 62)
+    result = x + ((1 << bits) >> 1)
+    result -= (x < 0) if np.all(bits > 0) else (x < 0) & (bits > 0)
+    result >>= bits
     return result
 
 

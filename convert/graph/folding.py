@@ -8,6 +8,7 @@ import numpy as np
 from .evaluation import evaluate
 from .ir import Graph, Op, Tensor
 from .limits import MALFORMED, failed_limits
+from .open_shapes import settled_outputs
 from .operators.definition import DEFINITIONS, Role
 
 MAX_GROWTH = 4096  # values by which folding may enlarge the constants: a broadcast is cheaper at run time
@@ -39,24 +40,27 @@ FOLDED_ONLY: dict[str, Callable[[Op], np.ndarray]] = {
 
 
 def simplify(graph: Graph) -> Graph:
-    """Fold constants and drop what no output needs. Tensors that are still computed stay the same objects."""
+    """Fold constants and drop what no output needs. Tensors that do not change stay the same objects."""
     return remove_unused(fold_constants(remove_unused(graph)))
 
 
 def fold_constants(graph: Graph) -> Graph:
-    constants: dict[Tensor, Tensor] = {}
+    """Open sizes are settled on the way: they follow from constants, and SHAPE makes constants of them."""
+    known: dict[Tensor, Tensor] = {}
     ops = []
     for op in graph.ops:
-        if any(tensor in constants for tensor in op.inputs):
-            op = replace(
-                op, inputs=[constants.get(tensor, tensor) if tensor else None for tensor in op.inputs]
-            )
-        values = _constant_outputs(op)
-        if values is None:
+        stored = op.outputs
+        resized = any(tensor.shape != known[tensor].shape for tensor in op.inputs if tensor in known)
+        inputs = [tensor and known.get(tensor, tensor) for tensor in op.inputs]
+        op = op if inputs == op.inputs else replace(op, inputs=inputs)
+        outputs = settled_outputs(op, resized)
+        op = op if outputs == stored else replace(op, outputs=outputs)
+        if (values := _constant_outputs(op)) is None:
             ops.append(op)
         else:
-            constants |= {t: replace(t, data=value) for t, value in zip(op.outputs, values, strict=True)}
-    return replace(graph, ops=ops, outputs=[constants.get(tensor, tensor) for tensor in graph.outputs])
+            outputs = [replace(tensor, data=value) for tensor, value in zip(outputs, values, strict=True)]
+        known.update(zip(stored, outputs, strict=True))
+    return replace(graph, ops=ops, outputs=[known.get(tensor, tensor) for tensor in graph.outputs])
 
 
 def remove_unused(graph: Graph) -> Graph:

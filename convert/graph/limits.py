@@ -9,6 +9,7 @@ from .evaluation import ShapeError, evaluate
 from .fixed_point import integer_range
 from .ir import Op
 from .operators import DEFINITIONS
+from .operators.activations import keeps_quantization
 from .operators.definition import LIMITS, Limit, Role, data_operands, is_quantized
 from .requantization import ACTIVATION_BOUNDS
 
@@ -34,8 +35,10 @@ def rule_of(check: Limit) -> str:
 
 
 def runs_in_tflm(op: Op) -> bool:
-    """False for the operators and types that are compiled here although stock tflite-micro lacks them."""
+    """False for what is compiled here although stock tflite-micro lacks it or gets it wrong."""
     definition = DEFINITIONS.get(op.kind)
+    if op.kind == "RELU6" and is_quantized(op.output) and not keeps_quantization(op):
+        return False
     return definition is not None and data_operands(op)[0].dtype.name not in definition.beyond_tflm
 
 
@@ -60,6 +63,8 @@ def operands_present(op: Op) -> str | None:
     for index in range(max(len(definition.roles), len(op.inputs))):
         if definition.role(index) not in (Role.OPTIONAL, Role.UNUSED) and not op.optional_input(index):
             return f"input {index} is missing"
+    if len(op.inputs) > len(definition.roles) and not definition.variadic:
+        return f"it has {len(op.inputs)} inputs"
     counted = len(op.outputs) == definition.outputs or (definition.outputs is None and op.outputs)
     return None if counted else f"it has {len(op.outputs)} outputs"
 

@@ -48,7 +48,8 @@ def refreshed(page: str) -> str:
 def _types(definition: Definition) -> str:
     if all(tuple(results) == (name,) for name, results in definition.types.items()):
         if tuple(definition.types) == ANY:
-            return "any" + "†" * bool(definition.beyond_tflm)
+            marked = ", ".join(f"{name}†" for name in definition.beyond_tflm)
+            return "any†" if tuple(definition.beyond_tflm) == ANY else f"any ({marked})" if marked else "any"
         return ", ".join(name + "†" * (name in definition.beyond_tflm) for name in definition.types)
     by_results: dict[str, list[str]] = {}
     for name, results in definition.types.items():

@@ -43,7 +43,9 @@ def _scopes(op: Op) -> list[str]:
         main_step = re.compile(rf"/({_MAIN_STEPS[op.kind]})\d*$", re.I)
         weights = op.optional_input(1)
         candidates = [*steps[::-1], *(weights.name.split(";") if weights else [])]
-        steps = [step for step in candidates if main_step.search(step)] or steps
+        # Layers that share a constant get each other's main steps, but never each other's bias.
+        biases = [step for step in steps if re.search(r"/BiasAdd\d*$", step)]
+        steps = biases or [step for step in candidates if main_step.search(step)] or steps
     if not steps or not steps[0] or _GENERATED.match(steps[0]):
         return []
     scopes = (steps[0].rpartition("/")[0] or steps[0]).split("/")

@@ -39,8 +39,9 @@ class Requantization:
             result = multiply_wide(accumulator, self.multiplier)
         else:
             result = multiply(accumulator.astype(np.int32, copy=False), self.multiplier)
+        result = np.asarray(result)
         result += self.zero_point
-        return np.clip(result, self.low, self.high)
+        return result.clip(np.int64(self.low), np.int64(self.high), out=result)
 
 
 def requantization(

@@ -11,8 +11,9 @@ from ..layer import Layer, c_type
 from ..lowering import lowering
 from .c_code import block, emit, loop, plus, times, unrolled
 from .matmul import batch_matmul
-from .products import Product, matrix_product, stage
+from .products import Product, channel_product, matrix_product, stage
 from .scaling import finisher
+from .windows import plain_depthwise
 
 FINISH_CYCLES = 10
 
@@ -64,10 +65,27 @@ def fully_connected(op: Op, layer: Layer) -> None:
 
 @lowering("CONV_2D", by_rows=_by_rows)
 def conv_2d(op: Op, layer: Layer) -> None:
+    groups = op.input().shape[3] // op.input(1).shape[3]
+    _convolve(op, layer, _product(op, layer, groups), groups)
+
+
+@lowering("DEPTHWISE_CONV_2D")
+def depthwise_conv_2d(op: Op, layer: Layer) -> None:
+    channels, bias = op.output.shape[3], op.optional_input(2)
+    pixels, weights = op.output.size // channels, op.input(1).values.reshape(-1, channels)
+    biases = bias.values.ravel() if bias else np.zeros(channels, np.int32)
+    product = None
+    if channels == op.input().shape[3]:
+        product = channel_product(layer, op.input(), weights, biases, pixels)
+    if product is None:
+        return plain_depthwise(op, layer)
+    layer.cycles = pixels * (product.cycles + weights.size) + FINISH_CYCLES * op.output.size
+    _convolve(op, layer, product, groups=1)
+
+
+def _convolve(op: Op, layer: Layer, product: Product, groups: int) -> None:
     source, (rows, columns) = op.input(), windows(op)
-    filters, _, _, depth = op.input(1).shape
-    groups, element = source.shape[3] // depth, c_type(source.dtype)
-    product = _product(op, layer, groups)
+    filters, depth, element = op.output.shape[3], source.shape[3] // groups, c_type(source.dtype)
     group = [
         _stage_window(op, product.vector, rows, columns, depth),
         product.run("g"),
@@ -100,7 +118,9 @@ def _stage_window(op: Op, vector: str, rows: Window, columns: Window, depth: int
     else:
         copy = f"const {c_type(source.dtype)} *const x = {start};\n{stage('v', 'x', length, source)}"
     if inside:
-        zeros = unrolled("j", length, lambda turns: (f"v[{j}] = 0;" for j in turns))
+        # A compiler would merge the stores of an odd run into words that are not aligned.
+        target = f"((volatile {held_as} *)v)" if depth % 2 else "v"
+        zeros = unrolled("j", length, lambda turns: (f"{target}[{j}] = 0;" for j in turns))
         copy = block(f"if ({' && '.join(inside)})", copy) + " " + block("else", zeros)
     return loop(
         "ky",

@@ -12,6 +12,7 @@ from ..asm.routine import Routine, Variable
 from ..layer import Layer, c_type, round_up
 from ..lowering import lowering
 from .c_code import Axis, broadcast_axes, emit, loop, nest, offset, plus, times, unrolled
+from .products import store_sums
 from .scaling import centred, finisher
 
 COLUMNS = 4  # in a block
@@ -185,7 +186,7 @@ def _dot_products(length: int, columns: int, zero_point: int) -> Routine:
                 code.advance(matrix, 4)
             code.advance(vector, -2 * length)
             code.advance(matrix, (width - 1) * length)
-            _store_sums(code, sums, out)
+            store_sums(code, sums, out)
     return code
 
 
@@ -207,11 +208,5 @@ def _scaled_rows(terms: int, columns: int, zero_point: int) -> Routine:
                 code.advance(vector, 2 * len(halves))
         code.advance(vector, -2 * terms)
         code.advance(matrix, 4 - terms * columns)
-        _store_sums(code, sums, out)
+        store_sums(code, sums, out)
     return code
-
-
-def _store_sums(code: Routine, sums: list[Variable], out: Variable) -> None:
-    for total in sums:
-        code.store("str", total, out)
-        code.advance(out, 4)

@@ -8,7 +8,7 @@ import numpy as np
 from ...convert.graph.fixed_point import INT32_MAX
 from ...convert.graph.ir import Tensor
 from ...convert.graph.operators.weighted import reach
-from ..asm.routine import Routine
+from ..asm.routine import Routine, Variable
 from ..kernels.products import multiply, unroll_budget
 from ..layer import Layer, round_up
 from .c_code import loop, plus, times, unrolled
@@ -163,3 +163,44 @@ def _routine(lanes: int, length: int, packed: bool, budget: int) -> Routine:
                 code.store("str", total, out, 4 * lane)
             code.advance(out, 4 * width)
     return code
+
+
+def channel_product(
+    layer: Layer, source: Tensor, weights: np.ndarray, biases: np.ndarray, calls: int
+) -> Product | None:
+    """For weights [tap, channel], with a sum for each channel. None unless they pair up and fit 32 bits."""
+    taps, channels = weights.shape
+    if source.dtype == np.float32 or channels % 2:
+        return None
+    bound = int(
+        (np.abs(weights.astype(np.int64)).sum(axis=0) * reach(source) + np.abs(biases.astype(np.int64))).max()
+    )
+    if bound > INT32_MAX:
+        return None
+    width = 4 if channels % 4 == 0 else 2
+    code = Routine("channel_product", unroll_budget=128)
+    values, stream, out = code.source("vector"), code.source("weights"), code.target("sums")
+    with code.repeat(channels // width):
+        totals = [code.do("ldr", stream, n=4 * lane) for lane in range(width)]
+        code.advance(stream, 4 * width)
+        with code.repeat(taps):
+            for lane in range(0, width, 2):
+                pair, factors = code.do("ldr", values, n=2 * lane), code.do("ldr", stream, n=2 * lane)
+                code.update(totals[lane], "smlabb", pair, factors, totals[lane])
+                code.update(totals[lane + 1], "smlatt", pair, factors, totals[lane + 1])
+            code.advance(values, 2 * channels)
+            code.advance(stream, 2 * width)
+        code.advance(values, 2 * (width - taps * channels))
+        store_sums(code, totals, out)
+    blocks = weights.reshape(taps, -1, width).swapaxes(0, 1).astype("<i2", "C").reshape(channels // width, -1)
+    words = np.hstack([biases.astype(np.uint32).reshape(-1, width), blocks.view("<u4")])
+    table = layer.constant(words, "weights", bytes_read=calls * words.nbytes)
+    vector, sums = layer.scratch(np.int16, weights.size), layer.scratch(np.int32, channels)
+    call = f"{layer.call(code, calls)}({vector}, {table}, {sums});"
+    return Product(vector, lambda _: call, lambda index, _: f"{sums}[{index}]", bound, 5 * weights.size // 4)
+
+
+def store_sums(code: Routine, sums: list[Variable], out: Variable) -> None:
+    for total in sums:
+        code.store("str", total, out)
+        code.advance(out, 4)

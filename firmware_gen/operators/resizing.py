@@ -19,8 +19,8 @@ def resize_bilinear(op: Op, layer: Layer) -> None:
 
     def samples(axis: int, index: str, stride: int) -> tuple[str, ...]:
         low, high, weight = bilinear_samples(op, axis)
-        tables = [(low * stride).astype(np.int32), (high * stride).astype(np.int32)]
-        tables.append(weight.astype(np.float32 if is_float else np.int16))
+        offsets = ((side * stride).astype(np.int32) for side in (low, high))
+        tables = (*offsets, weight.astype(np.float32 if is_float else np.int16))
         return tuple(f"{layer.constant(table)}[{index}]" for table in tables)
 
     def channels(indices: list[str]) -> Iterator[str]:

@@ -9,11 +9,10 @@ from ...convert.graph.fixed_point import every_value
 from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op, Tensor
 from ...convert.graph.operators.definition import ANY, DEFINITIONS, Kernel, Role, operator
+from ..asm.routine import Routine
 from ..layer import ALIGNMENT, Layer
 from .c_code import emit, unrolled
 from .mapping import Source, map_values
-
-_SIGN_BITS = 0x80808080
 
 
 @operator(
@@ -62,17 +61,33 @@ def look_up(op: Op, layer: Layer, source: Tensor, table: np.ndarray) -> None:
     output = op.output
     flipped = table.view(np.uint8) ^ np.arange(256) if output.dtype.itemsize == 1 else None
     if flipped is not None and not flipped.any():
-        layer.view(output, source)
-    elif flipped is not None and np.all(flipped == 0x80) and output.size % ALIGNMENT == 0:
-        x, y = f"((const four_bytes *){layer.read(source)})", f"((four_bytes *){layer.write(output)})"
-        flip = unrolled(
-            "i", output.size // 4, lambda turns: (f"{y}[{i}] = {x}[{i}] ^ {_SIGN_BITS:#x}u;" for i in turns)
-        )
-        emit(layer, flip)
-        layer.cycles, layer.in_place = output.size, True
-    else:
+        return layer.view(output, source)
+    if flipped is None or output.size % ALIGNMENT:
         name = layer.constant(table, bytes_read=output.nbytes)
-        map_values(op, layer, [Source(source, lambda x: f"(uint8_t){x}")], lambda x: f"{name}[{x}]", cycles=2)
+        return map_values(op, layer, [Source(source, "(uint8_t){}".format)], f"{name}[{{}}]".format, cycles=3)
+    x, y, words = layer.read(source), layer.write(output), output.size // ALIGNMENT
+    if np.all(flipped == 0x80):  # between int8 and uint8
+        flip = f"((four_bytes *){y})[{{0}}] = ((const four_bytes *){x})[{{0}}] ^ 0x80808080u;"
+        emit(layer, unrolled("i", words, lambda turns: map(flip.format, turns)))
+    else:
+        emit(
+            layer,
+            f"{layer.call(_routine(words))}({x}, {layer.constant(table, bytes_read=output.size)}, {y});",
+        )
+    layer.cycles, layer.in_place = 2 * output.size, True
+
+
+def _routine(words: int) -> Routine:
+    code = Routine("look_up", unroll_budget=96)
+    source, table, out = code.source("in"), code.source("table"), code.target("out")
+    with code.repeat(words):
+        word, *others = [code.do("look_up", table, code.do("ldrb", source, n=lane)) for lane in range(4)]
+        for lane, entry in enumerate(others, 1):
+            word = code.do("orr_lsl", word, entry, n=8 * lane)
+        code.store("str", word, out)
+        code.advance(source, 4)
+        code.advance(out, 4)
+    return code
 
 
 def _is_byte(tensor: Tensor) -> bool:

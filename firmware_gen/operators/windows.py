@@ -55,8 +55,7 @@ def _taps_inside(name: str, index: str, axis: Window) -> str:
     """
 
 
-@lowering("DEPTHWISE_CONV_2D")
-def depthwise_conv_2d(op: Op, layer: Layer) -> None:
+def plain_depthwise(op: Op, layer: Layer) -> None:
     source, weights, bias = op.input(), op.input(1), op.optional_input(2)
     _, height, width, channels = weights.shape
     multiplier, table = channels // source.shape[3], layer.read(weights)

@@ -26,4 +26,4 @@ def test_each_layer_that_does_not_compile_says_why(edgesmith, tmp_path):
     assert (
         "'[red]norm' (LOCAL_RESPONSE_NORMALIZATION): LOCAL_RESPONSE_NORMALIZATION is not supported." in shown
     )
-    assert "Stock tflite-micro does not run its GELU." in shown
+    assert "Stock tflite-micro lacks, or gets wrong, its GELU." in shown

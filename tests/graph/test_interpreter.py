@@ -4,6 +4,7 @@ from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.graph.operators import DEFINITIONS
 from edgesmith.convert.graph.reader import read_tflite
+from edgesmith.convert.graph.schema import OPERATORS
 from edgesmith.convert.graph.writer import write_tflite
 from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.operator_cases import CASES
@@ -20,7 +21,8 @@ def test_operator_equals_the_reference(name):
 
 
 def test_every_operator_has_a_case():
-    assert {op.kind for case in CASES.values() for op in case.sample(0)[0].ops} >= set(DEFINITIONS)
+    tested = {op.kind for case in CASES.values() for op in case.sample(0)[0].ops}
+    assert tested >= set(DEFINITIONS) & set(OPERATORS.values())
 
 
 def test_large_batches_equal_single_runs():

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.checking import check_graph
+from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.graph.ir import Quantization
 from edgesmith.convert.graph.limits import failed_limits
 from edgesmith.convert.graph.manual import refreshed
-from support.graphs import GraphBuilder
+from support.graphs import GraphBuilder, assert_same, random_runs, run_litert
 from support.operator_cases import CASES
 
 
@@ -101,3 +102,17 @@ def test_float16_weights_become_float32():
     b.ops.append(dense)
     (op,) = check_graph(b.graph()).ops
     assert np.array_equal(op.input(1).values, stored.data.astype(np.float32))
+
+
+def test_sizes_that_an_open_batch_hid_are_settled():
+    """A dilated convolution as TensorFlow writes it: the blocks' batch of 2 is stored as 1."""
+    b = GraphBuilder(0)
+    x, block, margins = b.input((1, 8, 3)), b.integers([2]), b.integers([[0, 0]])
+    x = b.op("SPACE_TO_BATCH_ND", [x, block, margins], b.like(x, (1, 4, 3)))
+    x = b.op("EXPAND_DIMS", [x, b.integers(1)], b.like(x, (1, 1, 4, 3)))
+    x = b.conv(x, 5, (1, 3), padding="VALID")
+    x = b.op("RESHAPE", [x, b.integers([-1, 2, 5])], b.like(x, (1, 2, 5)))
+    b.op("BATCH_TO_SPACE_ND", [x, block, margins], b.like(x, (1, 4, 5)))
+    graph, runs = b.graph(), random_runs(b.graph(), 2)
+    assert [op.output.shape[0] for op in check_graph(graph).ops] == [2, 2, 2, 2, 1]
+    assert_same([Interpreter(graph).run(inputs) for inputs in runs], run_litert(graph, runs), steps=1)

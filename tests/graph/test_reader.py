@@ -1,14 +1,16 @@
+import flatbuffers
 import numpy as np
 import pytest
 import tflite
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.checking import check_graph
+from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.graph.ir import Op, Tensor
 from edgesmith.convert.graph.names import name_layers
 from edgesmith.convert.graph.reader import operator_kinds, read_tflite
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.firmware_gen.compiler import plan_program
-from support.graphs import GraphBuilder
+from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.operator_cases import CASES
 
 
@@ -48,11 +50,38 @@ def test_a_bad_file_is_named(content, cause):
         read_tflite(write_tflite(small_model())[:900] if content is None else content, "bad.tflite")
 
 
-def test_a_dynamic_shape_is_refused():
-    data = bytearray(write_tflite(small_model()))
-    tflite.Model.GetRootAs(data).Subgraphs(0).Tensors(0).ShapeAsNumpy()[1] = -1
+def edited(graph, edit):
+    """The graph's file, after LiteRT's own object model has changed it."""
+    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+    model = schema.ModelT.InitFromPackedBuf(write_tflite(graph))
+    edit(model, model.subgraphs[0].tensors)
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def test_only_the_batch_may_be_open():
+    def with_signature(shape, signature):
+        def edit(_, tensors):
+            tensors[0].shape, tensors[0].shapeSignature = shape, signature
+
+        return edited(small_model(), edit)
+
+    assert read_tflite(with_signature([1, 4, 4, 2], [-1, 4, 4, 2])).inputs[0].shape == (1, 4, 4, 2)
     with pytest.raises(EdgesmithError, match=r"dynamic shape, \[1, \?, 4, 2\].*fixed input size"):
-        read_tflite(bytes(data))
+        read_tflite(with_signature([1, 1, 4, 2], [1, -1, 4, 2]))
+
+
+def test_int4_weights_equal_tflite_micro():
+    def edit(model, tensors):
+        tensors[1].type = tflite.TensorType.INT4
+        model.buffers[tensors[1].buffer].data = np.arange(7, 256, 23, dtype=np.uint8)
+
+    b = GraphBuilder(0)
+    b.dense(b.input((4, 7)), 3)
+    data, runs = edited(b.graph(), edit), random_runs(b.graph())
+    interpreter = Interpreter(read_tflite(data))
+    assert_same([interpreter.run(inputs) for inputs in runs], run_tflm(data, runs))
 
 
 def test_every_truncation_is_refused_or_harmless():

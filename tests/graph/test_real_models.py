@@ -32,5 +32,6 @@ def test_old_kinds_of_quantization_are_named(real_data, name):
 def test_layers_have_their_keras_names(real_data):
     graph = read_tflite((real_data / "models" / "vww_96_int8.tflite").read_bytes())
     names = [op.name for op in graph.ops]
-    assert names[:4] == ["conv2d", "depthwise_conv2d", "conv2d_1", "depthwise_conv2d_1"]
+    assert names[2:27:2] == [f"conv2d_{number}" for number in range(1, 14)]
+    assert names[3:27:2] == [f"depthwise_conv2d_{number}" for number in range(1, 13)]
     assert len(set(names)) == len(names)

@@ -163,7 +163,8 @@ def division(b, kind):
     x = b.input(shape, scale=0.5 if b.dtype == np.int8 else None)
     y = b.input(tuple(b.pick(1, size) for size in shape), scale=0.01 if b.dtype == np.int8 else None)
     b.binary(kind, x, y)
-    return lambda u, v: [u, np.where(v == y.zero_point, v.dtype.type(5 if y.zero_point != 5 else 6), v)]
+    if b.dtype != np.int8:  # whose division by zero gives values, and the same ones
+        return lambda u, v: [u, np.where(v == y.zero_point, v.dtype.type(5 if y.zero_point != 5 else 6), v)]
 
 
 @case("float32", oracle=run_litert)
@@ -176,7 +177,6 @@ def power(b):
 @case(f"{NUMBERS} int32", "MAXIMUM", "MINIMUM")
 def extreme(b, kind):
     x, y = broadcast_pair(b)
-    y.quantization = x.quantization
     b.op(kind, [x, y], b.like(x, np.broadcast_shapes(x.shape, y.shape)))
 
 
@@ -222,6 +222,12 @@ def function(b, kind):
     x = b.input((*b.shape(b.between(0, 2), 3), b.pick(5, 64)))
     options = {"LEAKY_RELU": {"alpha": b.pick(0.01, 0.3, 1.5)}, "GELU": {"approximate": b.pick(True, False)}}
     b.op(kind, [x], b.like(x) if kind == "RELU6" else b.tensor(x.shape), **options.get(kind, {}))
+
+
+@case("int8", oracle=run_litert, steps=1)
+def rescaling_relu6(b):
+    x = b.input((2, 64))
+    b.op("RELU6", [x], b.tensor(x.shape))
 
 
 @case("int8 float32", "RSQRT")

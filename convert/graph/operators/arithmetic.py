@@ -28,7 +28,6 @@ from .definition import (
     is_quantized,
     limit,
     operator,
-    same_quantization,
     unless_quantized_as,
     with_rank,
 )
@@ -157,9 +156,6 @@ def extreme(op: Op) -> Kernel:
     return _broadcasting(op, np.maximum if op.kind == "MAXIMUM" else np.minimum)
 
 
-limit("MAXIMUM", "MINIMUM", "SELECT", "SELECT_V2")(same_quantization)
-
-
 @binary("FLOOR_DIV", types=("int32", "float32"), beyond_tflm=("int32",))
 def floor_div(op: Op) -> Kernel:
     if op.output.dtype == np.int32:
@@ -195,14 +191,13 @@ def compare(op: Op) -> Kernel:
     return _broadcasting(op, lambda a, b: COMPARISONS[op.kind](comparable(op, 0, a), comparable(op, 1, b)))
 
 
-@operator(
-    "SELECT",
-    "SELECT_V2",
-    types=ANY,
-    roles=(Role.OTHER, Role.DATA, Role.DATA),
-    elementwise=True,
-    quantized=False,
+selection = functools.partial(
+    operator, types=ANY, roles=(Role.OTHER, Role.DATA, Role.DATA), elementwise=True, quantized=False
 )
+
+
+@selection("SELECT", beyond_tflm=ANY)
+@selection("SELECT_V2", beyond_tflm=("int32",))
 def select(op: Op) -> Kernel:
     return _broadcasting(op, np.where)
 
@@ -235,7 +230,7 @@ def add_n(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return lambda *terms: sum(terms)
     scale = sum_requantization(op)
-    return lambda *terms: scale(np.sum(np.broadcast_arrays(*terms), axis=0, dtype=np.int64) << SUM_SHIFT)
+    return lambda *terms: scale(np.array(np.broadcast_arrays(*terms), np.int64).sum(axis=0) << SUM_SHIFT)
 
 
 @limit("ADD_N")

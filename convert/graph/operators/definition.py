@@ -44,9 +44,7 @@ class Definition:
     beyond_tflm: Sequence[str]  # types that tflite-micro does not run; they follow LiteRT
 
     def role(self, index: int) -> Role:
-        if index < len(self.roles):
-            return self.roles[index]
-        return self.roles[-1] if self.variadic else Role.UNUSED
+        return self.roles[min(index, len(self.roles) - 1)]
 
 
 DEFINITIONS: dict[str, Definition] = {}

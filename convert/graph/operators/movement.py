@@ -17,6 +17,7 @@ RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 Move = Callable[..., np.ndarray | Sequence[np.ndarray]]
 MOVES: dict[str, Move] = {}
 DATA, CONSTANT = Role.DATA, Role.CONSTANT
+_WIDE_INTEGERS = ("int16", "int32")
 
 
 def source_maps(op: Op) -> list[np.ndarray]:
@@ -32,7 +33,7 @@ def source_maps(op: Op) -> list[np.ndarray]:
 def fill_value(op: Op) -> np.ndarray:
     if op.kind in ("PAD", "PADV2") and (stated := op.optional_input(2)):
         return stated.values.reshape(()).astype(op.output.dtype)
-    return np.array(op.output.zero_point, op.output.dtype)
+    return np.array(0 if op.kind == "ZEROS_LIKE" else op.output.zero_point, op.output.dtype)
 
 
 def _moving_kernel(op: Op) -> Kernel:
@@ -68,7 +69,6 @@ def moves(
             quantized=False,
             beyond_tflm=beyond_tflm,
         )(_moving_kernel)
-        limit(*kinds)(same_quantization)
         return move
 
     return register
@@ -83,15 +83,12 @@ def reshape(op: Op) -> Kernel:
     return lambda x, *_: x.reshape(len(x), *op.output.shape)
 
 
-limit(*RESHAPES)(same_quantization)
-
-
 @moves("PAD", "PADV2", roles=(DATA, CONSTANT, Role.OPTIONAL))
 def pad(op: Op, x: np.ndarray) -> np.ndarray:
     return np.pad(x, _paddings(op, op.input(1).values), constant_values=FILL)
 
 
-@moves("MIRROR_PAD")
+@moves("MIRROR_PAD", beyond_tflm=_WIDE_INTEGERS)
 def mirror_pad(op: Op, x: np.ndarray) -> np.ndarray:
     paddings = _paddings(op, op.input(1).values)
     return (
@@ -114,6 +111,9 @@ def concatenation(op: Op, *parts: np.ndarray) -> np.ndarray:
 @moves("PACK", roles=(DATA,), variadic=True)
 def pack(op: Op, *parts: np.ndarray) -> np.ndarray:
     return np.stack(parts, op.option("axis"))
+
+
+limit("CONCATENATION", "PACK")(same_quantization)
 
 
 @moves("UNPACK", roles=(DATA,), outputs=None)
@@ -159,14 +159,14 @@ def strided_slice(op: Op, x: np.ndarray) -> np.ndarray:
     return x[tuple(index)]
 
 
-@moves("TRANSPOSE")
+@moves("TRANSPOSE", beyond_tflm=("int32",))
 def transpose(op: Op, x: np.ndarray) -> np.ndarray:
     return x.transpose(_integers(op, 1))
 
 
 @moves("REVERSE_V2")
 def reverse(op: Op, x: np.ndarray) -> np.ndarray:
-    return np.flip(x, _integers(op, 1))
+    return np.flip(x, tuple(_integers(op, 1)))
 
 
 @moves("BROADCAST_TO", roles=(DATA, Role.UNUSED))
@@ -184,19 +184,19 @@ def tile(op: Op, x: np.ndarray) -> np.ndarray:
     return np.tile(x, _integers(op, 1))
 
 
-@moves("ZEROS_LIKE", roles=(DATA,))
+@moves("ZEROS_LIKE", roles=(DATA,), beyond_tflm=("int16",))
 def zeros_like(op: Op, x: np.ndarray) -> np.ndarray:
     return np.full_like(x, FILL)
 
 
-@moves("SPACE_TO_DEPTH", roles=(DATA,))
+@moves("SPACE_TO_DEPTH", roles=(DATA,), beyond_tflm=_WIDE_INTEGERS)
 def space_to_depth(op: Op, x: np.ndarray) -> np.ndarray:
     block, (batch, height, width, _) = op.option("block_size"), x.shape
     blocks = x.reshape(batch, height // block, block, width // block, block, -1)
     return blocks.swapaxes(2, 3).reshape(batch, height // block, width // block, -1)
 
 
-@moves("DEPTH_TO_SPACE", roles=(DATA,))
+@moves("DEPTH_TO_SPACE", roles=(DATA,), beyond_tflm=_WIDE_INTEGERS)
 def depth_to_space(op: Op, x: np.ndarray) -> np.ndarray:
     block, (batch, height, width, _) = op.option("block_size"), x.shape
     blocks = x.reshape(batch, height, width, block, block, -1)
@@ -213,7 +213,7 @@ def _as_image(op: Op, x: np.ndarray) -> tuple[np.ndarray, list[int], np.ndarray]
     return x, block, margins
 
 
-@moves("SPACE_TO_BATCH_ND", roles=(DATA, CONSTANT, CONSTANT))
+@moves("SPACE_TO_BATCH_ND", roles=(DATA, CONSTANT, CONSTANT), beyond_tflm=_WIDE_INTEGERS)
 def space_to_batch(op: Op, x: np.ndarray) -> np.ndarray:
     image, (down, across), margins = _as_image(op, x)
     image = np.pad(image, [(0, 0), *margins, (0, 0)], constant_values=FILL)
@@ -222,7 +222,7 @@ def space_to_batch(op: Op, x: np.ndarray) -> np.ndarray:
     return blocks.transpose(2, 4, 0, 1, 3, 5).reshape(op.output.shape)
 
 
-@moves("BATCH_TO_SPACE_ND", roles=(DATA, CONSTANT, CONSTANT))
+@moves("BATCH_TO_SPACE_ND", roles=(DATA, CONSTANT, CONSTANT), beyond_tflm=_WIDE_INTEGERS)
 def batch_to_space(op: Op, x: np.ndarray) -> np.ndarray:
     image, (down, across), ((top, bottom), (left, right)) = _as_image(op, x)
     _, height, width, depth = image.shape
@@ -231,7 +231,7 @@ def batch_to_space(op: Op, x: np.ndarray) -> np.ndarray:
     return image[:, top : height * down - bottom, left : width * across - right].reshape(op.output.shape)
 
 
-@moves("RESIZE_NEAREST_NEIGHBOR", roles=(DATA, Role.UNUSED))
+@moves("RESIZE_NEAREST_NEIGHBOR", roles=(DATA, Role.UNUSED), beyond_tflm=("int32",))
 def resize_nearest(op: Op, x: np.ndarray) -> np.ndarray:
     for axis in (1, 2):
         size, count = x.shape[axis], op.output.shape[axis]
@@ -262,8 +262,12 @@ def gather_layout(op: Op) -> tuple[int, int, tuple[int, ...], int]:
     return batches, outer, table[axis:end], inner
 
 
-@operator("GATHER", "GATHER_ND", types=ANY, roles=(DATA, Role.OTHER), quantized=False)
-@operator("EMBEDDING_LOOKUP", types=ANY, roles=(Role.OTHER, DATA), quantized=False)
+@operator(
+    "GATHER", "GATHER_ND", types=ANY, roles=(DATA, Role.OTHER), quantized=False, beyond_tflm=_WIDE_INTEGERS
+)
+@operator(
+    "EMBEDDING_LOOKUP", types=ANY, roles=(Role.OTHER, DATA), quantized=False, beyond_tflm=_WIDE_INTEGERS
+)
 def gather(op: Op) -> Kernel:
     """An index out of range, at which tflite-micro stops, takes the nearest entry."""
     batches, outer, indexed, inner = gather_layout(op)
@@ -271,14 +275,11 @@ def gather(op: Op) -> Kernel:
     def run(*operands: np.ndarray) -> np.ndarray:
         table, indices = (operands[index] for index in gather_operands(op))
         coordinates = np.moveaxis(indices.reshape(len(indices), batches, 1, -1, 1, len(indexed)), -1, 0)
-        positions = np.ravel_multi_index(tuple(coordinates), indexed, mode="clip")
+        positions = np.asarray(np.ravel_multi_index(tuple(coordinates), indexed, mode="clip"))
         picked = np.take_along_axis(table.reshape(len(table), batches, outer, -1, inner), positions, axis=3)
         return picked.reshape(len(picked), *op.output.shape)
 
     return run
-
-
-limit("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP")(same_quantization)
 
 
 @limit("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP")

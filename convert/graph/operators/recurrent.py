@@ -28,7 +28,7 @@ GATE_POWER = -12  # gates' arguments are in units of 2**GATE_POWER
 _HIDDEN, _CELL = 18, 19
 _LSTM_ROLES = (
     *[Role.DATA, *[Role.CONSTANT] * 8, *[Role.OPTIONAL] * 3],
-    *[*[Role.CONSTANT] * 4, *[Role.OPTIONAL] * 2, Role.STATE, Role.STATE],
+    *[*[Role.CONSTANT] * 4, *[Role.OPTIONAL] * 2, Role.STATE, Role.STATE, *[Role.OPTIONAL] * 4],
 )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..fixed_point import divide_truncating, rounding_shift
 from ..ir import Op
-from .definition import INT8_FLOAT, Kernel, Role, is_quantized, limit, operator, same_quantization
+from .definition import INT8_FLOAT, Kernel, Role, is_quantized, limit, operator
 
 WEIGHT_BITS = 10
 
@@ -51,9 +51,6 @@ def resize_bilinear(op: Op) -> Kernel:
         return rounding_shift(x, 2 * WEIGHT_BITS) if is_quantized(op.output) else x
 
     return run
-
-
-limit("RESIZE_BILINEAR")(same_quantization)
 
 
 @limit("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")

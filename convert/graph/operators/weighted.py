@@ -27,7 +27,8 @@ def conv_2d(op: Op) -> Kernel:
     rows, columns = windows(op)
     filters, _, _, depth = op.input(1).shape
     groups = op.input().shape[3] // depth
-    number, finish = exact_float(op.input(), op.input(1)), _finisher(op)
+    number = exact_float(op.input(), op.input(1))
+    finish = _finisher(op, number)
     weights = op.input(1).values.reshape(groups, filters // groups, -1).transpose(0, 2, 1).astype(number, "C")
 
     def run(x: np.ndarray, *_: np.ndarray) -> np.ndarray:
@@ -46,17 +47,19 @@ def conv_2d(op: Op) -> Kernel:
 def depthwise_conv_2d(op: Op) -> Kernel:
     rows, columns = windows(op)
     channels = op.input(1).shape[3]
-    number, finish = exact_float(op.input(), op.input(1), rows.taps * columns.taps), _finisher(op)
-    weights = op.input(1).values[0].astype(number)
+    number = exact_float(op.input(), op.input(1), rows.taps * columns.taps)
+    finish = _finisher(op, number)
+    # Repeated along a row, which lengthens NumPy's inner loop.
+    weights = np.repeat(op.input(1).values[0, :, :, None].astype(number), columns.outputs, axis=2)
 
     def run(x: np.ndarray, *_: np.ndarray) -> np.ndarray:
         image = padded_images(as_float(x, op.input(), number), rows, columns)
         if channels != image.shape[3]:
             image = np.repeat(image, channels // image.shape[3], axis=3)
         sums = np.zeros((len(image), rows.outputs, columns.outputs, channels), number)
+        term = np.empty_like(sums)
         for row, column in np.ndindex(rows.taps, columns.taps):
-            along_row = np.tile(weights[row, column], (columns.outputs, 1))  # lengthens NumPy's inner loop
-            sums += image[:, rows.tap(row), columns.tap(column)] * along_row
+            sums += np.multiply(image[:, rows.tap(row), columns.tap(column)], weights[row, column], out=term)
         return finish(sums.reshape(len(x), -1, *sums.shape[1:]))
 
     return run
@@ -66,7 +69,8 @@ def depthwise_conv_2d(op: Op) -> Kernel:
 def transpose_conv(op: Op) -> Kernel:
     rows, columns = windows(op)
     source = op.input(2)
-    number, finish = exact_float(source, op.input(1)), _finisher(op)
+    number = exact_float(source, op.input(1))
+    finish = _finisher(op, number)
     weights = op.input(1).values.astype(number)
 
     def run(_shape: np.ndarray, _weights: np.ndarray, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
@@ -86,7 +90,8 @@ def transpose_conv(op: Op) -> Kernel:
 def fully_connected(op: Op) -> Kernel:
     source, weights, _ = weighted_operands(op)
     _, depth = weights.shape
-    number, finish = exact_float(source, weights), _finisher(op)
+    number = exact_float(source, weights)
+    finish = _finisher(op, number)
     zero = number(weights_zero_point(op))
     matrix = (weights.values.astype(number) - zero).T if weights.is_constant else None
 
@@ -105,7 +110,7 @@ def fully_connected(op: Op) -> Kernel:
 def batch_matmul(op: Op) -> Kernel:
     left, right = op.input(0), op.input(1)
     number = exact_float(left, right, left.shape[-2 if op.option("adj_x") else -1])
-    finish, rank = _finisher(op), len(op.output.shape)
+    finish, rank = _finisher(op, number), len(op.output.shape)
 
     def run(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         a, b = with_rank(as_float(a, left, number), rank), with_rank(as_float(b, right, number), rank)
@@ -146,7 +151,7 @@ def padded_images(x: np.ndarray, rows: Window, columns: Window, fill: float = 0)
     return padded
 
 
-def _finisher(op: Op) -> Kernel:
+def _finisher(op: Op, number: type[np.floating]) -> Kernel:
     """From sums of products to outputs: bias, scale and activation."""
     _, _, bias = weighted_operands(op)
     offsets = bias.values.ravel() if bias else 0
@@ -156,8 +161,10 @@ def _finisher(op: Op) -> Kernel:
     row = op.output.shape[-2:]
     scale = weighted_requantization(op)
     scale = replace(scale, multiplier=Multiplier(*(np.broadcast_to(v, row).copy() for v in scale.multiplier)))
-    offsets = np.broadcast_to(offsets, row).astype(np.int64)
-    return lambda sums: scale(sums.astype(np.int64) + offsets)
+    offsets = np.broadcast_to(offsets, row).astype(
+        np.int32 if number is np.float32 and not scale.wide else np.int64
+    )
+    return lambda sums: scale(np.add(sums, offsets, dtype=offsets.dtype, casting="unsafe"))
 
 
 def count_macs(op: Op) -> int:

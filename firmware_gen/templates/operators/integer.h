@@ -126,27 +126,29 @@ HELPER int32_t scale_once(int32_t x, int32_t mantissa, int right)
     return top_word(x, mantissa, 1 << (right - 1)) >> right;
 }
 
-/* 1 / (1 + x) in Q0, by three Newton steps. */
+HELPER int32_t refine_reciprocal(int32_t estimate, int32_t half)
+{
+    return estimate + 4 * top_word_rounded(estimate, 2 * ((1 << 29) - high_multiply(half, estimate)), 0);
+}
+
+/* 1 / (1 + x) in Q0, for x from 0 to 1, by three Newton steps. */
 static int32_t one_over_one_plus(int32_t x)
 {
-    const int32_t half = (int32_t)(((int64_t)x + INT32_MAX + (x != INT32_MIN ? 1 : -1)) / 2);
-    int32_t estimate = 1515870810 + high_multiply(half, -1010580540);
-    for (int step = 0; step < 3; step++) {
-        const int32_t error = subtract_wrapping(1 << 29, high_multiply(half, estimate));
-        estimate = add_wrapping(estimate, saturating_shift(high_multiply(estimate, error), 2));
-    }
-    return saturating_shift(estimate, 1);
+    const int32_t half = (x >> 1) + (1 << 30), first = top_word_rounded(half, -2021161080, 1515870810);
+    const int32_t estimate = refine_reciprocal(refine_reciprocal(refine_reciprocal(first, half), half), half);
+    return estimate >> 30 ? INT32_MAX : 2 * estimate;
 }
 
 /* In Q0, of x with its leading zeros shifted out. */
-HELPER int32_t reciprocal(uint32_t x) { return one_over_one_plus((int32_t)((x << (leading_zeros(x) & 31)) ^ 0x80000000u)); }
+HELPER int32_t reciprocal(uint32_t x) { return one_over_one_plus((int32_t)((x << leading_zeros(x)) ^ 0x80000000u)); }
 
 static int32_t divide_quantized(int32_t a, int32_t b, int32_t mantissa, int shift)
 {
     const int32_t dividend = b < 0 ? -a : a;
     const uint32_t divisor = (uint32_t)(b < 0 ? -b : b);
     const int headroom = leading_zeros((uint32_t)(dividend < 0 ? ~dividend : dividend)) - 1;
-    const int32_t quotient = high_multiply((int32_t)((uint32_t)dividend << headroom), reciprocal(divisor));
+    const int32_t inverse = divisor ? reciprocal(divisor) : -1515870788; /* what tflite-micro makes of 1 / 0 */
+    const int32_t quotient = high_multiply((int32_t)((uint32_t)dividend << headroom), inverse);
     const int right = 31 - leading_zeros(divisor) + headroom - shift;
     return rounding_shift(high_multiply(quotient, mantissa), right > 0 ? right : 0);
 }
