@@ -38,9 +38,12 @@ def learn(
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The predictor to write.")],
     budget: Annotated[
-        int | None, typer.Option(help="Most measurements. Default: a whole table, 200 frames, 100 commands.")
+        int | None, typer.Option(help="Most measurements. Default: a whole table, 400 frames, 100 commands.")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    minutes: Annotated[
+        float | None, typer.Option(min=0, help="Start no new round after this long. Default: 7 for a volume.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed chooses the same rows.")] = 0,
     plot: Annotated[
         Path | None, typer.Option(help="Draw error against measurements: .png, .svg or .pdf.")
     ] = None,
@@ -105,7 +108,15 @@ def learn(
             repeats=repeats,
         )
     result = learner.learn(
-        timings, output, budget=budget, seed=seed, model=model, loss=loss, strategy=strategy, plot=plot
+        timings,
+        output,
+        budget=budget,
+        minutes=minutes,
+        seed=seed,
+        model=model,
+        loss=loss,
+        strategy=strategy,
+        plot=plot,
     )
 
     def show() -> None:

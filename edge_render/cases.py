@@ -77,7 +77,7 @@ def triangles_of(case: int) -> list[Triangle]:
 
     def cost(triangles: list[Triangle]) -> tuple[int, float]:
         # A diagonal that lies in a face could be chosen by the next cell too, and then has four triangles.
-        return sum(map(_sides_in_faces, triangles)), -round(sum(map(_area, triangles)), 6)
+        return sum(map(_sides_in_faces, triangles)), round(sum(map(_area, triangles)), 6)
 
     return [triangle for loop in _loops(case) for triangle in min(_triangulations(loop), key=cost)]
 

@@ -110,7 +110,7 @@ class Device:
         self.context.finish()
         wall = time.perf_counter_ns() - start
         if self.info.software:
-            return wall / 1e6  # its queries see the rasteriser alone, not vertices or compute shaders
+            return wall / 1e6  # llvmpipe's queries miss much of the work that its threads do
         elapsed = self._timer.elapsed % TIMER_WRAP_NS
         return (elapsed + max(0, wall - elapsed) // TIMER_WRAP_NS * TIMER_WRAP_NS) / 1e6
 

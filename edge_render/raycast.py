@@ -1,5 +1,6 @@
 """The ray caster. It needs OpenGL 3.3, and its shader can be exported for OpenGL ES 3.0."""
 
+import itertools
 import json
 from typing import Any
 
@@ -16,6 +17,7 @@ from .transfer import TABLE_SIDE, TransferFunction
 from .volume import Volume
 
 FINEST_STEP, COARSEST_STEP = 0.125, 16.0
+SMALL_VOXELS = 2**21  # up to here bytes become half floats too, which filter more finely
 EXPORT_VERSION = 1
 ES_HEADER = """#version 300 es
 precision highp float;
@@ -61,7 +63,7 @@ class RayCaster(Renderer):
         self._distances = block_distances(visible)
         box_low, box_high = visible_box(visible, self.volume.size)
 
-        is_bytes = self.volume.voxels.dtype == np.uint8
+        self._is_bytes = is_bytes = volume.voxels.dtype == np.uint8 and volume.voxels.size > SMALL_VOXELS
         voxels = self._texels()
         self._settings: dict[str, Any] = {
             "volume_size": np.array(self.volume.size, dtype=float),
@@ -124,9 +126,21 @@ class RayCaster(Renderer):
             set_uniforms(
                 self._program, {**self._settings, "voxel_from_clip": self._voxel_from_clip(camera, size)}
             )
+            framebuffer = self.device.context.fbo
+            framebuffer.scissor = self._covered_pixels(camera, size)
             self._triangle.render(vertices=3)
+            framebuffer.scissor = (0, 0, *size)
 
         return {"cast": cast}
+
+    def _covered_pixels(self, camera: Camera, size: tuple[int, int]) -> tuple[int, int, int, int]:
+        """The rectangle around the visible box. No ray outside it needs to be started."""
+        sides = zip(self._settings["box_low"], self._settings["box_high"], strict=True)
+        corners = np.array(list(itertools.product(*sides, [1]))) @ camera.clip_from_voxel(self.volume, size).T
+        pixels = ((corners[:, :2] / corners[:, 3:] + 1) / 2 * size).clip(0, size)
+        left, bottom = np.floor(pixels.min(axis=0)).astype(int).tolist()
+        right, top = np.ceil(pixels.max(axis=0)).astype(int).tolist()
+        return left, bottom, right - left, top - bottom
 
     def _voxel_from_clip(self, camera: Camera, size: tuple[int, int]) -> np.ndarray:
         return np.linalg.inv(camera.clip_from_voxel(self.volume, size))
@@ -139,9 +153,9 @@ class RayCaster(Renderer):
         return self._transfer.segment_table(self._window, step)
 
     def _texels(self) -> np.ndarray:
-        """Bytes stay bytes. Other types become half floats, with their precision spent on the window."""
+        """Bytes, or half floats whose precision is spent on the window."""
         voxels = self.volume.voxels
-        if voxels.dtype == np.uint8:
+        if self._is_bytes:
             return voxels
         low, high = self._window
         texels = np.empty(voxels.shape, np.float16)

@@ -31,7 +31,7 @@ class TransferFunction:
     def __post_init__(self) -> None:
         if len(self.values) < 2 or not np.isfinite(self.values).all() or np.ptp(self.values) == 0:
             raise EdgesmithError(
-                "A transfer function needs two or more values.", "Give a value in every row."
+                "A transfer function has a missing value, or fewer than two.", "Give a value in every row."
             )
         if (np.diff(self.values) < 0).any():
             raise EdgesmithError("The transfer function's values do not rise.", "Sort its points by value.")

@@ -6,6 +6,7 @@ divide by two.
 """
 
 import itertools
+import unicodedata
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,7 @@ SAME = 0.9995  # a correlation at which a feature says nothing new
 
 
 def category_key(text: str) -> str:
-    return text.strip().casefold()
+    return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold()
 
 
 @dataclass(frozen=True)

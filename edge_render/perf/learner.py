@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -49,13 +50,18 @@ def learn(
     output: Path,
     *,
     budget: int | None = None,
+    minutes: float | None = None,
     seed: int = 0,
     model: Model = Model.blend,
     loss: Loss = Loss.relative,
     strategy: Strategy = Strategy.pool,
     plot: Path | None = None,
 ) -> Learning:
-    """Learn from at most `budget` measurements, failed ones included, and save the predictor."""
+    """Learn from at most `budget` measurements, failed ones included, and save the predictor.
+
+    Measuring also stops at the end of the first round that finishes after `minutes`.
+    """
+    deadline = monotonic() + 60 * (source.default_minutes if minutes is None else minutes)
     budget = source.default_budget if budget is None else budget
     if budget < MIN_TIMES:
         raise EdgesmithError(
@@ -83,6 +89,9 @@ def learn(
         first = min(budget, max(2 * MIN_TIMES, round(budget * FIRST_SHARE)))
         batch = math.ceil((budget - first) / ROUNDS)
         while (done := len(run.times)) < budget:
+            if done >= first and monotonic() > deadline:
+                note("The time is up. Run the same command again to go on measuring.")
+                break
             if done >= first and (plot or strategy != Strategy.passive):
                 run.fit()
             settings = run.next_settings(

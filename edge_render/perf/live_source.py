@@ -29,7 +29,8 @@ MIN_FRAMES, MAX_FRAMES, ENOUGH_MS = 3, 15, 100
 class LiveSource(Source):
     """`size` and `grid` are the largest that are wanted. A time is the wall time to a finished frame."""
 
-    default_budget = 200
+    default_budget = 400
+    default_minutes = 7
 
     def __init__(
         self,

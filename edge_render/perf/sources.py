@@ -26,6 +26,7 @@ class Source(ABC):
     space: Space
     target = "ms"
     default_budget: int
+    default_minutes = math.inf
     inputs: Sequence[Path | str | None] = ()
     device: dict[str, Any] | None = None
     identity: dict[str, Any] | None = None  # set where measuring takes time, and is worth saving

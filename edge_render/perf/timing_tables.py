@@ -98,14 +98,13 @@ def infer_space(timings: TimingTable, target: int, ignore: Sequence[str]) -> Spa
     for column, name in enumerate(table.columns):
         if column in left_out or (timings.parameters and name not in timings.parameters):
             continue
-        cells = [cell for cell in table.texts(column) if cell.casefold() not in BLANKS]
+        cells = [cell for cell in table.texts(column) if cell]
         distinct = set(cells)
-        numbers = [parse_number(cell) is not None or parse_number(cell, ",") is not None for cell in distinct]
-        numeric = sum(numbers) > len(distinct) / 2
-        if not cells or (
-            len(distinct) == len(table.rows) > 8 and (not numeric or fold(name) in COUNTER_NAMES)
-        ):
-            note(f"The column {name!r} is left out: it is {'different in every row' if cells else 'empty'}.")
+        numeric = _is_numeric(distinct)
+        if not cells or (not numeric and 2 * len(cells) < len(table.rows)):
+            note(f"The column {name!r} is left out: it is mostly empty.")
+        elif len(distinct) == len(table.rows) > 8 and (not numeric or fold(name) in COUNTER_NAMES):
+            note(f"The column {name!r} is left out: it only tells the rows apart.")
         elif name in (parameter.name for parameter in parameters) or not name:
             raise EdgesmithError(f"{table.path} has a repeated or empty column name, {name!r}.", "Rename it.")
         elif numeric:
@@ -114,6 +113,15 @@ def infer_space(timings: TimingTable, target: int, ignore: Sequence[str]) -> Spa
         else:
             parameters.append(Parameter(name, "enum"))
     return Space(parameters)
+
+
+def _is_numeric(cells: set[str]) -> bool:
+    """A stray word among numbers is a fault to report, but None among a few is a choice like them."""
+    if len(cells) <= MAX_CATEGORIES and "none" in map(str.casefold, cells):
+        return False
+    filled = [cell for cell in cells if cell.casefold() not in BLANKS]
+    numbers = sum(parse_number(cell) is not None or parse_number(cell, ",") is not None for cell in filled)
+    return numbers > len(filled) / 2
 
 
 def read_settings(table: Table, parameters: Sequence[Parameter]) -> tuple[Rows, np.ndarray]:

@@ -8,7 +8,7 @@ out vec4 colour;
 
 const float OPAQUE = 0.995;
 // Steps between looks at the distances. Neighbouring rays then leap together and sample together.
-const int RUN = 6;
+const float RUN = 20.0;
 
 float value_at(vec3 point) {
     return textureLod(voxels, (point + 0.5) / volume_size, 0.0).r;
@@ -44,7 +44,7 @@ void main() {
     vec3 to_high = (box_high - origin) * steps_a_voxel;
     vec3 entries = min(to_low, to_high);
     vec3 exits = max(to_low, to_high);
-    float entry = max(max(entries.x, entries.y), entries.z);
+    float entry = max(max(entries.x, entries.y), max(entries.z, 0.0));
     float total = min(min(exits.x, exits.y), exits.z) - entry;
     origin += entry * stride;
 
@@ -67,7 +67,8 @@ void main() {
 
         vec3 point = origin + done * stride;
         int front = entry_of(value_at(point));
-        for (int i = 0; i < RUN; i++) {
+        float stop = min(total, done + RUN);
+        do {
             point += stride;
             float value = value_at(point);
             int back = entry_of(value);
@@ -75,11 +76,11 @@ void main() {
 #if SHADE
             piece.rgb *= light_at(point, value, direction, normal_matrix);
 #endif
-            // The step that leaves the box counts in part, and those after it not at all.
-            sum += (1.0 - sum.a) * clamp(total - done, 0.0, 1.0) * piece;
+            // The step that leaves the box counts in part.
+            sum += (1.0 - sum.a) * min(total - done, 1.0) * piece;
             front = back;
             done += 1.0;
-        }
+        } while (done < stop && sum.a < OPAQUE);
     }
     colour = sum;
 }

@@ -76,6 +76,10 @@ def test_a_command_that_always_fails_can_be_mended(tmp_path):
     assert learn(source(tmp_path, "echo $1"), tmp_path / "p", budget=6).failed == 0
 
 
+def test_the_time_limit_keeps_a_predictor(tmp_path):
+    assert learn(source(tmp_path, "echo $1", repeats=1), tmp_path / "p", minutes=0).measurements == 20
+
+
 def test_a_small_space_is_measured_once(tmp_path, edgesmith):
     space = space_file(tmp_path, size={"values": [1, 2, 3, 4, 5, 6, 7]})
     done = edgesmith("perf", "learn", space, "--command", "echo {size}", "-o", tmp_path / "p", "--json")

@@ -13,6 +13,12 @@ from edgesmith.edge_render.volume import Volume
 from support.volumes import ball, blobs, numpy_ray_cast
 
 
+@pytest.fixture(autouse=True)
+def bytes_stay_bytes(monkeypatch):
+    """As they do in volumes of a real size."""
+    monkeypatch.setattr("edgesmith.edge_render.raycast.SMALL_VOXELS", 0)
+
+
 def white(values, opacities):
     return TransferFunction(np.array(values, float), np.array([(1, 1, 1, opacity) for opacity in opacities]))
 

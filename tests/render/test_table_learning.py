@@ -56,9 +56,7 @@ def test_beats_extra_trees_on_twice_the_rows_with_honest_intervals(learnt):
 
 def test_times_beyond_the_budget_are_never_used(learnt, tmp_path):
     table, path, result = learnt
-    spoilt = [
-        time if row in result.rows else (1e9, "failed", "nan")[row % 3] for row, time in enumerate(TIMES)
-    ]
+    spoilt = [time if row in result.rows else (1e9, "failed", "")[row % 3] for row, time in enumerate(TIMES)]
     again = learn(open_timings(write_table(tmp_path / "t.txt", spoilt, " ")), tmp_path / "p", budget=80)
     assert again.rows == result.rows
     assert predict_table(tmp_path / "p", table).predictions == predict_table(path, table).predictions
@@ -102,6 +100,13 @@ def test_missing_cells_are_left_out(tmp_path, capsys):
     result = learn(open_timings(write_table(tmp_path / "t.csv", settings=settings)), tmp_path / "p")
     assert sorted(result.rows) == list(range(1, 30))
     assert "line 2, column 'tile'" in capsys.readouterr().err
+
+
+def test_notes_and_counters_are_not_parameters(tmp_path):
+    rows = [f"{row},{row % 5},{('None', 2)[row % 2]},{row + 1},{'' if row else 'check'}" for row in range(10)]
+    (tmp_path / "t.csv").write_text("\n".join([",size,unroll,Time (ms),notes", *rows]))
+    result = learn(open_timings(tmp_path / "t.csv"), tmp_path / "p")
+    assert (result.parameters, result.measurements) == (["size", "unroll"], 10)
 
 
 def test_an_unfinished_cache_with_failed_runs(tmp_path):
