@@ -61,6 +61,10 @@ def add_nan(op):
     op.inputs[1].data.flat[0] = np.nan
 
 
+def widen_window(op):
+    op.options |= {"filter_width": 1 << 30, "padding": "VALID"}
+
+
 def add_projection(op):
     op.inputs[16] = op.inputs[1]
 
@@ -78,6 +82,7 @@ def add_projection(op):
         ("conv-int8", drop_weights, "input 1 is missing"),
         ("pad-PAD-int8", free_operand, "computed at run time"),
         ("conv-float32", add_nan, "NaN"),
+        ("pool-AVERAGE_POOL_2D-int16", widen_window, "a window must fit"),
         ("lstm-int8", add_projection, "it has a projection"),
     ],
 )

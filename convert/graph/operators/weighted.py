@@ -278,12 +278,14 @@ MAX_WINDOW_STEP = 4096
 
 @limit(*CONVOLUTIONS, "AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 def sound_windows(op: Op) -> str | None:
-    """Strides and dilations must be from 1 to 4096, and padding at most 4096."""
+    """Strides and dilations must be from 1 to 4096, padding at most 4096, and a window must fit."""
     for axis in windows(op):
         if not (
             0 < axis.stride <= MAX_WINDOW_STEP and 0 < axis.dilation <= MAX_WINDOW_STEP and axis.taps > 0
         ):
             return f"the stride is {axis.stride}, the dilation {axis.dilation} and the window {axis.taps}"
         if axis.after > MAX_WINDOW_STEP:
-            return f"it passes by {axis.after}"
+            return f"the padding is {axis.after}"
+        if axis.outputs < 1:
+            return f"it spans {axis.span}, and the input {axis.size}"
     return None
