@@ -1,4 +1,4 @@
-"""Estimated RT1060 latency with the weights in flash and placed, and what building and flashing cost.
+"""What it costs to build a model's firmware, to run it on the virtual board and to flash it.
 
 python benchmarks/firmware.py MODEL.tflite... [--board BOARD]
 """
@@ -12,23 +12,14 @@ from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.application.sources import application
 from edgesmith.firmware_gen.image.build import build_firmware
 from edgesmith.firmware_gen.target.board import DEFAULT_BOARD, BoardSpec, load_board
-from edgesmith.firmware_gen.target.memory_costs import Region
-from edgesmith.host_tools.estimate import Latency, estimate_latency
 from edgesmith.host_tools.flash.flash import flash_serial
 from edgesmith.host_tools.virtual.server import virtual_port
 
-COLUMNS = (
-    *("model", ">ms, weights in flash", ">RAM", ">ms, placed", ">RAM"),
-    *(">build, CPU s", ">first result, CPU s", ">image bytes", ">image / wire bytes"),
-)
+COLUMNS = ("model", ">build, CPU s", ">first result, CPU s", ">image bytes", ">image / wire bytes")
 
 
 def cpu_seconds() -> float:
     return sum(os.times()[:4])  # with the compiler's
-
-
-def ram_bytes(latency: Latency) -> int:
-    return sum(size for region, size in latency.memory.items() if region != Region.FLASH)
 
 
 def wire_bytes(image: bytes, board: BoardSpec) -> int:
@@ -51,16 +42,8 @@ def measure(path: Path, board: BoardSpec) -> list[object]:
         port.timeout = 600
         port.read_until(b"Inference time")
     ran = cpu_seconds()
-    in_flash, placed = (estimate_latency(graph, board, weights_in_flash=flag) for flag in (True, False))
-    return [
-        *(path.stem, f"{in_flash.ms:.2f}", ram_bytes(in_flash), f"{placed.ms:.2f}", ram_bytes(placed)),
-        *(
-            f"{built - start:.1f}",
-            f"{ran - built:.2f}",
-            len(image),
-            f"{len(image) / wire_bytes(image, board):.0%}",
-        ),
-    ]
+    share = len(image) / wire_bytes(image, board)
+    return [path.stem, f"{built - start:.1f}", f"{ran - built:.2f}", len(image), f"{share:.0%}"]
 
 
 def main() -> None:
@@ -69,7 +52,7 @@ def main() -> None:
     parser.add_argument("--board", default=DEFAULT_BOARD)
     options = parser.parse_args()
     board = load_board(options.board)
-    print_table(COLUMNS, [measure(path, board) for path in options.models], f"{board.name} (estimates)")
+    print_table(COLUMNS, [measure(path, board) for path in options.models], board.name)
 
 
 if __name__ == "__main__":

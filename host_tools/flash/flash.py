@@ -108,7 +108,8 @@ def flash_drive(file: Path | bytes, drive: Path | None = None, board: Board = DE
             f"The {spec.name} has reserved regions in flash, and DAPLink may erase them.",
             "Use --port or --probe.",
         )
-    copy_to_drive(image.data, drive or find_drive())
+    with progress("Copying"):
+        copy_to_drive(image.data, drive or find_drive())
     return Flashed("drive", image.address, len(image.data), False, False)
 
 

@@ -46,6 +46,13 @@ class CoreFault(Exception):
     pc: int | None = None
 
 
+@dataclass
+class TimingDue(Exception):
+    """The firmware has started its cycle counter. Start-up and the flasher run faster for not being timed."""
+
+    pc: int
+
+
 class Machine:
     def __init__(
         self, board: BoardSpec, flash: NorFlash, line: Line, timed: bool, report: Callable[[str], None]
@@ -57,13 +64,14 @@ class Machine:
         self.cpu.ctl_exits_enabled(True)  # and none is set, so a run has no end address
         self.memory = Memory(board, flash, rom_api.rom_contents())
         self.memory.attach(self.cpu)
-        self._fpu_watch: int | None = None
-        self._fpu_free: set[int] = set()
+        # Until the FPU is on and the cycle model takes over, a light hook checks each new block.
+        self._watch: int | None = self.cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._watch_block)
+        self._checked_blocks: set[int] = set()
+        self._timed, self._timing_is_due = timed, False
         if timed:
-            self.clock = ModelledClock(board, self.cpu, self.memory.read, self._check_block)
+            self.clock = ModelledClock(board, self.cpu, self.memory.read, self._check_block, started=False)
         else:
             self.clock = HostClock(board)
-            self._fpu_watch = self.cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._watch_block)
         self.peripherals = Peripherals(self.memory, self.clock, self._remap)
         self._uarts = {
             UART_BLOCKS[wiring.instance - 1]: Lpuart(wiring, self.peripherals, line)
@@ -88,6 +96,11 @@ class Machine:
         while True:
             try:
                 self._execute(entry)
+            except TimingDue as due:
+                assert isinstance(self.clock, ModelledClock)
+                self._stop_watching()
+                self.clock.start(self.cpu)
+                entry = due.pc | 1
             except CoreFault as fault:
                 entry = self._enter_handler(fault)
             else:
@@ -182,9 +195,16 @@ class Machine:
                     raise CoreFault("the FPU was used before it was enabled", ("NOCP",), pc=address)
 
     def _watch_block(self, _cpu: Uc, address: int, size: int, _data: None) -> None:
-        if address not in self._fpu_free:
+        if self._timing_is_due:
+            raise TimingDue(address)
+        if address not in self._checked_blocks:
             self._check_block(decode(self.memory.read(address, size), address))
-            self._fpu_free.add(address)
+            self._checked_blocks.add(address)
+
+    def _stop_watching(self) -> None:
+        if self._watch is not None:
+            self.cpu.hook_del(self._watch)
+        self._watch = None
 
     def _trap(self, _cpu: Uc, _number: int, _data: None) -> None:
         entry = rom_api.entry_at(self.pc)
@@ -217,9 +237,10 @@ class Machine:
             uart.forget_checks()
         if address == reg.ICIALLU.address:
             self.clock.forget_code()
-        elif self._fpu_watch is not None and self.peripherals.fpu_enabled:
-            self.cpu.hook_del(self._fpu_watch)
-            self._fpu_watch = None
+        elif self._timed:
+            self._timing_is_due = self.peripherals.counts_cycles
+        elif self.peripherals.fpu_enabled:
+            self._stop_watching()
 
     def _uart(self, block: int) -> Lpuart:
         if block not in self._uarts:

@@ -188,9 +188,12 @@ class Peripherals:
     def _set_caches(self, _before: int) -> None:
         self.clock.set_caches(bool(self.field(reg.CCR, "IC")), bool(self.field(reg.CCR, "DC")))
 
+    @property
+    def counts_cycles(self) -> bool:
+        return bool(self.field(reg.DEMCR, "TRCENA") and self.field(reg.DWT_CTRL, "CYCCNTENA"))
+
     def _counter(self) -> int:
-        counts = self.field(reg.DEMCR, "TRCENA") and self.field(reg.DWT_CTRL, "CYCCNTENA")
-        elapsed = self.clock.now() - self._counter_origin if counts else 0
+        elapsed = self.clock.now() - self._counter_origin if self.counts_cycles else 0
         return (self.words[reg.DWT_CYCCNT.address] + elapsed) & 0xFFFFFFFF
 
     def _restart_counter(self, _before: int) -> None:

@@ -65,7 +65,9 @@ class HostClock:
 class ModelledClock:
     """Records each block as it starts, and prices the record in batches."""
 
-    def __init__(self, board: BoardSpec, cpu: Uc, read: ReadMemory, check: CheckBlock) -> None:
+    def __init__(
+        self, board: BoardSpec, cpu: Uc, read: ReadMemory, check: CheckBlock, started: bool = True
+    ) -> None:
         self.cycles = Cycles()
         self.wait_states = True  # off, all memory is as fast as TCM
         self._hz = board.clock_hz
@@ -78,7 +80,13 @@ class ModelledClock:
         self._last_priced = 0
         self._priced = 0
         self._mark = (0, 0)  # blocks run and cycles, at the last call of busy_seconds()
+        if started:
+            self.start(cpu)
+
+    def start(self, cpu: Uc) -> None:
+        """Only while the core is stopped."""
         cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._recorder(cpu))
+        cpu.ctl_flush_tb()
 
     def now(self) -> int:
         """Cycles up to the start of the block that is running."""
