@@ -164,9 +164,9 @@ def _separator_of(head: list[str]) -> str:
     filled = [line for line in head if line.strip()]
     if agreement(best)[0] * 2 > len(filled) or any(best in line for line in filled[-1:]):
         return best
-    widths = {len(line.split()) for line in filled[len(filled) // 2 :]}
-    has_numbers = any(_is_number(word) for line in filled[-1:] for word in line.split())
-    return WHITESPACE if len(widths) == 1 and has_numbers else best
+    words = [line.split() for line in filled[len(filled) // 2 :]]
+    with_numbers = sum(len(row) > 1 and any(map(_is_number, row)) for row in words)
+    return WHITESPACE if 2 * with_numbers > len(words) else best
 
 
 def _header_index(rows: list[list[str]], expected: Iterable[str]) -> int:

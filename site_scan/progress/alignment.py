@@ -6,16 +6,17 @@ import numpy as np
 
 from .ground import find_ground, width_of
 from .meshes import Mesh, MeshIndex, lengths
-from .poses import heading_of, pose, separation
-from .refinement import balanced, icp, settle, slides
+from .poses import apply, heading_of, pose, separation
+from .refinement import balanced, closeness, distances, icp, settle, slides
 from .search import Search, facing_histogram
 from .surfels import MAX_RADIUS, NEIGHBOURS, Surfels, fit_surfels, thin
 
 VOXEL = 0.06
 MAX_POINTS = 400_000
 MIN_POINTS = 100
-CANDIDATES = 20
+CANDIDATES = 24
 FINALISTS = 5
+REPEAT_REACH = 10.0
 GUESS_REACH = 3.0
 GUESS_TURN = np.radians(25)
 NEAR = 0.25  # a surface this close to a parallel one of the design is taken to be meant for it
@@ -31,6 +32,7 @@ class Fit:
     matched: int
     sharpness: float  # of the points near the design, the share that are on it
     share: float  # of the flat points within the design's bounds, the share that are on it
+    explained: float  # of all the points above the ground, the share that are on it
     rival: np.ndarray | None = None  # another placement that fits about as well
 
     @property
@@ -62,7 +64,8 @@ class Aligner:
 
     def measure(self, scan: Surfels, placement: np.ndarray, rival: np.ndarray | None = None) -> Fit:
         moved = scan.moved(placement)
-        moved = moved[self._within(moved.points, NEAR)].subset(60_000)
+        nearby = self._within(moved.points, NEAR)
+        moved = moved[nearby].subset(60_000)
         distance = self._distances(moved, np.eye(4))
         on = distance < _band(scan)
         inside = moved.flat & self._within(moved.points, 0.05)
@@ -73,6 +76,7 @@ class Aligner:
             matched=int(on.sum()),
             sharpness=float(np.sum(on & moved.flat) / max(1, np.sum((distance < NEAR) & moved.flat))),
             share=float(np.sum(on & inside) / max(1, inside.sum())),
+            explained=float(nearby.mean() * on.sum() / max(1, len(on))),
             rival=rival,
         )
 
@@ -96,26 +100,36 @@ class Aligner:
         scan = scan.subset(len(scan))
         judges = scan[:60_000]
         settled = [
-            settle(self.index, self._sample(self._around(judges, start), 1600), start, self.axes)
+            settle(
+                self.index,
+                self._sample(self._around(judges, start), 1600),
+                start,
+                self.axes,
+                self.search.space.cell,
+            )
             for start in rough[:CANDIDATES]
         ]
         finalists = self._ranked(judges[:15_000], settled)[:FINALISTS]
         finalists = self._ranked(judges, [self._finish(judges, start, 4000) for start in finalists])
-        finalists = self._ranked(judges, finalists + self._neighbours(judges, finalists[0]))
-        best = finalists[0]
-        distances = self._distances(judges, best)
-        equals = [other for other in finalists[1:] if not self._beats(judges, distances, other)]
+        if not guessed:
+            repeats = self._ranked(judges[:15_000], self._repeats(judges, finalists[0]))[:FINALISTS]
+            finalists = self._ranked(judges, finalists + [self._finish(judges, one, 4000) for one in repeats])
+        best, rivals = finalists[0], self._equals(judges, finalists)
         if guessed:
-            best = min([best, *equals], key=lambda other: separation(other, np.eye(4), judges.points[:500]))
-            equals = []
-        return self.measure(scan, self._finish(scan, best), equals[0] if equals else None)
+            # The guess says which of several like places is meant, but is too rough to say more.
+            probes = judges.points[:2000]
+            rivals = [other for other in rivals if separation(other, best, probes) > 0.5]
+            best = min([best, *rivals], key=lambda other: separation(other, np.eye(4), probes))
+        close = self._ranked(judges, [best, *self._neighbours(judges, best)])
+        rivals = [] if guessed else rivals + self._equals(judges, close, floor=0)
+        return self.measure(scan, self._finish(scan, close[0]), rivals[0] if rivals else None)
 
     def _within(self, points: np.ndarray, margin: float) -> np.ndarray:
         low, high = self.index.mesh.bounds
         return np.all((points > low - margin) & (points < high + margin), axis=1)
 
     def _around(self, scan: Surfels, placement: np.ndarray) -> Surfels:
-        return scan[self._within(scan.points @ placement[:3, :3].T + placement[:3, 3], 0.8)]
+        return scan[self._within(apply(placement, scan.points), 0.8)]
 
     def _sample(self, scan: Surfels, count: int) -> Surfels:
         return balanced(scan, count, np.radians(facing_histogram(scan.normals).argmax() / 2))
@@ -129,17 +143,14 @@ class Aligner:
         """From each point to the design; inf where it is far off, or lies across the face."""
         moved = scan.moved(placement)
         near = self._within(moved.points, NEAR)
-        moved = moved[near]
-        feet, face = self.index.closest(moved.smoothed)
         distance = np.full(len(scan), np.inf)
-        agrees = moved.agree(self.index.mesh.normals[face])
-        distance[near] = np.where(agrees, lengths(moved.smoothed - feet), np.inf)
+        distance[near] = distances(self.index, moved[near])
         return distance
 
     def _ranked(self, scan: Surfels, placements: list[np.ndarray]) -> list[np.ndarray]:
         """Best first, without repeats."""
         band = _band(scan)
-        scores = [np.sum((1 - (self._distances(scan, one) / band) ** 2).clip(min=0)) for one in placements]
+        scores = [closeness(self._distances(scan, one), band) for one in placements]
         ranked: list[np.ndarray] = []
         for index in np.argsort(scores)[::-1]:
             points = self._around(scan[:5000], placements[index]).points
@@ -156,13 +167,34 @@ class Aligner:
         shifts += [sign * 0.15 * axis for axis in self.axes for sign in (1, -1)]
         return [pose(shift=shift) @ placement for shift in shifts if lengths(shift) > 0.04]
 
-    def _beats(self, scan: Surfels, best: np.ndarray, other: np.ndarray) -> bool:
-        """Judged only by the points that tell the two apart, as most of a building fits either way round."""
-        band = _band(scan)
-        distances = self._distances(scan, other)
-        for_best = np.sum((best < band) & (distances > 2 * band))
-        for_other = np.sum((distances < band) & (best > 2 * band))
-        return bool(for_best > 1.5 * for_other + max(20, 0.002 * np.sum(best < band)))
+    def _repeats(self, scan: Surfels, placement: np.ndarray) -> list[np.ndarray]:
+        """Where a building would repeat itself: a storey or a bay further on, or turned about its middle."""
+        sample = self._sample(self._around(scan, placement), 4000).moved(placement)
+        shifts = [shift for axis in self.axes for shift in slides(self.index, sample, axis, REPEAT_REACH)]
+        moves = [pose(shift=shift) for shift in shifts if lengths(shift) > 0.5]
+        squared = apply(self.search.squared, self.index.mesh.vertices)
+        middle = apply(self.search.squared.T, (squared.min(axis=0) + squared.max(axis=0)) / 2)
+        moves += [pose(turn * np.pi / 2, middle) @ pose(shift=-middle) for turn in (1, 2, 3)]
+        return [move @ placement for move in moves]
+
+    def _equals(self, scan: Surfels, ranked: list[np.ndarray], floor: float = 0.002) -> list[np.ndarray]:
+        """The placements that the first does not clearly beat.
+
+        Only the points that tell two apart are counted, as most of a building may fit either way round.
+        """
+        on, off = 0.7 * _band(scan), 1.4 * _band(scan)
+        best = self._distances(scan, ranked[0])
+        # The less of the scan a placement explains, the more it may owe to chance.
+        lead = 1.5 if self.measure(scan, ranked[0]).share > 0.85 else 3.0
+        margin = max(15, floor * np.sum(best < on))
+
+        def is_beaten(other: np.ndarray) -> bool:
+            gaps = self._distances(scan, other)
+            return bool(
+                np.sum((best < on) & (gaps > off)) > lead * np.sum((gaps < on) & (best > off)) + margin
+            )
+
+        return [other for other in ranked[1:] if not is_beaten(other)]
 
 
 def _band(scan: Surfels) -> float:

@@ -35,7 +35,7 @@ def parse_date(text: str, order: DateOrder) -> date | None:
             return date(*map(int, year_first.groups()))
         # A part that is left out shows as a difference between two defaults.
         defaults = datetime(2000, 1, 1), datetime(2004, 3, 2)
-        first, second = (parser.parse(text, default, ignoretz=True).date() for default in defaults)
+        first, second = (parser.parse(text, default=default, ignoretz=True).date() for default in defaults)
     except (ValueError, OverflowError):
         return None
     return first if first == second else None

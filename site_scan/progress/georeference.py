@@ -7,6 +7,7 @@ import ifcopenshell.util.geolocation
 import ifcopenshell.util.unit
 import numpy as np
 import pyproj
+from pyproj.exceptions import CRSError
 
 from .poses import apply, pose
 
@@ -62,6 +63,6 @@ def map_transform(conversion: MapConversion, scan_crs: str | None, centre: np.nd
 def _projection(name: str | None) -> pyproj.CRS | None:
     try:
         crs = pyproj.CRS(name).to_2d() if name else None
-    except pyproj.exceptions.CRSError:
+    except CRSError:
         return None
     return crs if crs and crs.is_projected else None

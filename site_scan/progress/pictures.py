@@ -50,7 +50,7 @@ def draw_points(camera: Camera, points: np.ndarray, colours: np.ndarray) -> np.n
     np.maximum.at(rank, (down[order], across[order]), np.arange(len(order)))
     rank = ndimage.maximum_filter(rank, max(2, round(0.05 / camera.pixel)))
     shade = np.linspace(1.15, 0.7, len(order))[:, None]
-    return np.vstack([colours[order] * shade, [255, 255, 255]])[rank]
+    return np.vstack([colours[order] * shade, [255, 255, 255]])[rank.astype(int)]
 
 
 def as_png(picture: np.ndarray) -> bytes:

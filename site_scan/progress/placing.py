@@ -18,6 +18,7 @@ from .scans import Scan
 
 Method = Literal["exact", "map", "guess", "search"]
 LIKELY_UNITS = ("m", "mm", "ft", "cm")
+CONVINCING = 0.4  # the merit at which no other unit is tried
 GUESS_REMEDY = "Give --guess FILE: a rough scan-to-design transform, four lines of four numbers, in metres."
 
 
@@ -49,12 +50,28 @@ def align(
     if guess is None and (attempt := placer.by_map()):
         return placer.accept(attempt, "map")
     attempts = []
-    for units, start in placer.starts(guess):
-        attempt = placer.by_search(start, units, guessed=guess is not None)
-        if attempt and not attempt.fit.poor and attempt.fit.rival is None:
-            return placer.accept(attempt, "search" if guess is None else "guess")
+    starts = placer.starts(guess)
+    largest = max(scale_of(start) for _, start in starts)
+    for units, start in starts:
+        # What is the ground in one unit is the ground in all; shrunk, it would pass for a floor.
+        surfels = prepare(apply(start, scan.sample), placer.aligner.width * scale_of(start) / largest)
+        attempt = (
+            _Attempt(start, placer.aligner.locate(surfels, guess is not None), units) if surfels else None
+        )
         attempts += [attempt] if attempt else []
-    raise placer.refusal(attempts, guessed=guess is not None)
+        if attempt and _merit(attempt) > CONVINCING:
+            break
+    best = max(attempts, key=_merit, default=None)
+    if best is None or best.fit.poor or best.fit.rival is not None:
+        raise placer.refusal(best, guessed=guess is not None)
+    return placer.accept(best, "search" if guess is None else "guess")
+
+
+def _merit(attempt: _Attempt) -> float:
+    """In the wrong unit a corner of the building may still fit, but little of the scan is explained."""
+    fit = attempt.fit
+    likeliness = (2 if attempt.units == "m" else 1) * (1 if fit.rival is None else 0.5)
+    return -1.0 if fit.poor else likeliness * fit.explained
 
 
 def _scaling(factors: np.ndarray | float) -> np.ndarray:
@@ -148,29 +165,24 @@ class _Placer:
             starts.append((name, self.to_local @ start))
         return starts
 
-    def by_search(self, start: np.ndarray, units: str, guessed: bool) -> _Attempt | None:
-        surfels = prepare(apply(start, self.scan.sample), self.aligner.width)
-        return _Attempt(start, self.aligner.locate(surfels, guessed), units) if surfels else None
-
-    def refusal(self, attempts: list[_Attempt], guessed: bool) -> EdgesmithError:
-        if not attempts:
+    def refusal(self, attempt: _Attempt | None, guessed: bool) -> EdgesmithError:
+        if attempt is None:
             return EdgesmithError(
                 f"{self.scan.path} has too few points above the ground to be aligned.",
                 "Use a denser scan. If nothing is built yet, give the scan's position with --transform.",
             )
-        for attempt in attempts:
-            if not attempt.fit.poor and (rival := attempt.fit.rival) is not None:
-                centre = self.aligner.index.mesh.bounds.mean(axis=0)
-                options = [
-                    pose(shift=self.design.origin) @ placement @ attempt.start
-                    for placement in (attempt.fit.placement, rival)
-                ]
-                return EdgesmithError(
-                    "The alignment is ambiguous: the scan fits as well "
-                    f"{describe_difference(attempt.fit.placement, rival, centre)}.",
-                    f"{GUESS_REMEDY} Two that fit:\n\n" + "\n\n".join(map(_matrix_text, options)),
-                )
-        fit = attempts[0].fit
+        if not attempt.fit.poor and (rival := attempt.fit.rival) is not None:
+            centre = self.aligner.index.mesh.bounds.mean(axis=0)
+            options = [
+                pose(shift=self.design.origin) @ placement @ attempt.start
+                for placement in (attempt.fit.placement, rival)
+            ]
+            return EdgesmithError(
+                "The alignment is ambiguous: the scan fits as well "
+                f"{describe_difference(attempt.fit.placement, rival, centre)}.",
+                f"{GUESS_REMEDY} Two that fit:\n\n" + "\n\n".join(map(_matrix_text, options)),
+            )
+        fit = attempt.fit
         return EdgesmithError(
             f"The alignment is poor: at best, {fit.share:.0%} of the surfaces scanned within the design lie "
             f"on it, and {fit.sharpness:.0%} of those close to it.",

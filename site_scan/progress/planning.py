@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...common.console import warn
 from ...common.errors import EdgesmithError
-from ...common.tables import read_table
+from ...common.tables import parse_number, read_table
 from .elements import Element
 from .schedules import ID_COLUMNS, NAME_COLUMNS
 from .tasks import SELECTOR_COLUMNS, Selector, Task, name_matches, selectors_of
@@ -40,9 +40,10 @@ def read_mapping(path: Path) -> list[Rule]:
             raise EdgesmithError(
                 f"{place} picks no elements.", f"Fill in one of the columns {', '.join(SELECTOR_COLUMNS)}."
             )
-        if number and not (number.isdecimal() and int(number) > 0):
+        count = parse_number(number) or 0.0
+        if number and not (count.is_integer() and count > 0):
             raise EdgesmithError(f"{place}: {number!r} is not an occurrence.", "Give 1, 2, ... or nothing.")
-        rules.append(Rule(place, row[task], int(number) if number else None, selector))
+        rules.append(Rule(place, row[task], int(count) or None, selector))
     return rules
 
 

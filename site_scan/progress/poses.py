@@ -1,11 +1,12 @@
 """4x4 transforms, and the files in which users give them."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
 from ...common.errors import EdgesmithError
-from ...common.tables import open_numbers
+from ...common.tables import open_numbers, read_table
 
 
 def pose(heading: float = 0.0, shift: np.ndarray | None = None) -> np.ndarray:
@@ -57,14 +58,19 @@ def read_transform(path: Path) -> np.ndarray:
 
 
 def read_stations(path: Path) -> np.ndarray:
-    numbers = open_numbers(path, min_columns=3, named_rows=True)
-    names = [name.casefold() for name in numbers.columns]
-    named = all(axis in names for axis in "xyz")
-    if not named and numbers.width != 3:
+    with path.open("rb") as file:
+        lines = [line for line in file.read(4096).lower().splitlines() if not line.startswith((b"#", b"//"))]
+    has_header = any({b"x", b"y", b"z"} <= set(re.findall(rb"\w+", line)) for line in lines)
+    if has_header:
+        table = read_table(path, "xyz")
+        stations = np.column_stack([table.numbers(table.require(axis)) for axis in "xyz"])
+    else:
+        stations = open_numbers(path, min_columns=3, named_rows=True).read()
+    if stations.shape[1] != 3:
         raise EdgesmithError(
-            f"{path} has {numbers.width} numbers a line.", "Give x y z a line, or a header that names them."
+            f"{path} has {stations.shape[1]} numbers a line.",
+            "Give x y z a line, or a header that names them.",
         )
-    stations = numbers.read()[:, [names.index(axis) for axis in "xyz"] if named else [0, 1, 2]]
     if not np.isfinite(stations).all():
         raise EdgesmithError(f"A station in {path} lacks a coordinate.", "Complete or delete its line.")
     return stations

@@ -6,7 +6,6 @@ from .meshes import MeshIndex, dot, lengths, o3d
 from .poses import apply, pose
 from .surfels import Surfels
 
-SLIDE_REACH = 0.7
 SLIDE_STEP = 0.01
 
 
@@ -55,33 +54,47 @@ def icp(design: MeshIndex, scan: Surfels, placement: np.ndarray, reaches: list[f
     return placement
 
 
-def _cloud(points: np.ndarray) -> "o3d.geometry.PointCloud":
+def _cloud(points: np.ndarray) -> object:
     return o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points))
 
 
-def slides(design: MeshIndex, scan: Surfels, axis: np.ndarray) -> list[np.ndarray]:
+def slides(design: MeshIndex, scan: Surfels, axis: np.ndarray, reach: float = 0.7) -> list[np.ndarray]:
     """The shifts along `axis` that put the most points on a face, best first.
 
     ICP alone settles on whichever side of a wall is nearer.
     """
     points = scan.smoothed[np.abs(scan.normals @ axis) > 0.9]
-    ray, distance, face = design.all_hits(points - SLIDE_REACH * axis, axis)
-    square = (distance < 2 * SLIDE_REACH) & (np.abs(design.mesh.normals[face] @ axis) > 0.9)
-    count = round(2 * SLIDE_REACH / SLIDE_STEP) + 1
+    ray, distance, face = design.all_hits(points - reach * axis, axis)
+    square = (distance < 2 * reach) & (np.abs(design.mesh.normals[face] @ axis) > 0.9)
+    count = round(2 * reach / SLIDE_STEP) + 1
     # Two faces in contact are one surface, and get one vote.
     votes = np.unique(ray[square] * count + np.rint(distance[square] / SLIDE_STEP).astype(int)) % count
     tally = np.convolve(np.bincount(votes, minlength=count), [1, 2, 3, 2, 1], mode="same")
     shifts = []
-    while len(shifts) < 3 and tally.any():
+    while len(shifts) < 4 and tally.any():
         best = int(tally.argmax())
-        shifts.append((best * SLIDE_STEP - SLIDE_REACH) * axis)
-        tally[max(0, best - 5) : best + 6] = 0
+        shifts.append((best * SLIDE_STEP - reach) * axis)
+        tally[max(0, best - 4) : best + 5] = 0
     return shifts
 
 
-def settle(design: MeshIndex, scan: Surfels, placement: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    placement = icp(design, scan, placement, [0.6, 0.4, 0.25, 0.15])
+def distances(design: MeshIndex, scan: Surfels) -> np.ndarray:
+    """From each point to the design; inf where the point lies across the nearest face."""
+    feet, face = design.closest(scan.smoothed)
+    return np.where(scan.agree(design.mesh.normals[face]), lengths(scan.smoothed - feet), np.inf)
+
+
+def closeness(distance: np.ndarray, band: float) -> float:
+    return float(np.sum((1 - (distance / band) ** 2).clip(min=0)))
+
+
+def settle(
+    design: MeshIndex, scan: Surfels, placement: np.ndarray, axes: np.ndarray, error: float
+) -> np.ndarray:
+    """Refine a placement that is out by about `error`. A longer reach would let clutter drag it away."""
+    placement = icp(design, scan, placement, [1.5 * error, error, max(0.08, 0.6 * error)])
     for axis in axes:
-        for shift in slides(design, scan.moved(placement), axis)[:1]:
-            placement = pose(shift=shift) @ placement
-    return icp(design, scan, placement, [0.15, 0.08, 0.05])
+        shifts = [np.zeros(3), *slides(design, scan.moved(placement), axis)[:2]]
+        options = [pose(shift=shift) @ placement for shift in shifts]
+        placement = max(options, key=lambda option: closeness(distances(design, scan.moved(option)), 0.04))
+    return icp(design, scan, placement, [0.12, 0.07, 0.05])

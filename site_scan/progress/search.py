@@ -39,12 +39,12 @@ class _Correlator:
         self.low, high = np.quantile(points[:, :axes], [0.001, 0.999], axis=0)
         period = np.maximum(1.7 * (high - self.low), high - self.low + 6)
         self.cell = max(0.1, float(np.prod(period) / cells) ** (1 / axes))
-        self.shape = tuple(fft.next_fast_len(int(side / self.cell) + 1, real=True) for side in period)
+        self.shape = tuple(fft.next_fast_len(int(side / self.cell) + 1, real=True) or 1 for side in period)
         inside = np.all((points[:, :axes] > self.low - 1) & (points[:, :axes] < high + 1), axis=1)
         grids = self._grids(points[inside], normals[inside])
         # A surface near the side of its cell must match the next cell too.
         near = ndimage.maximum_filter(grids, (1, *[3] * axes), mode="wrap")
-        self.occupied = near.any(axis=0)
+        self.occupied = np.asarray(near.any(axis=0))
         self.spectra = fft.rfftn(0.4 * grids + 0.6 * near, axes=range(1, axes + 1))
 
     def _cells(self, points: np.ndarray) -> np.ndarray:
@@ -58,7 +58,7 @@ class _Correlator:
         return grids
 
     def scores(self, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
-        spectra = fft.rfftn(self._grids(points, normals), axes=range(1, self.axes + 1))
+        spectra = np.asarray(fft.rfftn(self._grids(points, normals), axes=range(1, self.axes + 1)))
         return np.asarray(fft.irfftn((self.spectra * np.conj(spectra)).sum(axis=0), self.shape))
 
     def shifts(self, axis: int) -> np.ndarray:

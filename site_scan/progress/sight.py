@@ -68,7 +68,7 @@ class Site:
         if self.built:
             points, face = self.built.sample(PROBES)
             normals = self.built.normals[face]
-        parts = [(points, normals, *self.is_scanned(points, normals))]
+        parts: list[tuple[np.ndarray, ...]] = [(points, normals, *self.is_scanned(points, normals))]
         if self.ground and self.matcher.on_ground.any():
             parts.append(self._ground_probes(self.ground, bounds))
         return Probes(*map(np.concatenate, zip(*parts, strict=True)))
@@ -108,9 +108,11 @@ class Site:
         hits, misses = (
             np.histogram((offsets[:, 2] / distance)[rows], edges)[0] for rows in (scanned, ~scanned)
         )
+        # A band without points ends the field of view, unless there are points beyond it.
         blind = np.flatnonzero(misses > 2 * hits + 1)
-        lowest = edges[blind[blind < ELEVATION_BANDS // 2 - 1] + 1].max(initial=-1.0)
-        highest = edges[blind[blind > ELEVATION_BANDS // 2]].min(initial=1.0)
+        sighted = np.append(np.flatnonzero(hits > misses + 2), ELEVATION_BANDS // 2)
+        lowest = edges[blind[blind < sighted.min()] + 1].max(initial=-1.0)
+        highest = edges[blind[blind > sighted.max()]].min(initial=1.0)
         reach = max(10.0, 2 * distance[scanned].max())
         return Viewpoint(position, reach, lowest, highest, float(rays), probes.points[seen], scanned)
 

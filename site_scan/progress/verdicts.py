@@ -53,19 +53,15 @@ def judge(
     matcher = Matcher(scan, ground, temporary, band=float(np.clip(4 * scan.noise, 0.035, 0.1)))
     claims = matcher.claims(meshes)
     supports = matcher.supports(meshes, claims)
-    shifts = displacements(matcher, meshes, claims, supports)
-    if shifts.any():
-        meshes = [mesh.moved(shift) for mesh, shift in zip(meshes, shifts, strict=True)]
-        claims = matcher.claims(meshes)
-        supports = matcher.supports(meshes, claims)
 
     def site_of(numbers: list[int]) -> Site:
         explained = matcher.counts([claims[number] for number in numbers]) > 0
         return Site(matcher, {number: meshes[number] for number in numbers}, explained, ground)
 
-    glimpsed = [number for number, support in enumerate(supports) if len(support.points) >= MIN_POINTS]
     standing = [
-        number for number in glimpsed if matcher.area(supports[number]) >= standing_area(meshes[number])
+        number
+        for number, (mesh, support) in enumerate(zip(meshes, supports, strict=True))
+        if len(support.points) >= MIN_POINTS and matcher.area(support) >= standing_area(mesh)
     ]
     site, bounds = site_of(standing), Mesh.joined(meshes).bounds
     probes = site.probes(bounds)
@@ -75,7 +71,14 @@ def judge(
         )
     views = [site.viewpoint(position, probes) for position in positions]
 
+    shifts = displacements(matcher, meshes, claims, supports, positions)
+    if shifts.any():
+        meshes = [mesh.moved(shift) for mesh, shift in zip(meshes, shifts, strict=True)]
+        claims = matcher.claims(meshes)
+        supports = matcher.supports(meshes, claims)
+
     # Whatever may be there blocks the view at first. If it proves missing, what it hid gets a second look.
+    glimpsed = [number for number, support in enumerate(supports) if len(support.points) >= MIN_POINTS]
     verdicts = [Verdict("unseen", None, 0.0, None)] * len(meshes)
     for _ in range(2):
         site = site_of(glimpsed)

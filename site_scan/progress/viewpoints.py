@@ -19,7 +19,7 @@ STANDING, ANYWHERE = 500, 400  # places tried
 MAX_VIEWPOINTS = 40
 MIN_SEEN = 12
 MAX_UNSCANNED = 0.04
-MAX_UNSCANNED_FROM_STATION = 0.15
+MAX_UNSCANNED_FROM_STATION = 1.0  # generous: a wall that is half built has many unscanned probes
 PENALTY = 12.0  # one unscanned probe in view cancels this many scanned ones
 STEEPEST = -0.75  # a tripod hides what is further down than this sine
 FURTHEST = 40.0
@@ -35,8 +35,8 @@ class Trust:
 
 
 GIVEN = Trust(0.01, 0.5, are_stations=True)
-FITTED = Trust(0.02, 0.25, are_stations=True)
-PLAUSIBLE = Trust(0.09, 0.1, are_stations=False)
+FITTED = Trust(0.02, 0.35, are_stations=True)
+PLAUSIBLE = Trust(0.09, 0.25, are_stations=False)
 
 
 def infer_viewpoints(

@@ -68,10 +68,12 @@ def find_void(
     exits = entries[ray] + depth[:, None] * directions[ray]
     through[ray[matcher.covers(support, exits, mesh.normals[face])]] = False
 
+    weight = mesh.area / count
     if trust != GIVEN and shown.max() > 0.03 * count:
         # The scanner surely stood where the part that is there shows best; the other places may be wrong.
-        gaps = np.bincount(view[through], minlength=len(views))
-        through &= view == np.argmax(shown**2 / (shown + gaps + 1))
+        best = np.argmax(shown**2 / (shown + np.bincount(view, minlength=len(views)) + 1))
+        through &= view == best
+        weight = matcher.area(support) / shown[best]
     density = np.zeros(count)
     (np.add if trust.are_stations else np.maximum).at(density, sample[through], returns[through])
-    return Void(np.count_nonzero(density) * mesh.area / count, float(density.sum()) * mesh.area / count)
+    return Void(float(np.count_nonzero(density) * weight), float(density.sum() * weight))

@@ -54,6 +54,11 @@ def test_a_doubtful_table_is_refused(saved, text, cause):
         table.numbers(table.require("time"))
 
 
+def test_a_short_row_between_spaces_has_a_blank_last_cell(saved):
+    table = read_table(saved("a b time\n1 3 4.5\n2 3 5\n1 2\n"))
+    np.testing.assert_equal(table.numbers(table.require("time")), [4.5, 5, np.nan])
+
+
 def test_text_among_numbers_can_be_taken_as_blank(saved):
     table = read_table(saved("size,time\n1,failed\n2,\n3,4\n"))
     np.testing.assert_equal(table.numbers(1, strict=False), [np.nan, np.nan, 4])

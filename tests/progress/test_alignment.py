@@ -1,0 +1,136 @@
+from dataclasses import replace
+
+import numpy as np
+import pyproj
+import pytest
+from edgesmith.common.errors import EdgesmithError
+from edgesmith.site_scan.clouds.files import write_cloud
+from edgesmith.site_scan.progress.authoring import Piece, author_ifc
+from edgesmith.site_scan.progress.design import read_design
+from edgesmith.site_scan.progress.georeference import MapConversion
+from edgesmith.site_scan.progress.meshes import Mesh, lengths
+from edgesmith.site_scan.progress.placing import align
+from edgesmith.site_scan.progress.poses import apply, pose, read_stations, read_transform
+from edgesmith.site_scan.progress.scans import read_scan
+from edgesmith.site_scan.progress.simulation import simulate_survey
+from edgesmith.site_scan.scenes.scanner import Scanner, simulate_scan
+
+
+def survey_of(design, removed=()):
+    meshes = [mesh.moved(design.origin) for mesh in design.meshes]
+    return simulate_survey(meshes, removed, np.random.default_rng(2), 3, 1, Scanner(step=1.0))
+
+
+@pytest.fixture(scope="module")
+def survey(house):
+    return survey_of(house, range(2, len(house.meshes), 3))
+
+
+@pytest.fixture
+def scan_of(tmp_path):
+    def scan(points, crs=None):
+        path = tmp_path / ("scan.las" if crs else "scan.ply")
+        write_cloud(path, points, crs=crs)
+        return read_scan(path, None)
+
+    return scan
+
+
+@pytest.fixture
+def design_of(tmp_path):
+    def design(pieces):
+        (tmp_path / "design.ifc").write_text(author_ifc(pieces).to_string(), encoding="utf-8")
+        return read_design([tmp_path / "design.ifc"])
+
+    return design
+
+
+def error(found, truth, design):
+    corners = Mesh.joined(design.meshes).vertices + design.origin
+    return lengths(apply(found @ np.linalg.inv(truth), corners) - corners).max()
+
+
+def room(storey, z):
+    """An L in plan, which no turn maps onto itself."""
+    plans = [(0, 7, 0, 0.2), (0, 0.2, 0, 5), (0, 3, 4.8, 5), (2.8, 3, 3, 5), (3, 7, 3, 3.2), (6.8, 7, 0, 3)]
+    walls = [Piece("IfcWall", f"{storey} {plan}", storey, (*plan, z, z + 2.8)) for plan in plans]
+    return [*walls, Piece("IfcSlab", f"{storey} slab", storey, (0, 7, 0, 5, z - 0.2, z))]
+
+
+@pytest.mark.parametrize(("units", "metres"), [("mm", 0.001), ("ft", 0.3048)])
+def test_heading_offset_and_unit_are_found(house, survey, scan_of, units, metres):
+    shift = np.array([650_000, 5_400_000, 300])
+    found = align(scan_of((survey.points + shift) / metres), house)
+    assert (found.method, found.units) == ("search", units)
+    assert (
+        error(found.transform, survey.transform @ pose(shift=-shift) @ np.diag([metres] * 3 + [1]), house)
+        < 0.01
+    )
+    assert 0.004 < found.residual < 0.012
+
+
+def test_a_symmetric_building_needs_a_guess(design_of, scan_of):
+    plans = [(0, 8, 0, 0.2), (0, 8, 4.8, 5), (0, 0.2, 0.2, 4.8), (7.8, 8, 0.2, 4.8)]
+    design = design_of([Piece("IfcWall", str(plan), "Ground", (*plan, 0, 3)) for plan in plans])
+    survey = survey_of(design)
+    scan = scan_of(survey.points)
+    with pytest.raises(EdgesmithError, match=r"ambiguous.*180 degrees.*--guess"):
+        align(scan, design)
+    guess = (pose(0.15, np.array([1, -0.8, 0.3])) @ survey.transform).round(2)
+    assert error(align(scan, design, guess).transform, survey.transform, design) < 0.01
+
+
+def test_identical_storeys_need_a_guess(design_of, scan_of, rng):
+    design = design_of([piece for level in range(4) for piece in room(f"Level {level}", 3 * level)])
+    whole = Mesh.joined(design.meshes).moved(design.origin)
+    points = simulate_scan(
+        whole.vertices[whole.faces], np.array([[1.5, 1.7, 4.5]]), Scanner(step=1.0), rng
+    ).points
+    with pytest.raises(EdgesmithError, match=r"ambiguous.*[36].00 m (higher|lower)"):
+        align(scan_of(points), design)
+    assert error(align(scan_of(points), design, pose(shift=np.ones(3))).transform, np.eye(4), design) < 0.01
+
+
+def test_a_scan_of_something_else_is_refused(house, scan_of, rng):
+    dome = rng.normal(size=(20_000, 3))
+    with pytest.raises(EdgesmithError, match="alignment is poor"):
+        align(scan_of(4 * dome / lengths(dome)[:, None]), house)
+
+
+def test_an_exact_transform_is_never_refined(house, survey, scan_of):
+    given = pose(shift=np.array([0.02, 0, 0])) @ survey.transform
+    found = align(scan_of(survey.points), house, exact=given)
+    assert found.method == "exact"
+    assert (found.transform == given).all()
+
+
+def test_the_map_conversion_places_a_scan_that_has_a_coordinate_system(house, survey, scan_of):
+    to_map = pose(0.7, np.array([600_000, 5_700_000, 40]))
+    surveyed = pose(shift=np.array([0.04, -0.03, 0.05])) @ to_map
+    scan = scan_of(apply(surveyed @ survey.transform, survey.points), pyproj.CRS(25831).to_wkt())
+    found = align(scan, replace(house, map_conversion=MapConversion(to_map, "EPSG:25831")))
+    assert found.method == "map"
+    assert error(found.transform, np.linalg.inv(surveyed), house) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("1 0 0 0\n0 1 0 0\n0 0 1 0\n", "3 rows of 4"),
+        ("1 0 0 0\n0 1 0 0\n0 0 1 0\n5 6 7 1\n", "not 0 0 0 1"),
+        ("-1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n", "mirrors"),
+    ],
+)
+def test_a_bad_transform_is_refused(tmp_path, text, cause):
+    (tmp_path / "guess.txt").write_text(text, encoding="utf-8")
+    with pytest.raises(EdgesmithError, match=cause):
+        read_transform(tmp_path / "guess.txt")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1.5 2 3\n", "# x y z\n1.5 2 3\n", "S1;1,5;2;3\n", "Z,Y,X,name\n3,2,1.5,S1\n", "id x y z\n7 1.5 2 3\n"],
+)
+def test_stations_as_surveyors_list_them(tmp_path, text):
+    (tmp_path / "stations.txt").write_text(text, encoding="utf-8")
+    assert read_stations(tmp_path / "stations.txt").tolist() == [[1.5, 2, 3]]
