@@ -165,7 +165,7 @@ class Board:
         if self._last_reply is None:
             rates = [self._console_baud]
         deadline = time.monotonic() + self._timeouts.connect
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline and b"\nFAULT: " not in self._link.heard:
             for rate in rates:
                 self._use_baud(rate)
                 with suppress(NoReplyError, _OutOfStep):

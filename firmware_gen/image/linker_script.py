@@ -48,7 +48,10 @@ def linker_script(placement: Placement, regions: Sequence[Span], stack_bytes: in
     for region in (Region.ITCM, Region.DTCM, Region.OCRAM, Region.SDRAM):
         here = [item for item, where in placement.regions.items() if where == region]
         for prefix, loaded in (("ramfunc" if region is Region.ITCM else "rodata", True), ("bss", False)):
-            patterns = [f'*("{item.name}")' for item in here if (item.kind is Kind.DATA) != loaded]
+            # Small constants of every object share names such as .rodata.cst32, and start-up
+            # reads its own before anything is copied.
+            files = "*model*.o" if loaded else "*"
+            patterns = [f'{files}("{item.name}")' for item in here if (item.kind is Kind.DATA) != loaded]
             if patterns:
                 outputs.append(OutputSection(f".{prefix}_{region}", region, loaded, patterns))
     outputs.append(OutputSection(".data", Region.DTCM, True, ["LONG(0) *(.data*)"]))

@@ -77,6 +77,15 @@ def test_a_large_arena_runs_where_it_is_placed(side, region):
     assert printed_numbers(firmware, 1, timed=False) == [expected_sum(graph)]
 
 
+def test_a_small_constant_of_the_model_leaves_those_of_start_up_in_flash():
+    builder = GraphBuilder(0)
+    builder.binary("MUL", builder.input((1, 4, 32)), builder.constant((32,)))
+    graph = builder.graph()
+    firmware = c_firmware(SUM + "int main(void) { print_number(answer()); }", graph)
+    assert any(item.name == ".rodata.cst32" for item in firmware.placement.regions)
+    assert printed_numbers(firmware, 1, timed=False) == [expected_sum(graph)]
+
+
 # A project whose start-up neither copies nor clears the fast sections.
 PROJECT = """
 ENTRY(Reset_Handler)
