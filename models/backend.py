@@ -1,12 +1,8 @@
 """Keras, imported quietly and with a clear message when the extra is missing."""
 
-import os
+from ..common.quiet import quietly
 
-from ..common.errors import needs_extra
-
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-with needs_extra("train"):
+with quietly("train"):
     import keras
     from keras import ops
 
