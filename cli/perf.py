@@ -41,7 +41,7 @@ def learn(
         int | None, typer.Option(help="Most measurements. Default: a whole table, 400 frames, 100 commands.")
     ] = None,
     minutes: Annotated[
-        float | None, typer.Option(min=0, help="Start no new round after this long. Default: 7 for a volume.")
+        float | None, typer.Option(min=0, help="Stop measuring after this long. Default: 7 for a volume.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed chooses the same rows.")] = 0,
     plot: Annotated[
@@ -191,7 +191,7 @@ def size(
         settings = ", ".join(f"{name} {value:g}" for name, value in result.settings.items())
         print(f"settings  {settings}{' (the highest that were learnt)' if result.highest_quality else ''}")
         memory_mib = result.memory_bytes / 2**20
-        print(f"expected  {result.predicted_ms:.1f} ms from the slowest view, {memory_mib:.1f} MiB")
+        print(f"expected  {result.predictions[0]:.1f} ms from the slowest view, {memory_mib:.1f} MiB")
         if run := result.check:
             share = f"{run.p95_ms / result.frame_budget_ms:.0%} of {result.frame_budget_ms:.1f} ms"
             print(f"checked   {run.p95_ms:.1f} ms at the 95th percentile of {run.frames} frames: {share}")

@@ -24,6 +24,7 @@ SOFTWARE = re.compile(
 GROUP_SIZE = 64  # as in shaders/compute.glsl
 MAX_GROUPS = 65535
 TIMER_WRAP_NS = 2**32
+ERROR_FLAGS = 8  # a driver may hold one for each kind of error
 
 Resource = TypeVar("Resource")
 
@@ -69,6 +70,7 @@ class Device:
         self._programs: dict[tuple[str, str], moderngl.Program] = {}
         self._computations: dict[tuple[str, str], moderngl.ComputeShader] = {}
         self._timer = context.query(time=True)
+        self._errors()  # a limit that this driver does not know leaves one, which would hide the next
 
     def activate(self) -> None:
         """Make the context current, in case another library has drawn since."""
@@ -123,12 +125,19 @@ class Device:
                 f"Use --grid {largest} or less.",
             )
 
-    def check_memory(self, grid: int) -> None:
-        if self.context.error == "GL_OUT_OF_MEMORY":
-            raise EdgesmithError(
-                f"{self.info.renderer} ran out of memory at a grid of {grid}.",
-                f"Try --grid {grid * 3 // 4}, which needs about half as much.",
-            )
+    def check_memory(self, grid: int | None = None) -> None:
+        """OpenGL only flags a lack of memory, and some drivers not until an object is first used."""
+        if "GL_OUT_OF_MEMORY" not in self._errors():
+            return
+        cause = f"{self.info.renderer} ran out of memory"
+        if grid is None:
+            raise EdgesmithError(f"{cause} while drawing.", "Use a smaller --size or --grid.")
+        raise EdgesmithError(
+            f"{cause} at a grid of {grid}.", f"Try --grid {grid * 3 // 4}, which needs about half as much."
+        )
+
+    def _errors(self) -> list[str]:
+        return list(itertools.islice(iter(lambda: self.context.error, "GL_NO_ERROR"), ERROR_FLAGS))
 
 
 class Allocations:

@@ -72,6 +72,7 @@ def _extract_on_device(device: Device, volume: Volume, cases: moderngl.Buffer, l
 
         def run(name: str, count: int, *buffers: moderngl.Buffer) -> None:
             device.compute(name, count, [signs, cases, *buffers], uniforms, preamble)
+            device.check_memory(max(volume.size))
 
         run("classify", block_count)
         run("count", block_count, counts)
@@ -91,7 +92,6 @@ def _extract_on_device(device: Device, volume: Volume, cases: moderngl.Buffer, l
         job_buffer = allocations.buffer(jobs[by_size])
         vertex_buffer = allocations.buffer(reserve=VERTEX_BYTES * int(vertex_ends[-1]))
         triangle_buffer = allocations.buffer(reserve=TRIANGLE_BYTES * int(triangle_ends[-1]))
-        device.check_memory(max(volume.size))
         run("vertices", len(jobs), counts, job_buffer, vertex_buffer)
         run("triangles", len(jobs), counts, job_buffer, triangle_buffer)
         vertices = np.frombuffer(vertex_buffer.read(), np.float32).reshape(-1, 6)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from .volume import Volume
 
 FINEST_STEP, COARSEST_STEP = 0.125, 16.0
 SMALL_VOXELS = 2**21  # up to here bytes become half floats too, which filter more finely
+MAX_RAY_STEPS = 2**15  # some drivers cut longer loops short, and others hang in them
+BAND_SAMPLES = 2**30  # Windows and Linux reset a GPU that spends a few seconds on one submission
 EXPORT_VERSION = 1
 ES_HEADER = """#version 300 es
 precision highp float;
@@ -46,6 +49,7 @@ class RayCaster(Renderer):
         self._transfer = transfer
         self._window = transfer.window(volume)
         self._voxel_length = float(volume.spacing.min())
+        self._diagonal = 2 * volume.bounding_sphere[1] / self._voxel_length
         self._shade = shade
         self._table = self._segment_table(step)
         self.volume = volume.resampled(grid)
@@ -127,8 +131,14 @@ class RayCaster(Renderer):
                 self._program, {**self._settings, "voxel_from_clip": self._voxel_from_clip(camera, size)}
             )
             framebuffer = self.device.context.fbo
-            framebuffer.scissor = self._covered_pixels(camera, size)
-            self._triangle.render(vertices=3)
+            left, bottom, width, height = self._covered_pixels(camera, size)
+            samples_a_ray = self._diagonal / self._settings["step_length"] * (4 if self._shade else 1)
+            band = math.ceil(BAND_SAMPLES / (samples_a_ray * max(1, width)))
+            for row in range(0, height, band):
+                if row:
+                    self.device.context.finish()
+                framebuffer.scissor = (left, bottom + row, width, min(band, height - row))
+                self._triangle.render(vertices=3)
             framebuffer.scissor = (0, 0, *size)
 
         return {"cast": cast}
@@ -149,6 +159,11 @@ class RayCaster(Renderer):
         if not FINEST_STEP <= step <= COARSEST_STEP:
             raise EdgesmithError(
                 f"A step of {step:g} voxels is out of range.", f"Use {FINEST_STEP:g} to {COARSEST_STEP:g}."
+            )
+        if self._diagonal / step > MAX_RAY_STEPS:
+            raise EdgesmithError(
+                f"The volume is {self._diagonal / step:,.0f} steps across; the limit is {MAX_RAY_STEPS:,}.",
+                "If its axes have different units, give --spacing. Otherwise use a longer --step.",
             )
         return self._transfer.segment_table(self._window, step)
 

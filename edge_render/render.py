@@ -63,6 +63,10 @@ def render_volume(
         renderer = scene.renderer(gpu, volume, grid, step)
     prepare_ms = (time.perf_counter() - start) * 1e3
     with renderer:
+        if mesh and not renderer.triangles:
+            raise EdgesmithError(
+                "This grid smooths every level away, so there is no mesh.", "Use a finer --grid."
+            )
         with progress("Drawing"):
             renderer.frame_ms(camera, size)  # drivers compile shaders on their first use
             stages_ms = renderer.stage_ms(camera, size)

@@ -49,7 +49,9 @@ class Renderer(ABC):
         for stage in self._stages(camera, size).values():
             stage()
         self.device.context.finish()
-        return (time.perf_counter() - start) * 1e3
+        elapsed = time.perf_counter() - start
+        self.device.check_memory()
+        return elapsed * 1e3
 
     def stage_ms(self, camera: Camera, size: tuple[int, int]) -> dict[str, float]:
         """Draw a frame, and return the device's time for each stage."""
@@ -73,9 +75,10 @@ class Renderer(ABC):
         if self._framebuffer is None or self._framebuffer.size != size:
             check_picture(self.device, size)
             self._picture.release()
-            self._framebuffer = self._picture.keep(
-                context.framebuffer([self._picture.keep(context.texture(size, 4))])
-            )
+            self._framebuffer = None
+            texture = self._picture.keep(context.texture(size, 4))
+            self.device.check_memory()
+            self._framebuffer = self._picture.keep(context.framebuffer([texture]))
         self._framebuffer.use()
         self._framebuffer.clear(*self.background, 1)
         # Shaders give colour that is already multiplied by its opacity.

@@ -19,6 +19,8 @@ PRESETS = {
 PRESET_SIDE = 256
 TABLE_SIDE = 256
 SAMPLES_AN_ENTRY = 16
+PADDING_GAP = 0.1  # of the range
+MANY_VALUES = 64  # more than a volume of labels has
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,4 +101,11 @@ def _usual_range(volume: Volume) -> tuple[float, float]:
     sample = volume.voxels.ravel()[:: volume.voxels.size // 200_000 | 1]
     low = float(np.quantile(sample, 0.001))
     above = sample[sample > low]
-    return (low, float(np.quantile(above, 0.999))) if above.size else volume.range
+    if not above.size:
+        return volume.range
+    next_low, high = np.quantile(above, [0.001, 0.999]).tolist()
+    # CT scanners fill the corners with a value far below that of air, and simulations mark "no data" so.
+    is_padding = low < 0 and next_low - low > PADDING_GAP * (high - low)
+    if is_padding and next_low < high and len(np.unique(above)) > MANY_VALUES:
+        return next_low, high
+    return low, high

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from PIL import Image
 
+from ..common.console import progress
 from ..common.errors import EdgesmithError
 from .camera import Camera
 from .device import open_device
@@ -113,8 +114,10 @@ def view_volume(
     device: str | int | None = None,
 ) -> Camera:
     """Show the window until it is closed, and return the last camera."""
-    volume = scene.load()
-    with scene.renderer(open_device(device), volume, grid, step) as renderer:
+    with progress("Preparing the scene"):
+        volume = scene.load()
+        renderer = scene.renderer(open_device(device), volume, grid, step)
+    with renderer:
         viewer = Viewer(renderer, camera or Camera(), size)
         viewer.window.mainloop()
     return viewer.camera

@@ -208,7 +208,7 @@ def _read_hdf5(path: Path, dataset: str | None) -> Contents:
         array = arrays[name]
         check_shape(array.shape, str(path))
         spacing = array.attrs.get("element_size_um", array.attrs.get("spacing", (1, 1, 1)))
-        return array[()], _affine(np.diag(np.asarray(spacing, dtype=float)[::-1]))
+        return array[()], _affine(np.diag(np.broadcast_to(np.asarray(spacing, dtype=float), 3)[::-1]))
 
 
 READERS: dict[str, Callable[[Path], Contents]] = {

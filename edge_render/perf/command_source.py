@@ -22,7 +22,14 @@ from .space import read_space
 
 TAIL_BYTES = 2**16
 NUMBER = r"(?<![\w.,])-?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[-+]?\d+)?"
-MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "μs": 1e-3, "ms": 1, "s": 1e3, "sec": 1e3, "seconds": 1e3}
+PREFIXES = {
+    "n": 1e-6, "nano": 1e-6, "u": 1e-3, "µ": 1e-3, "μ": 1e-3, "micro": 1e-3, "m": 1, "milli": 1, "": 1e3,
+}  # fmt: skip
+MILLISECONDS = {
+    prefix + unit: factor
+    for prefix, factor in PREFIXES.items()
+    for unit in ("s", "sec", "secs", "second", "seconds")
+}
 
 
 class RunFailed(Exception):

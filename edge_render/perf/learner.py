@@ -59,7 +59,7 @@ def learn(
 ) -> Learning:
     """Learn from at most `budget` measurements, failed ones included, and save the predictor.
 
-    Measuring also stops at the end of the first round that finishes after `minutes`.
+    Measuring also stops after `minutes`, but not within the first, random round.
     """
     deadline = monotonic() + 60 * (source.default_minutes if minutes is None else minutes)
     budget = source.default_budget if budget is None else budget
@@ -102,6 +102,8 @@ def learn(
             for setting, time in source.measure(settings):
                 run.record(setting, time)
                 advance(1)
+                if len(run.times) >= first and monotonic() > deadline:
+                    break
         run.fit()
     run.predictor().save(output)
     if plot:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...common.console import track
+from ...common.console import progress, track
 from ...common.errors import EdgesmithError
 from ..camera import Camera
 from ..device import open_device
@@ -40,7 +40,8 @@ class LiveSource(Source):
         camera: Camera | None = None,
         device: str | int | None = None,
     ) -> None:
-        volume, gpu = scene.load(), open_device(device)
+        with progress("Reading the volume"):
+            volume, gpu = scene.load(), open_device(device)
         check_picture(gpu, size)
         if min(size) < 2 * SMALLEST_SIDE:
             raise EdgesmithError(
@@ -51,7 +52,8 @@ class LiveSource(Source):
         layers = len(scene.levels)
         best = Quality(*size, finest, None if layers else FINEST_STEP, layers or None)
         self.stage = Stage(gpu, scene, volume, camera or Camera(), best)
-        self.stage.renderer(best)  # whatever is wrong with the scene shows before any measuring
+        with progress("Preparing the scene"):
+            self.stage.renderer(best)  # whatever is wrong with the scene shows before any measuring
         shrink = SMALLEST_SIDE / min(size)
         detail = (
             Parameter("layers", "float", values=list(range(1, layers + 1)), low=1, high=layers)

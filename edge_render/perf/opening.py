@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...common.console import progress
 from ...common.errors import EdgesmithError
 from .command_source import CommandSource
 from .sources import Source, TableSource
@@ -23,14 +24,16 @@ def open_timings(
     if command:
         return CommandSource(path, command, timeout, repeats)
     if not _describes_space(path):
-        source = TableSource([path], read_space(space) if space else None, target, ignore)
+        tables, described = [path], read_space(space) if space else None
     elif (described := read_space(path)).tables:
-        source = TableSource(described.tables, described, target)
+        tables = described.tables
     else:
         raise EdgesmithError(
             f"{path} describes a space, but no tables of times were found for it.",
             "Give --command, or check source_path and file_filter.",
         )
+    with progress("Reading the table"):
+        source = TableSource(tables, described, target, ignore)
     source.inputs = [*source.inputs, path, space]
     return source
 

@@ -47,7 +47,8 @@ class Sizing:
     settings: dict[str, float]
     highest_quality: bool
     frame_budget_ms: float
-    predicted_ms: float  # from the slowest view
+    predictions: list[float]  # one: the time in ms from the slowest view
+    uncertainties: list[float]  # half the width of its 90% interval
     memory_bytes: int
     check: Check | None
     holds: bool | None  # None unless it was checked
@@ -109,11 +110,13 @@ def size_workload(
             if not fitting:
                 raise _too_fast(budget_ms, tradeoff.worst_ms([tradeoff.lowest], cautious=True)[0] / HIGH)
             quality = fitting[0]
+    predicted_ms, uncertainty_ms = tradeoff.worst_case(quality)
     return Sizing(
         settings={name: value for name, value in asdict(quality).items() if value is not None},
         highest_quality=quality == tradeoff.best,
         frame_budget_ms=budget_ms,
-        predicted_ms=float(tradeoff.worst_ms([quality])[0]),
+        predictions=[predicted_ms],
+        uncertainties=[uncertainty_ms],
         memory_bytes=result.memory_bytes if result else tradeoff.memory_bytes(quality),
         check=result,
         holds=result.p95_ms <= budget_ms if result else None,
@@ -187,9 +190,8 @@ def _checked(
             break
         # A burst of other work spoils one run's tail. Half of the next correction is therefore the median's.
         typical_ms = math.sqrt(result.p95_ms * min(result.p95_ms, result.median_ms * JITTER))
-        seen = (typical_ms if len(checks) < MAX_CHECKS / 2 else result.p95_ms) / tradeoff.worst_ms([quality])[
-            0
-        ]
+        measured_ms = typical_ms if len(checks) < MAX_CHECKS / 2 else result.p95_ms
+        seen = measured_ms / tradeoff.worst_ms([quality])[0]
         correction = max(seen, correction * 1.03) if share > HIGH else seen
         if not fits:
             allowed_bytes *= 0.99 * limit_bytes / result.memory_bytes

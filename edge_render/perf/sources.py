@@ -11,6 +11,7 @@ import numpy as np
 from ...common.errors import EdgesmithError
 from .space import ROW, Rows, Space, as_rows, as_settings, take
 from .timing_tables import (
+    TimeColumn,
     infer_space,
     read_settings,
     read_timing_table,
@@ -49,7 +50,7 @@ class Source(ABC):
 
 
 class TableSource(Source):
-    """Which rows are drawn depends on no time but those of rows that were measured before."""
+    """A row's time is read only when that row is measured."""
 
     def __init__(
         self,
@@ -59,7 +60,8 @@ class TableSource(Source):
         ignore: Sequence[str] = (),
     ) -> None:
         target = target or (space.target if space else None)
-        parts, times, gaps = [], [], []
+        parts, gaps = [], []
+        self._cells: list[tuple[TimeColumn, int]] = []
         for path in paths:
             names = [parameter.name for parameter in space.parameters] if space else []
             timings = read_timing_table(path, [*names, *([target] if target else [])])
@@ -69,14 +71,14 @@ class TableSource(Source):
             warn_of_gaps(timings.table, missing)
             parts.append(rows)
             gaps.append(missing)
-            times.append(timings.table.numbers(column, strict=False))
+            times = TimeColumn(timings.table, column)
+            self._cells += [(times, row) for row in range(len(missing))]
             self.target = timings.table.columns[column]
             if timings.device:
                 self.device = {"renderer": timings.device, "driver": None, "software": False}
         assert space is not None
-        self._times = np.concatenate(times)
         rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        self._rows = take(rows | {ROW: np.arange(len(self._times))}, np.concatenate(gaps) < 0)
+        self._rows = take(rows | {ROW: np.arange(len(self._cells))}, np.concatenate(gaps) < 0)
         if not len(self._rows[ROW]):
             raise EdgesmithError(
                 f"Every row of {paths[0]} has a missing cell.", "Fill them, or use --ignore."
@@ -93,5 +95,5 @@ class TableSource(Source):
 
     def measure(self, settings: Sequence[Setting]) -> Iterator[tuple[Setting, float]]:
         for setting in settings:
-            time = float(self._times[setting[ROW]])
-            yield setting, time if 0 < time < math.inf else math.nan
+            times, row = self._cells[setting[ROW]]
+            yield setting, times.read(row)

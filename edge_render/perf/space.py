@@ -147,9 +147,10 @@ def _space_from(description: dict[str, Any], folder: Path) -> Space:
             if len(arguments) not in GENERATORS[function][1] or not numeric.issuperset(arguments):
                 raise ValueError(f"{function} cannot take {arguments}")
             generated.append((function, list(arguments)))
-    return Space(
-        parameters, generated, next(iter(description.get("output", {})), None), _tables(description, folder)
-    )
+    target = next(iter(description.get("output", {})), None)
+    if not isinstance(target, str | None) or target in inputs:
+        raise ValueError("output must name a column that is not an input")
+    return Space(parameters, generated, target, _tables(description, folder))
 
 
 def _parameter(name: str, kind: str, rule: dict[str, Any], scale: float, sampled: list[str]) -> Parameter:

@@ -2,9 +2,12 @@
 
 import gzip
 import json
+import math
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +23,13 @@ MAX_CACHE_BYTES = 2**30
 TIME_NAMES = ("time", "execTime", "time_ms", "frame_ms", "runtime", "ms")
 TIME_WORDS = {"time", "runtime", "ms", "us", "ns", "seconds", "duration", "latency", "elapsed"}
 COUNTER_NAMES = {"", "index", "id", "row", "unnamed 0"}
+RESULT_WORDS = {
+    "times", "exectime", "timestamp", "cycles", "flops", "gflop", "gflops", "tflop", "tflops", "throughput",
+    "bandwidth", "fps", "speedup", "energy", "power", "temperature", "std", "stddev", "stdev",
+}  # fmt: skip
+SETTING_WORDS = {"step", "limit", "cap", "budget", "target", "size", "interval"}  # as in time_step
+OUTCOME_NAMES = {"status", "invalidity", "failed", "success"}
+FAILED_TIME = 1e20  # from here up: how Kernel Tuner marks a failed run, where it writes no text
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,28 @@ class TimingTable:
     parameters: list[str] | None = None
     objective: str | None = None
     device: str | None = None
+
+
+@dataclass(frozen=True)
+class TimeColumn:
+    table: Table
+    column: int
+
+    def read(self, row: int) -> float:
+        """A row's time, or NaN if its run failed."""
+        cell = self.table.rows[row][self.column]
+        point, comma = parse_number(cell), parse_number(cell, ",")
+        may_have_commas = "," in cell or self.table.separator in ";\t|"
+        if may_have_commas and None not in (point, comma) and point != comma:
+            time = float(self._in_common_notation[row])
+        else:
+            time = point or comma or math.nan
+        return time if 0 < time < FAILED_TIME else math.nan
+
+    @cached_property
+    def _in_common_notation(self) -> np.ndarray:
+        """Only the other cells can tell whether 1,234 has a decimal mark."""
+        return self.table.numbers(self.column, strict=False)
 
 
 def is_json(path: Path) -> bool:
@@ -48,8 +80,10 @@ def _read_cache(path: Path, expected: Sequence[str]) -> TimingTable:
             raise ValueError("it is over 1 GiB")
         # Kernel Tuner closes the last two braces only when a run ends.
         cache = json.loads(content[:-1] + b"}}" if content.endswith(b",") else content)
-        parameters, entries = list(cache["tune_params_keys"]), list(cache["cache"].values())
-        objective = cache.get("objective", "time")
+        parameters, entries = [*map(str, cache["tune_params_keys"])], list(cache["cache"].values())
+        # The tuner may have pursued a metric such as GFLOP/s, but it records the time as well.
+        is_timed = any("time" in entry for entry in entries)
+        objective = "time" if is_timed else str(cache.get("objective", "time"))
         others = [
             name for name in dict.fromkeys([objective, *expected]) if any(name in entry for entry in entries)
         ]
@@ -91,7 +125,7 @@ def target_column(timings: TimingTable, target: str | None) -> int:
 
 
 def infer_space(timings: TimingTable, target: int, ignore: Sequence[str]) -> Space:
-    """Every column is a parameter, but for the target, those ignored, and those that only name a row."""
+    """Every column is a parameter, but for the target, those ignored, other results and the names of rows."""
     table = timings.table
     left_out = {target, *(table.require(name) for name in ignore)}
     parameters = []
@@ -99,10 +133,12 @@ def infer_space(timings: TimingTable, target: int, ignore: Sequence[str]) -> Spa
         if column in left_out or (timings.parameters and name not in timings.parameters):
             continue
         cells = [cell for cell in table.texts(column) if cell]
-        distinct = set(cells)
-        numeric = _is_numeric(distinct)
+        distinct = Counter(cells)
+        numeric = _is_numeric(distinct, typed_by_hand=timings.parameters is None)
         if not cells or (not numeric and 2 * len(cells) < len(table.rows)):
             note(f"The column {name!r} is left out: it is mostly empty.")
+        elif timings.parameters is None and _is_result(name, distinct):
+            note(f"The column {name!r} is left out: it is another result. --space can name it as an input.")
         elif len(distinct) == len(table.rows) > 8 and (not numeric or fold(name) in COUNTER_NAMES):
             note(f"The column {name!r} is left out: it only tells the rows apart.")
         elif name in (parameter.name for parameter in parameters) or not name:
@@ -115,13 +151,23 @@ def infer_space(timings: TimingTable, target: int, ignore: Sequence[str]) -> Spa
     return Space(parameters)
 
 
-def _is_numeric(cells: set[str]) -> bool:
-    """A stray word among numbers is a fault to report, but None among a few is a choice like them."""
-    if len(cells) <= MAX_CATEGORIES and "none" in map(str.casefold, cells):
-        return False
-    filled = [cell for cell in cells if cell.casefold() not in BLANKS]
-    numbers = sum(parse_number(cell) is not None or parse_number(cell, ",") is not None for cell in filled)
-    return numbers > len(filled) / 2
+def _is_result(name: str, counts: Counter[str]) -> bool:
+    """Such a column would give away the times of unmeasured rows. Settings repeat their values."""
+    words = set(fold(name).split())
+    seldom_repeats = len(counts) > min(counts.total() / 2, MAX_CATEGORIES)
+    # A power or a bandwidth in whole numbers was more likely set than measured.
+    has_fractions = any("." in cell or "," in cell for cell in counts)
+    sounds_measured = bool(words & TIME_WORDS or (has_fractions and words & RESULT_WORDS))
+    return fold(name) in OUTCOME_NAMES or (seldom_repeats and sounds_measured and not words & SETTING_WORDS)
+
+
+def _is_numeric(counts: Counter[str], typed_by_hand: bool) -> bool:
+    """A stray word among numbers is a fault, but None, or a usual word such as auto, is a choice."""
+    filled = [cell for cell in counts if cell.casefold() not in BLANKS]
+    words = [cell for cell in filled if parse_number(cell) is None and parse_number(cell, ",") is None]
+    usual = max(2, counts.total() / max(1, len(counts)) / 2) if typed_by_hand else 1
+    has_choice = "none" in map(str.casefold, counts) or any(counts[word] >= usual for word in words)
+    return len(words) < len(filled) / 2 and not (has_choice and len(counts) <= MAX_CATEGORIES)
 
 
 def read_settings(table: Table, parameters: Sequence[Parameter]) -> tuple[Rows, np.ndarray]:

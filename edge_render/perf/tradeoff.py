@@ -47,6 +47,12 @@ class Tradeoff:
         """From the slowest view: the expected time, or the upper end of its interval."""
         return self._times(qualities, self.worst_views)[2 if cautious else 0].max(axis=1)
 
+    def worst_case(self, quality: Quality) -> tuple[float, float]:
+        """The expected time from the slowest view, and half the width of its interval."""
+        times = self._times([quality], self.worst_views)[:, 0]
+        expected, low, high = times[:, times[0].argmax()].tolist()
+        return expected, (high - low) / 2
+
     def memory_bytes(self, quality: Quality) -> int:
         logs = np.log(self._learnt_grids), np.log1p(self._facts["grid_bytes"])
         scene = np.expm1(np.interp(np.log(quality.grid), *logs))

@@ -80,6 +80,12 @@ def test_the_time_limit_keeps_a_predictor(tmp_path):
     assert learn(source(tmp_path, "echo $1", repeats=1), tmp_path / "p", minutes=0).measurements == 20
 
 
+def test_the_time_limit_ends_a_round(tmp_path, monkeypatch):
+    timings, minutes = source(tmp_path, "echo $1", repeats=1), iter([0, 0, 0, 0, 0])
+    monkeypatch.setattr("edgesmith.edge_render.perf.learner.monotonic", lambda: 60 * next(minutes, 9))
+    assert 20 < learn(timings, tmp_path / "p", minutes=1).measurements < 30
+
+
 def test_a_small_space_is_measured_once(tmp_path, edgesmith):
     space = space_file(tmp_path, size={"values": [1, 2, 3, 4, 5, 6, 7]})
     done = edgesmith("perf", "learn", space, "--command", "echo {size}", "-o", tmp_path / "p", "--json")
@@ -88,7 +94,14 @@ def test_a_small_space_is_measured_once(tmp_path, edgesmith):
 
 @pytest.mark.parametrize(
     ("output", "expected"),
-    [("12.5", 12.5), ("run 3\ntime: 1e-3\ndone", 1e-3), ("v1.2 took 0,25 s, 60 fps", 250), ("7 MS", 7)],
+    [
+        ("12.5", 12.5),
+        ("run 3\ntime: 1e-3\ndone", 1e-3),
+        ("v1.2 took 0,25 s, 60 fps", 250),
+        ("7 MS", 7),
+        ("900 microseconds", 0.9),
+        ("2 secs", 2000),
+    ],
 )
 def test_printed_times(output, expected):
     assert _printed_time(output) == expected

@@ -124,3 +124,25 @@ def test_transfer_tables(tmp_path):
     path.write_text("value,colour,opacity\n10,black,0\n200,red,50\n")
     with pytest.raises(EdgesmithError, match="0 to 1"):
         load_transfer(path, ball())
+
+
+def test_a_heavy_frame_is_the_same_in_bands(device, monkeypatch):
+    volume = Volume.from_array(blobs())
+    with RayCaster(device, volume, load_transfer("warm", volume)) as caster:
+        whole = caster.picture(Camera(), (48, 40))
+        monkeypatch.setattr("edgesmith.edge_render.raycast.BAND_SAMPLES", 12_000)
+        np.testing.assert_array_equal(caster.picture(Camera(), (48, 40)), whole)
+
+
+def test_axes_in_different_units_are_refused(device):
+    seismic = Volume.from_array(blobs(), np.diag([25, 25, 0.004, 1]))
+    with pytest.raises(EdgesmithError, match=r"steps across.*--spacing"):
+        RayCaster(device, seismic, load_transfer("warm", seismic))
+
+
+@pytest.mark.parametrize("padding", [-1000, -2000, -3024, -32768])
+def test_presets_leave_air_clear_in_a_padded_scan(padding):
+    scan = blobs().astype(np.int16) * 8 - 1000
+    scan[:, :6, :6] = padding
+    air, bone = load_transfer("warm", Volume.from_array(scan))(np.array([-1000, 900]))[:, 3]
+    assert air == 0 and bone > 0.5

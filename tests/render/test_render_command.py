@@ -126,3 +126,24 @@ def test_the_window_orbits(edgesmith, volume_file):
     assert done.stdout.startswith("--azimuth 20 --elevation 40 --zoom 1.15"), done.stderr
     assert done.stdout.split()[-1] == "64"
     assert "--turntable" in edgesmith("view", volume_file, env=os.environ | {"DISPLAY": ""}, status=1).stderr
+
+
+@pytest.mark.parametrize("levels", [(), (60,)])
+def test_a_lack_of_memory_never_passes_as_a_picture(device, volume_file, tmp_path, monkeypatch, levels):
+    """Whenever the driver reports it, and behind another error too."""
+    for clean_checks in range(20):
+        errors = iter(["GL_NO_ERROR"] * clean_checks + ["GL_INVALID_ENUM", "GL_OUT_OF_MEMORY"])
+        reported = property(lambda _, errors=errors: next(errors, "GL_NO_ERROR"))
+        monkeypatch.setattr(type(device.context), "error", reported)
+        try:
+            render_volume(Scene(volume_file, levels), tmp_path / "a.png", size=(8, 8))
+        except EdgesmithError as error:
+            assert "out of memory" in error.cause and "--grid" in error.remedy
+        else:
+            break
+    assert clean_checks > 3 and next(errors) in ("GL_NO_ERROR", "GL_INVALID_ENUM")
+
+
+def test_a_mesh_that_the_grid_smooths_away_is_refused(volume_file, tmp_path):
+    with pytest.raises(EdgesmithError, match="finer --grid"):
+        render_volume(Scene(volume_file, (255,)), tmp_path / "a.png", grid=5, mesh=tmp_path / "a.ply")

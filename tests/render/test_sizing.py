@@ -40,6 +40,7 @@ def test_holds_the_rate_and_uses_the_time(predictor, monkeypatch, slowdown):
     monkeypatch.setattr(Stage, "frame_ms", lambda *setting: slowdown * modelled_ms(*setting))
     sizing = size_workload(predictor, 30, seconds=0.001)
     assert sizing.holds and not sizing.highest_quality
+    assert 0 < sizing.uncertainties[0] < sizing.predictions[0] < 1000 / 30
     assert 0.7 < slowdown * modelled_ms(None, Quality(**sizing.settings), 0, 90) / (1000 / 30) < 0.95
 
 

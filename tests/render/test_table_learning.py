@@ -56,7 +56,9 @@ def test_beats_extra_trees_on_twice_the_rows_with_honest_intervals(learnt):
 
 def test_times_beyond_the_budget_are_never_used(learnt, tmp_path):
     table, path, result = learnt
-    spoilt = [time if row in result.rows else (1e9, "failed", "")[row % 3] for row, time in enumerate(TIMES)]
+    spoilt = [
+        time if row in result.rows else (1e9, "failed", "", "0,5")[row % 4] for row, time in enumerate(TIMES)
+    ]
     again = learn(open_timings(write_table(tmp_path / "t.txt", spoilt, " ")), tmp_path / "p", budget=80)
     assert again.rows == result.rows
     assert predict_table(tmp_path / "p", table).predictions == predict_table(path, table).predictions
@@ -107,6 +109,36 @@ def test_notes_and_counters_are_not_parameters(tmp_path):
     (tmp_path / "t.csv").write_text("\n".join([",size,unroll,Time (ms),notes", *rows]))
     result = learn(open_timings(tmp_path / "t.csv"), tmp_path / "p")
     assert (result.parameters, result.measurements) == (["size", "unroll"], 10)
+
+
+def test_other_results_are_not_parameters(tmp_path):
+    rows = [
+        f"{(2, 4, 8, 'auto')[row % 4]},{row / 7},{100 + row},{row + 1},{90 / (row + 1)},{row / 3},ok"
+        for row in range(20)
+    ]
+    header = "unroll,time_step,power,time,GFLOP/s,compile_time,status"
+    (tmp_path / "t.csv").write_text("\n".join([header, *rows]))
+    kinds = {item.name: item.kind for item in open_timings(tmp_path / "t.csv").space.parameters}
+    assert kinds == {"unroll": "enum", "time_step": "float", "power": "int"}
+
+
+@pytest.mark.parametrize("cells", [("1,234", "0,5"), ("1.234", "0.5")])
+def test_either_decimal_mark(tmp_path, cells):
+    (tmp_path / "t.csv").write_text("size;time\n1;{}\n2;{}\n".format(*cells))
+    assert [time for _, time in open_timings(tmp_path / "t.csv").measure([{"": 0}, {"": 1}])] == [1.234, 0.5]
+
+
+def test_a_cache_tuned_for_another_objective(tmp_path):
+    entries = [
+        {"tile": 1, "time": 2.5, "GFLOP/s": 40},
+        {"tile": 2, "time": 1e20},
+        {"tile": 4, "GFLOP/s": "InvalidConfig"},
+        {"tile": "auto", "time": 1.25, "GFLOP/s": 80},
+    ]
+    cache = {"tune_params_keys": ["tile"], "objective": "GFLOP/s", "cache": dict(enumerate(entries))}
+    (tmp_path / "c.json").write_text(json.dumps(cache))
+    times = [time for _, time in open_timings(tmp_path / "c.json").measure([{"": row} for row in range(4)])]
+    np.testing.assert_array_equal(times, [2.5, np.nan, np.nan, 1.25])
 
 
 def test_an_unfinished_cache_with_failed_runs(tmp_path):
