@@ -11,7 +11,7 @@ layers = keras.layers
 
 
 def normalise(maps: Any, name: str, gain: float = 1.0) -> Any:
-    gamma = keras.initializers.Constant(gain)
+    gamma: Any = keras.initializers.Constant(gain)
     return layers.BatchNormalization(momentum=0.9, gamma_initializer=gamma, name=f"{name}_norm")(maps)
 
 

@@ -24,7 +24,8 @@ def read_description(text: bytes, source: object) -> Architecture:
         if fields.pop("version") > VERSION:
             raise EdgesmithError(f"{source} is from a newer edgesmith.", "Upgrade edgesmith.")
         levels = tuple(Level(**level | {"blocks": tuple(level["blocks"])}) for level in fields["levels"])
-        architecture = Architecture(**fields | {"levels": levels})
+        fields["levels"] = levels
+        architecture = Architecture(**fields)
         _check(architecture)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise EdgesmithError(

@@ -108,7 +108,8 @@ def _folders_beside_classes(data: Path, labels: list[str]) -> list[Path]:
 
 def _shape(dataset: Dataset, size: tuple[int, int] | None) -> tuple[int, int, int]:
     if dataset.holds_pictures:
-        shape = (*(size or DEFAULT_SIZE), 3)
+        rows, columns = size or DEFAULT_SIZE
+        shape = (rows, columns, 3)
     else:
         stored = dataset.sample_shape()
         picture = PictureShape.of((1, *stored, 1) if len(stored) == 2 else (1, *stored))

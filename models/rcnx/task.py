@@ -1,13 +1,14 @@
 """Joins a network and its pictures into what the training loop takes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..backend import keras
 from ..layers import MarginLoss
-from ..training.task import Task
+from ..training.task import Recipe, Task
 from .augmentation import augment
 from .decoder import reconstruction_loss, with_decoder
 from .description import describe
@@ -15,7 +16,19 @@ from .examples import Examples
 from .presets import Architecture
 
 LABEL_SMOOTHING = 0.1
-VALIDATION_BATCH = 125
+BATCH_PIXELS = 256 * 32 * 32  # memory grows with the pixels in a batch
+
+
+def with_batch_size(recipe: Recipe, examples: Examples) -> Recipe:
+    """Unless the user chose one, a batch of large pictures is made smaller."""
+    if recipe.batch_size or recipe.samples_a_step(len(examples.training)) <= _largest_batch(examples):
+        return recipe
+    return replace(recipe, batch_size=_largest_batch(examples))
+
+
+def _largest_batch(examples: Examples) -> int:
+    rows, columns, _ = examples.shape
+    return max(16, BATCH_PIXELS // (rows * columns))
 
 
 def prepare(
@@ -31,8 +44,9 @@ def prepare(
         return ((pictures, truth), (truth, pictures)) if decodes else (pictures, truth)
 
     def validation() -> Iterator[tuple[Any, np.ndarray]]:
-        for start in range(0, len(examples.validation), VALIDATION_BATCH):
-            rows = examples.validation[start : start + VALIDATION_BATCH]
+        step = _largest_batch(examples)
+        for start in range(0, len(examples.validation), step):
+            rows = examples.validation[start : start + step]
             pictures, classes = examples.inputs(rows), examples.classes[rows]
             yield (pictures, np.zeros_like(one_hot[classes])) if decodes else pictures, classes
 

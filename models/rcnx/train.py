@@ -61,7 +61,7 @@ def train_classifier(
     from ..backend import keras
     from ..training.loop import fit
     from .network import build_network
-    from .task import prepare
+    from .task import prepare, with_batch_size
 
     keras.utils.set_random_seed(recipe.seed)
     network = build_network(architecture, len(examples.labels), examples.shape)
@@ -70,7 +70,7 @@ def train_classifier(
     trainer, task = prepare(network, architecture, examples, flip)
     if source:
         task = replace(task, identity=f"{task.identity} from {source.name}")
-    history = fit(trainer, task, recipe, checkpoint_path(output))
+    history = fit(trainer, task, with_batch_size(recipe, examples), checkpoint_path(output))
 
     metadata = {METADATA_KEY: describe(architecture)} | labels_to_metadata(examples.labels)
     if examples.preprocessing:

@@ -31,6 +31,11 @@ LOW_PRECISION_LAYERS = (
 class FusedNormalization(layers.BatchNormalization):
     """One TensorFlow kernel in place of a dozen float32 passes over the activations."""
 
+    gamma: Any
+    beta: Any
+    moving_mean: Any
+    moving_variance: Any
+
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         import tensorflow as tf
 

@@ -41,6 +41,10 @@ def fit(
         epochs: list[Epoch] = []
         if checkpoint and checkpoint.exists():
             epochs = restore_checkpoint(checkpoint, run, state)
+            if len(epochs) > recipe.epochs:
+                raise EdgesmithError(
+                    f"{checkpoint} is already {len(epochs)} epochs in.", "Give more epochs, or delete it."
+                )
             note(f"Resuming after epoch {len(epochs)}, from {checkpoint}.")
         devices = f"{gpu_count()} GPU(s)" if gpu_count() else f"Keras's {keras.backend.backend()} backend"
         note(f"Training {model.count_params():,} parameters on {devices}{', in bfloat16' * bfloat16}.")
@@ -48,7 +52,12 @@ def fit(
         confusion = None
         for number in range(len(epochs) + 1, recipe.epochs + 1):
             started, cpu_started = time.perf_counter(), time.process_time()
-            loss = _train_epoch(twin, task, recipe, number)
+            try:
+                loss = _train_epoch(twin, task, recipe, number)
+            except KeyboardInterrupt:
+                if checkpoint and epochs:
+                    note(f"Stopped. The same command resumes after epoch {len(epochs)}.")
+                raise
             confusion = confusion_matrix(twin, task)
             accuracy = float(confusion.trace() / confusion.sum()) if confusion.any() else None
             epoch = Epoch(
@@ -92,7 +101,7 @@ def _compiled_twin(model: keras.Model, task: Task, recipe: Recipe, steps: int, b
     return twin
 
 
-def _fingerprint(task: Task, recipe: Recipe, state: list[keras.Variable]) -> str:
+def _fingerprint(task: Task, recipe: Recipe, state: list[Any]) -> str:
     """Leaves out the number of epochs, so that a run can be shortened or lengthened as it resumes."""
     shapes = [tuple(variable.shape) for variable in state]
     facts = (task.identity, task.samples, recipe.batch_size, recipe.learning_rate, recipe.seed, shapes)

@@ -33,11 +33,11 @@ class Muon(keras.optimizers.Optimizer):
     replaces weight decay. Keras's own Muon leaves convolutions to Adam.
     """
 
-    def __init__(self, learning_rate: Any, kernels: Sequence[keras.Variable]) -> None:
+    def __init__(self, learning_rate: Any, kernels: Sequence[Any]) -> None:
         super().__init__(learning_rate=learning_rate, name="muon")
         self._turned = {self._var_key(kernel) for kernel in kernels}
 
-    def build(self, variables: Sequence[keras.Variable]) -> None:
+    def build(self, variables: Sequence[Any]) -> None:
         super().build(variables)
         self._means = [self.add_variable_from_reference(variable, "mean") for variable in variables]
         self._squares = {
@@ -83,7 +83,7 @@ def orthogonalise(kernel: Any) -> Any:
     return ops.reshape(ops.transpose(matrix) if wide else matrix, kernel.shape)
 
 
-def normalised_kernels(model: keras.Model) -> list[keras.Variable]:
+def normalised_kernels(model: keras.Model) -> list[Any]:
     """The kernels of layers without a bias, which is how a layer before a normalisation is built."""
     kinds = (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Dense)
     return [layer.kernel for layer in model.layers if isinstance(layer, kinds) and not layer.use_bias]

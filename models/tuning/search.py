@@ -88,7 +88,7 @@ def _run_trial(
 ) -> tuple[float, float]:
     from ..backend import keras
     from ..rcnx.network import build_network
-    from ..rcnx.task import prepare
+    from ..rcnx.task import prepare, with_batch_size
     from ..training.loop import fit
 
     keras.backend.clear_session()
@@ -111,7 +111,7 @@ def _run_trial(
         if epoch.number < recipe.epochs and is_outrun(curve, ms, others):
             raise optuna.TrialPruned(f"Faster networks did better at epoch {epoch.number}.")
 
-    fit(*prepare(network, architecture, examples, flip), recipe, after_epoch=judge)
+    fit(*prepare(network, architecture, examples, flip), with_batch_size(recipe, examples), after_epoch=judge)
     return curve[-1], ms
 
 

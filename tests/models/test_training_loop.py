@@ -56,6 +56,8 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(tmp_path):
         np.testing.assert_array_equal(ours, theirs)
     assert history.accuracy > 0.9
     assert history.confusion.sum() == 200
+    with pytest.raises(EdgesmithError, match="already 5 epochs"):
+        fit(small_model(), TASK, Recipe(3), checkpoint)
     with pytest.raises(EdgesmithError, match="other data"):
         fit(small_model(), replace(TASK, identity="other"), Recipe(5), checkpoint)
 
