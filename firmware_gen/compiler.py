@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..common.console import progress
 from ..common.errors import EdgesmithError
 from ..common.files import refuse_overwrite, write_files
 from ..common.preprocessing import Preprocessing
@@ -75,9 +76,10 @@ def compile_model(
 ) -> CompiledModel:
     """Write a model as C into the folder `output`."""
     graph = load_graph(model, calibration, preprocessing)
-    compiled = compile_graph(
-        graph, name, ram=ram, external_arena=external_arena, selftest=selftest, place=place
-    )
+    with progress("Compiling"):
+        compiled = compile_graph(
+            graph, name, ram=ram, external_arena=external_arena, selftest=selftest, place=place
+        )
     if sdk:
         compiled = replace(compiled, files=sdk_files(graph, name, compiled.files))
     if output.exists() and not output.is_dir():

@@ -108,7 +108,7 @@ def _address(program: Program, tensor: Tensor, edges: Layer) -> str:
     if tensor.is_variable:
         return f"variable{program.states.index(tensor)}"
     owner, offset = program.plan.storage.locate(tensor)
-    return f"(arena + {program.plan.offsets.get(owner, 0) + offset})"
+    return f"(arena + {program.plan.offsets[owner] + offset})"
 
 
 def _initial_value(tensor: Tensor, edges: Layer) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 
+from ..common.console import progress
 from ..common.errors import EdgesmithError
 from ..common.preprocessing import Preprocessing
 from ..convert.graph.folding import simplify
@@ -57,7 +58,9 @@ class Inspection:
 def inspect_model(
     model: str | Path, calibration: Path | None = None, preprocessing: Preprocessing | None = None
 ) -> Inspection:
-    return inspect_graph(load_graph(model, calibration, preprocessing))
+    graph = load_graph(model, calibration, preprocessing)
+    with progress("Inspecting"):
+        return inspect_graph(graph)
 
 
 def inspect_graph(graph: Graph) -> Inspection:

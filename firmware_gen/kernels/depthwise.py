@@ -15,6 +15,7 @@ from .staging import Bands
 
 CALLS_CYCLES = 85
 FREE_REGISTERS = 10  # beside two pointers and two loads in flight
+LONGEST_ROW = 256  # taps; a row of them is straight code, which must fit the instruction cache
 
 Taps = tuple[int | None, int | None]  # of a kernel row: those that meet a word's low and high half
 
@@ -27,7 +28,11 @@ def depthwise_variants(layer: Convolution) -> list[Variant]:
     orientations = [(layer, height) for height in heights]
     if layer.x.inputs == layer.x.outputs == 1:  # a sequence is faster as one row, but cannot stream so
         orientations.append((layer.transposed(), 1))
-    return [_Planar(oriented, requantizer, height).variant() for oriented, height in orientations]
+    return [
+        _Planar(oriented, requantizer, height, pixels).variant()
+        for oriented, height in orientations
+        if (pixels := _block_pixels(oriented.x))
+    ]
 
 
 class _Row:
@@ -74,6 +79,7 @@ class _Planar:
     layer: Convolution
     requantizer: Requantizer
     height: int
+    pixels: int  # in a block
 
     def __post_init__(self) -> None:
         layer, x = self.layer, self.layer.x
@@ -81,7 +87,6 @@ class _Planar:
         self.planes = next(count for count in (4, 3, 2, 1) if layer.channels % count == 0)
         self.pitch = round_up(2 * x.span(x.outputs))
         self.plane_bytes = self.bands.rows * self.pitch
-        self.pixels = _block_pixels(x)
         self.words = _Row(x, self.pixels).weight_words()
         self.row_bytes = round_up(2 * len(self.words))  # two words of weights are stored in one
         self.filter_bytes = 4 + layer.y.kernel * self.row_bytes + self.requantizer.parameter_bytes
@@ -212,12 +217,19 @@ class _Planar:
             code.update(sums[pixel], opcode, load(plane, values), widen(weights), sums[pixel])
 
 
-def _block_pixels(x: Axis) -> int:
+@cache
+def _block_pixels(x: Axis) -> int | None:
     """The widest block that fits the registers and starts the next one on a word, best with no rest."""
+    if x.kernel > LONGEST_ROW:
+        return None
     widths = [
         pixels
         for pixels in range(1, min(x.outputs, 8) + 1)
         if (pixels * x.stride % 2 == 0 or pixels == x.outputs)
-        and (pixels <= 2 or pixels + _Row(x, pixels).weights_held() <= FREE_REGISTERS)
+        and pixels + _Row(x, pixels).weights_held() <= FREE_REGISTERS
     ]
-    return min(widths, key=lambda pixels: (-(-x.outputs // pixels) + 0.5 * bool(x.outputs % pixels), pixels))
+    return min(
+        widths,
+        key=lambda pixels: (-(-x.outputs // pixels) + 0.5 * bool(x.outputs % pixels), pixels),
+        default=None,
+    )

@@ -17,6 +17,7 @@ from .requantize import Clamp
 
 SEPARATE_ROWS = 3  # a window of more rows is read through one pointer, so it cannot wrap in a ring
 ROW_CYCLES = 60
+MOST_WINDOW_SHAPES = 100  # that the borders cut; each gets loops of its own
 
 
 @kernel("AVERAGE_POOL_2D", "MAX_POOL_2D")
@@ -28,7 +29,10 @@ def pooling_variants(op: Op) -> list[Variant]:
     if y.outputs == x.outputs == 1 and _inside(x)[0][1] == x.inputs and _lanes(op) == 4:
         positions = _inside(y)[0][1] * x.inputs
         return global_pool_variants(op, positions, rows=positions if y.inputs == 1 else positions // x.inputs)
-    counts = {rows * columns for _, rows in set(_inside(y)) for _, columns in set(_inside(x))}
+    heights, widths = ({size for _, size in _inside(axis)} for axis in (y, x))
+    if len(heights) * len(widths) > MOST_WINDOW_SHAPES:
+        return []
+    counts = {rows * columns for rows in heights for columns in widths}
     if op.kind == "AVERAGE_POOL_2D" and not all(map(_reciprocal, counts)):
         return []
     if y.inputs == 1 or x.inputs == 1:  # a sequence is faster as one row, but streams only as a column

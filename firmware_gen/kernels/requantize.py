@@ -171,7 +171,8 @@ class _Stairs:
             return None
         columns = (multipliers, shifts, self.gains, least, most, self.low, self.high, scaling.biases)
         rows = [
-            _split_intercept(*row, own) for row in zip(*(column.tolist() for column in columns), strict=True)
+            _split_intercept(*row, own_shift=own)
+            for row in zip(*(column.tolist() for column in columns), strict=True)
         ]
         if None in rows:
             return None

@@ -39,6 +39,11 @@ class _Live:
     low: np.ndarray
     high: np.ndarray
 
+    def reach(self) -> tuple[int, int] | None:
+        """The first byte that ever matters, and the end of the last."""
+        matters = self.low[:-1] < self.high
+        return (int(self.low[:-1][matters].min()), int(self.high[matters].max())) if matters.any() else None
+
 
 @dataclass
 class _Access:
@@ -64,7 +69,12 @@ class Group:
         self.rings: dict[Tensor, int] = {}
         self.sizes: dict[Buffer, int] = {}
         self._live: dict[Buffer, _Live] = {}
-        for owner in dict.fromkeys([*storage.waiting(first), *self._writes]):
+        # Tensors that only wait for a later group. The group that made each kept it clear of the others.
+        self._idle: dict[Buffer, int] = {
+            owner: owner.nbytes for owner in storage.waiting(first) if first and owner not in self._reads
+        }
+        used = [owner for owner in storage.waiting(first) if owner not in self._idle]
+        for owner in dict.fromkeys([*used, *self._writes]):
             self._track_tensor(owner)
         for index, layer in enumerate(layers):
             if layer.scratch_bytes:
@@ -96,13 +106,20 @@ class Group:
             freed = np.minimum(old.low[times + 1], old.high[times]) - old.low[times]
             written = np.diff(new.high[times], prepend=0)
             shared[times] = np.maximum(shared[times], np.minimum(freed, written))
-        return int((total - shared).max())
+        return int((total - shared).max()) + sum(self._idle.values())
 
     @cached_property
     def conflicts(self) -> list[Conflict]:
         overlaps = {(source, target): index for source, target, index in self._overlaps()}
-        found = []
-        for first, second in combinations(self._live, 2):  # a source always comes before its target
+        found: list[Conflict | None] = []
+        reaches = {buffer: live.reach() for buffer, live in self._live.items()}
+        buffers = dict.fromkeys([*self._storage.waiting(self.first), *self._live])
+        for first, second in combinations(buffers, 2):  # a source always comes before its target
+            if first not in reaches or second not in reaches:
+                idle, used = (second, first) if first in reaches else (first, second)
+                if reach := reaches.get(used):
+                    found.append(Conflict(idle, used, -reach[1], self._idle[idle] - reach[0]))
+                continue
             old, new = self._live[first], self._live[second]
             index = overlaps.get((first, second))  # pyright: ignore[reportArgumentType]
             period = None if index is None else self.layers[index].overlap_period

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import combinations
 
 from ...convert.graph.ir import Graph, Tensor
 from ..layer import Variant
 from ..lowering import BAND_ROWS, variants
-from .group import Buffer, Group
+from .group import Buffer, Conflict, Group
 from .layout import Layout, lay_out
 from .storage import Storage
 
@@ -37,7 +38,8 @@ class Plan:
 
     @cached_property
     def sizes(self) -> dict[Buffer, int]:
-        return {buffer: size for group in self.groups for buffer, size in group.sizes.items()}
+        inputs: dict[Buffer, int] = {tensor: tensor.nbytes for tensor in self.graph.inputs}
+        return inputs | {buffer: size for group in self.groups for buffer, size in group.sizes.items()}
 
     @cached_property
     def rings(self) -> dict[Tensor, int]:
@@ -54,6 +56,8 @@ class Plan:
     @cached_property
     def _layout(self) -> Layout:
         conflicts = [conflict for group in self.groups for conflict in group.conflicts]
+        if not self.groups:  # every output is a view of an input
+            conflicts = [Conflict(a, b, -b.nbytes, a.nbytes) for a, b in combinations(self.graph.inputs, 2)]
         return lay_out(self.sizes, conflicts, self.peak_bytes)
 
 

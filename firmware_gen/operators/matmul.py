@@ -65,7 +65,8 @@ class Matmul:
             f"const {element} *const a = {plus(layer.read(op.input()), left_matrix, left_row)};",
             f"{element} *const y = {layer.write(op.output)} + {times(plus(first_row, 'm'), self.columns)};",
         ]
-        matrix = f"const {element} *const b = {plus(right, times(offset(self.batches, 1), right_size))};"
+        start = plus(right, times(offset(self.batches, 1), right_size))
+        matrix = f"const {c_type(op.input(1).dtype)} *const b = {start};"
         return nest(self.batches, matrix, *per_batch, loop("m", self.rows, *row, *per_row))
 
 
@@ -102,12 +103,14 @@ def _plain(product: Matmul, layer: Layer) -> str:
     finish = finisher(op, layer, 0 if is_float else _bound(product))
     step = "s{0} = add_product(s{0}, {1}, {2});" if is_float else "s{0} += (int64_t){1} * {2};"
 
+    def right(column: str) -> str:
+        value = product.right("k", column)
+        return centred(value, op.input(1)) if weights_zero_point(op) else value
+
     def turns(columns: list[str]) -> Iterator[str]:
         lanes = list(enumerate(columns))
         yield f"{'float' if is_float else 'int64_t'} {', '.join(f's{lane} = 0' for lane, _ in lanes)};"
-        yield loop(
-            "k", product.terms, *(step.format(n, product.left("k"), product.right("k", c)) for n, c in lanes)
-        )
+        yield loop("k", product.terms, *(step.format(n, product.left("k"), right(c)) for n, c in lanes))
         yield from (f"y[{c}] = {finish(_with_bias(op, layer, f's{n}', c), c)};" for n, c in lanes)
 
     body = [unrolled("c", product.columns, turns)]

@@ -27,7 +27,7 @@ def remove_idle_channels(graph: Graph) -> Graph:
         spare = np.flatnonzero(~needed)
         needed[spare[: -needed.sum() % CHANNEL_UNIT if needed.any() else CHANNEL_UNIT]] = True
         if not needed.all():
-            kept |= dict.fromkeys(family, needed)
+            kept.update((tensor, needed) for tensor in family)
     narrowed = {
         tensor: replace(tensor, shape=(*tensor.shape[:-1], int(mask.sum()))) for tensor, mask in kept.items()
     }

@@ -20,7 +20,9 @@ def share_global_features(graph: Graph) -> Graph:
 
     def maker(tensor: Tensor) -> Op | None:
         op = producers.get(tensor)
-        return maker(op.input()) if op and op.kind == "RESHAPE" else op
+        while op and op.kind == "RESHAPE":
+            op = producers.get(op.input())
+        return op
 
     def repeated_vector(tensor: Tensor) -> Tensor | None:
         op = maker(tensor)
@@ -38,7 +40,7 @@ def share_global_features(graph: Graph) -> Graph:
             return [op]
         for own, other in ((0, 1), (1, 0)):
             source, vector = join.input(own), repeated_vector(join.input(other))
-            if vector is None or source.is_constant:
+            if vector is None or vector.is_constant or source.is_constant:
                 continue
             features = replace(op.input(), shape=(source.size // source.shape[-1], source.shape[-1]))
             values = np.roll(op.input(1).values.reshape(op.input(1).shape), -vector.size * own, axis=-1)

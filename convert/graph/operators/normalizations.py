@@ -159,6 +159,12 @@ def l2_normalization(op: Op) -> Kernel:
     return run
 
 
+@limit("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION")
+def has_rows(op: Op) -> str | None:
+    """The input must have a dimension."""
+    return None if op.input().shape else "it is a scalar"
+
+
 @limit("L2_NORMALIZATION")
 def short_rows(op: Op) -> str | None:
     """An int8 row may have up to 32,768 values."""

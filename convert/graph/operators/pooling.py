@@ -14,6 +14,15 @@ from .weighted import padded_images
 limit("AVERAGE_POOL_2D", "MAX_POOL_2D")(same_quantization)
 
 
+@limit("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
+def pooled_images(op: Op) -> str | None:
+    """Input and output must have four dimensions."""
+    shapes = op.input().shape, op.output.shape
+    return (
+        None if len(shapes[0]) == len(shapes[1]) == 4 else f"they are {list(shapes[0])} and {list(shapes[1])}"
+    )
+
+
 @operator("MAX_POOL_2D", types=NUMBERS)
 def max_pool(op: Op) -> Kernel:
     lowest = integer_range(op.output.dtype)[0] if is_quantized(op.output) else -np.inf
