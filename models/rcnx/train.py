@@ -12,12 +12,10 @@ from ...common.zoo import resolve_model
 from ..storage import check_model_path, load_model, read_metadata
 from ..training.checkpoint import checkpoint_path
 from ..training.run import TrainedModel, finish_run
-from ..training.task import Recipe
+from ..training.task import FINE_TUNING_RATE, Recipe
 from .description import METADATA_KEY, describe, read_description
 from .examples import load_examples
 from .presets import Architecture, preset
-
-FINE_TUNING_RATE = 0.02
 
 
 def train_classifier(

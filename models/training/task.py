@@ -9,6 +9,7 @@ import numpy as np
 
 from ...common.errors import EdgesmithError
 
+FINE_TUNING_RATE = 0.02
 OPTIMIZERS = ("muon", "adam")
 
 

@@ -87,7 +87,7 @@ def lay_out(rng: Generator, meshes: Mapping[str, Sequence[Shape]], procedural: b
     elements = []
     for shape, footprint, level in zip(placed, footprints, levels, strict=True):
         low, high = shape.bounds()
-        centred = shape.placed((*-(low + high)[:2] / 2, 0))
+        centred = _without_underside(shape).placed((*-(low + high)[:2] / 2, 0))
         elements.append(centred.placed((*footprint.centre, level), footprint.heading))
     return Site(size, elements, footprints, _ground(grid, heights), heights, len(shapes) - len(placed))
 
@@ -104,6 +104,12 @@ def _draw_shapes(rng: Generator, meshes: Mapping[str, Sequence[Shape]], procedur
             shape = meshes[name][rng.integers(len(meshes[name]))].placed(scale=scale)
             shapes.append(_with_scaffolds(rng, shape) if procedural else shape)
     return shapes
+
+
+def _without_underside(shape: Shape) -> Shape:
+    """A face that lies on the ground would give one surface two classes."""
+    raised = shape.triangles[:, :, 2].max(axis=1) > 0.001
+    return Shape(shape.triangles[raised], shape.labels[raised]) if raised.any() else shape
 
 
 def _with_fittings(rng: Generator, shape: Shape) -> Shape:

@@ -17,7 +17,7 @@ from ...models.pointnet.examples import Example, prepare
 from ...models.pointnet.segmenter import Segmenter
 from ...models.pointnet.settings import PRESETS, Settings
 from ...models.storage import check_model_path
-from ...models.training.task import History, Recipe
+from ...models.training.task import FINE_TUNING_RATE, History, Recipe
 from ..scenes.shapes import CLASSES, GROUND
 from ..workers import map_in_order
 from .scores import SCENES_WORTH_A_WORKER, Scores, score_scenes
@@ -64,6 +64,8 @@ def train_pointnet(
     settings = Segmenter(source).settings if source else settings or Settings()
     recipe = recipe or Recipe()
     recipe = replace(recipe, batch_size=recipe.batch_size or PRESETS[settings.preset].batch_size)
+    if source:
+        recipe = replace(recipe, learning_rate=recipe.learning_rate or FINE_TUNING_RATE)
 
     reader = SceneReader(classes, units)
     scenes = reader.scenes(files)
