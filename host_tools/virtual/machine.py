@@ -24,6 +24,7 @@ from .wire import Line
 
 HARD_FAULT = 3
 PAGE_BYTES = 1024  # Unicorn's, and so the finest MPU region that the board honours
+IT_STATE = 0x0600FC00
 RETURN_TO_THREAD = 0xFFFFFFF9
 SPIN = b"\xfe\xe7"  # b .
 DOWNLOADER_MODE, INTERNAL_BOOT_MODE = 1, 2
@@ -73,6 +74,7 @@ class Machine:
         else:
             self.clock = HostClock(board)
         self.peripherals = Peripherals(self.memory, self.clock, self._remap)
+        self.peripherals.words[reg.OCOTP_CFG0.address] = flash.chip_id
         self._uarts = {
             UART_BLOCKS[wiring.instance - 1]: Lpuart(wiring, self.peripherals, line)
             for wiring in (ROM_UART, board.uart)
@@ -156,6 +158,10 @@ class Machine:
 
     def _translate(self, _cpu: Uc, address: int, access: int, entry: Any, _data: None) -> bool:
         needed, verb = _ACCESSES[access]
+        # For this hook Unicorn writes out the state of an IT block, and never takes it back:
+        # the next block would run under that condition.
+        if needed != EXECUTE and (status := self._register(arm.UC_ARM_REG_CPSR)) & IT_STATE:
+            self.cpu.reg_write(arm.UC_ARM_REG_CPSR, status & ~IT_STATE)
         bank = self.memory.bank_at(address)
         present = bank.rights if bank else (READ | WRITE) * (address // BLOCK_BYTES in MODELLED_BLOCKS)
         allowed = self.memory.mpu.rights(address)
