@@ -63,7 +63,7 @@ def monitor(
     baud: Baud = 115200,
     timeout: Annotated[
         float | None,
-        typer.Option(min=0, help="Fail after so many seconds without a result; 20 with --count."),
+        typer.Option(min=0, help="Fail after so many seconds without a result. --count has a default."),
     ] = None,
     record: Annotated[Path | None, typer.Option(help="Add each result to this .csv or .jsonl file.")] = None,
     elf: Annotated[

@@ -19,13 +19,14 @@ from ..firmware_gen.application import protocol
 from ..firmware_gen.application.protocol import CHUNK_BYTES, Command, Description, Region, Status
 from ..firmware_gen.model_io import as_input, fingerprint
 from .diagnosis import explain_silence
-from .link import Link, NoReplyError
+from .link import SLOW_RUN_SECONDS, Link, NoReplyError
 from .ports import DEFAULT_BAUD, open_port, reporting_loss
 
 FAST_BAUD = 921_600
 MAX_DESCRIPTION_BYTES = 1 << 20
 ROUNDS = 4  # of connecting again and starting a job over
 ATTEMPTS = 8  # of one request
+VIRTUAL_SLOWDOWN = 20  # of the time allowed for a run
 
 Result = TypeVar("Result")
 
@@ -164,8 +165,8 @@ class Board:
         )
         if self._last_reply is None:
             rates = [self._console_baud]
-        deadline = time.monotonic() + self._timeouts.connect
-        while time.monotonic() < deadline and b"\nFAULT: " not in self._link.heard:
+        start = time.monotonic()
+        while time.monotonic() - start < self._patience() and not self._link.heard_fault:
             for rate in rates:
                 self._use_baud(rate)
                 with suppress(NoReplyError, _OutOfStep):
@@ -178,6 +179,10 @@ class Board:
                     return struct.unpack("<6I", reply)
         self._use_baud(self._console_baud)
         raise explain_silence(self._port, self._link.heard)
+
+    def _patience(self) -> float:
+        is_first_run = self._last_reply is None and self._link.awaits_slow_run
+        return max(self._timeouts.connect, SLOW_RUN_SECONDS if is_first_run else 0)
 
     def _reconnect(self) -> None:
         self._link.heard = b""
@@ -218,7 +223,8 @@ class Board:
             for index, block in enumerate(blocks):
                 for offset in range(0, len(block), CHUNK_BYTES):
                     self._ask(Command.WRITE, _words(index, offset) + block[offset : offset + CHUNK_BYTES])
-            waits = max(ATTEMPTS, round(self._timeouts.run / self._timeouts.reply))
+            seconds = self._timeouts.run * (VIRTUAL_SLOWDOWN if self.is_virtual else 1)
+            waits = max(ATTEMPTS, round(seconds / self._timeouts.reply))
             cycles, checksum = struct.unpack("<2I", self._ask(Command.RUN, request, attempts=waits))
             results = [self._read(Region.OUTPUT, index, out.nbytes) for index, out in enumerate(self.outputs)]
             if zlib.crc32(b"".join(results)) != checksum:
@@ -238,6 +244,7 @@ class Board:
                 ) from error
             raise
         self._runs += 1
+        cycles = sum(layer_cycles) if layer_cycles else cycles  # the sum outlasts the counter's 32 bits
         outputs = [
             np.frombuffer(data, tensor.dtype).reshape(tensor.shape).copy()
             for data, tensor in zip(results, self.outputs, strict=True)

@@ -12,7 +12,7 @@ from .ports import VIRTUAL
 from .virtual.server import virtual_port
 
 # Nothing is lost on the way to a board in this process, but a large model is slow to emulate.
-VIRTUAL_TIMEOUTS = Timeouts(connect=600, run=600, reply=5)
+VIRTUAL_TIMEOUTS = Timeouts(connect=600, reply=5)
 
 
 @contextmanager

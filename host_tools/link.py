@@ -6,10 +6,12 @@ import time
 import serial
 
 from ..common.errors import EdgesmithError
+from ..firmware_gen.application.protocol import BANNER, ESTIMATE_LINE
 from ..firmware_gen.target.frames import REPLY, Frame, FrameDecoder
 from .ports import reporting_loss
 
 BITS_PER_BYTE = 10
+SLOW_RUN_SECONDS = 120.0  # for one run of a large model, above all on the virtual board
 _READ_BYTES = 1 << 16
 _KEPT_BYTES = 4096
 
@@ -54,6 +56,16 @@ class Link:
         raise NoReplyError(
             f"The board on {self.port.port} stopped answering.", "Check the cable, reset it and try again."
         )
+
+    @property
+    def heard_fault(self) -> bool:
+        return b"\nFAULT: " in self.heard
+
+    @property
+    def awaits_slow_run(self) -> bool:
+        """Whether our firmware is there, and has had no chance to answer: it listens only between runs."""
+        is_ours = BANNER.encode() in self.heard or ESTIMATE_LINE.encode() in self.heard
+        return is_ours and self.heard.count(b"Detected:") < 2 and not self.heard_fault
 
     def _await_reply(self, kind: int, seconds: float) -> bytes | None:
         deadline = time.monotonic() + seconds

@@ -18,6 +18,7 @@ VERSION = 1
 CHUNK_BYTES = 1024  # the most data in one WRITE or READ
 FAST_BAUD_IDLE_MS = 1000  # then the board returns to its console's rate
 HOST_IDLE_MS = 10_000  # then it runs its own sample again, unless that would lose a model's state
+BANNER = " example using a compiled edgesmith model."
 ESTIMATE_LINE = "Virtual board: the time is an estimate."
 
 

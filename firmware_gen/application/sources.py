@@ -25,6 +25,7 @@ from ..target.frames import frame_header
 from . import protocol
 
 BLANK_SAMPLE_VALUES = 64  # repeated to fill an input
+LONG_RUN_CYCLES = 1 << 28  # as modelled; slow memory could stretch that past the counter's 32 bits
 
 
 def application(
@@ -60,6 +61,7 @@ def application(
             description_text=c_string(description.encode().decode()),
             score_count=score_count(graph),
             score_steps=steps,
+            may_outlast_counter=sum(layer.cycles for layer in model.layers) > LONG_RUN_CYCLES,
             meaning=output_meaning(graph),
             protocol=protocol,
         )

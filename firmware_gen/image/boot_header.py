@@ -86,7 +86,9 @@ def image_space(board: BoardSpec, in_ram: bool = False) -> Span:
     """Where an image may lie."""
     if in_ram:
         return board.unreserved(Span("LOADED_RAM", chip.DOWNLOAD_BASE, chip.DOWNLOAD_BYTES), 0x400)
-    return board.unreserved(board.flash_span, board.flash.sector)
+    # The ROM boots only from the start of flash. An image goes elsewhere only if a bootloader is there.
+    free = board.free_stretches(board.flash_span, board.flash.sector)
+    return free[0] if free[0].size else max(free, key=lambda span: span.size)
 
 
 @dataclass(frozen=True)

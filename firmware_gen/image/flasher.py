@@ -5,6 +5,7 @@ from enum import IntEnum
 from functools import cache
 from pathlib import Path
 
+from ..application.protocol import Command
 from ..target import chip
 from ..target.board import ROM_UART, BoardSpec, Span
 from ..target.frames import frame_header
@@ -19,7 +20,8 @@ ADDRESS = chip.DOWNLOAD_BASE
 class Request(IntEnum):
     """Frame kinds. Arguments are 32-bit words, and each reply starts with a status word, 0 for success."""
 
-    HELLO = 0x40
+    LEAVE = Command.DOWNLOADER.value  # as the application does, so that a stopped `flash` needs no reset
+    HELLO = 0x40  # -> the chip's unique id
     BAUD = 0x41  # rate
     CHECKSUM = 0x42  # offset, length -> the CRC-32 of each sector's share
     READ = 0x43  # offset, length -> one sector

@@ -80,13 +80,16 @@ class BoardSpec:
 
     def unreserved(self, span: Span, alignment: int = 32) -> Span:
         """The longest stretch of `span` that the board file leaves free."""
+        return max(self.free_stretches(span, alignment), key=lambda stretch: stretch.size)
+
+    def free_stretches(self, span: Span, alignment: int) -> list[Span]:
+        """In order. The first begins where `span` does, and is empty if that place is reserved."""
         gaps, start = [], span.start
         for taken in sorted(self.reserved, key=lambda region: region.start):
             if taken.overlaps(span.start, span.end):
                 gaps.append((start, taken.start // alignment * alignment))
                 start = max(start, -(-taken.end // alignment) * alignment)
-        start, end = max([*gaps, (start, span.end)], key=lambda gap: gap[1] - gap[0])
-        return Span(span.name, start, max(end - start, 0))
+        return [Span(span.name, start, max(end - start, 0)) for start, end in (*gaps, (start, span.end))]
 
 
 def load_board(board: "str | Path | BoardSpec" = DEFAULT_BOARD) -> BoardSpec:

@@ -80,6 +80,7 @@ CBCMR = Register("CCM", "CBCMR", 0x400FC018, 0x2DAE8324, PERIPH_CLK2_SEL=(12, 2)
 CSCDR1 = Register("CCM", "CSCDR1", 0x400FC024, 0x6490B00, UART_CLK_PODF=(0, 6), UART_CLK_SEL=6)
 CDHIPR = Register("CCM", "CDHIPR", 0x400FC048,
                   AHB_PODF_BUSY=1, PERIPH2_CLK_SEL_BUSY=3, PERIPH_CLK_SEL_BUSY=5, ARM_PODF_BUSY=16)
+CLPCR = Register("CCM", "CLPCR", 0x400FC054, 0x79, LPM=(0, 2))
 CCGR = tuple(Register("CCM", f"CCGR{n}", 0x400FC068 + 4 * n) for n in range(7))  # taken to start closed
 
 # The other LPUARTs repeat these at intervals of UART_STRIDE.
@@ -92,6 +93,10 @@ UART_CTRL = Register("LPUART1", "CTRL", 0x40184018, RE=18, TE=19)
 UART_DATA = Register("LPUART1", "DATA", 0x4018401C, 0x1000, RXEMPT=12)
 UART_FIFO = Register("LPUART1", "FIFO", 0x40184028, 0xC00011, RXFE=3, TXFE=7)
 UART_WATER = Register("LPUART1", "WATER", 0x4018402C, RXCOUNT=(24, 3))
+
+# The chip's unique id.
+OCOTP_CFG0 = Register("OCOTP", "CFG0", 0x401F4410)
+OCOTP_CFG1 = Register("OCOTP", "CFG1", 0x401F4420)
 
 SEMC_MCR = Register("SEMC", "MCR", 0x402F0000, 0x10000002, MDIS=1)
 SEMC_INTR = Register("SEMC", "INTR", 0x402F003C, IPCMDDONE=0)

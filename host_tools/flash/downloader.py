@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 import serial
 
+from ...common.console import progress
 from ...common.errors import EdgesmithError
 from ...firmware_gen.application import protocol
 from ...firmware_gen.image.boot_header import BootImage
 from ...firmware_gen.target import sdp
 from ...firmware_gen.target.sdp import Command, Operation
-from ..link import BITS_PER_BYTE, Link, NoReplyError
+from ..link import BITS_PER_BYTE, SLOW_RUN_SECONDS, Link, NoReplyError
 
 REPLY_SECONDS = 1.0
 RESET_SECONDS = 0.5
@@ -18,6 +19,7 @@ WAKE_SECONDS, WAKE_ATTEMPTS = 0.1, 30  # our firmware listens only between infer
 _ROM_ANSWERS = (sdp.SECURITY_OPEN, sdp.SECURITY_CLOSED)
 SEND_BYTES = 1024  # at a time, so that a progress bar moves
 LOAD_ATTEMPTS = 3
+UNFINISHED_LOAD_BYTES = 4096  # more than the flasher has
 SWITCH_TO_DOWNLOADER = (
     "Set the boot switch (SW7 on the EVK, SW4 on the EVKB) to 0001, press reset and try again."
 )
@@ -31,8 +33,8 @@ class Downloader:
         """The ROM is asked first, because it has no way to skip what is meant for another."""
         heard = self._ask_status() or self._ask_status()  # it may have been starting
         if not heard.startswith(_ROM_ANSWERS):
-            heard += self._restart()
-            again = self._ask_status()
+            heard = self._restart(heard)
+            again = self._ask_status() or self._realign()
             heard = again if again.startswith(_ROM_ANSWERS) else heard + again
         if heard.startswith(sdp.SECURITY_CLOSED):
             raise EdgesmithError(
@@ -73,18 +75,41 @@ class Downloader:
         if self._receive(len(sdp.SECURITY_OPEN), REPLY_SECONDS) != sdp.SECURITY_OPEN:
             raise self._garbled()
 
-    def _restart(self) -> bytes:
-        """Get the board into its downloader if that can be done from here. Returns what it says meanwhile."""
+    def _restart(self, heard: bytes) -> bytes:
+        """Get the board into its downloader if that can be done from here. Adds what it says to `heard`."""
         link = Link(self.port)
-        try:
-            link.request(protocol.Command.DOWNLOADER, timeout=WAKE_SECONDS, attempts=WAKE_ATTEMPTS)
-        except NoReplyError:
+        link.heard = heard
+        is_leaving = self._wake(link)
+        if not is_leaving and link.awaits_slow_run:
+            deadline = time.monotonic() + SLOW_RUN_SECONDS
+            with progress("Waiting for the board to finish a run"):
+                while not is_leaving and link.awaits_slow_run and time.monotonic() < deadline:
+                    is_leaving = self._wake(link)
+        if not is_leaving:
             self.port.send_break(0.1)  # not our firmware; but DAPLink resets the board on a break
         return link.heard + self._receive(1 << 10, RESET_SECONDS)
 
-    def _ask_status(self) -> bytes:
+    @staticmethod
+    def _wake(link: Link) -> bool:
+        try:
+            link.request(protocol.Command.DOWNLOADER, timeout=WAKE_SECONDS, attempts=WAKE_ATTEMPTS)
+        except NoReplyError:
+            return False
+        return True
+
+    def _realign(self) -> bytes:
+        """Stray bytes leave the ROM in the middle of a command or a load. Finish it with zeros."""
+        self.port.write(bytes(UNFINISHED_LOAD_BYTES))
+        self._receive(UNFINISHED_LOAD_BYTES, RESET_SECONDS)
+        for _ in range(sdp.COMMAND_BYTES):
+            if reply := self._ask_status(WAKE_SECONDS):
+                return reply
+            self.port.write(bytes(1))
+        return b""
+
+    def _ask_status(self, patience: float = RESET_SECONDS) -> bytes:
         self._send(Command(Operation.STATUS))
-        return self._receive(8, RESET_SECONDS)
+        return self._receive(8, patience)
 
     def _send(self, command: Command) -> None:
         self.port.reset_input_buffer()

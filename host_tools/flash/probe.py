@@ -7,7 +7,8 @@ from typing import Any
 from ...common.errors import EdgesmithError, needs_extra
 from ...firmware_gen.image.boot_header import ERASED
 from ...firmware_gen.target.board import BoardSpec
-from .programming import Advance, sector_checksums
+from ...firmware_gen.target.registers import OCOTP_CFG0, OCOTP_CFG1
+from .device import Advance, sector_checksums, unwatched
 
 READ_BYTES = 1 << 14
 
@@ -44,9 +45,11 @@ class ProbeFlash:
         self._session, self._board = session, board
         self.erase_bytes: int = self._region(board.chip.flash_base, 1).blocksize
         session.target.reset_and_halt()
+        low, high = (session.target.read32(word.address) for word in (OCOTP_CFG0, OCOTP_CFG1))
+        self.chip_id: int = high << 32 | low
 
     def checksums(self, offset: int, length: int) -> list[int]:
-        return sector_checksums(self.read(offset, length, lambda _: None), self._board.flash.sector)
+        return sector_checksums(self.read(offset, length, unwatched), self._board.flash.sector)
 
     def read(self, offset: int, length: int, advance: Advance) -> bytes:
         target, start = self._session.target, self._board.chip.flash_base + offset
@@ -67,7 +70,7 @@ class ProbeFlash:
         start, flash = self._board.chip.flash_base + offset, self._board.flash
         region = self._region(start, len(data))
         driver = region.flash
-        if len(data) == flash.sector and not self.read(offset, len(data), lambda _: None).strip(ERASED):
+        if len(data) == flash.sector and not self.read(offset, len(data), unwatched).strip(ERASED):
             # With no erase the block is not written again, so the boot header truly comes last.
             driver.init(driver.Operation.PROGRAM)
             for at in reversed(range(0, len(data), region.page_size)):
@@ -76,7 +79,7 @@ class ProbeFlash:
         else:
             loader = FlashLoader(
                 self._session,
-                progress=lambda _: None,
+                progress=unwatched,
                 chip_erase="sector",
                 smart_flash=False,
                 keep_unwritten=True,

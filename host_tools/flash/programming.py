@@ -1,44 +1,21 @@
-"""The order in which flash is changed, whichever way it is reached."""
+"""The order in which flash is changed."""
 
-import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from ...common.console import progress
 from ...common.errors import EdgesmithError
 from ...common.files import write_file
 from ...firmware_gen.image.boot_header import ERASED
 from ...firmware_gen.target.board import Flash
-
-Advance = Callable[[float], None]
-
-
-class FlashDevice(Protocol):
-    """Offsets count from the start of flash, and fall on sectors."""
-
-    erase_bytes: int  # the least that it can erase
-
-    def checksums(self, offset: int, length: int) -> list[int]:
-        """The CRC-32 of each sector's share of the range."""
-        ...
-
-    def read(self, offset: int, length: int, advance: Advance) -> bytes: ...
-
-    def write(self, offset: int, data: bytes, advance: Advance) -> None:
-        """Erase what must be, and keep every byte outside the range."""
-        ...
+from .device import FlashDevice, sector_checksums, unwatched
+from .rescue import keeping_neighbours, put_back_neighbours
 
 
 @dataclass(frozen=True)
 class Programmed:
     sectors: int
     sectors_written: int
-
-
-def sector_checksums(data: bytes, sector: int) -> list[int]:
-    return [zlib.crc32(data[at : at + sector]) for at in range(0, len(data), sector)]
 
 
 def program(
@@ -51,6 +28,7 @@ def program(
 ) -> Programmed:
     """Until the last write the boot header is blank, so a board that is cut off boots into its downloader."""
     sector = flash.sector
+    put_back_neighbours(device, sector)
     wanted = sector_checksums(data, sector)
     found = device.checksums(offset, len(data))
     if backup is not None:
@@ -60,13 +38,14 @@ def program(
     if not changed:
         return Programmed(len(wanted), 0)
 
-    header, runs = (
-        data[:sector],
-        _runs([index * sector for index in changed if index], sector, device.erase_bytes),
-    )
-    written = 1 + sum(map(len, runs)) // sector
-    with progress("Writing", written * sector) as advance:
-        device.write(offset, ERASED * len(header), lambda _: None)
+    header = data[:sector]
+    runs = _runs([index * sector for index in changed if index], sector, device.erase_bytes)
+    rewritten = [offset, *(offset + at for run in runs for at in run[::sector])]
+    with (
+        progress("Writing", len(rewritten) * sector) as advance,
+        keeping_neighbours(device, sector, offset, data, rewritten),
+    ):
+        device.write(offset, ERASED * len(header), unwatched)
         for run in runs:
             device.write(offset + run.start, data[run.start : run.stop], advance)
         if verify:
@@ -74,7 +53,7 @@ def program(
         device.write(offset, header, advance)
     if verify:
         _compare(device.checksums(offset, len(header)), wanted[:1], offset, sector)
-    return Programmed(len(wanted), written)
+    return Programmed(len(wanted), len(rewritten))
 
 
 def _runs(starts: list[int], sector: int, erase_bytes: int) -> list[range]:

@@ -13,8 +13,8 @@ from ...firmware_gen.image.flasher import Failure, Request
 from ...firmware_gen.target import chip
 from ...firmware_gen.target.board import BoardSpec
 from ..link import BITS_PER_BYTE, Link, NoReplyError
+from .device import Advance
 from .downloader import Downloader
-from .programming import Advance
 
 REPLY_SECONDS = 0.25
 ERASE_SECONDS = 2.0  # a data sheet's worst case for a block, with room
@@ -29,6 +29,7 @@ class SerialFlash:
         self.port, self.board = port, board
         self._link = Link(port)
         self._sector = self.erase_bytes = board.flash.sector
+        self.chip_id = 0
 
     def connect(self, baud: int, image: BootImage | None) -> None:
         code = flasher.build_flasher(self.board)
@@ -37,11 +38,10 @@ class SerialFlash:
         if image is not None and image.dcd:
             rom.configure(image, flasher.ADDRESS)
         with progress("Loading the flasher", 2 * len(code)) as advance:
-            rom.load(
-                flasher.ADDRESS, code, True, advance
-            )  # always verified: a damaged one could erase anything
+            # Always verified: a damaged one could erase anything.
+            rom.load(flasher.ADDRESS, code, True, advance)
         rom.jump(flasher.ADDRESS)
-        self._request(Request.HELLO)
+        self.chip_id = int.from_bytes(self._request(Request.HELLO), "little")
         if baud != self.port.baudrate:
             self._try_baud(baud)
 

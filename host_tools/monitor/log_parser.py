@@ -22,7 +22,7 @@ _RESULT = re.compile(
 _PERCENTS = {b"%0*d" % (digits, number): number for number in range(101) for digits in (1, 2)}
 _UNITS_IN_A_MS = {b"m": 1.0, None: 1000.0}
 _NOT_A_LABEL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffd]|Detected:|Inference time:")
-_FAULT = re.compile(rb"FAULT: [^\n]{0,400}")
+_FAULT = re.compile(rb"FAULT: [^\n]{0,400}pc=0x[^\n]{0,200}")  # a label may say FAULT too
 FAILURE_ADVICE = {
     b"AllocateTensors() failed": "The arena is too small or an operator is missing: see `edgesmith header`.",
     b"Invoke failed!": "An operator cannot run on these types: see `edgesmith inspect`.",

@@ -12,6 +12,7 @@ from rich.console import Console
 from ...common.console import stderr, warn
 from ...common.errors import EdgesmithError
 from ...common.files import refuse_overwrite
+from ..link import SLOW_RUN_SECONDS
 from ..ports import DEFAULT_BAUD, SILENT_BOARD_REMEDY
 from .log_parser import Findings, Inference, LogParser
 from .recording import recording, streaming_json
@@ -108,6 +109,8 @@ def _findings(
                     f"The board stopped after {seen} of {count} results: {findings.faults[-1]}",
                     "Reset it. With --elf FW.elf, the report names the function.",
                 )
+            if count and not timeout and (findings.starts or findings.estimated):
+                patience = SLOW_RUN_SECONDS  # an example is there, and may just be slow
             if findings.labels:
                 last_result = time.monotonic()
             elif patience and time.monotonic() - last_result > patience:

@@ -1,5 +1,7 @@
 """NOR flash: erasing sets whole sectors to 0xFF, and programming can only clear bits."""
 
+import secrets
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,8 @@ class NorFlash:
     def __init__(self, board: BoardSpec, file: Path | None = None) -> None:
         """With `file`, the contents live in it, and every change is there at once."""
         self.layout = board.flash
+        # The board's identity lasts as long as its flash.
+        self.chip_id = secrets.randbits(32) if file is None else zlib.crc32(bytes(file.resolve()))
         self.cells: np.ndarray = (
             np.full(board.flash.size, 0xFF, np.uint8) if file is None else _open(file, board)
         )

@@ -1,7 +1,15 @@
 import pytest
+from edgesmith.host_tools.flash import rescue
 from support.firmware import c_firmware, dense_graph, eiq_firmware
 
 LISTENER = 'int main(void) { model_init(); model_run(); board_print("%s\\n"); for (;;) board_get_byte(); }'
+
+
+@pytest.fixture(autouse=True)
+def rescue_folder(monkeypatch, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rescue")
+    monkeypatch.setattr(rescue, "rescue_file", lambda chip_id: folder / f"{chip_id:x}.json")
+    return folder
 
 
 @pytest.fixture(scope="session")

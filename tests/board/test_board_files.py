@@ -1,5 +1,6 @@
 import pytest
 from edgesmith.common.errors import EdgesmithError
+from edgesmith.firmware_gen.image.boot_header import image_space
 from edgesmith.firmware_gen.target.board import Span, load_board
 from edgesmith.firmware_gen.target.board_file import BOARDS, shipped_boards
 from support.firmware import EVK, board_file
@@ -20,11 +21,16 @@ def test_a_file_as_windows_saves_it(tmp_path):
     assert load_board(tmp_path / "b.toml") == EVK
 
 
-def test_an_image_takes_the_longest_free_stretch(tmp_path):
+def test_an_image_stays_where_the_rom_boots_it(tmp_path):
+    board = load_board(board_file(tmp_path, 'reserved = [{name = "a", start = 0x60100000, size = 5000}]'))
+    assert image_space(board) == Span("BOARD_FLASH", 0x60000000, 0x100000)
+
+
+def test_after_a_bootloader_an_image_takes_the_longest_free_stretch(tmp_path):
     text = 'reserved = [{name = "a", start = 0x60000000, size = 5000},'
     text += '{name = "b", start = 0x607F0010, size = 9}]'
     board = load_board(board_file(tmp_path, text))
-    assert board.unreserved(board.flash_span, 4096) == Span("BOARD_FLASH", 0x60002000, 0x7EE000)
+    assert image_space(board) == Span("BOARD_FLASH", 0x60002000, 0x7EE000)
 
 
 @pytest.mark.parametrize(

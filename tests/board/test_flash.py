@@ -3,13 +3,17 @@ import os
 import random
 import threading
 import time
+from unittest import mock
 
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.firmware_gen.image.flasher import build_flasher
 from edgesmith.firmware_gen.target.board import load_board
+from edgesmith.firmware_gen.target.sdp import Command, Operation
+from edgesmith.host_tools.flash import downloader
 from edgesmith.host_tools.flash.flash import flash_drive, flash_serial, run_from_ram
 from edgesmith.host_tools.ports import open_port
+from edgesmith.host_tools.virtual.events import Halt
 from edgesmith.host_tools.virtual.nor_flash import NorFlash
 from edgesmith.host_tools.virtual.server import programmed_flash, serve_board
 from support.bench_link import Faults, cabled_board
@@ -66,6 +70,71 @@ def test_the_header_is_blank_until_all_else_is_written(two_images, monkeypatch):
         flash_serial(new, cable)
     assert not any(has_header for is_header, has_header, _ in seen if not is_header)
     assert {body for is_header, _, body in seen if is_header} == {new[SECTOR:]}
+
+
+@pytest.mark.parametrize("then", ["again", "another board", "another image", "other data"])
+def test_power_lost_between_erasing_and_rewriting_a_shared_sector(two_images, rescue_folder, then):
+    old, new = two_images
+    flash, erase = used_flash(old), NorFlash.erase
+    last, rest = len(new) - len(new) % SECTOR, flash.read(len(new), 1 << 16)
+
+    def cut_off(self, offset, length):
+        erase(self, offset, length)
+        if offset == last:
+            raise Halt
+
+    with (
+        cabled_board(EVK, flash) as (cable, _),
+        mock.patch.object(NorFlash, "erase", cut_off),
+        pytest.raises(EdgesmithError, match="stopped answering"),
+    ):
+        flash_serial(new, cable)
+    assert flash.read(last, SECTOR) == b"\xff" * SECTOR
+    (saved,) = rescue_folder.iterdir()
+    pieces = {str(len(new)): rest[: last + SECTOR - len(new)].hex()}
+    assert json.loads(saved.read_bytes()) == {"version": 1, "header": 0, "pieces": pieces}
+
+    if then == "another board":
+        flash = NorFlash(EVK)
+    elif then == "another image":
+        flash.replace(0, new)
+    elif then == "other data":
+        flash.replace(len(new), b"newer calibration")
+    expected = rest if then == "again" else flash.read(len(new), 1 << 16)
+    with cabled_board(EVK, flash) as (cable, _):
+        flash_serial(new, cable)
+    assert flash.read(0, len(new) + (1 << 16)) == new + expected
+    assert len(list(rescue_folder.iterdir())) == (then != "again")
+
+
+@pytest.mark.parametrize(
+    "stray", [b"hello\r\n", Command(Operation.WRITE_FILE, 0x20208000, count=2000).encode()]
+)
+def test_a_rom_left_in_the_middle_of_a_command_needs_no_reset(two_images, stray):
+    with cabled_board(EVK) as (cable, _):
+        cable.write(stray)
+        assert flash_serial(two_images[0], cable).verified
+
+
+def test_a_flasher_left_running_needs_no_reset(two_images):
+    with cabled_board(EVK) as (cable, _):
+        flash_serial(b"a backup is not started", cable, baud=115200, restore=True)
+        assert flash_serial(two_images[0], cable).verified
+
+
+def test_a_long_run_of_our_firmware_is_waited_for(two_images):
+    source = """int main(void) {
+        board_print("net example using a compiled edgesmith model.\\n");
+        for (int frames = 0; frames < %d;) frames += board_get_byte() == 0xC0;
+        board_enter_downloader();
+    }"""
+    slow = c_firmware(source % (3 * downloader.WAKE_ATTEMPTS))
+    with (
+        mock.patch.object(downloader, "SLOW_RUN_SECONDS", 20),
+        cabled_board(EVK, used_flash(slow.binary), downloader_mode=False) as (cable, _),
+    ):
+        cable.reset_input_buffer = lambda: None
+        assert flash_serial(two_images[0], cable).verified
 
 
 def test_backup_and_restore(two_images, tmp_path):

@@ -48,6 +48,7 @@ def plugged_in(monkeypatch, two_images):
     cells, real = used_flash(two_images[0]), session.Session(None)
     target = mock.Mock(memory_map=TARGET["mimxrt1060"].memoryMap.clone())
     target.read_memory_block8 = lambda address, count: list(cells.read(address - BASE, count))
+    target.read32 = lambda address: 0x1234
     opened = mock.MagicMock(target=target, board=SimpleNamespace(target=target), options=real.options)
     opened.__enter__.return_value = target.session = opened
     region = target.memory_map.get_boot_memory()
@@ -71,6 +72,19 @@ def test_a_block_keeps_what_lies_beyond_the_image(plugged_in, two_images, tmp_pa
     assert (tmp_path / "old.bin").read_bytes() == before[: len(new)]
     plugged_in.target.reset.assert_called()
     assert flash_probe(new, EVK).sectors_written == 0
+
+
+def test_a_probe_lost_after_an_erase_loses_no_neighbour(plugged_in, two_images):
+    new, cells = two_images[1], plugged_in.cells
+    before = cells.read(0, 1 << 18)
+    with (
+        mock.patch.object(plugged_in, "program_page", side_effect=exceptions.TransferError("no ACK")),
+        pytest.raises(EdgesmithError, match="probe failed"),
+    ):
+        flash_probe(new, EVK)
+    assert cells.read(0, 1 << 16) == b"\xff" * (1 << 16)
+    flash_probe(new, EVK)
+    assert cells.read(0, 1 << 18) == new + before[len(new) :]
 
 
 def test_a_write_that_did_not_take_fails_verification(plugged_in, two_images, monkeypatch):

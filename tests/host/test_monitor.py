@@ -87,6 +87,11 @@ def test_a_reset_in_the_middle_invents_no_result(cut, split, noise):
     assert found[:-4] == EXPECTED[: len(found) - 4]
 
 
+def test_a_label_may_say_fault():
+    findings = LogParser().feed(result("FAULT: outer race", 90).encode())
+    assert (findings.labels, findings.faults) == (["FAULT: outer race"], [])
+
+
 def test_a_time_is_never_paired_with_a_later_label():
     first, second = result("cat", 70, "1 ms"), result("dog", 80, "2 ms")
     lost = first.replace("Detected", "Det#cted") + second.replace("Inference", "Inf#rence")

@@ -77,6 +77,14 @@ def test_monitor_reads_our_firmware_and_calls_its_times_estimates(edgesmith, por
     assert found["estimated"] and found["inferences"][0]["ms"] > 0
 
 
+def test_a_long_run_is_timed_as_the_sum_of_its_layers(port, monkeypatch, tmp_path):
+    monkeypatch.setattr("edgesmith.firmware_gen.application.sources.LONG_RUN_CYCLES", 0)
+    with virtual_port(build_model("zoo:demo", tmp_path / "long.bin").binary) as long_run:
+        (summed,) = read_inferences(long_run, count=1)
+    (whole,) = read_inferences(port, count=1)
+    assert summed.ms == pytest.approx(whole.ms, rel=0.05)
+
+
 def test_validate_on_a_board(port):
     result = validate("zoo:demo", SAMPLES, port, limit=4)
     assert (result.samples, result.mismatches, result.accuracy, result.ran_on) == (

@@ -12,7 +12,7 @@ int main(void)
     for (;;) {
         model_init();
         load_sample();
-        print_result(timed_run(0));
+        print_result(run_sample());
         serve_host();
     }
 }

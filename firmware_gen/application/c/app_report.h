@@ -12,7 +12,7 @@ static void print_number(uint32_t number)
 
 static void print_banner(void)
 {
-    board_print("\r\n" APP_MODEL_NAME " example using a compiled edgesmith model.\r\n"
+    board_print("\r\n" APP_MODEL_NAME BANNER "\r\n"
                 "Detection threshold: 0%\r\n"
                 "Model: " APP_MODEL_NAME "\r\n");
 }
@@ -45,7 +45,7 @@ static uint32_t best_class(float *probability)
 #endif
 }
 
-static void print_result(uint32_t cycles)
+static void print_result(double cycles)
 {
     float probability;
     const uint32_t best = best_class(&probability);

@@ -27,6 +27,16 @@ static uint32_t timed_run(uint32_t by_layer)
     return (counts_layers ? last_mark : board_cycles()) - start;
 }
 
+/* The counter wraps after 7.16 s at 600 MHz, so a long run is timed as the sum of its layers. */
+static double run_sample(void)
+{
+    if (!(HAS_LAYER_CYCLES && APP_MAY_OUTLAST_COUNTER)) return timed_run(0);
+    double cycles = 0;
+    timed_run(1);
+    for (int index = 0; index < APP_LAYER_COUNT; index++) cycles += layer_cycles[index];
+    return cycles;
+}
+
 static void load_sample(void)
 {
     for (int index = 0; index != MODEL_INPUT_COUNT; index++) {

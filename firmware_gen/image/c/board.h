@@ -24,9 +24,6 @@ void board_set_baud(uint32_t baud);
 /* Core cycles since start-up. It wraps, after 7.16 s at 600 MHz. */
 static inline uint32_t board_cycles(void) { return *(volatile uint32_t *)0xE0001004u; }
 
-/* Core cycles in 64 bits. It misses a wrap unless it is called once between wraps. */
-uint64_t board_cycles64(void);
-
 /* Not 0 on the virtual board, whose cycle counts are estimates. */
 int board_is_virtual(void);
 

@@ -32,4 +32,20 @@ static inline void stop_watchdogs(void)
     SYST_CSR = 0; /* the ROM may leave SysTick running */
 }
 
+/* The ROM gets the chip as it left it: no MPU, the fuses' FlexRAM, and a stack in its own part of OCRAM. */
+__attribute__((noreturn)) static inline void enter_downloader(void)
+{
+    static const uint32_t argument = ROM_RUN_DOWNLOADER;
+    uart_drain();
+    MPU_CTRL = 0;
+    BARRIER();
+    const uint32_t run_bootloader = WORD_AT(WORD_AT(ROM_API_POINTER) + 8);
+    __asm__ volatile("str %0, [%1]\n dsb\n isb\n mov sp, %2\n mov r0, %3\n bx %4"
+                     :
+                     : "r"(GPR16 & ~GPR16_FLEXRAM_BANK_CFG_SEL_MASK), "r"(GPR16_ADDRESS), "r"(ROM_STACK),
+                       "r"(&argument), "r"(run_bootloader)
+                     : "r0", "memory");
+    __builtin_unreachable();
+}
+
 #endif

@@ -58,9 +58,10 @@ static int is_blank(const uint32_t *words, uint32_t bytes)
 static uint32_t program_sector(uint32_t offset, int erase)
 {
     uint32_t status = erase ? nor->erase(FLEXSPI_INSTANCE, config, offset, SECTOR_BYTES) : 0;
-    for (uint32_t at = 0; at < SECTOR_BYTES && !status; at += PAGE_BYTES)
+    /* Backwards, so that a boot header has its tag only once it is whole. */
+    for (int32_t at = SECTOR_BYTES - PAGE_BYTES; at >= 0 && !status; at -= PAGE_BYTES)
         if (!is_blank(sector + at / 4, PAGE_BYTES))
-            status = nor->program(FLEXSPI_INSTANCE, config, offset + at, sector + at / 4);
+            status = nor->program(FLEXSPI_INSTANCE, config, offset + (uint32_t)at, sector + at / 4);
     if (!status) status = read_sector(reply.words, offset);
     for (uint32_t i = 0; i < SECTOR_BYTES / 4 && !status; i++)
         if (reply.words[i] != sector[i]) status = FLASHER_READ_BACK_DIFFERS;
@@ -146,13 +147,17 @@ __attribute__((used, noreturn, no_builtin)) void serve(void)
         reply.status = flash_status;
         if (kind == FLASHER_BAUD) {
             baud_on_trial = 1;
-        } else if (kind != FLASHER_HELLO && kind != FLASHER_START && !flash_status) {
+        } else if (kind == FLASHER_HELLO) {
+            reply.words[count++] = OCOTP_CFG0;
+            reply.words[count++] = OCOTP_CFG1;
+        } else if (kind != FLASHER_START && kind != FLASHER_LEAVE && !flash_status) {
             baud_on_trial = 0;
             reply.status = serve_flash(kind, &count);
         }
         frame_reply(&receiver, &reply, 4 + 4 * count);
         if (kind == FLASHER_BAUD) board_set_baud(words[0]);
         if (kind == FLASHER_START) start_image(words[0], words[1]);
+        if (kind == FLASHER_LEAVE) enter_downloader();
     }
 }
 

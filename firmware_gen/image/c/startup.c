@@ -88,6 +88,7 @@ static void start_core_clock(void)
     await_dividers();
 
     set_voltage(CORE_VOLTAGE_STEP); /* lowered only once the clock is */
+    SET(CLPCR, LPM, 0);             /* WFI leaves the clocks on, so that a debugger can reach a halted core */
 }
 
 /* The core reads ahead, and such a read of absent memory can hang the bus (Arm erratum 1013783).
@@ -163,27 +164,6 @@ __attribute__((used, noreturn)) void start_chip(void)
     run();
 }
 
-uint64_t board_cycles64(void)
-{
-    static uint64_t total;
-    total += (uint32_t)(board_cycles() - (uint32_t)total);
-    return total;
-}
-
 int board_is_virtual(void) { return CPUID == VIRTUAL_CPUID; }
 
-/* The ROM gets the chip as it left it: no MPU, the fuses' FlexRAM, and a stack in its own part of OCRAM. */
-void board_enter_downloader(void)
-{
-    static const uint32_t argument = ROM_RUN_DOWNLOADER;
-    uart_drain();
-    MPU_CTRL = 0;
-    BARRIER();
-    const uint32_t run_bootloader = WORD_AT(WORD_AT(ROM_API_POINTER) + 8);
-    __asm__ volatile("str %0, [%1]\n dsb\n isb\n mov sp, %2\n mov r0, %3\n bx %4"
-                     :
-                     : "r"(GPR16 & ~GPR16_FLEXRAM_BANK_CFG_SEL_MASK), "r"(GPR16_ADDRESS), "r"(ROM_STACK),
-                       "r"(&argument), "r"(run_bootloader)
-                     : "r0", "memory");
-    __builtin_unreachable();
-}
+void board_enter_downloader(void) { enter_downloader(); }

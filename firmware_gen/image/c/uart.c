@@ -45,6 +45,7 @@ void board_set_baud(uint32_t baud)
 void uart_start(void)
 {
     static const uint32_t pin_settings[][2] = {CONSOLE_PIN_SETTINGS};
+    if (CONSOLE_GATE & CONSOLE_GATE_MASK) uart_drain(); /* the ROM may still be sending its reply to a jump */
     CONSOLE_GATE &= ~CONSOLE_GATE_MASK; /* a clock is switched only while it is gated */
     SET(CSCDR1, UART_CLK_SEL, 1);
     SET(CSCDR1, UART_CLK_PODF, 0);
