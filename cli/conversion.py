@@ -37,11 +37,10 @@ def convert(
     keep_float: Annotated[bool, typer.Option("--float", help="Write a float32 .tflite.")] = False,
     qat: Annotated[bool, typer.Option("--qat", help="Fine-tune for int8 on the calibration data.")] = False,
     prune: Annotated[float, typer.Option(help="Fine-tune with this share of the weights at zero.")] = 0.0,
-    prune_filters: Annotated[
-        float, typer.Option(help="Like --prune, by whole filters, which makes the compiled model faster.")
-    ] = 0.0,
     epochs: Annotated[int, typer.Option(help="Of fine-tuning.")] = 2,
-    learning_rate: Annotated[float, typer.Option(help="Of fine-tuning.")] = 1e-3,
+    learning_rate: Annotated[
+        float | None, typer.Option(help="Of fine-tuning. By default it follows the int8 error.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Convert a Keras, SavedModel, .pb, ONNX or float TFLite model to int8 .tflite, or to .onnx."""
@@ -49,9 +48,6 @@ def convert(
     from ..convert.conversion import convert_model
     from ..convert.quantization.tuning_plan import Tuning
 
-    if prune and prune_filters:
-        raise typer.BadParameter("Give --prune or --prune-filters, not both.")
-    sparsity = prune or prune_filters
     result = convert_model(
         model,
         output,
@@ -62,7 +58,7 @@ def convert(
         input_shape=None if input_shape is None else _sizes(input_shape),
         keep_float=keep_float,
         samples=samples,
-        tuning=Tuning(epochs, learning_rate, sparsity, bool(prune_filters)) if qat or sparsity else None,
+        tuning=Tuning(epochs, learning_rate, prune) if qat or prune else None,
     )
     report(asdict(result), as_json, lambda: _show(result))
 

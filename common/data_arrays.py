@@ -94,9 +94,10 @@ class ArrayFile(Source):
             if self.path.suffix.lower() == ".npy":
                 yield {"x": np.lib.format.open_memmap(self.path, mode="r")}
             elif self.path.suffix.lower() == ".npz":
-                with np.lib.npyio.NpzFile(self.path.open("rb"), own_fid=True) as archive:
-                    if sum(entry.file_size for entry in archive.zip.infolist()) > MAX_UNPACKED_BYTES:
+                with zipfile.ZipFile(self.path) as packed:
+                    if sum(entry.file_size for entry in packed.infolist()) > MAX_UNPACKED_BYTES:
                         raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
+                with np.load(self.path) as archive:
                     yield archive
             else:
                 import h5py

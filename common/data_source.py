@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Literal
 
 import numpy as np
@@ -45,11 +45,11 @@ def split_named(word: str) -> Split | None:
 
 def split_in(name: str) -> Split | None:
     """The one part that a name such as `train-1-of-3.tar.gz` or `x_test` speaks of."""
-    found: set[Split | None] = {split_named(word) for word in re.split("[^A-Za-z]+", name)} - {None}
-    return found.pop() if len(found) == 1 else None
+    found = {part for word in re.split("[^A-Za-z]+", name) if (part := split_named(word))}
+    return split_named(found.pop()) if len(found) == 1 else None
 
 
-def choose_split(wanted: Split, present: set[Split | None]) -> Split | None:
+def choose_split(wanted: Split, present: Container[str | None]) -> Split | None:
     """The part to use for `wanted`. None means the samples that are in no named part."""
     for candidate in (*_STAND_INS[wanted], None, "train", "validation", "test"):
         if candidate in present:

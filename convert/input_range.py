@@ -5,12 +5,13 @@ import numpy as np
 from ..common.console import warn
 from .graph.interpreter import Interpreter
 from .samples import Samples, pixel_range
-from .weights import is_weighted
+from .weights import bias_of, is_weighted
 
 # Training leaves a first layer's outputs at a spread of about 1, whatever range it was given.
 _FAINT_SPREAD = 0.03
 _LOUD_SPREAD = 20.0
 _LOUD_SCORES = 150.0
+_NORMALISED_BIAS = 0.3
 _ONE_ANSWER = 0.9
 
 
@@ -46,7 +47,9 @@ def _against_weights(samples: Samples, batch: list[np.ndarray]) -> str | None:
     one_answer = np.bincount(last.argmax(axis=1)).max() >= _ONE_ANSWER * len(last)
     if spread < _FAINT_SPREAD and one_answer:
         return f"layer {layers[0].name!r} barely responds, and nearly every sample gets the same answer"
-    if spread > _LOUD_SPREAD and (one_answer or np.abs(last).max() > _LOUD_SCORES):
+    # A layer trained on large inputs without normalisation is loud too, but its biases stay small.
+    was_normalised = np.abs(bias_of(layers[0])).mean() > _NORMALISED_BIAS
+    if spread > _LOUD_SPREAD and (was_normalised or one_answer or np.abs(last).max() > _LOUD_SCORES):
         return f"layer {layers[0].name!r} gives values of about {spread:.0f}, where about 1 is usual"
     # ReLU6 hides an overdriven layer: its outputs are all at one end or the other.
     if layers[0].option("fused_activation_function") == "RELU6" and np.isin(first, (0, 6)).mean() > 0.9:

@@ -54,7 +54,7 @@ class Samples:
 
     def batches(self, description: str) -> Iterator[Batch]:
         size = self.fitting(_BATCH_BYTES, [tensor for op in self.graph.ops for tensor in op.outputs])
-        if self._are_few:
+        if self._are_few or "arrays" in vars(self):  # or already read
             starts = range(0, len(self), size)
             batches = ([array[start : start + size] for array in self.arrays] for start in starts)
         else:

@@ -100,7 +100,7 @@ def check_accuracy(
         warn(
             f"int8 is far from float: the output's signal is only {close.signal_db:.1f} dB above its error. "
             f"Most is lost in layer {worst.name!r} ({worst.kind}). "
-            "--eval shows every layer, and --qat may recover it."
+            "--eval shows every layer, and docs/quantization.md what helps."
         )
     return close
 

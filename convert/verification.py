@@ -25,7 +25,7 @@ def probes(shapes: Sequence[Sequence[int]], dtypes: Sequence[DTypeLike]) -> list
             return random.uniform(low, high, shape).astype(dtype)
         return random.integers(0, 128 if dtype.itemsize == 1 else 2, shape).astype(dtype)
 
-    pairs = list(zip(shapes, map(np.dtype, dtypes), strict=True))
+    pairs = [(shape, np.dtype(dtype)) for shape, dtype in zip(shapes, dtypes, strict=True)]
     return [[probe(*pair, low, high) for pair in pairs] for low, high in ((0, 1), (-2, 2))]
 
 

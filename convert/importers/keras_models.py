@@ -11,7 +11,7 @@ from ...common.errors import EdgesmithError
 from ...common.quiet import quietly
 from ...models.storage import read_metadata
 from .keras_config import KerasFile, read_keras_file
-from .model_optimization import import_model_optimization
+from .model_optimization import import_keras_2, import_model_optimization
 from .source import refusing, require_finite
 from .tensorflow_source import Input, TensorFlowSource
 
@@ -34,7 +34,7 @@ def open_keras_file(path: Path, input_shape: Sequence[int] | None) -> TensorFlow
 def open_keras_model(
     model: Any, input_shape: Sequence[int] | None, name: str | None = None
 ) -> TensorFlowSource:
-    name = name or model.name
+    name = name or str(model.name)
     with quietly("convert"), refusing(f"{name} has no known inputs", "Build it from a keras.Input."):
         import tensorflow as tf
 
@@ -55,7 +55,7 @@ def open_keras_model(
             by_tensor = {id(tensor): value for tensor, value in zip(tensors, values, strict=True)}
             arguments = {key: by_tensor[id(tensor)] for key, tensor in structure.items()}
         else:
-            arguments = list(values) if len(values) > 1 else values[0]
+            arguments = values[0] if len(values) == 1 else list(values)
         with _for_inference(layers):
             return [_as_single(output) for output in tf.nest.flatten(model(arguments, training=False))]
 
@@ -123,8 +123,7 @@ def _load_keras_3(file: KerasFile) -> Any:
 
 
 def _load_keras_2(file: KerasFile) -> Any:
-    import tf_keras
-
+    tf_keras = import_keras_2()
     with ExitStack() as scopes:
         if file.uses_model_optimization:
             tools = import_model_optimization()

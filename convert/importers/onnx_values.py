@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -157,11 +157,12 @@ def as_constant(array: np.ndarray) -> Tensor:
 
 
 Importer = Callable[[Node], Operand | Sequence[Operand]]
+AnImporter = TypeVar("AnImporter", bound=Importer)
 IMPORTERS: dict[str, Importer] = {}
 
 
-def imports(*kinds: str) -> Callable[[Importer], Importer]:
-    def register(importer: Importer) -> Importer:
+def imports(*kinds: str) -> Callable[[AnImporter], AnImporter]:
+    def register(importer: AnImporter) -> AnImporter:
         IMPORTERS.update(dict.fromkeys(kinds, importer))
         return importer
 

@@ -51,7 +51,7 @@ def weighted_layer(op: Op, x: Any, weights: Any, bias: Any) -> Any:
     strides, padding = (1, rows.stride, columns.stride, 1), op.option("padding")
     dilations = (rows.dilation, columns.dilation)
     if op.kind == "TRANSPOSE_CONV":
-        shape = (tf.shape(images)[0], *op.output.shape[1:])
+        shape = tf.stack([tf.shape(images)[0], *op.output.shape[1:]])
         sums = tf.nn.conv2d_transpose(images, tf.transpose(weights, (1, 2, 0, 3)), shape, strides, padding)
     elif op.kind == "DEPTHWISE_CONV_2D":
         filters = tf.reshape(weights, (rows.taps, columns.taps, images.shape[3], -1))

@@ -65,3 +65,14 @@ def scale_owners(plan: Graph) -> dict[Tensor, Tensor]:
         if op.kind in INHERITING:
             owners |= dict.fromkeys(op.outputs, owners[value_operands(op)[0]])
     return owners
+
+
+def compared_tensors(graph: Graph) -> tuple[list[Tensor], list[bool]]:
+    """For each output, the tensor to compare, and whether it holds a softmax's scores."""
+    producers, results, are_scores = graph.producers(), [], []
+    for tensor in graph.outputs:
+        op = producers.get(tensor)
+        is_softmax = op is not None and op.kind.endswith("SOFTMAX")
+        results.append(op.input() if op and is_softmax else tensor)
+        are_scores.append(is_softmax)
+    return results, are_scores

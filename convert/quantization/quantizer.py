@@ -1,6 +1,6 @@
 """Post-training quantization, top to bottom."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from ...common.errors import EdgesmithError
 from ..accuracy import RealValued
 from ..building import FLOAT32
 from ..graph.checking import Problem, check_graph, find_problems, refusal
-from ..graph.interpreter import Interpreter
 from ..graph.ir import Graph, Op, Quantization, Tensor
 from ..graph.limits import runs_in_tflm
 from ..rewrites import int8_forms
@@ -22,13 +21,14 @@ from .biases import correct_biases, float_levels
 from .emission import Quantized, emit
 from .equalization import equalize
 from .parameters import existing_steps
-from .plan import FIXED_OUTPUTS, plan_operators, scale_owners
+from .plan import FIXED_OUTPUTS, compared_tensors, plan_operators, scale_owners
 from .ranges import Range, choose_ranges
 from .scales import assign_scales
 from .statistics import Statistics, gather_statistics
 
 _TRIAL_SAMPLES = 128
 _TRIAL_BYTES = 256 << 20
+_SCORE_REACH = 6.0  # a score further below the best has a probability under 1/256
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _calibrate(graph: Graph, samples: Samples) -> Calibration:
         ranges = choose_ranges(graph, plan, statistics, robust)
         return with_ranges(graph, {measured[tensor]: span for tensor, span in ranges.items()} | stated)
 
-    candidates = [candidate(robust=False), candidate(robust=True)]
+    candidates = [candidate(robust=True), candidate(robust=False)]
     count = min(_TRIAL_SAMPLES, max(32, Samples.fitting(_TRIAL_BYTES, list(measured))))
     drawn = samples.draw(count)
     fitting, trial = [x[1::2] for x in drawn], [x[::2] for x in drawn]
@@ -83,10 +83,9 @@ def _calibrate(graph: Graph, samples: Samples) -> Calibration:
         for robust in (False, True):
             candidates.append(candidate(robust))
             correct_biases(candidates[-1].quantized, levels, fitting)
-    expected = Interpreter(graph).run_batch(trial)
-    return min(
-        candidates, key=lambda calibration: _output_error(calibration.quantized.graph, trial, expected)
-    )
+    expected = _trial_results(graph, trial)
+    errors = [_trial_error(_trial_results(tried.quantized.graph, trial), expected) for tried in candidates]
+    return candidates[int(np.argmin(errors))]
 
 
 def _measured_tensors(plan: Graph) -> dict[Tensor, Tensor]:
@@ -115,13 +114,21 @@ def _picture_range(
     return {picture: stated} if agrees or samples.dataset.holds_pictures else {}
 
 
-def _output_error(graph: Graph, batch: Batch, expected: list[np.ndarray]) -> float:
+def _trial_results(graph: Graph, batch: Batch) -> list[np.ndarray]:
+    """One row a sample for each output. A softmax is read at its scores, which show errors that it hides."""
+    tensors, are_scores = compared_tensors(graph)
+    results = RealValued(replace(graph, outputs=tensors))(batch)
+    return [
+        (np.maximum(x - x.max(axis=-1, keepdims=True), -_SCORE_REACH) if is_scores else x).reshape(len(x), -1)
+        for x, is_scores in zip(results, are_scores, strict=True)
+    ]
+
+
+def _trial_error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
     """Relative to each output's size. Roots are averaged, so that one odd sample does not decide."""
     total = 0.0
-    for actual, wanted in zip(RealValued(graph)(batch), expected, strict=True):
-        rows = wanted.reshape(len(wanted), -1).astype(np.float64)
-        sizes = np.linalg.norm(rows, axis=1)
-        errors = np.linalg.norm(actual.reshape(rows.shape) - rows, axis=1)
+    for got, wanted in zip(actual, expected, strict=True):
+        sizes, errors = (np.linalg.norm(rows.astype(np.float64), axis=1) for rows in (wanted, got - wanted))
         total += float(np.sqrt(errors / (np.maximum(sizes, np.median(sizes)) + 1e-30)).mean())
     return total
 

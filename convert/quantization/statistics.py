@@ -87,7 +87,7 @@ def gather_statistics(graph: Graph, tensors: Sequence[Tensor], samples: Samples)
 
 
 def channel_peaks(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> dict[Tensor, np.ndarray]:
-    """The greatest magnitude in each channel, without outlying samples."""
+    """The greatest magnitude in each channel. An outlying sample is scaled down to the others first."""
     interpreter = Interpreter(graph)
     found: dict[Tensor, list[np.ndarray]] = {tensor: [] for tensor in tensors}
     for batch in samples.batches("Measuring channels"):
@@ -96,5 +96,11 @@ def channel_peaks(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> 
             while magnitudes.ndim > 2:  # an outer axis at a time is the quick way round
                 magnitudes = magnitudes.max(axis=1)
             found[tensor].append(magnitudes)
-    peaks = {tensor: np.concatenate(parts) for tensor, parts in found.items()}
-    return {tensor: rows[~are_outliers(rows.max(axis=1))].max(axis=0) for tensor, rows in peaks.items()}
+    return {tensor: _tamed(np.concatenate(parts)).max(axis=0) for tensor, parts in found.items()}
+
+
+def _tamed(rows: np.ndarray) -> np.ndarray:
+    peaks = rows.max(axis=1)
+    wild = are_outliers(peaks)
+    rows[wild] *= peaks[~wild].max() / peaks[wild, None]
+    return rows
