@@ -50,7 +50,7 @@ def draw_cloud(
     counts = np.bincount(classes, minlength=len(names)) if counts is None else counts
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(16)
     left = SIDE_WIDTH + PLAN_WIDTH + MARGIN
-    for line, index in enumerate(np.flatnonzero(counts)):
+    for line, index in enumerate(np.flatnonzero(counts).tolist()):
         top = 2 * MARGIN + line * LINE
         draw.rectangle((left, top, left + 16, top + 16), tuple(palette[index]))
         share = counts[index] / counts.sum()
@@ -73,7 +73,7 @@ def _view(points: np.ndarray, colours: np.ndarray, heading: float, tilt: float, 
     np.maximum.at(
         ranks, (y[inside].astype(int), x[inside].astype(int)), np.arange(len(inside), dtype=np.int32)
     )
-    ranks = ndimage.maximum_filter(ranks, 2 if len(inside) > 150_000 else 3)
+    ranks = np.asarray(ndimage.maximum_filter(ranks, 2 if len(inside) > 150_000 else 3), np.int32)
     if not len(inside):
         return Image.new("RGB", (width, HEIGHT), "white")
     shown = inside[ranks]

@@ -45,6 +45,11 @@ def fit_pointnet(
     task = Task(len(training), training_batch, validation_batches, loss, names, identity.hexdigest())
     keras.utils.set_random_seed(recipe.seed)
     model = build_pointnet(len(names), settings)
+    # The running statistics must forget their start within the run, however short, yet span many scenes.
+    steps = recipe.epochs * (len(training) // recipe.samples_a_step(len(training)))
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = float(np.clip(1 - 15 / steps, 0, 0.97))
     if start_from:
         _take_weights(model, start_from, names)
     return model, fit(model, task, recipe, checkpoint)

@@ -16,7 +16,6 @@ layers = keras.layers
 CONTEXT_WIDTHS = (48, 80, 112, 128)
 CONTEXT_EXCHANGES = (1, 2, 2, 2)
 HEAD_WIDTH = 64
-NORMALISATION_MOMENTUM = 0.97
 
 
 def build_pointnet(classes: int, settings: Settings | None = None) -> keras.Model:
@@ -29,7 +28,7 @@ def build_pointnet(classes: int, settings: Settings | None = None) -> keras.Mode
 
 def _normalised(features: Any, width: int, name: str) -> Any:
     features = layers.Dense(width, use_bias=False, name=name)(features)
-    return layers.BatchNormalization(momentum=NORMALISATION_MOMENTUM, name=f"{name}_norm")(features)
+    return layers.BatchNormalization(name=f"{name}_norm")(features)
 
 
 def _mlp(features: Any, widths: Sequence[int], name: str) -> Any:
@@ -44,7 +43,7 @@ def _t_net(features: Any, size: int, name: str) -> Any:
     summary = layers.GlobalMaxPooling1D(name=f"{name}_pool")(
         _mlp(features, (64, 128, 1024), f"{name}_points")
     )
-    identity = keras.initializers.Constant(np.eye(size).ravel().tolist())
+    identity: Any = {"class_name": "Constant", "config": {"value": np.eye(size).ravel().tolist()}}
     entries = layers.Dense(size * size, kernel_initializer="zeros", bias_initializer=identity, name=name)
     return layers.Reshape((size, size), name=f"{name}_matrix")(entries(_mlp(summary, (512, 256), name)))
 

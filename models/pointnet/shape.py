@@ -1,6 +1,7 @@
 """The shape of many small groups of points at once, in closed form from their covariances."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -75,7 +76,7 @@ def tree_of(points: np.ndarray) -> KDTree:
 
 def nearest(tree: KDTree, points: np.ndarray, count: int) -> np.ndarray:
     """[count, points], nearest first. A cloud with too few points repeats its farthest."""
-    ranks = np.minimum(np.arange(1, count + 1), tree.n)
+    ranks: Any = np.minimum(np.arange(1, count + 1), tree.n)
     return np.ascontiguousarray(np.asarray(tree.query(points, k=ranks)[1]).T, np.int32)
 
 

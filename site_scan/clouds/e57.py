@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pye57
-from pye57 import libe57
+from pye57 import libe57  # pyright: ignore[reportAttributeAccessIssue] (compiled, without stubs)
 from pye57.utils import convert_spherical_to_cartesian
 
 from .source import CHUNK_POINTS, Chunk, Source

@@ -11,12 +11,14 @@ import laspy
 import lazrs
 import numpy as np
 import pyproj
+from laspy.vlrs.vlrlist import VLRList
+from pyproj.exceptions import CRSError
 
 from ...common.console import warn
 from ...common.errors import EdgesmithError
-from .source import CHUNK_POINTS, COLOURS, Chunk, Destination, Source, damaged, scalar_fields
+from .source import AXES, CHUNK_POINTS, COLOURS, Chunk, Destination, Source, damaged, scalar_fields
 
-ERRORS = (laspy.LaspyException, lazrs.LazrsError)
+ERRORS = (laspy.LaspyException, lazrs.LazrsError)  # pyright: ignore[reportAttributeAccessIssue]
 HEADER_BYTES = 375
 SCALE = 0.0001
 MAX_NAME_BYTES = 32
@@ -50,7 +52,7 @@ def read(path: Path) -> Source:
         header = reader.header
     try:
         crs = header.parse_crs()
-    except pyproj.exceptions.CRSError:
+    except CRSError:
         warn(f"The coordinate system in {path} is not understood. LAS and LAZ outputs keep it as it is.")
         crs = None
 
@@ -59,7 +61,8 @@ def read(path: Path) -> Source:
         with laspy.open(path) as reader:
             for record in reader.chunk_iterator(CHUNK_POINTS):
                 count += len(record)
-                yield Chunk(np.stack([record.x, record.y, record.z], axis=1), _Fields(record), record)
+                xyz = np.stack([np.asarray(record[axis]) for axis in AXES], axis=1)
+                yield Chunk(xyz, _Fields(record), record)
         if count < header.point_count:
             raise damaged(path, f"it ends before the {header.point_count:,} points that its header promises")
 
@@ -117,7 +120,7 @@ def write(destination: Destination, chunks: Iterable[Chunk]) -> None:
             dropped += len(chunk.xyz) - len(record)
             writer.write_points(record)
         if extended:
-            writer.write_evlrs(laspy.vlrs.vlrlist.VLRList(extended))
+            writer.write_evlrs(VLRList(extended))
     if dropped:
         warn(f"LAS cannot hold points without coordinates: {dropped:,} were left out. PLY and PCD keep them.")
 

@@ -53,11 +53,12 @@ def _spacing(sample: np.ndarray) -> float:
 def _unit_of_crs(source: Source) -> tuple[float, float, float] | None:
     if not source.crs:
         return None
-    import pyproj
+    from pyproj import CRS
+    from pyproj.exceptions import CRSError
 
     try:
-        crs = pyproj.CRS(source.crs)
-    except pyproj.exceptions.CRSError:
+        crs = CRS(source.crs)
+    except CRSError:
         return None
     if crs.is_geographic or crs.is_geocentric:
         raise EdgesmithError(

@@ -85,16 +85,16 @@ def read_triangles(path: Path, units: str | None = None, up: str | None = None) 
 
 def _read_collada(path: Path) -> tuple[np.ndarray, float, str]:
     """Read directly, as trimesh passes over the up axis."""
-    import collada
+    from collada import Collada
+    from collada.common import DaeBrokenRefError, DaeUnsupportedError
+    from collada.triangleset import BoundTriangleSet
 
-    document: Any = collada.Collada(
-        str(path), ignore=[collada.common.DaeUnsupportedError, collada.common.DaeBrokenRefError]
-    )
+    document: Any = Collada(str(path), ignore=[DaeUnsupportedError, DaeBrokenRefError])
     triangles = [np.empty((0, 3, 3))]
     for geometry in document.scene.objects("geometry"):
         for primitive in geometry.primitives():
             faces = primitive.triangleset() if hasattr(primitive, "triangleset") else primitive
-            if isinstance(faces, collada.triangleset.BoundTriangleSet) and len(faces):
+            if isinstance(faces, BoundTriangleSet) and len(faces):
                 triangles.append(faces.vertex[faces.vertex_index])
     return np.concatenate(triangles), document.assetInfo.unitmeter or 1.0, document.assetInfo.upaxis[0]
 

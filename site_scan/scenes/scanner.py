@@ -54,7 +54,8 @@ def simulate_scan(triangles: np.ndarray, stations: np.ndarray, scanner: Scanner,
     origin = stations.mean(axis=0)  # rays are cast in float32
     corners = (triangles.reshape(-1, 3) - origin).astype(np.float32)
     scene = open3d.t.geometry.RaycastingScene(nthreads=1)
-    scene.add_triangles(corners, np.arange(len(corners), dtype=np.uint32).reshape(-1, 3))
+    faces = np.arange(len(corners), dtype=np.uint32).reshape(-1, 3)
+    scene.add_triangles(open3d.core.Tensor(corners), open3d.core.Tensor(faces))
     points, hit_triangles, seen_from = [], [], []
     for index, station in enumerate(stations):
         directions = _directions(scanner, rng)

@@ -53,7 +53,8 @@ class Footprint:
         """For `other` moved by each of `shifts`, whether no side of either separates the two by `gap`."""
         axes = np.concatenate([self.axes(), other.axes()])
         reach = sum(np.abs(axes @ one.axes().T) @ one.half for one in (self, other))
-        return (np.abs((other.centre + shifts - self.centre) @ axes.T) < reach + gap).all(axis=1)
+        apart = np.abs((other.centre + shifts - self.centre) @ axes.T) - reach
+        return apart.max(axis=1) < gap
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def lay_out(rng: Generator, meshes: Mapping[str, Sequence[Shape]], procedural: b
     size = float(max(needed, 1.1 * max(np.hypot(*plan) for plan in plans) + 2, 20))
     placed: list[Shape] = []
     footprints: list[Footprint] = []
-    for index in np.argsort([-plan.prod() for plan in plans], kind="stable"):
+    for index in np.argsort([-plan.prod() for plan in plans], kind="stable").tolist():
         footprint = _find_place(rng, plans[index] / 2, size, footprints)
         if footprint:
             placed.append(shapes[index])
