@@ -15,6 +15,7 @@ import numpy as np
 from ...common.errors import EdgesmithError
 
 MAX_MEMBER_BYTES = 256 << 20
+ROWS_IN_CACHE = 256
 OUTPUT = "scores"
 
 
@@ -37,16 +38,17 @@ def _dense(step: _Step, features: np.ndarray) -> np.ndarray:
 
 def _group_max(_: _Step, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """For a batch of one, which is all that the context preset is given."""
-    result = features[0].take(rows[0, :, 0], axis=0)
-    for rank in range(1, rows.shape[2]):
-        np.maximum(result, features[0].take(rows[0, :, rank], axis=0), out=result)
+    result = np.empty((rows.shape[1], features.shape[2]), features.dtype)
+    for start in range(0, len(result), ROWS_IN_CACHE):
+        part = slice(start, start + ROWS_IN_CACHE)
+        features[0].take(rows[0, part].T, axis=0).max(axis=0, out=result[part])
     return result[None]
 
 
 OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     "Dense": _dense,
     "GroupMax": _group_max,
-    "ReLU": lambda _, features: np.maximum(features, 0),
+    "ReLU": lambda _, features: np.maximum(features, 0, out=features),  # it is always the only reader
     "Add": lambda _, first, second: first + second,
     "Concatenate": lambda _, *parts: np.concatenate(parts, axis=-1),
     "Dot": lambda _, features, matrix: features @ matrix,
