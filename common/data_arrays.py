@@ -102,11 +102,11 @@ class ArrayFile(Source):
             else:
                 import h5py
 
+                from .data_hdf5 import own_arrays
+
                 with h5py.File(self.path, "r") as file:
-                    names: list[str] = []
-                    file.visit(names.append)
-                    yield {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
-        except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+                    yield own_arrays(file, self.path)
+        except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
             raise EdgesmithError(
                 f"{self.path} cannot be read as arrays: {str(error).rstrip('.')}.",
                 "Save plain numeric arrays with numpy.save, numpy.savez or h5py.",

@@ -41,18 +41,35 @@ class CifarBatches(Source):
         return ((f"picture {index}", [self.planes[index].transpose(1, 2, 0)]) for index in indices)
 
 
+class _Recorded:
+    """Stands in for NumPy's classes: the real ones would let a pickle pass off bytes as Python objects."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+        self.state: tuple[Any, ...] = ()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.state = state
+
+
+def _array(value: Any) -> np.ndarray:
+    if not isinstance(value, _Recorded):
+        return np.asarray(value)
+    dtype, content = (value.state[2], value.state[4]) if value.state else value.arguments[1::-1]
+    content = content.encode("latin-1") if isinstance(content, str) else content
+    values = np.frombuffer(content, dtype.state[1] + dtype.arguments[0])
+    is_by_column = value.state[3] if value.state else value.arguments[3] == "F"
+    return values.reshape(
+        value.state[1] if value.state else value.arguments[2], order="F" if is_by_column else "C"
+    )
+
+
 class _ArraysOnly(pickle.Unpickler):
     """A pickle can call anything it names; this one can name only what a NumPy array is made of."""
 
     def find_class(self, module: str, name: str) -> Any:
-        allowed = {
-            "ndarray": np.ndarray,
-            "dtype": np.dtype,
-            "_reconstruct": np.empty(0).__reduce__()[0],
-            "_frombuffer": np.empty(0).__reduce_ex__(5)[0],
-        }
-        if module.split(".")[0] == "numpy" and name in allowed:
-            return allowed[name]
+        if module.split(".")[0] == "numpy" and name in ("ndarray", "dtype", "_reconstruct", "_frombuffer"):
+            return _Recorded
         if (module, name) == ("_codecs", "encode"):  # how Python 3 spells bytes in protocol 2
             return lambda text, _: text.encode("latin-1")
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
@@ -66,7 +83,7 @@ def _parse(member: Member, content: bytes) -> tuple[np.ndarray, np.ndarray]:
         else:
             batch = _ArraysOnly(io.BytesIO(content), encoding="latin-1").load()
             batch = {key.decode() if isinstance(key, bytes) else key: batch[key] for key in batch}
-            pixels, labels = batch["data"], batch["labels"]
+            pixels, labels = _array(batch["data"]), _array(batch["labels"])
         labels = np.asarray(labels, np.int64)
         if not np.isin(labels, range(len(CLASS_NAMES))).all():
             raise ValueError("a label is not one of 0 to 9")

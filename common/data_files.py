@@ -27,6 +27,8 @@ MAX_FILE_BYTES = 512 * 2**20
 _PICTURE_SUFFIXES = (*PICTURE_SUFFIXES, ".jfif", ".heic", ".heif", ".avif")
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
 
+Folder = tuple[str, ...]
+
 
 class Member(NamedTuple):
     """A file in a folder or in an archive."""
@@ -93,11 +95,12 @@ class PictureFiles(Source):
     holds_pictures = True
 
     def __init__(self, members: list[Member], split: Split) -> None:
-        parts = [_split_of(member) for member in members]
+        named_like_parts = _classes_named_like_parts(members)
+        parts = [_split_of(member, named_like_parts) for member in members]
         self.split = choose_split(split, set(parts))
         self.members = [member for member, part in zip(members, parts, strict=True) if part == self.split]
         self.count = len(self.members)
-        classes = _classes_of(self.members)
+        classes = _classes_of(self.members, named_like_parts)
         if classes is not None:
             self.class_names = sorted(set(classes))
             if all(name.isdecimal() for name in self.class_names):
@@ -110,15 +113,32 @@ class PictureFiles(Source):
         return zip((member.label for member in chosen), read_members(chosen), strict=True)
 
 
-def _split_of(member: Member) -> Split | None:
-    for folder in member.parts[:-1]:
-        if part := split_named(folder):
+def _classes_named_like_parts(members: list[Member]) -> set[Folder]:
+    """Beside `bus` and `car`, a folder of pictures called `train` is a class."""
+    siblings: dict[Folder, list[Folder]] = {}
+    for folder in {member.parts[:-1] for member in members} - {()}:
+        siblings.setdefault(folder[:-1], []).append(folder)
+    classes = set()
+    for folders in siblings.values():
+        named = [folder for folder in folders if split_named(folder[-1])]
+        classes.update(named if 2 * len(named) <= len(folders) else ())
+    return classes
+
+
+def _split_of(member: Member, classes: set[Folder]) -> Split | None:
+    folder = member.parts[:-1]
+    for name in folder[:-1] if folder in classes else folder:
+        if part := split_named(name):
             return part
     return split_in(member.container.name) if member.handle else None
 
 
-def _classes_of(members: list[Member]) -> list[str] | None:
-    folders = [tuple(part for part in member.parts[:-1] if not split_named(part)) for member in members]
+def _without_parts(folder: Folder, classes: set[Folder]) -> Folder:
+    return (*(name for name in folder if not split_named(name)), *(folder[-1:] if folder in classes else ()))
+
+
+def _classes_of(members: list[Member], classes: set[Folder]) -> list[str] | None:
+    folders = [_without_parts(member.parts[:-1], classes) for member in members]
     distinct = set(folders)
     if distinct == {()}:
         stems = [member.container.name.split(".")[0] for member in members]  # cats.zip, dogs.zip

@@ -89,13 +89,14 @@ def test_arrays_as_people_name_and_shape_them(tmp_path, arrays, suffix):
     assert dataset.targets.tolist() == [0, 2, 0]
 
 
-@pytest.mark.parametrize("binary", [False, True])
-def test_cifar_batches(tmp_path, binary):
+@pytest.mark.parametrize("protocol", [None, 2, 4, 5])
+def test_cifar_batches(tmp_path, protocol):
     planes = np.random.default_rng(0).integers(0, 256, (2, 3072), np.uint8)
-    if binary:
+    if protocol is None:
         (tmp_path / "test_batch.bin").write_bytes(np.column_stack([np.uint8([3, 9]), planes]).tobytes())
     else:
-        (tmp_path / "test_batch").write_bytes(pickle.dumps({b"data": planes, b"labels": [3, 9]}, 2))
+        labels = [3, 9] if protocol == 2 else np.array([3, 9])
+        (tmp_path / "test_batch").write_bytes(pickle.dumps({b"data": planes, b"labels": labels}, protocol))
     dataset = open_data(tmp_path)
     assert [dataset.class_names[target] for target in dataset.targets] == ["cat", "truck"]
     assert np.array_equal(
@@ -146,3 +147,34 @@ def test_faults_in_arrays_are_named(tmp_path, arrays, message):
     np.savez(tmp_path / "data.npz", **arrays)
     with pytest.raises(EdgesmithError, match=message):
         everything(open_data(tmp_path / "data.npz"), (4, 5, 3))
+
+
+@pytest.mark.parametrize("parts", [[""], ["train", "test"]])
+def test_a_class_may_be_called_train(tmp_path, parts):
+    for part in parts:
+        write_pictures(tmp_path / part, {"bus": 1, "car": 2, "train": 3}, 1)
+    for split in ("train", "test"):
+        dataset = open_data(tmp_path, split)
+        assert (dataset.class_names, dataset.targets.tolist()) == (["bus", "car", "train"], [0, 1, 2])
+
+
+def test_unlabelled_parts_are_no_classes(tmp_path):
+    write_pictures(tmp_path, {"train": 1, "test": 2, "extra": 3}, 2)
+    assert (len(open_data(tmp_path, "train")), open_data(tmp_path).targets) == (2, None)
+
+
+def test_arrays_of_objects_are_not_unpickled(tmp_path):
+    objects = np.array([{}], object)
+    np.save(tmp_path / "x.npy", objects)
+    (tmp_path / "test_batch").write_bytes(pickle.dumps({"data": objects, "labels": [0]}))
+    for name in ("x.npy", "test_batch"):
+        with pytest.raises(EdgesmithError, match=name):
+            open_data(tmp_path / name)
+
+
+def test_hdf5_reads_no_other_file(tmp_path):
+    (tmp_path / "other").write_bytes(bytes(4))
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_dataset("x", (2, 2), "u1", external=[(tmp_path / "other", 0, 4)])
+    with pytest.raises(EdgesmithError, match="points to another file"):
+        open_data(tmp_path / "x.h5")
