@@ -1,8 +1,10 @@
 """A Keras file's description of its layers, vetted before Keras sees it. Needs no TensorFlow."""
 
+import io
 import json
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +12,20 @@ from typing import Any
 
 import h5py
 
+from ...common.data_hdf5 import own_arrays
 from ...common.errors import EdgesmithError
+from ..graph.reader import MAX_FILE_BYTES
 
 MAX_CONFIG_BYTES = 64 << 20
 
 _HOLD_CODE = ("Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
+_HOLD_CODE += ("DropoutWrapper", "ResidualWrapper", "ClassMethod", "InstanceMethod", "InstanceProperty")
+_READ_FILES = (
+    "StringLookup",
+    "IntegerLookup",
+    "IndexLookup",
+    "TextVectorization",
+)  # a vocabulary by its path
 _OPTIMIZATION_LAYERS = re.compile(
     r"(.*>)?(Quantize(Wrapper(V2)?|Layer|Annotate)|PruneLowMagnitude|ClusterWeights)"
 )
@@ -54,9 +65,12 @@ class KerasFile:
 
 def read_keras_file(path: Path) -> KerasFile:
     try:
-        config, version = _read_zip(path) if zipfile.is_zipfile(path) else _read_hdf5(path)
+        # Keras's own rule: a file can be both a zip and HDF5, and what is vetted must be what it loads.
+        is_zip = path.suffix == ".keras" and zipfile.is_zipfile(path)
+        config, version = _read_zip(path) if is_zip else _read_hdf5(path)
         file = KerasFile(path, dict(json.loads(config)), version.startswith(("1.", "2.")))
-    except (OSError, KeyError, ValueError, TypeError, RecursionError, zipfile.BadZipFile) as error:
+        file.config.pop("compile_config", None)  # the loss, metrics and optimizer, which are never loaded
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise EdgesmithError(
             f"{path} is not a Keras model, or is damaged.", "Save it again with model.save()."
         ) from error
@@ -72,6 +86,12 @@ def _read_zip(path: Path) -> tuple[bytes, str]:
             > MAX_CONFIG_BYTES
         ):
             raise ValueError("the description is too large")
+        for name in archive.namelist():
+            if name.endswith(".h5"):
+                if archive.getinfo(name).file_size > MAX_FILE_BYTES:
+                    raise ValueError("the weights are too large")
+                with h5py.File(io.BytesIO(archive.read(name)), "r") as weights:
+                    own_arrays(weights, path)
         return archive.read("config.json"), str(json.loads(archive.read("metadata.json"))["keras_version"])
 
 
@@ -82,12 +102,23 @@ def _read_hdf5(path: Path) -> tuple[Any, str]:
                 f"{path} holds weights or data, but no description of a model.",
                 "Save the whole model with model.save(), not model.save_weights().",
             )
+        own_arrays(file, path)
         version = file.attrs.get("keras_version", "2.0")
         return file.attrs["model_config"], version.decode() if isinstance(version, bytes) else str(version)
 
 
 def _refuse_code(file: KerasFile, layer: str, node: dict[str, Any]) -> None:
-    kind, settings = node["class_name"], node.get("config")
+    # Keras finds a class under either of its names, with or without a package before it.
+    for name in (node["class_name"], node.get("registered_name")):
+        _refuse_kind(file, layer, re.split("[.>]", str(name))[-1], node.get("config"))
+
+
+def _refuse_kind(file: KerasFile, layer: str, kind: str, settings: Any) -> None:
+    if kind in _READ_FILES:
+        raise EdgesmithError(
+            f"Layer {layer!r} of {file.path.name} is a {kind}, which a microcontroller cannot run.",
+            "Do the lookup before the model, and convert the layers after it.",
+        )
     if kind in _HOLD_CODE or kind == "__lambda__":
         what = f"is a {kind}" if kind in _HOLD_CODE else "uses a Python lambda"
         raise EdgesmithError(

@@ -1,6 +1,7 @@
 """Keras 3 and Keras 2 models, from a file or in memory."""
 
 import importlib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,6 +16,9 @@ from .model_optimization import import_keras_2, import_model_optimization
 from .source import refusing, require_finite
 from .tensorflow_source import Input, TensorFlowSource
 
+_SHARED_ACTIVATIONS = re.compile(
+    r"(relu6?|leaky_relu|[gs]?elu|silu|swish|sigmoid|tanh|(?:log_)?softmax|softplus|softsign)(?:_v2)?"
+)
 _CUSTOM_REMEDY = (
     "Where that class is defined, write a SavedModel with model.export() and convert that, "
     "or pass the model itself to edgesmith.convert.conversion.convert_model."
@@ -118,8 +122,21 @@ def _load_keras_3(file: KerasFile) -> Any:
         raise EdgesmithError(
             f"Keras is set to its {keras.backend.backend()} backend.", "Run with KERAS_BACKEND=tensorflow."
         )
-    with _naming_custom_layers(file, keras):
+    with (
+        keras.saving.custom_object_scope(_tensorflow_activations(file, keras)),
+        _naming_custom_layers(file, keras),
+    ):
         return keras.saving.load_model(file.path, compile=False, safe_mode=True)
+
+
+def _tensorflow_activations(file: KerasFile, keras: Any) -> dict[str, Any]:
+    """Keras 3 saves `activation=tf.nn.relu`, and cannot load it. Its own functions mean the same."""
+    return {
+        found[0]: getattr(keras.activations, found[1])
+        for _, node in file.objects()
+        if node["class_name"] == "function" and str(node.get("module")).startswith("tensorflow.")
+        if (found := _SHARED_ACTIVATIONS.fullmatch(str(node.get("config"))))
+    }
 
 
 def _load_keras_2(file: KerasFile) -> Any:
@@ -147,15 +164,17 @@ def _naming_custom_layers(file: KerasFile, keras: Any) -> Iterator[None]:
 
     unknown = []
     for layer, node in file.objects():
-        kind = node["config"] if node["class_name"] == "function" else node["class_name"]
-        package = str(node.get("module") or "keras").partition(".")[0]
-        registered = keras.utils.get_registered_object(str(node.get("registered_name") or kind))
-        registered = registered or keras.utils.get_registered_object(str(kind))
-        is_own = package in ("keras", "tf_keras") or (
-            package == "builtins" and node["class_name"] == "function"
-        )
-        if not (is_own or registered or package == "tensorflow_model_optimization"):
-            raise refusal(layer, str(kind))
+        is_function = node["class_name"] == "function"
+        kind = str(node.get("config") if is_function else node["class_name"])
+        known_as = kind if is_function else str(node.get("registered_name") or kind)
+        registered = keras.utils.get_registered_object(known_as)
+        module = str(node.get("module") or "keras")
+        if is_function:  # Keras has functions that fetch files, and builtins has eval
+            is_own = _is_activation(module, kind, keras)
+        else:
+            is_own = module.partition(".")[0] in ("keras", "tf_keras", "tensorflow_model_optimization")
+        if not (is_own or registered):
+            raise refusal(layer, kind)
         if not registered and not hasattr(keras.layers, str(kind)):
             unknown.append((layer, str(kind)))
     try:
@@ -167,3 +186,10 @@ def _naming_custom_layers(file: KerasFile, keras: Any) -> Iterator[None]:
             ):
                 raise refusal(layer, kind) from error
         raise
+
+
+def _is_activation(module: str, name: str, keras: Any) -> bool:
+    if re.fullmatch(r"keras(\.src)?\.ops(\.\w+)?", module):
+        return name in vars(getattr(keras, "ops", keras.activations))
+    is_home = re.fullmatch(r"builtins|(tf_)?keras(\.src)?\.activations(\.activations)?", module)
+    return bool(is_home) and not name.startswith("_") and name in vars(keras.activations)

@@ -217,7 +217,21 @@ def _read(path: Path) -> Any:
         raise EdgesmithError(
             f"{path} is past the limit of {MAX_OPERATORS:,} operators.", "Use a smaller model."
         )
-    attached = [entry.t for node in model.graph.node for entry in node.attribute if entry.HasField("t")]
+    if model.functions:  # first, because they can hold weights too
+        from onnx.inliner import inline_local_functions
+
+        with refusing(f"The functions in {path} cannot be inlined", _EXPORT_AGAIN):
+            model = inline_local_functions(model)
+    _load_external_weights(path, model)
+    return model
+
+
+def _load_external_weights(path: Path, model: Any) -> None:
+    """Any that were left would be looked for later, in the current folder."""
+    attributes = [entry for node in model.graph.node for entry in node.attribute]
+    sparse = [*model.graph.sparse_initializer, *(entry.sparse_tensor for entry in attributes)]
+    attached = [part for tensor in sparse for part in (tensor.values, tensor.indices)]
+    attached += [tensor for entry in attributes for tensor in (entry.t, *entry.tensors)]
     for tensor in filter(external_data_helper.uses_external_data, [*model.graph.initializer, *attached]):
         location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
         try:
@@ -231,12 +245,6 @@ def _read(path: Path) -> Any:
             ) from error
         tensor.data_location = onnx.TensorProto.DEFAULT
         del tensor.external_data[:]
-    if model.functions:
-        from onnx.inliner import inline_local_functions
-
-        with refusing(f"The functions in {path} cannot be inlined", _EXPORT_AGAIN):
-            return inline_local_functions(model)
-    return model
 
 
 def _checked_opset(path: Path, model: Any) -> int:

@@ -7,28 +7,9 @@ from typing import Any
 from ...common.errors import EdgesmithError
 from ...common.quiet import quietly
 from .source import refusing, require_finite
+from .tensorflow_effects import check_graph_effects, check_saved_model
 from .tensorflow_source import Input, TensorFlowSource, allow_inlining
 
-# The operators with side effects that a model needs: its variables, its loops and its own checkpoint.
-_HARMLESS_EFFECTS = frozenset(
-    [
-        *(
-            "VarHandleOp",
-            "ReadVariableOp",
-            "AssignVariableOp",
-            "VarIsInitializedOp",
-            "VariableV2",
-            "Variable",
-        ),
-        *("AssignAddVariableOp", "AssignSubVariableOp", "ResourceGather", "DisableCopyOnRead", "Assert"),
-        *("StatefulPartitionedCall", "While", "If", "Case", "RestoreV2", "CheckNumerics", "_Arg", "_Retval"),
-        *("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "CudnnRNNV3"),
-        "CudnnRNN",
-        "CudnnRNNBackprop",
-        "CudnnRNNBackpropV3",
-    ]
-)
-_SAVING = frozenset(["SaveV2", "MergeV2Checkpoints"])  # in every SavedModel, and never run here
 _NO_RESULT = ("NoOp", "Const", "Assert", "Placeholder")
 
 
@@ -38,7 +19,7 @@ def open_saved_model(folder: Path, input_shape: Sequence[int] | None) -> TensorF
         from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
         for meta_graph in SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs:
-            _refuse_side_effects(folder, meta_graph.graph_def, _SAVING)
+            check_saved_model(folder, meta_graph)
         loaded: Any = tf.saved_model.load(str(folder))
         signatures = dict(loaded.signatures)
         if "serving_default" not in signatures and len(signatures) != 1:
@@ -47,7 +28,7 @@ def open_saved_model(folder: Path, input_shape: Sequence[int] | None) -> TensorF
                 "Export it with model.export(), or pass signatures= to tf.saved_model.save.",
             )
         signature = signatures.get("serving_default") or next(iter(signatures.values()))
-        _refuse_side_effects(folder, signature.graph.as_graph_def())
+        check_graph_effects(folder, signature.graph.as_graph_def())
         for variable in signature.variables:
             require_finite(variable.name.rpartition("/")[0] or variable.name, variable.numpy())
         specs = dict(sorted(signature.structured_input_signature[1].items()))
@@ -69,7 +50,7 @@ def open_frozen_graph(path: Path, input_shape: Sequence[int] | None) -> TensorFl
         import tensorflow as tf
 
         definition = allow_inlining(tf.compat.v1.GraphDef.FromString(path.read_bytes()))
-        _refuse_side_effects(path, definition)
+        check_graph_effects(path, definition)
         if variable := next((node for node in definition.node if node.op.startswith("Var")), None):
             raise EdgesmithError(
                 f"{path} is not frozen: {variable.name!r} is a variable, whose value is not in the file.",
@@ -91,25 +72,3 @@ def open_frozen_graph(path: Path, input_shape: Sequence[int] | None) -> TensorFl
 
 def _input(name: str, spec: Any) -> Input:
     return Input(name, None if spec.shape.rank is None else tuple(spec.shape.as_list()), spec.dtype.name)
-
-
-def _refuse_side_effects(path: Path, definition: Any, allowed: frozenset[str] = frozenset()) -> None:
-    """A graph is a program: it can read and write files, or call Python."""
-    from tensorflow.python.framework import op_def_registry
-
-    functions = {function.signature.name: function for function in definition.library.function}
-    for node in [*definition.node, *(node for function in functions.values() for node in function.node_def)]:
-        known = op_def_registry.get(node.op)
-        if known is None and node.op not in functions:
-            raise EdgesmithError(
-                f"In {path}, {node.name!r} is the custom operator {node.op!r}.",
-                "Replace it with TensorFlow's own operators, and export the model again.",
-            )
-        reaches_out = (known and known.is_stateful) or "PyFunc" in node.op or node.op.startswith("Debug")
-        if (reaches_out or node.op in ("ReadFile", "MatchingFiles", "ImmutableConst")) and (
-            node.op not in _HARMLESS_EFFECTS | allowed
-        ):
-            raise EdgesmithError(
-                f"In {path}, {node.name!r} is a {node.op}, which reaches outside the model and is not run.",
-                "Export the network alone, without file access, Python functions or lookup tables.",
-            )

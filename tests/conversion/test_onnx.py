@@ -221,3 +221,23 @@ def test_real_models(real_data, tmp_path, name):
 def test_the_manual_lists_every_operator():
     manual = (Path(__file__).parents[2] / "docs" / "conversion.md").read_text(encoding="utf-8")
     assert set(IMPORTERS) <= set(manual.replace(",", " ").split())
+
+
+def test_weights_outside_the_folder_are_not_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other.bin").write_bytes(bytes(8))
+    (tmp_path / "model").mkdir()
+    for location in ("other.bin", "../other.bin", str(tmp_path / "other.bin")):
+        weights = TensorProto(data_type=TensorProto.FLOAT, dims=[2], data_location=TensorProto.EXTERNAL)
+        weights.external_data.add(key="location", value=location)
+        path = saved(tmp_path / "model", [1, 2], ("Shift", [], {"domain": "own"}))
+        model = onnx.load(path)
+        body = [
+            helper.make_node("Constant", [], ["w"], value=weights),
+            helper.make_node("Add", ["a", "w"], ["b"]),
+        ]
+        model.functions.append(helper.make_function("own", "Shift", ["a"], ["b"], body, model.opset_import))
+        model.opset_import.append(helper.make_opsetid("own", 1))
+        path.write_bytes(model.SerializeToString())
+        with pytest.raises(EdgesmithError, match="not beside it"):
+            load_graph(path)

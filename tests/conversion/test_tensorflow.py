@@ -5,6 +5,7 @@ import os
 import zipfile
 from pathlib import Path
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -235,3 +236,87 @@ def test_a_keras_application_converts_and_compiles_exactly(tmp_path):
     actual, expected = Host([compiled], tmp_path, flags=["-O0"]).run(compiled, runs), run_tflm(graph, runs)
     assert np.array_equal(np.ravel(actual), np.ravel(expected))
     assert len(np.unique(expected)) > 4
+
+
+def test_a_clustered_model_loads_as_it_is(tmp_path):
+    tools = import_model_optimization().clustering.keras
+    start = tools.CentroidInitialization.LINEAR
+    tools.cluster_weights(network(tf_keras, groups=1), 4, start).save(tmp_path / "m.h5")
+    assert len(np.unique(load_graph(tmp_path / "m.h5").ops[1].input(1).values)) <= 4
+    converted(tmp_path / "m.h5", tmp_path, X)
+
+
+@pytest.mark.parametrize("framework", [keras, tf_keras])
+def test_a_custom_loss_is_no_obstacle(tmp_path, framework):
+    def own_loss(wanted, got):
+        return (wanted - got) ** 2
+
+    dense = framework.layers.Dense(2, activation=framework.activations.gelu)
+    model = framework.Sequential([framework.Input((3,)), dense])
+    model.compile("sgd", own_loss, metrics=[lambda wanted, got: got])
+    model.save(tmp_path / "m.keras")
+    assert load_graph(tmp_path / "m.keras").outputs[0].shape == (1, 2)
+
+
+def test_a_saved_model_may_hold_its_augmentation(tmp_path):
+    layers = [tf_keras.Input((8, 8, 3)), tf_keras.layers.RandomRotation(0.1), tf_keras.layers.Conv2D(2, 3)]
+    tf_keras.Sequential(layers).save(tmp_path / "saved")
+    assert kinds(load_graph(tmp_path / "saved")) == ["CONV_2D"]
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_tensorflow_1_model_loads_unless_its_start_writes_a_checkpoint(tmp_path, writes):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [1, 2])
+        y = x @ v1.get_variable("w", [2, 3])
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver()
+        saving = {"prefix": str(tmp_path / "written"), "tensor_names": ["a"], "shape_and_slices": [""]}
+        start = tf.raw_ops.SaveV2(**saving, tensors=[tf.constant(1)]) if writes else None
+        v1.saved_model.simple_save(session, str(tmp_path / "saved"), {"x": x}, {"y": y}, start)
+    if writes:
+        with pytest.raises(EdgesmithError, match="SaveV2"):
+            load_graph(tmp_path / "saved")
+    else:
+        assert load_graph(tmp_path / "saved").outputs[0].shape == (1, 3)
+    assert not list(tmp_path.glob("written*"))
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        ({"class_name": "ResidualWrapper", "config": {"residual_fn_type": "lambda"}}, "never runs code"),
+        ({"class_name": "A", "registered_name": "Lambda", "config": {}}, "never runs code"),
+        ({"class_name": "StringLookup", "config": {"vocabulary": "words.txt"}}, "Do the lookup before"),
+        ({"class_name": "function", "module": "builtins", "config": "print"}, "custom class or function"),
+        (
+            {"class_name": "function", "module": "keras.utils", "config": "get_file"},
+            "custom class or function",
+        ),
+    ],
+)
+def test_keras_2_has_other_ways_to_code_and_files(tmp_path, layer, message):
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        file.attrs["model_config"] = json.dumps({"class_name": "Sequential", "config": {"layers": [layer]}})
+    with zipfile.ZipFile(tmp_path / "m.h5", "a") as archive:  # Keras ignores this, so the vetting must too
+        archive.writestr("metadata.json", json.dumps({"keras_version": "2.15.0"}))
+        archive.writestr("config.json", "{}")
+    with pytest.raises(EdgesmithError, match=message):
+        load_graph(tmp_path / "m.h5")
+
+
+def test_weights_come_from_no_other_file(tmp_path):
+    network(tf_keras).save(tmp_path / "m.h5")
+    with h5py.File(tmp_path / "m.h5", "a") as file:
+        del file["model_weights/stem"]
+        file["model_weights/stem"] = h5py.ExternalLink("other.h5", "/")
+    with pytest.raises(EdgesmithError, match="points to another file"):
+        load_graph(tmp_path / "m.h5")
+
+
+@pytest.mark.parametrize("activation", [keras.ops.sin, tf.nn.relu, tf.nn.softmax, tf.nn.leaky_relu])
+def test_a_framework_function_may_be_an_activation(tmp_path, activation):
+    model, x = keras.Sequential([keras.Input((3,)), keras.layers.Dense(8, activation)]), X[0, :1, 0]
+    model.save(tmp_path / "m.keras")
+    assert np.allclose(RealValued(load_graph(tmp_path / "m.keras"))([x[None]])[0], model(x), atol=1e-5)
