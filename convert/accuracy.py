@@ -1,6 +1,6 @@
 """How close the int8 graph is to the float one: at the outputs, on labelled data, and layer by layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .samples import Batch, Samples
 
 MAX_DB = 99.0
 _LAYER_BYTES = 128 << 20
+_DROWNED_SHARE = 0.15  # one score beside a box's four numbers counts; a few idle features do not
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Agreement:
     signal_db: float  # the float output's power over that of the int8 output's error; of the worst output
     same_class: float | None  # the share of samples for which both pick the same class
     within_rounding: bool  # no output is off by more than two steps
+    drowned: tuple[str, ...] = ()  # outputs of which some part is too small for the scale of the whole
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,23 @@ class _Comparison:
 
 def agreement(reference: Graph, converted: Graph, batch: Batch) -> Agreement:
     comparison = _Comparison(converted.outputs)
-    comparison.add(RealValued(converted)(batch), RealValued(reference)(batch))
-    return comparison.result(reference)
+    expected = RealValued(reference)(batch)
+    comparison.add(RealValued(converted)(batch), expected)
+    outputs = zip(converted.outputs, expected, strict=True)
+    drowned = tuple(tensor.name for tensor, values in outputs if _is_drowned(values, tensor.scale))
+    return replace(comparison.result(reference), drowned=drowned)
+
+
+def _is_drowned(values: np.ndarray, step: float) -> bool:
+    """As a detector's scores are beside its boxes. The signal of the whole does not show that."""
+    if step in (0, 1 / 256, 1 / 128):  # not quantized, or probabilities and their like, which may stay small
+        return False
+    for axis in range(1, values.ndim):
+        rows = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+        is_lost = (np.abs(rows).max(axis=1) < 2 * step) & (np.ptp(rows, axis=1) > 0)
+        if is_lost.mean() >= _DROWNED_SHARE:
+            return True
+    return False
 
 
 def class_targets(samples: Samples) -> np.ndarray | None:

@@ -68,7 +68,7 @@ def convert_model(
     calibration: Data | None = None,
     evaluation: Data | None = None,
     preprocessing: Preprocessing | None = None,
-    labels: Path | Sequence[str] | None = None,
+    labels: str | Path | Sequence[str] | None = None,
     *,
     input_shape: Sequence[int] | None = None,
     keep_float: bool = False,
@@ -85,7 +85,7 @@ def convert_model(
     # Before the wait for a framework, so that a wrong path is reported at once.
     calibration = None if calibration is None else as_dataset(calibration, "train")
     evaluation = None if evaluation is None else as_dataset(evaluation, "test")
-    names = read_labels(labels) if isinstance(labels, Path) else labels
+    names = read_labels(Path(labels)) if isinstance(labels, str | Path) else labels
 
     needs_float = to_onnx or keep_float or tuning is not None
     source = open_source(model, input_shape, ".keras" if needs_float else ".tflite")

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..common.console import note, warn
+from ..common.errors import EdgesmithError
 from ..common.labels import labels_from_metadata
 from ..common.preprocessing import Preprocessing, dequantize
 from .accuracy import Agreement, agreement, class_targets, layer_errors
@@ -24,6 +25,7 @@ from .verification import check_against_source
 CALIBRATION_SAMPLES = 1000
 _FEW_SAMPLES = 20
 _POOR_SIGNAL_DB = 15.0
+_POOR_AGREEMENT = 0.9
 
 
 def float_graph(graph: Graph, source: Source, strict: bool = True) -> tuple[Graph, float | None]:
@@ -58,6 +60,11 @@ def calibration_samples(graph: Graph, data: Data, limit: int = CALIBRATION_SAMPL
             graph, metadata=graph.metadata | Preprocessing((0.0,), (1.0,), stated.bgr).to_metadata()
         )
     samples = Samples(dataset.subset(limit), graph)
+    if all(np.ptp(values.astype(np.float32)) == 0 for values in samples.draw(64)):
+        raise EdgesmithError(
+            f"The samples in {dataset.path} hold one value throughout, which sets no range.",
+            "Calibrate on real inputs.",
+        )
     check_input_range(samples)
     return samples
 
@@ -94,13 +101,21 @@ def check_accuracy(
     """Compare int8 with float, and name the layer at fault if they are far apart."""
     batch = samples.draw(64) if samples else _spanning_inputs(converted)
     close = agreement(reference, converted, batch)
-    is_poor = close.signal_db < _POOR_SIGNAL_DB and not close.within_rounding
-    if is_poor and (layers := layer_errors(calibrated.quantized, batch)):
+    sign = None
+    if close.signal_db < _POOR_SIGNAL_DB:
+        sign = f"the output's signal is only {close.signal_db:.1f} dB above its error"
+    elif close.same_class is not None and close.same_class < _POOR_AGREEMENT:
+        sign = f"they pick the same class for only {close.same_class:.0%} of samples"
+    if sign and not close.within_rounding and (layers := layer_errors(calibrated.quantized, batch)):
         worst = min(layers, key=lambda layer: layer.own_db)
         warn(
-            f"int8 is far from float: the output's signal is only {close.signal_db:.1f} dB above its error. "
-            f"Most is lost in layer {worst.name!r} ({worst.kind}). "
+            f"int8 is far from float: {sign}. Most is lost in layer {worst.name!r} ({worst.kind}). "
             "--eval shows every layer, and docs/quantization.md what helps."
+        )
+    for output in close.drowned if samples else ():
+        warn(
+            f"The output {output!r} mixes large and small values under one int8 scale, which rounds the "
+            "small ones away. Make them separate outputs, or bring them to similar sizes."
         )
     return close
 

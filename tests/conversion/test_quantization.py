@@ -237,3 +237,15 @@ def test_a_fused_lstm_is_quantized_as_one(tmp_path):
     kind, operands = "UNIDIRECTIONAL_SEQUENCE_LSTM", [model.x, *weights, *state, *[None] * 4]
     output = model.add(kind, operands, (1, 4, 6), fused_activation_function="TANH")
     assert kinds(converted(model.save(tmp_path, output), tmp_path, model.samples())[1]) == [kind]
+
+
+def test_small_outputs_beside_large_ones_are_pointed_out(tmp_path, capsys):
+    model = FloatModel(5)
+    path = model.save(tmp_path, model.dense(model.x, np.diag([300, 300, 300, 300, 1.0])))
+    assert convert_model(path, tmp_path / "out.tflite", model.samples()).signal_db > 30
+    assert "mixes large and small values" in capsys.readouterr().err
+
+
+def test_blank_samples_do_not_calibrate(colours, tmp_path):
+    with pytest.raises(EdgesmithError, match="one value throughout"):
+        convert_model(colours, tmp_path / "out.tflite", np.zeros((30, 4, 4, 3)))
