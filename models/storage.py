@@ -8,6 +8,7 @@ from typing import Any
 from ..common.errors import EdgesmithError
 from ..common.files import staged
 from ..common.zoo import resolve_model
+from .keras_file import read_keras_file
 
 METADATA_FOLDER = "metadata/"
 MAX_METADATA_BYTES = 8 << 20
@@ -33,6 +34,7 @@ def load_model(model: str | Path) -> Any:
     """A `.keras` file or `zoo:NAME` as a Keras model. No code in the file is run."""
     path = resolve_model(model, ".keras")
     read_metadata(path)  # refuses what is no .keras file without the wait for Keras
+    read_keras_file(path)  # Keras's safe mode lets more through
 
     from . import layers  # noqa: F401 (registers them)
     from .backend import keras

@@ -10,8 +10,8 @@ from typing import Any
 from ...common.console import progress
 from ...common.errors import EdgesmithError
 from ...common.quiet import quietly
+from ...models.keras_file import KerasFile, read_keras_file
 from ...models.storage import read_metadata
-from .keras_config import KerasFile, read_keras_file
 from .model_optimization import import_keras_2, import_model_optimization
 from .source import refusing, require_finite
 from .tensorflow_source import Input, TensorFlowSource

@@ -12,11 +12,11 @@ from typing import Any
 
 import h5py
 
-from ...common.data_hdf5 import own_arrays
-from ...common.errors import EdgesmithError
-from ..graph.reader import MAX_FILE_BYTES
+from ..common.data_hdf5 import own_arrays
+from ..common.errors import EdgesmithError
 
 MAX_CONFIG_BYTES = 64 << 20
+MAX_WEIGHT_BYTES = 1 << 30
 
 _HOLD_CODE = ("Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
 _HOLD_CODE += ("DropoutWrapper", "ResidualWrapper", "ClassMethod", "InstanceMethod", "InstanceProperty")
@@ -88,7 +88,7 @@ def _read_zip(path: Path) -> tuple[bytes, str]:
             raise ValueError("the description is too large")
         for name in archive.namelist():
             if name.endswith(".h5"):
-                if archive.getinfo(name).file_size > MAX_FILE_BYTES:
+                if archive.getinfo(name).file_size > MAX_WEIGHT_BYTES:
                     raise ValueError("the weights are too large")
                 with h5py.File(io.BytesIO(archive.read(name)), "r") as weights:
                     own_arrays(weights, path)
