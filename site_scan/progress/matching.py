@@ -18,7 +18,7 @@ class Claim:
     normals: np.ndarray  # of the surface there
     parallel: np.ndarray  # whether the point lies along the face, not across it or past its edge
 
-    def __getitem__(self, keep: np.ndarray) -> "Claim":
+    def __getitem__(self, keep: np.ndarray | slice) -> "Claim":
         return Claim(self.points[keep], self.gaps[keep], self.normals[keep], self.parallel[keep])
 
     @property
@@ -44,6 +44,9 @@ class Matcher:
         self.scan, self.temporary, self.band = scan, temporary, band
         self.noise = max(scan.noise, 0.004)
         self.on_ground = ground.holds(scan) if ground else np.zeros(len(scan), bool)
+        self.at_ground_level = (
+            np.abs(ground.clearance(scan.points)) < ground.unevenness if ground else self.on_ground
+        )
         # By how much one surface must be nearer than another to own a point.
         self.margins = np.where(scan.flat, 1.0, 2.2) * self.noise
         self.areas = np.where(scan.radius < MAX_RADIUS, scan.areas, 0)
@@ -108,7 +111,8 @@ class Matcher:
         points, distances = claim.points, claim.distances
         # The ground lies against the underside of whatever should stand on it.
         underside = self.scan.smoothed[points, 2] < mesh.bounds[0, 2] + self.band
-        is_ground = self.on_ground[points] & (underside | (distances > self.margins[points]))
+        is_ground = self.at_ground_level[points] & underside
+        is_ground |= self.on_ground[points] & (distances > self.margins[points])
         # The network may be wrong. A point that lies right in the face counts, whatever its label.
         is_temporary = self.temporary[points] & (distances > 2 * self.margins[points])
         return claim[claim.parallel & ~is_ground & ~is_temporary]

@@ -1,5 +1,7 @@
 """From a rough placement to the best one near it."""
 
+from typing import Any
+
 import numpy as np
 
 from .meshes import MeshIndex, dot, lengths, o3d
@@ -54,7 +56,7 @@ def icp(design: MeshIndex, scan: Surfels, placement: np.ndarray, reaches: list[f
     return placement
 
 
-def _cloud(points: np.ndarray) -> object:
+def _cloud(points: np.ndarray) -> Any:
     return o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points))
 
 

@@ -45,7 +45,7 @@ class _Correlator:
         # A surface near the side of its cell must match the next cell too.
         near = ndimage.maximum_filter(grids, (1, *[3] * axes), mode="wrap")
         self.occupied = np.asarray(near.any(axis=0))
-        self.spectra = fft.rfftn(0.4 * grids + 0.6 * near, axes=range(1, axes + 1))
+        self.spectra = np.asarray(fft.rfftn(0.4 * grids + 0.6 * near, axes=range(1, axes + 1)))
 
     def _cells(self, points: np.ndarray) -> np.ndarray:
         return np.floor((points[:, : self.axes] - self.low) / self.cell).astype(int)

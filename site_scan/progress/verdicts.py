@@ -77,19 +77,25 @@ def judge(
         claims = matcher.claims(meshes)
         supports = matcher.supports(meshes, claims)
 
-    # Whatever may be there blocks the view at first. If it proves missing, what it hid gets a second look.
-    glimpsed = [number for number, support in enumerate(supports) if len(support.points) >= MIN_POINTS]
+    # Whatever may be there blocks the view at first, and contests the points where it touches others.
+    # Once some elements have proved missing, those that are still unseen get a second look.
     verdicts = [Verdict("unseen", None, 0.0, None)] * len(meshes)
-    for _ in range(2):
-        site = site_of(glimpsed)
+    for look in range(2):
+        if look:
+            if not {"missing", "unseen"} <= {verdict.status for verdict in verdicts}:
+                break
+            claims = [
+                claim[:0] if verdict.status == "missing" else claim
+                for claim, verdict in zip(claims, verdicts, strict=True)
+            ]
+            supports = matcher.supports(meshes, claims)
+        site = site_of(
+            [number for number, support in enumerate(supports) if len(support.points) >= MIN_POINTS]
+        )
         for number, mesh in track(enumerate(meshes), "Judging elements", len(meshes)):
             if verdicts[number].status == "unseen":
                 void = find_void(site, number, mesh, claims[number], supports[number], views, trust)
                 verdicts[number] = _verdict(matcher, mesh, supports[number], void, shifts[number], trust)
-        remaining = [number for number in glimpsed if verdicts[number].status != "missing"]
-        if remaining == glimpsed or all(verdict.status != "unseen" for verdict in verdicts):
-            break
-        glimpsed = remaining
 
     owners = np.full(len(scan), -1)
     for number, claim in enumerate(claims):

@@ -107,3 +107,10 @@ def test_a_wall_that_is_barely_begun_is_missing_with_its_coverage(stations):
 def test_an_element_drawn_twice_is_built_twice():
     verdicts, _ = findings(STANDING, design=ELEMENTS | {"copy": ELEMENTS["front"]})
     assert (verdicts["front"].status, verdicts["copy"].status) == ("built", "built")
+
+
+def test_a_wall_seen_only_where_a_missing_one_should_touch_it_is_built():
+    wings = {"left": (-3, 2, 2, 2.2, 0, 3), "right": (2.4, 8, 2, 2.2, 0, 3), "over": (2, 2.4, 2, 2.2, 2.5, 3)}
+    design = wings | {"spur": (2, 2.4, -1.5, 2, 0, 2.5), "inner": (2, 2.4, 2, 6, 0, 2.5)}
+    verdicts, _ = findings([*wings.values(), design["inner"]], design=design)
+    assert (verdicts["spur"].status, verdicts["inner"].status) == ("missing", "built")
