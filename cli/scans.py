@@ -73,9 +73,9 @@ def scenes(
     def show() -> None:
         _print_classes(result.classes)
         if result.unplaced:
-            print(f"{result.unplaced:,} elements found no room on their site.")
+            print(f"Elements that found no room on their site: {result.unplaced:,}.")
         print(
-            f"Wrote {result.slices:,} slices of {result.scenes:,} scenes to {output}, and {result.picture}."
+            f"Wrote {result.slices:,} slices of {result.scenes:,} scene(s) to {output}, and {result.picture}."
         )
 
     report(asdict(result), as_json, show)
