@@ -115,9 +115,7 @@ def profile(
             metavar="BYTES", parser=options.byte_count, help="Exit with 1 if the model needs more RAM."
         ),
     ] = None,
-    ram: Annotated[
-        int | None, typer.Option(metavar="BYTES", parser=options.byte_count, help="As in compile and build.")
-    ] = None,
+    ram: options.Ram = None,
     board: options.Board = options.DEFAULT_BOARD,
     baud: Baud = 115200,
     calibration: options.Calibration = None,

@@ -29,12 +29,7 @@ def compile_command(
     name: Annotated[
         str, typer.Option(help="Starts every file name and symbol, so that models can coexist.")
     ] = "model",
-    ram: Annotated[
-        int | None,
-        typer.Option(
-            metavar="BYTES", parser=options.byte_count, help="Be as fast as fits this RAM, such as 48K."
-        ),
-    ] = None,
+    ram: options.Ram = None,
     external_arena: Annotated[
         bool,
         typer.Option("--external-arena", help="You supply the working memory, so that models can share it."),

@@ -26,12 +26,7 @@ def build(
     mean: options.Mean = None,
     std: options.Std = None,
     bgr: options.Bgr = False,
-    ram: Annotated[
-        int | None,
-        typer.Option(
-            metavar="BYTES", parser=options.byte_count, help="Be as fast as fits this RAM, such as 48K."
-        ),
-    ] = None,
+    ram: options.Ram = None,
     weights_in_flash: Annotated[
         bool, typer.Option("--weights-in-flash", help="Copy no weights to RAM.")
     ] = False,

@@ -2,8 +2,10 @@
 
 import io
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from ..common.errors import EdgesmithError
 from . import (
@@ -20,11 +22,34 @@ from . import (
     training,
 )
 
+TOPICS = {
+    "Start here": ("demo",),
+    "Models": ("train", "tune", "convert", "inspect"),
+    "Code and firmware": ("compile", "header", "build"),
+    "Boards": ("ports", "board", "flash", "monitor", "profile", "validate"),
+    "Construction sites": ("scenes", "segment", "progress"),
+    "Volumes": ("render", "view", "perf"),
+}
+
+
+class ByTopic(TyperGroup):
+    """Lists the commands in the order of the work, each with its whole first sentence."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for topic, names in TOPICS.items():
+            with formatter.section(topic):
+                formatter.write_dl(
+                    [(name.ljust(8), self.commands[name].get_short_help_str(200)) for name in names]
+                )
+
+
 app = typer.Typer(
+    cls=ByTopic,
     help="Take a trained network to an NXP i.MX RT1060.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # importing Rich would double the time of --help
 )
 for module in (
     firmware,

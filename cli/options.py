@@ -31,3 +31,9 @@ def byte_count(text: str) -> int:
     if not match:
         raise typer.BadParameter(f"{text!r} is not a size. Write it as 65536, 64K or 1M.")
     return int(float(match[1]) * {None: 1, "k": 1 << 10, "m": 1 << 20}[match[2]])
+
+
+Ram = Annotated[
+    int | None,
+    typer.Option(metavar="BYTES", parser=byte_count, help="Be as fast as fits this RAM, such as 48K."),
+]
