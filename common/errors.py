@@ -16,6 +16,12 @@ class EdgesmithError(Exception):
         return f"{self.cause} {self.remedy}"
 
 
+def refuse_newer(version: int, newest_known: int, subject: object) -> None:
+    """Stop before a stored format from a later release is misread."""
+    if version > newest_known:
+        raise EdgesmithError(f"{subject} was written by a newer edgesmith.", "Upgrade edgesmith.")
+
+
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Turn a failed import inside the block into the command that installs `extra`."""

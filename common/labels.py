@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .errors import EdgesmithError
+from .errors import EdgesmithError, refuse_newer
 
 METADATA_KEY = "edgesmith.labels"
 FORMAT_VERSION = 1
@@ -58,10 +58,7 @@ def labels_from_metadata(metadata: Mapping[str, bytes]) -> list[str] | None:
         return None
     try:
         stored = json.loads(metadata[METADATA_KEY])
-        if stored["version"] > FORMAT_VERSION:
-            raise EdgesmithError(
-                "The model's labels were written by a newer edgesmith.", "Upgrade edgesmith."
-            )
+        refuse_newer(stored["version"], FORMAT_VERSION, "The model's list of labels")
         return [str(label).encode().decode() for label in stored["labels"]]  # refuses lone surrogates
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise EdgesmithError(

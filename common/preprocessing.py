@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .errors import EdgesmithError
+from .errors import EdgesmithError, refuse_newer
 from .pictures import fit_picture, read_picture
 
 METADATA_KEY = "edgesmith.preprocessing"
@@ -61,10 +61,7 @@ class Preprocessing:
             return None
         try:
             stored = json.loads(metadata[METADATA_KEY])
-            if stored["version"] > FORMAT_VERSION:
-                raise EdgesmithError(
-                    "The model's preprocessing was written by a newer edgesmith.", "Upgrade edgesmith."
-                )
+            refuse_newer(stored["version"], FORMAT_VERSION, "The model's preprocessing")
             return Preprocessing(tuple(stored["mean"]), tuple(stored["std"]), bool(stored["bgr"]))
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
             raise EdgesmithError(

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ...common.errors import EdgesmithError
+from ...common.errors import EdgesmithError, refuse_newer
 from ...common.files import write_file
 from .sources import Setting
 
@@ -29,8 +29,7 @@ class Journal:
         remedy = "Choose another output, or delete that file to start afresh."
         try:
             header, *entries = [json.loads(line) for line in whole.splitlines() if line.strip()]
-            if header["version"] > VERSION:
-                raise EdgesmithError(f"{self.path} was written by a newer edgesmith.", "Upgrade edgesmith.")
+            refuse_newer(header["version"], VERSION, self.path)
             measured = [(dict(entry["setting"]), float(entry["time"] or math.nan)) for entry in entries]
             changed = [
                 key for key, value in self._header["source"].items() if header["source"].get(key) != value

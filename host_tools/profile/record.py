@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, get_origin
 
-from ...common.errors import EdgesmithError
+from ...common.errors import EdgesmithError, refuse_newer
 from ...firmware_gen.costs import BufferUse
 
 FORMAT_VERSION = 1
@@ -74,8 +74,7 @@ def read_profile(path: Path) -> Profile:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError("too large")
         stored = json.loads(path.read_bytes())
-        if stored["version"] > FORMAT_VERSION:
-            raise EdgesmithError(f"{path} was written by a newer edgesmith.", "Upgrade edgesmith.")
+        refuse_newer(stored["version"], FORMAT_VERSION, path)
         for key, kind in (("layers", LayerProfile), ("placement", Placed), ("buffers", BufferUse)):
             stored[key] = [_build(kind, entry) for entry in stored[key]]
         profile = _build(Profile, stored)

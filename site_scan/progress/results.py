@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...common.errors import EdgesmithError
+from ...common.errors import EdgesmithError, refuse_newer
 from ...common.tables import csv_text, read_table
 
 Status = Literal["built", "missing", "unseen"]
@@ -114,8 +114,7 @@ def read_previous(path: Path) -> tuple[dict[str, str], date | None]:
         return {row[guid]: row[status].casefold() for row in table.rows}, None
     try:
         earlier = json.loads(path.read_bytes())
-        if earlier.get("version", VERSION) > VERSION:
-            raise EdgesmithError(f"{path} was written by a newer edgesmith.", "Upgrade edgesmith to read it.")
+        refuse_newer(earlier.get("version", VERSION), VERSION, path)
         day = date.fromisoformat(earlier["date"]) if "date" in earlier else None
         return {element["guid"]: element["status"] for element in earlier["elements"]}, day
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
