@@ -7,7 +7,7 @@ import numpy as np
 from rich.console import Console
 
 from ...common.console import stderr
-from ...common.files import write_files
+from ...common.files import refuse_overwrite, write_files
 from ...common.zoo import resolve_model
 from ...convert.loading import load_graph
 from ...firmware_gen.application.sources import application
@@ -46,9 +46,11 @@ def run_demo(image: Path | None = None, output: Path | None = None, console: Con
     console.out(firmware.memory_table(), highlight=False)
     samples = {path.relative_to(SAMPLES).as_posix(): path for path in sorted(SAMPLES.glob("*/*.png"))}
     if output is not None:
-        firmware.write(output / "demo.bin")
         copies = {output / "pictures" / name: path for name, path in samples.items()}
         copies[output / "demo.tflite"] = resolve_model(MODEL)
+        for target in copies:
+            refuse_overwrite(target, [image])
+        firmware.write(output / "demo.bin")
         write_files({target: source.read_bytes() for target, source in copies.items()})
 
     console.print(
