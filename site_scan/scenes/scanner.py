@@ -55,7 +55,7 @@ def simulate_scan(triangles: np.ndarray, stations: np.ndarray, scanner: Scanner,
     corners = (triangles.reshape(-1, 3) - origin).astype(np.float32)
     scene = open3d.t.geometry.RaycastingScene(nthreads=1)
     faces = np.arange(len(corners), dtype=np.uint32).reshape(-1, 3)
-    scene.add_triangles(open3d.core.Tensor(corners), open3d.core.Tensor(faces))
+    scene.add_triangles(open3d.core.Tensor.from_numpy(corners), open3d.core.Tensor.from_numpy(faces))
     points, hit_triangles, seen_from = [], [], []
     for index, station in enumerate(stations):
         directions = _directions(scanner, rng)

@@ -102,7 +102,7 @@ def _draw_shapes(rng: Generator, meshes: Mapping[str, Sequence[Shape]], procedur
             if name not in meshes:
                 shapes.append(_with_fittings(rng, PROCEDURAL[name][0](rng)).placed(scale=scale))
                 continue
-            shape = meshes[name][rng.integers(len(meshes[name]))].placed(scale=scale)
+            shape = meshes[name][int(rng.integers(len(meshes[name])))].placed(scale=scale)
             shapes.append(_with_scaffolds(rng, shape) if procedural else shape)
     return shapes
 
