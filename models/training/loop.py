@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...common.console import note, progress
+from ...common.console import note, progress, track
 from ...common.errors import EdgesmithError
 from ..backend import keras
 from .checkpoint import restore_checkpoint, save_checkpoint
@@ -54,11 +54,11 @@ def fit(
             started, cpu_started = time.perf_counter(), time.process_time()
             try:
                 loss = _train_epoch(twin, task, recipe, number)
+                confusion = confusion_matrix(twin, task)
             except KeyboardInterrupt:
                 if checkpoint and epochs:
                     note(f"Stopped. The same command resumes after epoch {len(epochs)}.")
                 raise
-            confusion = confusion_matrix(twin, task)
             accuracy = float(confusion.trace() / confusion.sum()) if confusion.any() else None
             epoch = Epoch(
                 number, loss, accuracy, time.perf_counter() - started, time.process_time() - cpu_started
@@ -79,17 +79,22 @@ def fit(
 def confusion_matrix(model: keras.Model, task: Task) -> np.ndarray:
     classes = len(task.labels)
     counts = np.zeros(classes * classes, np.int64)
-    for inputs, truth in task.validation():
-        # With several devices, `predict_on_batch` would run the whole batch on each of them.
-        outputs = (
-            model.predict(inputs, len(truth), verbose=0)
-            if gpu_count() > 1
-            else model.predict_on_batch(inputs)
-        )
-        scores = keras.tree.flatten(outputs)[0]
+    for inputs, truth in track(task.validation(), "validating"):
+        if gpu_count() > 1:
+            # `predict_on_batch` would run the whole batch on each device.
+            filled = keras.tree.map_structure(_fill_devices, inputs)
+            outputs = model.predict(filled, len(_fill_devices(truth)), verbose=0)
+        else:
+            outputs = model.predict_on_batch(inputs)
+        scores = keras.tree.flatten(outputs)[0][: len(truth)]
         pairs = truth.astype(np.int64) * classes + np.argmax(scores, -1)
         counts += np.bincount(pairs[truth >= 0], minlength=len(counts))
     return counts.reshape(classes, classes)
+
+
+def _fill_devices(batch: np.ndarray) -> np.ndarray:
+    """Repeat samples until each GPU has as many: JAX refuses an uneven batch."""
+    return batch[np.arange(len(batch) + -len(batch) % gpu_count()) % len(batch)]
 
 
 def _compiled_twin(model: keras.Model, task: Task, recipe: Recipe, steps: int, bfloat16: bool) -> keras.Model:
@@ -145,4 +150,4 @@ class _Batches(keras.utils.PyDataset):
         return len(self.order)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        return self.task.batch(self.order[index], np.random.default_rng(self.seeds[index]))
+        return self.task.batch(_fill_devices(self.order[index]), np.random.default_rng(self.seeds[index]))

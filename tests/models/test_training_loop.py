@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.models.rcnx.network import build_network
+from edgesmith.models.training import loop
 from edgesmith.models.training.checkpoint import restore_checkpoint
 from edgesmith.models.training.hardware import training_twin
 from edgesmith.models.training.loop import fit
@@ -109,6 +110,19 @@ print(here["fit"](here["small_model"](), here["TASK"], here["Recipe"](5)).accura
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8")
     assert "2 GPU(s)" in done.stderr and done.returncode == 0, done.stderr
     assert float(done.stdout) > 0.9
+
+
+def test_batches_divide_among_the_devices_and_each_sample_counts_once(monkeypatch):
+    monkeypatch.setattr(loop, "gpu_count", lambda: 3)
+
+    class Model:
+        def predict(self, points, batch_size, verbose):
+            assert len(points) == batch_size == 258
+            return points[:, [1, 0]]
+
+    assert loop.confusion_matrix(Model(), TASK).trace() == 200
+    _, sides = loop._Batches(TASK, np.array([[5, 7]]), [0])[0]
+    np.testing.assert_array_equal(sides, SIDES[[5, 7, 5]])
 
 
 def test_labels_stay_text_in_the_report():
