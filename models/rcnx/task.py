@@ -31,17 +31,26 @@ def _largest_batch(examples: Examples) -> int:
     return max(16, BATCH_PIXELS // (rows * columns))
 
 
+def _drawing_scale(examples: Examples) -> tuple[float, float]:
+    """Arrays come on any scale, and the decoder's loss on values up to 255 would drown the margin loss."""
+    if examples.preprocessing:
+        return 0.0, 1.0
+    sample = examples.inputs(examples.training[:: 1 + len(examples.training) // _largest_batch(examples)])
+    return float(sample.mean()), float(sample.std()) or 1.0
+
+
 def prepare(
     network: keras.Model, architecture: Architecture, examples: Examples, flip: bool = True
 ) -> tuple[keras.Model, Task]:
     """The model to fit, which shares `network`'s weights, and its task."""
     one_hot = np.eye(len(examples.labels), dtype=np.float32)
     decodes = architecture.decoder and not architecture.plain_head
+    centre, spread = _drawing_scale(examples)
 
     def batch(numbers: np.ndarray, random: np.random.Generator) -> tuple[Any, Any]:
         rows = examples.training[numbers]
         pictures, truth = augment(examples.inputs(rows), random, flip), one_hot[examples.classes[rows]]
-        return ((pictures, truth), (truth, pictures)) if decodes else (pictures, truth)
+        return ((pictures, truth), (truth, (pictures - centre) / spread)) if decodes else (pictures, truth)
 
     def validation() -> Iterator[tuple[Any, np.ndarray]]:
         step = _largest_batch(examples)

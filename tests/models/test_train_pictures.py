@@ -7,6 +7,8 @@ from edgesmith.common.labels import labels_from_metadata
 from edgesmith.common.preprocessing import Preprocessing
 from edgesmith.models.rcnx.augmentation import augment
 from edgesmith.models.rcnx.examples import load_examples
+from edgesmith.models.rcnx.network import build_network
+from edgesmith.models.rcnx.task import prepare
 from edgesmith.models.rcnx.train import train_classifier
 from edgesmith.models.storage import load_model, read_metadata
 from edgesmith.models.training.task import Recipe
@@ -69,6 +71,15 @@ def test_grey_arrays_are_taken_as_they_are(tmp_path):
     examples = load_examples(tmp_path / "data.npz")
     assert examples.preprocessing is None and examples.labels == ["0", "1"]
     np.testing.assert_array_equal(examples.inputs(np.arange(8))[..., 0], values)
+
+
+def test_the_decoder_draws_raw_arrays_on_the_scale_of_pictures(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 16, 16), np.uint8)
+    np.savez(tmp_path / "data.npz", x=pixels, y=np.arange(8) % 2)
+    examples = load_examples(tmp_path / "data.npz")
+    _, task = prepare(build_network(TINY, 2, examples.shape), replace(TINY, decoder=True), examples)
+    (pictures, _), (_, drawn) = task.batch(np.arange(task.samples), np.random.default_rng(0))
+    assert pictures.mean() > 100 and np.mean(drawn**2) == pytest.approx(1, abs=0.3)
 
 
 def test_augmentation_mirrors_only_when_asked():
