@@ -66,15 +66,25 @@ def tune(
             study.tell(
                 trial, _run_trial(trial, *suggest(trial, base, recipe), examples, estimate, max_ms, flip)
             )
-        except (optuna.TrialPruned, EdgesmithError) as stop:
-            reason = stop.cause if isinstance(stop, EdgesmithError) else str(stop)
+        except BaseException as stop:
+            reason = _pruning_reason(stop)
+            if reason is None:
+                study.tell(trial, state=optuna.trial.TrialState.FAIL, skip_if_finished=True)
+                if isinstance(stop, KeyboardInterrupt) and (ended := read_trials(study)):
+                    report = _write_results(ended, study.study_name, folder).report
+                    note(f"Stopped. The trials so far are in {report}, and the same command carries on.")
+                raise
             note(f"Trial {trial.number} is pruned: {reason}")
             trial.set_user_attr("pruned", reason)
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-        except BaseException:
-            study.tell(trial, state=optuna.trial.TrialState.FAIL)
-            raise
     return _write_results(read_trials(study), study.study_name, folder)
+
+
+def _pruning_reason(stop: BaseException) -> str | None:
+    """None if the network is not to blame, as with a missing package, which would prune every trial."""
+    if isinstance(stop, EdgesmithError) and not isinstance(stop.__cause__, ImportError | OSError):
+        return stop.cause
+    return str(stop) if isinstance(stop, optuna.TrialPruned) else None
 
 
 def _run_trial(

@@ -2,7 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from edgesmith.common.errors import EdgesmithError
+from edgesmith.common.errors import EdgesmithError, needs_extra
 from edgesmith.models.rcnx import presets
 from edgesmith.models.rcnx.description import read_description
 from edgesmith.models.tuning.search import tune
@@ -62,3 +62,26 @@ def test_a_trial_is_judged_only_against_those_no_slower():
 def test_a_bad_storage_is_named():
     with pytest.raises(EdgesmithError, match="Cannot open"):
         open_study("study.db", "name", "subject")
+
+
+def test_a_missing_package_or_ctrl_c_costs_no_trial(data, tmp_path):
+    def search(estimate, trials):
+        return tune("tiny", data, tmp_path / "out", estimate, trials=trials, max_ms=50).trials
+
+    def not_installed(*_):
+        with needs_extra("convert"):
+            raise ModuleNotFoundError(name="tensorflow")
+
+    times = [80.0]
+
+    def interrupted_later(*_):
+        if not times:
+            raise KeyboardInterrupt
+        return times.pop()
+
+    with pytest.raises(EdgesmithError, match="'convert' extra"):
+        search(not_installed, 2)
+    with pytest.raises(KeyboardInterrupt):
+        search(interrupted_later, 2)
+    assert "slower than 50 ms" in (tmp_path / "out" / "tuning.html").read_text(encoding="utf-8")
+    assert [trial.ms for trial in search(lambda *_: 90.0, 2)] == [80, 90]
