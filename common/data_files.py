@@ -95,12 +95,14 @@ class PictureFiles(Source):
     holds_pictures = True
 
     def __init__(self, members: list[Member], split: Split) -> None:
-        named_like_parts = _classes_named_like_parts(members)
-        parts = [_split_of(member, named_like_parts) for member in members]
+        plain = _with_plain_part_names(members)
+        named_like_parts = _classes_named_like_parts(plain)
+        parts = [_split_of(member, named_like_parts) for member in plain]
         self.split = choose_split(split, set(parts))
         self.members = [member for member, part in zip(members, parts, strict=True) if part == self.split]
         self.count = len(self.members)
-        classes = _classes_of(self.members, named_like_parts)
+        chosen = [member for member, part in zip(plain, parts, strict=True) if part == self.split]
+        classes = _classes_of(chosen, named_like_parts)
         if classes is not None:
             self.class_names = sorted(set(classes))
             if all(name.isdecimal() for name in self.class_names):
@@ -123,6 +125,22 @@ def _classes_named_like_parts(members: list[Member]) -> set[Folder]:
         named = [folder for folder in folders if split_named(folder[-1])]
         classes.update(named if 2 * len(named) <= len(folders) else ())
     return classes
+
+
+def _with_plain_part_names(members: list[Member]) -> list[Member]:
+    """`training_set` beside `test_set`, each holding class folders, means `train` beside `test`."""
+    siblings: dict[Folder, set[str]] = {}
+    for folder in {member.parts[:-2] for member in members}:
+        for depth, name in enumerate(folder):
+            siblings.setdefault(folder[:depth], set()).add(name)
+    divided = {parent for parent, names in siblings.items() if len(set(map(split_in, names)) - {None}) > 1}
+
+    def plain(member: Member) -> Member:
+        parts = member.parts
+        above = ((parts[:at] in divided and split_in(name)) or name for at, name in enumerate(parts[:-2]))
+        return member._replace(parts=(*above, *parts[-2:]))
+
+    return list(map(plain, members)) if divided else members
 
 
 def _split_of(member: Member, classes: set[Folder]) -> Split | None:
