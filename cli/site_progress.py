@@ -35,7 +35,9 @@ def progress(
     schedule: Annotated[Path | None, _file("MS Project XML, CSV or IFC. Default: the design's own.")] = None,
     mapping: Annotated[Path | None, _file("CSV of task and any of storey, type, element, property.")] = None,
     date: Annotated[str | None, typer.Option(help="The day of the scan: 2026-03-31. Default: today.")] = None,
-    date_order: Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="How to read 03/04/2026.")] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="How to read 03/04/2026.")
+    ] = None,
     stations: Annotated[
         Path | None, _file("Scanner positions in the scan's coordinates, x y z a line.")
     ] = None,

@@ -28,7 +28,8 @@ TOTALS = {"total", "totals", "grand total"}
 COMMENTS = ("#", "//", "```")
 
 _POINT_NUMBER = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)?(\.\d*)?(e[+-]?\d+)?", re.IGNORECASE)
-_COMMA_NUMBER = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?(e[+-]?\d+)?", re.IGNORECASE)
+# A comma with no digit after it is a separator: "12.500, 8.250" does not start with 12500.
+_COMMA_NUMBER = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d+)?(e[+-]?\d+)?", re.IGNORECASE)
 _GROUP_SPACE = re.compile(r"(?<=\d)[ '](?=\d{3}(?!\d))")
 
 

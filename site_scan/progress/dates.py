@@ -10,10 +10,12 @@ from dateutil import parser
 
 from ...common.errors import EdgesmithError
 
-DateOrder = Literal["dmy", "mdy"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 
-_NUMERIC = re.compile(r"(?<![\d./-])(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})(?!\d)")
-_YEAR_FIRST = re.compile(r"(?<!\d)(\d{4})[./年-]?(\d{1,2})[./月-]?(\d{1,2})(?!\d)")
+_NUMERIC = re.compile(r"(?<![\d.:/-])(\d{1,2})( ?[./-] ?| )(\d{1,2})\2(\d{4}|\d{2})(?![\d:])")
+_YEAR_FIRST = re.compile(r"(?<!\d)(\d{4})[ ./年-]+(\d{1,2})[ ./月-]+(\d{1,2})(?![\d:])")
+_COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?!\d)")
+_MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _SERIAL = re.compile(r"([3-6]\d{4})([.,]\d+)?")
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
@@ -26,13 +28,15 @@ def parse_date(text: str, order: DateOrder) -> date | None:
         if serial := _SERIAL.fullmatch(text):
             return _SPREADSHEET_EPOCH + timedelta(int(serial[1]))
         if numeric := _NUMERIC.search(text):
-            first, second, year = map(int, numeric.groups())
-            day, month = (first, second) if order == "dmy" else (second, first)
+            parts = dict(zip(order, map(int, numeric.group(1, 3, 4)), strict=True))
+            year, month, day = (parts[letter] for letter in "ymd")
             found = date(year + 2000 * (year < 100), month, day)
             weekday = text[:3].casefold()
             return None if weekday in _WEEKDAYS and weekday != _WEEKDAYS[found.weekday()] else found
-        if year_first := _YEAR_FIRST.match(text):
+        if year_first := _COMPACT.match(text) or _YEAR_FIRST.search(text):
             return date(*map(int, year_first.groups()))
+        if not _MONTH_NAME.search(text):
+            return None  # the parser would take any other numbers month first
         # A part that is left out shows as a difference between two defaults.
         defaults = datetime(2000, 1, 1), datetime(2004, 3, 2)
         first, second = (parser.parse(text, default=default, ignoretz=True).date() for default in defaults)
@@ -48,6 +52,11 @@ def parse_dates(cells: Iterable[tuple[str, str]], order: DateOrder | None) -> di
     readings = [{text: parse_date(text, one) for text in reversed(places)} for one in orders]
     whole = [{text: day for text, day in reading.items() if day} for reading in readings]
     whole = [reading for reading in whole if len(reading) == len(places)]
+    if whole and not order:
+        # 26/03/31 also reads as the 26th of March 2031, but a schedule read so is spread over more years.
+        year_first = {text: day for text in places if (day := parse_date(text, "ymd"))}
+        if len(year_first) == len(places) and _years(year_first) < _years(whole[0]):
+            whole.append(year_first)
     if not whole:
         closest = min(readings, key=lambda reading: list(reading.values()).count(None))
         text = next(text for text, day in closest.items() if day is None)
@@ -56,6 +65,11 @@ def parse_dates(cells: Iterable[tuple[str, str]], order: DateOrder | None) -> di
         if day != whole[-1][text]:
             raise EdgesmithError(
                 f"{places[text]}: {text!r} is ambiguous: it could be {day} or {whole[-1][text]}.",
-                "Give --date-order dmy or --date-order mdy, or write dates as 2026-03-31.",
+                "Give --date-order dmy, mdy or ymd, or write dates as 2026-03-31.",
             )
     return whole[0]
+
+
+def _years(reading: dict[str, date]) -> int:
+    years = [day.year for day in reading.values()]
+    return max(years, default=0) - min(years, default=0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...common.console import note, warn
 from ...common.errors import EdgesmithError
-from ..clouds.units import UNITS
+from ..clouds.units import UNITS, unit_of
 from .alignment import Aligner, Fit, describe_difference, prepare
 from .design import Design
 from .georeference import map_transform
@@ -98,8 +98,10 @@ class _Placer:
 
     def _with_unit(self, matrix: np.ndarray) -> np.ndarray:
         """A transform that does not scale is taken to act on the scan in metres."""
-        unscaled = abs(scale_of(matrix) - 1) < 0.05
-        return matrix @ _scaling(self.scan.unit) if unscaled and self.scan.unit is not None else matrix
+        if abs(scale_of(matrix) - 1) >= 0.05:
+            return matrix
+        unit = self.scan.unit
+        return matrix @ _scaling(unit_of(self.scan.source, None, self.scan.sample) if unit is None else unit)
 
     def exactly(self, matrix: np.ndarray) -> Alignment:
         matrix = self._with_unit(matrix)

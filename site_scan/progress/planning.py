@@ -7,12 +7,13 @@ from pathlib import Path
 
 from ...common.console import warn
 from ...common.errors import EdgesmithError
-from ...common.tables import parse_number, read_table
+from ...common.tables import Table, fold, parse_number, read_table
 from .elements import Element
 from .schedules import ID_COLUMNS, NAME_COLUMNS
-from .tasks import SELECTOR_COLUMNS, Selector, Task, name_matches, selectors_of
+from .tasks import SELECTOR_COLUMNS, Selector, Task, closest_names, selectors_of
 
 TASK_COLUMNS = (*NAME_COLUMNS[:5], *ID_COLUMNS)
+NOTE_COLUMNS = ("", "note", "notes", "comment", "comments", "remark", "remarks", "description")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Plan:
 def read_mapping(path: Path) -> list[Rule]:
     table = read_table(path, [*TASK_COLUMNS, *SELECTOR_COLUMNS])
     task, occurrence = table.require("task", *TASK_COLUMNS), table.find("occurrence")
+    _refuse_unknown_columns(table, task)
     rules = []
     for line, row, selector in zip(table.lines, table.rows, selectors_of(table), strict=True):
         place = f"{path}, line {line}"
@@ -45,6 +47,18 @@ def read_mapping(path: Path) -> list[Rule]:
             raise EdgesmithError(f"{place}: {number!r} is not an occurrence.", "Give 1, 2, ... or nothing.")
         rules.append(Rule(place, row[task], int(count) or None, selector))
     return rules
+
+
+def _refuse_unknown_columns(table: Table, task: int) -> None:
+    """A condition passed over would widen its rule, and make elements late that are not yet due."""
+    used = {task, table.find("occurrence"), *(table.find(*names) for names in SELECTOR_COLUMNS.values())}
+    harmless = {*NOTE_COLUMNS, *TASK_COLUMNS} - {"name"}
+    for column, name in enumerate(table.columns):
+        if column not in used and fold(name) not in harmless and any(table.texts(column)):
+            raise EdgesmithError(
+                f"{table.path} has a column, {name!r}, that is no known condition or repeats one.",
+                f"Call it one of {', '.join(SELECTOR_COLUMNS)}, or call it note to have it passed over.",
+            )
 
 
 def join(tasks: list[Task], rules: list[Rule], elements: list[Element]) -> Plan:
@@ -78,7 +92,9 @@ def _precedence(task: Task) -> tuple[bool, date]:
 
 def _named(rule: Rule, tasks: list[Task]) -> list[int]:
     named = [number for number, task in enumerate(tasks) if task.id and task.id == rule.task]
-    named = named or [number for number, task in enumerate(tasks) if name_matches(rule.task, task.name)]
+    if not named:
+        names = closest_names(rule.task, {task.name for task in tasks})
+        named = [number for number, task in enumerate(tasks) if task.name in names]
     named.sort(key=lambda number: tasks[number].finish or date.max)
     if rule.occurrence:
         return named[rule.occurrence - 1 : rule.occurrence]
@@ -106,5 +122,9 @@ class _Picker:
     def pick(self, selector: Selector) -> list[Element]:
         if selector not in self.picked:
             known = [element for guid in selector.guids for element in self.by_guid.get(guid, ())]
-            self.picked[selector] = known if selector.guids else list(filter(selector.picks, self.elements))
+            self.picked[selector] = known if selector.guids else self._meeting(selector)
         return self.picked[selector]
+
+    def _meeting(self, selector: Selector) -> list[Element]:
+        storeys = closest_names(selector.storey or "*", {element.storey for element in self.elements})
+        return [element for element in self.elements if element.storey in storeys and selector.picks(element)]

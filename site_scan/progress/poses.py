@@ -7,6 +7,7 @@ import numpy as np
 
 from ...common.errors import EdgesmithError
 from ...common.tables import open_numbers, read_table
+from ..clouds.text import AXIS_NAMES
 
 
 def pose(heading: float = 0.0, shift: np.ndarray | None = None) -> np.ndarray:
@@ -59,11 +60,12 @@ def read_transform(path: Path) -> np.ndarray:
 
 def read_stations(path: Path) -> np.ndarray:
     with path.open("rb") as file:
-        lines = [line for line in file.read(4096).lower().splitlines() if not line.startswith((b"#", b"//"))]
-    has_header = any({b"x", b"y", b"z"} <= set(re.findall(rb"\w+", line)) for line in lines)
-    if has_header:
-        table = read_table(path, "xyz")
-        stations = np.column_stack([table.numbers(table.require(axis)) for axis in "xyz"])
+        head = file.read(4096).decode(errors="replace").lower().splitlines()
+    lines = [set(re.findall(r"\w+", line)) for line in head if not line.startswith(("#", "//"))]
+    if any(all(words & names for names in AXIS_NAMES) for words in lines):
+        table = read_table(path, set().union(*AXIS_NAMES))
+        columns = [table.require(*sorted(names, reverse=True)) for names in AXIS_NAMES]  # x, y and z first
+        stations = np.column_stack([table.numbers(column) for column in columns])
     else:
         stations = open_numbers(path, min_columns=3, named_rows=True).read()
     if stations.shape[1] != 3:

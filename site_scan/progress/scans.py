@@ -12,7 +12,7 @@ from ..clouds.source import Source
 from ..clouds.units import unit_of
 from .meshes import lengths
 from .poses import apply
-from .surfels import thin
+from .surfels import nearest, thin, tree_of
 
 SAMPLE_POINTS = 3_000_000
 MAX_POINTS = 4_000_000
@@ -20,6 +20,7 @@ VOXEL = 0.04
 NEAR = 1.0  # further from the design than this, points matter only as things that block the view
 FAR_VOXELS = 3
 FURTHEST = 150.0
+MAX_OVERLAID = 0.05  # of one station's points, the share at an edge, where the range jumps
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ class Scan:
 
     def random_points(self, count: int = 10_000) -> np.ndarray:
         return self.sample[np.random.default_rng(0).integers(len(self.sample), size=count)]
+
+    def stations(self) -> np.ndarray | None:
+        """The file's poses, unless they are only the origin or the offset of a merged cloud."""
+        poses = self.source.stations
+        if poses is None or len(np.unique(poses, axis=0)) > 1:
+            return poses
+        return poses[:1] if _is_one_view(self.sample, poses[0]) else None
 
     def _chunks(self) -> Iterator[np.ndarray]:
         if len(self.sample) == self.count - self.invalid:
@@ -68,6 +76,19 @@ class Scan:
                         parts = [even(parts[0])]
                 advance(len(points))
         return even(np.vstack(parts)) if len(parts) > 1 else parts[0]
+
+
+def _is_one_view(points: np.ndarray, station: np.ndarray) -> bool:
+    """A scanner measures one range in each direction; from any other place, surfaces lie behind others."""
+    offsets = points[:: len(points) // 300_000 + 1] - station
+    ranges = lengths(offsets).clip(min=1e-9)
+    directions = offsets / ranges[:, None]
+    asked = np.arange(len(ranges)) % 31 == 0
+    if asked.all():
+        return False
+    beside = ranges[~asked][nearest(tree_of(directions[~asked]), directions[asked], np.inf)[1]]
+    jumps = np.abs(beside - ranges[asked]) > 0.3 + 0.05 * ranges[asked].clip(max=20)
+    return bool(jumps.mean() < MAX_OVERLAID)
 
 
 def read_scan(path: Path, units: str | None) -> Scan:

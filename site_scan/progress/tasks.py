@@ -7,18 +7,21 @@ from datetime import date
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+import ifcopenshell.guid
+
 from ...common.errors import EdgesmithError
-from ...common.tables import Table, fold
+from ...common.tables import BLANKS, Table, fold
 from .elements import Element
 
 SELECTOR_COLUMNS = {
     "guid": ("guid", "guids", "globalid", "global id", "ifcguid", "ifc guid", "element guid"),
-    "storey": ("storey", "building storey", "story", "floor", "level"),
+    "storey": ("storey", "building storey", "storey name", "story", "floor", "level"),
     "type": ("ifc type", "ifc class", "ifctype", "element type", "type", "class"),
     "element": ("element", "element name"),
     "property": ("property",),
     "file": ("file",),
 }
+_LONG_GUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 
 
 @lru_cache(maxsize=2**16)
@@ -27,6 +30,15 @@ def name_matches(pattern: str, name: str) -> bool:
     return any(
         fnmatchcase(_plain(name), "*".join(map(_plain, option.split("*")))) for option in pattern.split("|")
     )
+
+
+def closest_names(pattern: str, names: set[str]) -> set[str]:
+    """Those that match. A name spelled in full stands for itself alone, so that R+1 is not also R-1."""
+    found = set()
+    for option in pattern.split("|"):
+        exact = {name for name in names if name.casefold().split() == option.casefold().split()}
+        found |= exact or {name for name in names if name_matches(option, name)}
+    return found
 
 
 def _plain(text: str) -> str:
@@ -79,9 +91,17 @@ def selectors_of(table: Table) -> list[Selector]:
                 f"{table.path}, line {line}: the property {cells['property']!r} has no value.",
                 "Write it as Name=value or Set.Name=value.",
             )
-        guids = re.findall(r"(?<![\w$])[\w$]{22}(?![\w$])", cells.pop("guid"))
-        selectors.append(Selector(frozenset(guids), **cells))
+        selectors.append(Selector(_guids(cells.pop("guid")), **cells))
     return selectors
+
+
+def _guids(cell: str) -> frozenset[str]:
+    """A damaged GUID is kept: it must match nothing, not leave the row to its wider conditions."""
+    words = [word for word in re.findall(r"[\w$-]+", cell) if cell.casefold() not in BLANKS]
+    return frozenset(
+        ifcopenshell.guid.compress(word.replace("-", "")) if _LONG_GUID.fullmatch(word) else word
+        for word in words
+    )
 
 
 @dataclass(frozen=True)

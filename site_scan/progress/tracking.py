@@ -168,9 +168,8 @@ def _local_stations(
     scan: Scan, given: np.ndarray | None, to_local: np.ndarray, points: np.ndarray
 ) -> np.ndarray | None:
     if given is None:
-        stored = scan.source.stations
-        # Merged E57 files give their scans a pose of zero, where no scanner need have stood.
-        return None if stored is None or not np.any(stored) else apply(to_local, stored)
+        stored = scan.stations()
+        return None if stored is None else apply(to_local, stored)
     stations = apply(to_local, given)
     bounds = np.quantile(points, [0.001, 0.999], axis=0)
     if lengths(stations - stations.clip(*bounds)).min() > MAX_STATION_DISTANCE:

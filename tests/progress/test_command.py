@@ -2,6 +2,7 @@ import csv
 import json
 import re
 import shlex
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from edgesmith.common.errors import EdgesmithError
 from edgesmith.site_scan.clouds.files import read_cloud
 from edgesmith.site_scan.progress.authoring import guid_of
 from edgesmith.site_scan.progress.example import write_example
-from edgesmith.site_scan.progress.poses import apply
+from edgesmith.site_scan.progress.poses import apply, read_stations
 from edgesmith.site_scan.progress.results import read_previous
+from edgesmith.site_scan.progress.scans import read_scan
 from edgesmith.site_scan.progress.tracking import check_progress
 
 GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "what-is-late.md"
@@ -138,3 +140,22 @@ def test_no_input_is_overwritten(example, tmp_path):
         check_progress(example.scan, [example.design], previous=tmp_path, output=tmp_path)
     with pytest.raises(EdgesmithError, match="would replace"):
         write_example(tmp_path)
+
+
+def test_the_offset_of_a_merged_cloud_is_no_station(example):
+    scan = read_scan(example.scan, None)
+    for offset in (scan.sample.min(axis=0), np.median(scan.sample, axis=0), np.loadtxt(example.stations)[0]):
+        assert replace(scan, source=replace(scan.source, stations=offset[None])).stations() is None
+
+
+def test_an_exact_transform_does_not_take_millimetres_for_metres(example, tmp_path):
+    points = read_cloud(example.scan).points[::50]
+    np.savetxt(tmp_path / "scan.xyz", 1000 * (points - points[0]))
+    np.savetxt(tmp_path / "transform.txt", np.eye(4))
+    with pytest.raises(EdgesmithError, match="looks like millimetres"):
+        check_progress(tmp_path / "scan.xyz", [example.design], transform=tmp_path / "transform.txt")
+
+
+def test_stations_with_northing_first(tmp_path):
+    (tmp_path / "stations.csv").write_bytes(b"Station,Northing,Easting,Height\nS1,20.5,10.5,1.5\n")
+    assert read_stations(tmp_path / "stations.csv").tolist() == [[10.5, 20.5, 1.5]]

@@ -1,6 +1,7 @@
 from dataclasses import replace
 from datetime import date
 
+import ifcopenshell.guid
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.site_scan.progress.authoring import guid_of
@@ -43,6 +44,13 @@ def due_dates(plan, design):
         ["4 March 2026 08:00"],
         ["March 4, 2026*"],
         ["46085"],
+        ["4. 3. 2026", "31. 3. 2026"],
+        ["04 03 2026 17:00", "31 03 2026"],
+        ["20260304"],
+        ["Wed 2026-03-04 17:00"],
+        ["2026. 03. 04."],
+        ["2026-03-04T17:00:00+01:00"],
+        ["2026年3月4日"],
     ],
 )
 def test_dates_as_planners_write_them(texts):
@@ -57,6 +65,10 @@ def test_dates_as_planners_write_them(texts):
         (["2026-02-30"], "cannot be read"),
         (["4 March"], "cannot be read"),
         (["week 12"], "cannot be read"),
+        (["2026-12"], "cannot be read"),
+        (["4, 3, 2026"], "cannot be read"),
+        (["4. 3. 2026"], "ambiguous"),
+        (["26/03/31", "26/04/15"], "ambiguous: it could be 2031-03-26 or 2026-03-31"),
     ],
 )
 def test_doubtful_dates_are_refused(texts, cause):
@@ -68,6 +80,7 @@ def test_the_order_of_day_and_month_can_be_stated(saved):
     path = saved("plan.csv", "Site 4\n\nActivity Name;START;Finish_Date\nWalls;02/03/2026;04/03/2026\n")
     assert read_schedule(path, "dmy")[0].finish == date(2026, 3, 4)
     assert read_schedule(path, "mdy")[0].finish == date(2026, 4, 3)
+    assert parse_dates([("here", "26/03/31")], "ymd") == {"26/03/31": date(2026, 3, 31)}
 
 
 def test_a_task_counts_before_its_summary(saved, house):
@@ -132,3 +145,26 @@ def test_the_schependomlaan_schedule(real_data, saved):
     plan = join(tasks, rules, design.elements)
     assert len(plan.due) == 37
     assert {task.finish for task in plan.due.values()} == {date(2015, 5, 28)}
+
+
+def test_a_condition_is_never_passed_over(saved):
+    with pytest.raises(EdgesmithError, match="'Verdieping', that is no known condition"):
+        read_mapping(saved("map.csv", "task,Verdieping,type\nWalls,1,Wall\n"))
+    assert len(read_mapping(saved("map.csv", "task,type,Notes\nWalls,Wall,ask Ann\n"))) == 1
+
+
+def test_a_long_guid_matches_and_a_damaged_one_picks_nothing(saved, house):
+    roof = guid_of("Roof")
+    long = ifcopenshell.guid.split(ifcopenshell.guid.expand(roof)).upper()
+    text = f"Task,Finish,GUID,Type\nClose,2026-05-01,{long},\nOne wall,2026-04-01,{roof[:-1]},Wall\n"
+    plan = join(read_schedule(saved("plan.csv", text)), [], house.elements)
+    assert list(plan.due) == [roof]
+    assert [task.name for task in plan.unmatched_tasks] == ["One wall"]
+
+
+def test_the_basement_is_not_the_first_floor(saved, house):
+    elements = [replace(house.elements[0], guid=name, storey=name) for name in ("R-1", "R+1")]
+    tasks = read_schedule(saved("plan.csv", "Task,Finish\nMurs R-1,2026-03-01\nMurs R+1,2026-06-01\n"))
+    rules = read_mapping(saved("map.csv", "task,storey\nMurs R-1,r-1\nMurs R+1,R+1\n"))
+    due = join(tasks, rules, elements).due
+    assert {guid: task.finish.month for guid, task in due.items()} == {"R-1": 3, "R+1": 6}

@@ -91,3 +91,9 @@ def test_a_damaged_row_of_numbers_is_named(saved, text):
 def test_written_text_cannot_run_as_a_formula():
     rows = list(csv.reader(io.StringIO(csv_text(["=a", "b"], [["@x", -1.5], ['say "hi", twice', None]]))))
     assert rows == [["'=a", "b"], ["'@x", "-1.5"], ['say "hi", twice', ""]]
+
+
+def test_a_comma_and_a_space_separate_numbers_with_three_decimals(tmp_path):
+    path = tmp_path / "stations.txt"
+    path.write_bytes(b"12.500, 8.250, 1.600\n3.125, 14.000, 1.550\n")
+    assert open_numbers(path, 3).read().tolist() == [[12.5, 8.25, 1.6], [3.125, 14.0, 1.55]]
