@@ -135,7 +135,7 @@ def _check_request(
         )
     quantizes_blind = calibration is None and suffix == ".tflite" and not keep_float
     if quantizes_blind and is_path and resolve_model(model).suffix.lower() in KERAS_SUFFIXES:
-        from .importers.keras_config import read_keras_file
+        from ..models.keras_file import read_keras_file
 
         if not read_keras_file(Path(model)).uses_model_optimization:  # known without the wait for TensorFlow
             raise _needs_calibration(Path(model).stem)
