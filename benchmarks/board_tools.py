@@ -1,4 +1,4 @@
-"""Time demo, header, monitor, profile and validate, with peak memory. Linux only.
+"""`monitor` and `validate` beside the scripts that they replace. Linux only.
 
 uv run python benchmarks/board_tools.py [--log-mb 1000] [--model M.tflite --data DATA]
 """
@@ -12,8 +12,9 @@ import time
 import tty
 from pathlib import Path
 
+from command_inputs import log, results
+
 COMMAND = [sys.executable, "-m", "edgesmith.cli"]
-RULE = "-" * 40
 
 # What people write to read such a log: the same counts and median, a line at a time.
 PLAIN_LOG_SCRIPT = r"""
@@ -61,23 +62,10 @@ def timed(title: str, *command: object) -> None:
     finish(title, launch(list(command)), time.perf_counter())
 
 
-def results(count: int) -> bytes:
-    blocks = (
-        f"\r\nData for inference are ready\r\n{RULE}\r\n     Inference time: {60000 + n * 7919 % 5000} us\r\n"
-        f"     Detected: class {n * 31 % 10} ({60 + n % 40}%)\r\n{RULE}\r\n"
-        for n in range(count)
-    )
-    return "".join(blocks).encode()
-
-
 def time_logs(folder: Path, megabytes: int) -> None:
-    block, log = results(5900), folder / "board.log"
-    for size in (megabytes // 10, megabytes):
-        with log.open("wb") as file:
-            file.writelines([block] * (size * 10**6 // len(block)))
-        timed(f"monitor --log, {size} MB", *COMMAND, "monitor", "--log", log)
-        timed(f"monitor --log --json, {size} MB", *COMMAND, "monitor", "--log", log, "--json")
-    timed(f"a plain Python script, {megabytes} MB", sys.executable, "-c", PLAIN_LOG_SCRIPT, log)
+    log(folder, megabytes)
+    timed(f"monitor --log, {megabytes} MB", *COMMAND, "monitor", "--log", folder / "board.log")
+    timed("a plain Python script", sys.executable, "-c", PLAIN_LOG_SCRIPT, folder / "board.log")
 
 
 def time_fast_line(folder: Path, count: int = 100_000) -> None:
@@ -101,29 +89,13 @@ def time_fast_line(folder: Path, count: int = 100_000) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--log-mb", type=int, default=100)
-    parser.add_argument("--model", action="append", help="for header and profile; may be repeated")
-    parser.add_argument("--data", help="pictures for validate, with the first model")
+    parser.add_argument("--model", help="a .tflite for validate")
+    parser.add_argument("--data", help="pictures for validate")
     arguments = parser.parse_args()
-    models = arguments.model or ["zoo:demo"]
+    if data := arguments.data:
+        timed("validate", *COMMAND, "validate", arguments.model, "--data", data, "--limit", 1000)
+        timed("tflite-micro", sys.executable, "-c", TFLM_SCRIPT, arguments.model, data)
     with tempfile.TemporaryDirectory() as folder:
-        timed("demo", *COMMAND, "demo")
-        for model in models:
-            timed(f"header {Path(model).stem}", *COMMAND, "header", model, "-o", folder)
-            timed(f"profile {Path(model).stem}", *COMMAND, "profile", model)
-        if arguments.data:
-            for limit in (["--limit", "1000"], []):
-                timed(
-                    f"validate {' '.join(limit)}",
-                    *COMMAND,
-                    "validate",
-                    models[0],
-                    "--data",
-                    arguments.data,
-                    *limit,
-                )
-            timed(
-                "tflite-micro on 1000 of them", sys.executable, "-c", TFLM_SCRIPT, models[0], arguments.data
-            )
         time_logs(Path(folder), arguments.log_mb)
         time_fast_line(Path(folder))
 

@@ -1,0 +1,164 @@
+"""CPU time and peak memory of every command and its Python function, on small and large inputs. Linux only.
+
+python benchmarks/commands.py [--only deploy monitor train scan render]
+"""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import command_inputs as inputs
+
+FUNCTIONS = {
+    "demo": "host_tools.demo.tour:run_demo",
+    "convert": "convert.conversion:convert_model",
+    "inspect": "firmware_gen.inspection:inspect_model",
+    "header": "firmware_gen.eiq.header:write_headers",
+    "compile": "firmware_gen.compiler:compile_model",
+    "build": "firmware_gen.image.build_model:build_model",
+    "board": "host_tools.virtual.server:attend",
+    "flash": "host_tools.flash.flash:flash_serial",
+    "monitor": "host_tools.monitor.watch:monitor",
+    "profile": "host_tools.profile.measure:profile_and_compare",
+    "validate": "host_tools.validate:validate",
+    "train": "models.rcnx.train:train_classifier",
+    "tune": "models.tuning.search:tune",
+    "scenes": "site_scan.scenes.generator:generate_scenes",
+    "segment": "site_scan.segmentation.segment:segment_scan",
+    "progress": "site_scan.progress.tracking:check_progress",
+    "render": "edge_render.render:render_volume",
+    "perf learn": "edge_render.perf.learner:learn",
+    "perf predict": "edge_render.perf.predict:predict_table",
+    "perf size": "edge_render.perf.sizing:size_workload",
+}
+# Idle threads spin, which would count as CPU time.
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LP_NUM_THREADS"), "1")
+
+
+@dataclass(frozen=True)
+class Size:
+    network: tuple[int, int, int]  # side, width, blocks
+    pictures: int
+    log_megabytes: int
+    slices: int
+    site: tuple[int, float]  # houses, degrees between rays
+    volume_side: int
+    rows: int
+
+
+SIZES = {
+    "small": Size((32, 32, 3), 200, 1, 20, (1, 0.8), 48, 2_000),
+    "large": Size((96, 256, 40), 10_000, 1000, 1000, (10, 0.18), 442, 50_000),
+}
+
+
+@contextmanager
+def started(folder: Path, command: str) -> Iterator[subprocess.Popen[str]]:
+    """Print the command's row once it has ended."""
+    name = next((name for name in FUNCTIONS if command.startswith(name)), "")
+    costs = folder / f"{name}.json"
+    line = [sys.executable, Path(__file__).with_name("timed_command.py"), costs, FUNCTIONS.get(name, "")]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    environment = os.environ | ONE_THREAD
+    with subprocess.Popen(line + command.split(), cwd=folder, env=environment, text=True, **pipes) as child:
+        yield child
+        errors = child.communicate()[1]
+    if child.returncode:
+        print(f"{command} failed: {errors}", flush=True)
+        return
+    cost = json.loads(costs.read_text(encoding="utf-8"))
+    figures = f"{cost['command']:7.2f} {cost.get('function', 0):8.2f} {cost['megabytes']:6}"
+    print(f"{folder.name} {figures}  {command}", flush=True)
+
+
+def run(folder: Path, *commands: str) -> None:
+    for command in commands:
+        with started(folder, command):
+            pass
+
+
+def deploy(folder: Path, size: Size) -> None:
+    inputs.network(folder, *size.network)
+    run(
+        folder,
+        "--help",
+        "demo",
+        "convert model.keras -o model.tflite --calibration pictures --samples 200 --mean 0 --std 1",
+        "inspect model.tflite",
+        "header model.tflite -o eiq",
+        "compile model.tflite -o generated",
+        "build model.tflite -o fw.bin",
+        "profile model.tflite --html profile.html",
+        "validate ../small/model.tflite --data pictures",
+    )
+    with started(folder, "board") as board:
+        port = board.stdout.readline().strip()
+        try:
+            run(folder, f"flash fw.bin --port {port}", f"monitor --port {port} --count 3")
+        finally:
+            board.send_signal(signal.SIGINT)
+
+
+def monitor(folder: Path, size: Size) -> None:
+    inputs.log(folder, size.log_megabytes)
+    run(folder, "monitor --log board.log")
+
+
+def train(folder: Path, size: Size) -> None:
+    run(
+        folder,
+        "train rcnx-chip --data pictures -o trained.keras --epochs 1",
+        "tune rcnx-chip --data pictures -o study --trials 1 --epochs 1",
+    )
+
+
+def scan(folder: Path, size: Size) -> None:
+    inputs.site(folder, *size.site)
+    run(
+        folder,
+        f"scenes -o scenes.h5 --slices {size.slices}",
+        "segment scan.laz -o labelled.laz --units m",
+        "progress scan.laz design.ifc -o report",
+    )
+
+
+def render(folder: Path, size: Size) -> None:
+    inputs.volume(folder, size.volume_side)
+    inputs.timings(folder, size.rows)
+    run(
+        folder,
+        "render volume.npy -o cast.png",
+        "render volume.npy -o surfaces.png --iso 40 120 --mesh surfaces.ply",
+        "perf learn times.csv -o table.perf --target ms",
+        "perf predict table.perf times.csv -o predicted.csv",
+        "perf learn volume.npy -o frames.perf --budget 40 --size 640x480",
+        "perf size frames.perf --fps 10",
+    )
+
+
+def main() -> None:
+    groups = {group.__name__: group for group in (deploy, monitor, train, scan, render)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
+    chosen = parser.parse_args().only
+    print("input command function     MB", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, size in SIZES.items():
+            folder = Path(scratch) / name
+            folder.mkdir()
+            if {"deploy", "train"} & set(chosen):
+                inputs.pictures(folder, size.pictures)
+            for group in chosen:
+                groups[group](folder, size)
+
+
+if __name__ == "__main__":
+    main()
