@@ -19,5 +19,9 @@ def resolve_model(model: str | Path, suffix: str = ".tflite") -> Path:
     name = text.removeprefix(PREFIX)
     if name not in shipped:
         choices = ", ".join(PREFIX + known for known in shipped)
-        raise EdgesmithError(f"No shipped model is called {text}.", f"Give a path, or one of: {choices}.")
+        in_other_form = name in {path.stem for path in ZOO.iterdir()}
+        cause = (
+            f"{text} is not shipped as {suffix}." if in_other_form else f"No shipped model is called {text}."
+        )
+        raise EdgesmithError(cause, f"Give a path, or one of: {choices}.")
     return shipped[name]
