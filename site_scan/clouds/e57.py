@@ -35,7 +35,9 @@ def read(path: Path) -> Source:
     with pye57.E57(str(path)) as file:
         scans = [file.get_header(index) for index in range(file.scan_count)]
         count = sum(scan.point_count for scan in scans)
-        present = [name for name in FIELDS if any(name in scan.point_fields for scan in scans)]
+        present = {
+            name: _type_of(name, scans) for name in FIELDS if any(name in scan.point_fields for scan in scans)
+        }
         poses = np.array([_pose(scan)[1] for scan in scans]).reshape(-1, 3)
         crs = file.root["coordinateMetadata"].value() if file.root.isDefined("coordinateMetadata") else ""
 
@@ -46,6 +48,16 @@ def read(path: Path) -> Source:
 
     # A merged export has no poses, or all of them at the origin, which says nothing of the scanner.
     return Source(path, chunks, count, crs or None, (1.0, 1.0, 1.0), poses if poses.any() else None)
+
+
+def _type_of(name: str, scans: list[Any]) -> type:
+    """A colour may also be stored as a fraction, which a whole number would lose."""
+    usual = FIELDS[name][1]
+    prototypes = [
+        libe57.StructureNode(scan.points.prototype()) for scan in scans if name in scan.point_fields
+    ]
+    is_whole = all(prototype.get(name).type() == libe57.NodeType.E57_INTEGER for prototype in prototypes)
+    return usual if is_whole or np.issubdtype(usual, np.floating) else np.float32
 
 
 def _pose(scan: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +73,7 @@ def _pose(scan: Any) -> tuple[np.ndarray, np.ndarray]:
     return rotation, np.array(values("translation", "xyz", [0, 0, 0]), float)
 
 
-def _scan_chunks(file: Any, index: int, present: list[str]) -> Iterator[Chunk]:
+def _scan_chunks(file: Any, index: int, present: dict[str, type]) -> Iterator[Chunk]:
     scan = file.get_header(index)
     if not scan.point_count:
         return
@@ -81,8 +93,8 @@ def _scan_chunks(file: Any, index: int, present: list[str]) -> Iterator[Chunk]:
             if invalid in columns:
                 xyz[columns[invalid][:count] != 0] = np.nan
             fields = {
-                FIELDS[name][0]: columns.get(name, np.zeros(count))[:count].astype(FIELDS[name][1])
-                for name in present
+                FIELDS[name][0]: columns.get(name, np.zeros(count))[:count].astype(kind)
+                for name, kind in present.items()
             }
             yield Chunk(xyz, fields | {"station": np.full(count, index, np.uint16)})
     finally:

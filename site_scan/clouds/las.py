@@ -12,6 +12,7 @@ import lazrs
 import numpy as np
 import pyproj
 from laspy.vlrs.vlrlist import VLRList
+from pyproj.crs import is_wkt
 from pyproj.exceptions import CRSError
 
 from ...common.console import warn
@@ -141,8 +142,16 @@ def _new_header(first: Chunk, crs: str | None) -> laspy.LasHeader:
     reach = np.abs(valid - header.offsets).max(initial=1.0)
     header.scales = np.full(3, max(SCALE, 10.0 ** np.ceil(np.log10(reach * 100 / 2**31))))
     if crs:
-        header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(crs))
+        header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(_as_wkt(crs)))
     return header
+
+
+def _as_wkt(crs: str) -> str:
+    """E57 files often give a code, such as EPSG:2154, which LAS readers would not understand."""
+    try:
+        return crs if is_wkt(crs) else pyproj.CRS(crs).to_wkt()
+    except CRSError:
+        return crs
 
 
 def _dimension_names(fields: Mapping[str, np.ndarray], header: laspy.LasHeader) -> dict[str, str]:

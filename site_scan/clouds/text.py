@@ -6,15 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from ...common.console import warn
-from ...common.tables import csv_text, fold, open_numbers
+from ...common.errors import EdgesmithError
+from ...common.tables import NumberFile, csv_text, fold, open_numbers
 from .source import AXES, COLOURS, Chunk, Destination, Source, scalar_fields
+from .units import UNITS
 
 AXIS_NAMES = (
     {"x", "e", "east", "easting"},
     {"y", "n", "north", "northing"},
     {"z", "h", "height", "elevation", "elev", "altitude"},
 )
-UNIT_NAMES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048}
+UNIT_NAMES = UNITS | {"usft": UNITS["us-ft"], "ftus": UNITS["us-ft"], "feet": UNITS["ft"]}
+UNIT_NAMES |= dict.fromkeys(("metre", "metres", "meter", "meters"), 1.0)
+POSITION_WORDS = {"pos", "position", "coord", "coordinate", "point", "points", "cartesian"}
 FIELD_NAMES = {"r": "red", "g": "green", "b": "blue"} | {name: name for name in (*COLOURS, "intensity")}
 PTS_FIELDS = {4: ("intensity",), 6: COLOURS, 7: ("intensity", *COLOURS)}
 ROWS_AT_ONCE = 50_000
@@ -23,9 +27,14 @@ ROWS_AT_ONCE = 50_000
 def read(path: Path) -> Source:
     numbers = open_numbers(path, min_columns=3)
     names = numbers.columns or [*AXES, *_unnamed_fields(path, numbers.width)]
-    words = [fold(name).split() or [""] for name in names]
+    words = [_words(name) for name in names]
     found = [_axis_column(words, known) for known in AXIS_NAMES]
     axes = [column for column in found if column is not None] if None not in found else [0, 1, 2]
+    if (None in found or not numbers.columns) and _starts_with_row_numbers(numbers):
+        raise EdgesmithError(
+            f"The first column of {path} numbers its points, and no header says which are x, y and z.",
+            "Add a first line that names the columns, such as: id x y z (or: id northing easting z).",
+        )
     others: dict[str, int] = {}
     for column, name in enumerate(names):
         if column not in axes:
@@ -38,6 +47,19 @@ def read(path: Path) -> Source:
             yield Chunk(rows[:, axes], {name: rows[:, column] for name, column in others.items()})
 
     return Source(path, chunks, unit=(x, y, z) if x and y and z else None)
+
+
+def _words(name: str) -> list[str]:
+    words = fold(name).replace("us ft", "usft").split()
+    return [word for word in words if word not in POSITION_WORDS] or [""]
+
+
+def _starts_with_row_numbers(numbers: NumberFile) -> bool:
+    """A grid's x also goes up in ones, but its y then stands still."""
+    rows = next(numbers.chunks(100), np.empty((0, 0)))
+    if numbers.width < 4 or len(rows) < 10:
+        return False
+    return bool(np.all(np.diff(rows[:, 0]) == 1) and np.ptp(rows[:, 1]) > 0)
 
 
 def _axis_column(words: list[list[str]], known: set[str]) -> int | None:

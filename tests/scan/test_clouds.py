@@ -5,6 +5,7 @@ import pyproj
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.site_scan.clouds.files import read_cloud, write_cloud
+from pye57 import libe57
 
 SURVEY = np.array([770512.3456, 6277534.5678, 31.25])
 POINTS = SURVEY + np.random.default_rng(0).uniform(0, 20, (300, 3)).round(4)
@@ -83,6 +84,8 @@ def test_e57_scans_are_posed_and_give_their_stations(tmp_path):
         "2\n1.5 2.25 3 -20\n4 -5.5 6.125 -21\n1\n7 8 9.5 -22\n",
         "//Z,id,X,Y\n3,1,1.5,2.25\n6.125,2,4,-5.5\n9.5,3,7,8\n",
         "N\tE\tElevation\n2.25\t1.5\t3\n-5.5\t4\t6.125\n8\t7\t9.5\n",
+        "Id,Pos_X,Pos_Y,Pos_Z\n1,1.5,2.25,3\n2,4,-5.5,6.125\n3,7,8,9.5\n",
+        "1.500, 2.250, 3.000\n4.000, -5.500, 6.125\n7.000, 8.000, 9.500\n",
         "X (mm),Y (mm),Z (mm)\n1500,2250,3000\n4000,-5500,6125\n7000,8000,9500\n",
         "1.5 2.25 3\nnan nan nan\n4 -5.5 6.125\n7 8 9.5\n",
     ],
@@ -152,3 +155,37 @@ def test_real_files(real_data):
     assert {name: len(read_cloud(folder / name).points) for name in counts} == counts
     feet = laspy.read(folder / "autzen_trim.laz").xyz
     np.testing.assert_allclose(read_cloud(folder / "autzen_trim.laz").points, feet * 0.3048)
+
+
+def test_point_numbers_are_not_taken_for_x(tmp_path):
+    np.savetxt(tmp_path / "survey.txt", np.column_stack([np.arange(300), POINTS]), "%.4f")
+    with pytest.raises(EdgesmithError, match="numbers its points"):
+        read_cloud(tmp_path / "survey.txt")
+
+
+@pytest.mark.parametrize("unit", ["feet", "usft", "US ft"])
+def test_feet_in_a_header(tmp_path, unit):
+    (tmp_path / "a.csv").write_bytes(f"Id,X [{unit}],Y [{unit}],Z [{unit}]\n7,10,20,30\n".encode())
+    np.testing.assert_allclose(read_cloud(tmp_path / "a.csv").points, [[3.048, 6.096, 9.144]], atol=1e-4)
+
+
+def test_a_coordinate_system_given_as_a_code_reaches_las(tmp_path):
+    write_cloud(tmp_path / "a.las", POINTS, crs="EPSG:2154")
+    assert laspy.read(tmp_path / "a.las").header.vlrs[0].string.startswith("PROJCRS")
+
+
+def test_e57_colours_that_are_fractions_are_kept(tmp_path):
+    values = np.array([0.25, 0.5, 1.0])
+    with pye57.E57(str(tmp_path / "a.e57"), "w") as file:
+        image, buffers = file.image_file, libe57.VectorSourceDestBuffer()
+        scan, prototype = libe57.StructureNode(image), libe57.StructureNode(image)
+        for name in ("cartesianX", "cartesianY", "cartesianZ", "colorRed"):
+            prototype.set(name, libe57.FloatNode(image, 0.0))
+            buffers.append(libe57.SourceDestBuffer(image, name, values, 3, True, True))
+        points = libe57.CompressedVectorNode(image, prototype, libe57.VectorNode(image, True))
+        scan.set("points", points)
+        file.data3d.append(scan)
+        writer = points.writer(buffers)
+        writer.write(3)
+        writer.close()
+    np.testing.assert_array_equal(read_cloud(tmp_path / "a.e57").fields["red"], values)
