@@ -89,9 +89,8 @@ class LogParser:
         times, in_ms, raw_labels, percents = (pieces[group::5] for group in (1, 2, 3, 4))
         labels = list(map({raw: _label(raw) for raw in set(raw_labels)}.__getitem__, raw_labels))
         if "" in labels:
-            times, in_ms, percents, labels = (
-                list(itertools.compress(column, labels)) for column in (times, in_ms, percents, labels)
-            )
+            times, in_ms, percents = (list(itertools.compress(c, labels)) for c in (times, in_ms, percents))
+            labels = list(filter(None, labels))
         has_failure = b"ailed" in lines  # one pass, where each line would take its own
         between = b"".join(pieces[::5])
         return Findings(
