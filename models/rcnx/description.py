@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 
-from ...common.errors import EdgesmithError
+from ...common.errors import EdgesmithError, refuse_newer
 from .presets import Architecture, Level
 
 METADATA_KEY = "edgesmith.architecture"
@@ -21,8 +21,7 @@ def describe(architecture: Architecture) -> bytes:
 def read_description(text: bytes, source: object) -> Architecture:
     try:
         fields = dict(json.loads(text))
-        if fields.pop("version") > VERSION:
-            raise EdgesmithError(f"{source} is from a newer edgesmith.", "Upgrade edgesmith.")
+        refuse_newer(fields.pop("version"), VERSION, source)
         levels = tuple(Level(**level | {"blocks": tuple(level["blocks"])}) for level in fields["levels"])
         fields["levels"] = levels
         architecture = Architecture(**fields)

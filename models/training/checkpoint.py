@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...common.errors import EdgesmithError
+from ...common.errors import EdgesmithError, refuse_newer
 from ...common.files import staged
 from .task import Epoch
 
@@ -32,8 +32,7 @@ def restore_checkpoint(path: Path, run: str, variables: Sequence[Any]) -> list[E
     try:
         with np.load(path) as saved:
             header = json.loads(str(saved["header"]))
-            if header["version"] > VERSION:
-                raise EdgesmithError(f"{path} is from a newer edgesmith.", "Upgrade to resume it.")
+            refuse_newer(header["version"], VERSION, path)
             if header["run"] != run:
                 raise EdgesmithError(
                     f"{path} is from a run with other data, another model or other settings.", start_again

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...common.errors import EdgesmithError, needs_extra
+from ...common.errors import EdgesmithError, needs_extra, refuse_newer
 
 with needs_extra("train"):
     import optuna
@@ -36,8 +36,7 @@ def open_study(storage: str, name: str, subject: str) -> optuna.Study:
     if "subject" not in study.user_attrs:
         study.set_user_attr("version", VERSION)
         study.set_user_attr("subject", subject)
-    if study.user_attrs["version"] > VERSION:
-        raise EdgesmithError(f"The study {name!r} is from a newer edgesmith.", "Upgrade edgesmith.")
+    refuse_newer(study.user_attrs["version"], VERSION, f"The study {name!r}")
     if study.user_attrs["subject"] != subject:
         raise EdgesmithError(
             f"The study {name!r} was started with other data, another network or other settings.",
