@@ -21,7 +21,7 @@ Scheduler = Annotated[str | None, typer.Option(help="The address of a Dask sched
 
 
 def _for_pointnet(text: str) -> typer.models.OptionInfo:
-    return typer.Option(help=text, rich_help_panel="Point clouds")
+    return typer.Option(help=f"PointNet: {text}")
 
 
 Classes = Annotated[

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from ...common.errors import EdgesmithError
+from ...common.errors import EdgesmithError, refuse_newer
 
 METADATA_KEY = "edgesmith.pointnet"
 FORMAT_VERSION = 1  # also covers the meaning and the order of the context preset's features
@@ -68,8 +68,7 @@ class Settings:
     def from_metadata(cls, metadata: Mapping[str, bytes], name: str) -> "Settings":
         try:
             stored = json.loads(metadata[METADATA_KEY])
-            if stored.pop("version") > FORMAT_VERSION:
-                raise EdgesmithError(f"{name} was trained by a newer edgesmith.", "Upgrade edgesmith.")
+            refuse_newer(stored.pop("version"), FORMAT_VERSION, name)
             return cls(**stored)
         except (KeyError, ValueError, TypeError, AttributeError) as error:
             raise EdgesmithError(

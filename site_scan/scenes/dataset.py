@@ -15,7 +15,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ...common.errors import EdgesmithError
+from ...common.errors import EdgesmithError, refuse_newer
 
 FORMAT = "edgesmith.scenes"
 FORMAT_VERSION = 1
@@ -59,8 +59,7 @@ def _opened(path: Path) -> Iterator[Any]:
             attributes: Any = file.attrs
             if attributes.get("format") != FORMAT:
                 raise ValueError("it holds something else")
-            if attributes["version"] > FORMAT_VERSION:
-                raise EdgesmithError(f"{path} was written by a newer edgesmith.", "Upgrade edgesmith.")
+            refuse_newer(attributes["version"], FORMAT_VERSION, path)
             yield file
     except (OSError, KeyError, ValueError) as error:
         raise EdgesmithError(
