@@ -90,7 +90,9 @@ def _show(result: "ConversionReport") -> None:
     compared = f"{result.evaluation_samples:,} samples" if result.evaluation_samples else "a spot check"
     facts = {
         "operators": ", ".join(result.operators) or None,
-        "float model against its source": _formatted("differs by {:.1e}", result.source_difference),
+        "imported or exported model against its source": _formatted(
+            "differs by {:.1e}", result.source_difference
+        ),
         f"int8 against float, {compared}": _formatted("signal {:.1f} dB over error", result.signal_db),
         f"same class as float, {compared}": _formatted("{:.1%}", result.agreement),
         f"float accuracy, {result.evaluation_samples:,} samples": _formatted("{:.2%}", result.float_accuracy),

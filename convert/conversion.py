@@ -52,7 +52,7 @@ class ConversionReport:
     operators: list[str] = field(default_factory=list)  # what an op resolver must register
     inputs: list[Edge] = field(default_factory=list)
     outputs: list[Edge] = field(default_factory=list)
-    source_difference: float | None = None  # of the float model, as a share of its largest output
+    source_difference: float | None = None  # as a share of its largest output
     calibration_samples: int = 0
     evaluation_samples: int = 0
     float_accuracy: float | None = None
