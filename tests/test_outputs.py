@@ -19,6 +19,7 @@ STOPPED = """
 import io, os, signal, sys
 from edgesmith.cli.main import main
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 how, real_open = sys.argv.pop(1), io.open
 
 def open_and_stop(file, mode="r", *arguments, **options):

@@ -132,10 +132,12 @@ def test_refusals_leave_the_files_alone(tmp_path):
     for output, model, cause in [
         (scan, "zoo:pointnet", "is an input"),
         (tmp_path / "out.e57", "zoo:pointnet", "can write"),
-        (earlier, scan, r"not a \.keras file"),
         (earlier, "zoo:pointnet", "line 3"),
     ]:
         with pytest.raises(EdgesmithError, match=cause):
             segment_scan(scan, output, model)
+    scan.write_text("1 2 3\n4 5 6\n", encoding="utf-8")
+    with pytest.raises(EdgesmithError, match=r"not a \.keras file"):
+        segment_scan(scan, earlier, scan)
     assert earlier.read_bytes() == b"earlier"
     assert set(tmp_path.iterdir()) == {scan, earlier}
