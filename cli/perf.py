@@ -38,7 +38,7 @@ def learn(
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The predictor to write.")],
     budget: Annotated[
-        int | None, typer.Option(help="Most measurements. Default: a whole table, 400 frames, 100 commands.")
+        int | None, typer.Option(help="Most measurements. Default: a table, 1,000 frames or 100 commands.")
     ] = None,
     minutes: Annotated[
         float | None, typer.Option(min=0, help="Stop measuring after this long. Default: 7 for a volume.")

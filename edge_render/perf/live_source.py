@@ -23,13 +23,13 @@ from .stage import Quality, Stage, fingerprint
 SMALLEST_SIDE = 32
 FINEST_STEP, COARSEST_STEP = 0.25, 8.0
 GRID_SHARES = (0.125, 0.18, 0.25, 0.33, 0.42, 0.52, 0.63, 0.75, 0.87, 1)
-MIN_FRAMES, MAX_FRAMES, ENOUGH_MS = 3, 15, 100
+MIN_FRAMES, MAX_FRAMES, ENOUGH_MS = 3, 40, 100
 
 
 class LiveSource(Source):
     """`size` and `grid` are the largest that are wanted. A time is the wall time to a finished frame."""
 
-    default_budget = 400
+    default_budget = 1000
     default_minutes = 7
 
     def __init__(
