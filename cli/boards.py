@@ -8,6 +8,7 @@ import typer
 
 from ..common.errors import EdgesmithError
 from . import options
+from .option_groups import with_groups
 from .output import print_table, report
 
 app = typer.Typer()
@@ -96,6 +97,7 @@ def monitor(
 
 
 @app.command()
+@with_groups
 def profile(
     model: options.Model,
     port: options.Port = None,
@@ -119,13 +121,10 @@ def profile(
     board: options.Board = options.DEFAULT_BOARD,
     baud: Baud = 115200,
     calibration: options.Calibration = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    bgr: options.Bgr = False,
+    preprocessing: options.MeanStdBgr = None,
     as_json: options.Json = False,
 ) -> None:
     """Show time and memory by layer: measured with --port, else estimated on the virtual board."""
-    from ..common.preprocessing import Preprocessing
     from ..host_tools.profile.measure import profile_and_compare
     from .board_reports import show_comparison, show_profile
 
@@ -139,7 +138,7 @@ def profile(
         baud=baud,
         ram=ram,
         calibration=calibration,
-        preprocessing=Preprocessing.from_options(mean, std, bgr),
+        preprocessing=preprocessing,
     )
     as_dict = result.as_dict() | ({"compared": other.as_dict()} if other else {})
     report(as_dict, as_json, lambda: show_comparison(result, other) if other else show_profile(result))
@@ -148,6 +147,7 @@ def profile(
 
 
 @app.command()
+@with_groups
 def validate(
     model: options.Model,
     data: Annotated[
@@ -164,15 +164,12 @@ def validate(
     board: options.Board = options.DEFAULT_BOARD,
     baud: Baud = 115200,
     calibration: options.Calibration = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    bgr: options.Bgr = False,
+    preprocessing: options.MeanStdBgr = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure the compiled code's accuracy, and compare its outputs with the reference, bit for bit."""
     from dataclasses import asdict
 
-    from ..common.preprocessing import Preprocessing
     from ..host_tools.validate import validate as run
     from .board_reports import show_validation
 
@@ -182,7 +179,7 @@ def validate(
         port,
         labels=labels,
         limit=limit,
-        preprocessing=Preprocessing.from_options(mean, std, bgr),
+        preprocessing=preprocessing,
         calibration=calibration,
         board=board,
         baud=baud,

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from . import options
+from .option_groups import with_groups
 from .output import report
 
 app = typer.Typer()
@@ -21,6 +22,7 @@ def _budgets(text: str) -> dict[str, int]:
 
 
 @app.command("compile")
+@with_groups
 def compile_command(
     model: options.Model,
     output: Annotated[
@@ -45,13 +47,10 @@ def compile_command(
         bool, typer.Option("--sdk", help="Add a CMake module, and a replacement for eIQ's model.cpp.")
     ] = False,
     calibration: options.Calibration = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    bgr: options.Bgr = False,
+    preprocessing: options.MeanStdBgr = None,
     as_json: options.Json = False,
 ) -> None:
     """Compile a model to C that gives the same bits as TensorFlow Lite Micro."""
-    from ..common.preprocessing import Preprocessing
     from ..firmware_gen.compiler import compile_model
     from ..firmware_gen.model_io import picture_input, show_preprocessing
 
@@ -65,7 +64,7 @@ def compile_command(
         place=_budgets(place) if place else None,
         sdk=sdk,
         calibration=calibration,
-        preprocessing=Preprocessing.from_options(mean, std, bgr),
+        preprocessing=preprocessing,
     )
     if picture := picture_input(compiled.graph):
         show_preprocessing(picture)

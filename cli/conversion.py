@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from . import options
+from .option_groups import with_groups
 from .output import print_table, report
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ app = typer.Typer()
 
 
 @app.command()
+@with_groups
 def convert(
     model: options.Model,
     output: Annotated[Path, typer.Option("--output", "-o", help="The .tflite or .onnx file to write.")],
@@ -27,9 +29,7 @@ def convert(
         Path | None, typer.Option("--eval", metavar="DATA", help="Measure accuracy, and each layer's error.")
     ] = None,
     labels: options.Labels = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    bgr: options.Bgr = False,
+    preprocessing: options.MeanStdBgr = None,
     input_shape: Annotated[
         str | None, typer.Option(metavar="96x96x3", help="The input's sizes, if the model leaves them open.")
     ] = None,
@@ -44,7 +44,6 @@ def convert(
     as_json: options.Json = False,
 ) -> None:
     """Convert a Keras, SavedModel, .pb, ONNX or float TFLite model to int8 .tflite, or to .onnx."""
-    from ..common.preprocessing import Preprocessing
     from ..convert.conversion import convert_model
     from ..convert.quantization.tuning_plan import Tuning
 
@@ -53,7 +52,7 @@ def convert(
         output,
         calibration,
         evaluation,
-        Preprocessing.from_options(mean, std, bgr),
+        preprocessing,
         labels,
         input_shape=None if input_shape is None else _sizes(input_shape),
         keep_float=keep_float,

@@ -4,12 +4,14 @@ from typing import Annotated
 import typer
 
 from . import options
+from .option_groups import with_groups
 from .output import report
 
 app = typer.Typer()
 
 
 @app.command()
+@with_groups
 def header(
     model: options.Model,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write into.")],
@@ -18,9 +20,7 @@ def header(
     generation: Annotated[
         int, typer.Option(min=1, max=3, help="Of the example. 1: SDKs of 2020, 2: 2021-23, 3: 24.12.")
     ] = 3,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    bgr: options.Bgr = False,
+    preprocessing: options.MeanStdBgr = None,
     calibration: options.Calibration = None,
     board: options.Board = options.DEFAULT_BOARD,
     as_json: options.Json = False,
@@ -28,7 +28,6 @@ def header(
     """Write drop-in headers for an MCUXpresso eIQ project."""
     from dataclasses import asdict
 
-    from ..common.preprocessing import Preprocessing
     from ..firmware_gen.eiq.header import write_headers
 
     headers = write_headers(
@@ -37,7 +36,7 @@ def header(
         labels=labels,
         image=image,
         generation=generation,
-        preprocessing=Preprocessing.from_options(mean, std, bgr),
+        preprocessing=preprocessing,
         calibration=calibration,
         board=board,
     )

@@ -8,12 +8,14 @@ import typer
 
 from ..common.errors import EdgesmithError
 from . import options
+from .option_groups import with_groups
 from .output import report
 
 app = typer.Typer()
 
 
 @app.command()
+@with_groups
 def build(
     model: options.Model,
     output: Annotated[
@@ -23,9 +25,7 @@ def build(
     image: options.Image = None,
     board: options.Board = options.DEFAULT_BOARD,
     calibration: options.Calibration = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    bgr: options.Bgr = False,
+    preprocessing: options.MeanStdBgr = None,
     ram: options.Ram = None,
     weights_in_flash: Annotated[
         bool, typer.Option("--weights-in-flash", help="Copy no weights to RAM.")
@@ -36,7 +36,6 @@ def build(
     as_json: options.Json = False,
 ) -> None:
     """Make a bootable image that runs the model and prints its results on the UART."""
-    from ..common.preprocessing import Preprocessing
     from ..firmware_gen.image.build_model import build_model
     from ..firmware_gen.image.firmware import output_paths
 
@@ -47,7 +46,7 @@ def build(
         image=image,
         board=board,
         calibration=calibration,
-        preprocessing=Preprocessing.from_options(mean, std, bgr),
+        preprocessing=preprocessing,
         weights_in_flash=weights_in_flash,
         ram_image=run_from_ram,
         ram_limit=ram,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from . import options
+from .option_groups import with_groups
 from .output import print_table, report
 
 if TYPE_CHECKING:
@@ -15,19 +16,17 @@ app = typer.Typer()
 
 
 @app.command("inspect")
+@with_groups
 def inspect_command(
     model: options.Model,
     calibration: options.Calibration = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    bgr: options.Bgr = False,
+    preprocessing: options.MeanStdBgr = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's layers, MACs and memory, and why any layer would not compile."""
-    from ..common.preprocessing import Preprocessing
     from ..firmware_gen.inspection import inspect_model
 
-    result = inspect_model(model, calibration, Preprocessing.from_options(mean, std, bgr))
+    result = inspect_model(model, calibration, preprocessing)
     report(asdict(result), as_json, lambda: _show(result))
 
 

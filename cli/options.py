@@ -2,9 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from .option_groups import Group
+
+if TYPE_CHECKING:
+    from ..common.preprocessing import Preprocessing
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or zoo:NAME for a shipped one.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
@@ -13,14 +18,25 @@ Calibration = Annotated[
 ]
 Labels = Annotated[Path | None, typer.Option(help="Class names, one a line.")]
 Image = Annotated[Path | None, typer.Option(help="A picture to embed as the sample input.")]
-Mean = Annotated[
-    str | None, typer.Option(help="The model takes (pixel - mean) / std. One value, or one a channel: 1,2,3.")
-]
-Std = Annotated[str | None, typer.Option(help="See --mean.")]
-Bgr = Annotated[bool, typer.Option("--bgr", help="The model takes blue, green, red.")]
 Port = Annotated[str | None, typer.Option(help="Serial port or pyserial URL.")]
 Board = Annotated[str, typer.Option(help="A board's name, or your own board file (.toml).")]
 DEFAULT_BOARD = "mimxrt1060-evk"
+
+
+def _preprocessing(
+    mean: Annotated[
+        str | None,
+        typer.Option(help="The model takes (pixel - mean) / std. One value, or one a channel: 1,2,3."),
+    ] = None,
+    std: Annotated[str | None, typer.Option(help="See --mean.")] = None,
+    bgr: Annotated[bool, typer.Option("--bgr", help="The model takes blue, green, red.")] = False,
+) -> "Preprocessing | None":
+    from ..common.preprocessing import Preprocessing
+
+    return Preprocessing.from_options(mean, std, bgr)
+
+
+MeanStdBgr = Annotated["Preprocessing | None", Group(_preprocessing)]
 
 
 def byte_count(text: str) -> int:
