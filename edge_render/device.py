@@ -3,13 +3,13 @@
 import itertools
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +23,13 @@ SOFTWARE = re.compile(
 )
 GROUP_SIZE = 64  # as in shaders/compute.glsl
 MAX_GROUPS = 65535
-TIMER_WRAP_NS = 2**32
+TIMER_RANGE_NS = 2**30  # all that OpenGL promises; beyond it a query's result is undefined
+MAX_BUFFER_BYTES = 2**31 - 1
 ERROR_FLAGS = 8  # a driver may hold one for each kind of error
+# By name, since glcontext would start ldconfig and a compiler to look for them.
+EGL_LIBRARIES = {"libgl": "libGL.so.1", "libegl": "libEGL.so.1"}
 
-Resource = TypeVar("Resource")
+_this_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -64,24 +67,30 @@ class Device:
         self.has_compute = context.version_code >= 430
         self.max_volume_side: int = limits["GL_MAX_3D_TEXTURE_SIZE"]
         self.max_picture_side: int = min(limits["GL_MAX_TEXTURE_SIZE"], *limits["GL_MAX_VIEWPORT_DIMS"])
-        # Read as a signed number, a limit of 2 GiB or more comes back negative.
-        storage = limits.get("GL_MAX_SHADER_STORAGE_BLOCK_SIZE", 0)
-        self.max_buffer_bytes: int = storage if storage > 0 else 2**31 - 1
+        storage = limits.get("GL_MAX_SHADER_STORAGE_BLOCK_SIZE", 0)  # absent below OpenGL 4.3
+        self.max_buffer_bytes: int = storage if 0 < storage < MAX_BUFFER_BYTES else MAX_BUFFER_BYTES
         self._programs: dict[tuple[str, str], moderngl.Program] = {}
         self._computations: dict[tuple[str, str], moderngl.ComputeShader] = {}
         self._timer = context.query(time=True)
+        self._spare_framebuffer = context.simple_framebuffer((1, 1))
         self._errors()  # a limit that this driver does not know leaves one, which would hide the next
 
     def activate(self) -> None:
         """Make the context current, in case another library has drawn since."""
         self.context.__enter__()
 
+    def leave_framebuffer(self) -> None:
+        """Before one is released: moderngl would bind it again later, which OpenGL forbids."""
+        self.activate()
+        self._spare_framebuffer.use()
+
     def program(self, name: str, preamble: str = "") -> moderngl.Program:
         if (name, preamble) not in self._programs:
-            self._programs[name, preamble] = self.context.program(
-                "#version 330 core\n" + shader_text(f"{name}.vert"),
-                "#version 330 core\n" + preamble + shader_text(f"{name}.frag"),
-            )
+            with self._compiling(name):
+                self._programs[name, preamble] = self.context.program(
+                    vertex_shader="#version 330 core\n" + shader_text(f"{name}.vert"),
+                    fragment_shader="#version 330 core\n" + preamble + shader_text(f"{name}.frag"),
+                )
         return self._programs[name, preamble]
 
     def compute(
@@ -95,7 +104,8 @@ class Device:
         """Run shaders/NAME.comp on `count` items, with `buffers` bound in order."""
         if (name, preamble) not in self._computations:
             source = shader_text("compute.glsl") + preamble + shader_text(f"{name}.comp")
-            self._computations[name, preamble] = self.context.compute_shader("#version 430\n" + source)
+            with self._compiling(name):
+                self._computations[name, preamble] = self.context.compute_shader("#version 430\n" + source)
         shader = self._computations[name, preamble]
         set_uniforms(shader, {**uniforms, "item_count": count})
         for binding, buffer in enumerate(buffers):
@@ -105,16 +115,16 @@ class Device:
         self.context.memory_barrier()
 
     def time_ms(self, work: Callable[[], None]) -> float:
-        """The time that the device spends on `work`, from a timer query."""
+        """The time that the device spends on `work`, from a timer query where that can be trusted."""
         start = time.perf_counter_ns()
         with self._timer:
             work()
         self.context.finish()
         wall = time.perf_counter_ns() - start
-        if self.info.software:
-            return wall / 1e6  # llvmpipe's queries miss much of the work that its threads do
-        elapsed = self._timer.elapsed % TIMER_WRAP_NS
-        return (elapsed + max(0, wall - elapsed) // TIMER_WRAP_NS * TIMER_WRAP_NS) / 1e6
+        # llvmpipe's queries miss much of the work that its threads do.
+        if self.info.software or wall >= TIMER_RANGE_NS:
+            return wall / 1e6
+        return (self._timer.elapsed or wall) / 1e6  # a device without a counter gives 0
 
     def check_grid(self, size: tuple[int, int, int], margin: int = 0) -> None:
         largest = self.max_volume_side - margin
@@ -125,10 +135,17 @@ class Device:
                 f"Use --grid {largest} or less.",
             )
 
-    def check_memory(self, grid: int | None = None) -> None:
-        """OpenGL only flags a lack of memory, and some drivers not until an object is first used."""
-        if "GL_OUT_OF_MEMORY" not in self._errors():
+    def check_errors(self, grid: int | None = None) -> None:
+        """OpenGL only flags what it could not do, and some drivers not until an object is first used."""
+        # An unknown name is harmless: moderngl asks for more than some drivers know.
+        errors = [error for error in self._errors() if error != "GL_INVALID_ENUM"]
+        if not errors:
             return
+        if "GL_OUT_OF_MEMORY" not in errors:
+            raise EdgesmithError(
+                f"{self.info.renderer} refused or lost some of the work ({errors[0]}).",
+                "Try a smaller --size or --grid, or update its driver.",
+            )
         cause = f"{self.info.renderer} ran out of memory"
         if grid is None:
             raise EdgesmithError(f"{cause} while drawing.", "Use a smaller --size or --grid.")
@@ -136,52 +153,19 @@ class Device:
             f"{cause} at a grid of {grid}.", f"Try --grid {grid * 3 // 4}, which needs about half as much."
         )
 
+    @contextmanager
+    def _compiling(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except moderngl.Error as error:
+            log = " ".join(str(error).replace("=", "").split())
+            raise EdgesmithError(
+                f"{self.info.renderer} cannot compile the shader {name!r} ({log}).",
+                "Update its driver, or choose another --device.",
+            ) from error
+
     def _errors(self) -> list[str]:
         return list(itertools.islice(iter(lambda: self.context.error, "GL_NO_ERROR"), ERROR_FLAGS))
-
-
-class Allocations:
-    """OpenGL objects that are released together."""
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._objects: list[Any] = []
-        self.bytes = 0
-
-    def keep(self, resource: Resource) -> Resource:
-        self._objects.append(resource)
-        return resource
-
-    def buffer(self, data: np.ndarray | None = None, reserve: int = 0) -> moderngl.Buffer:
-        content = None if data is None else np.ascontiguousarray(data)
-        buffer = self.keep(self._device.context.buffer(content, reserve=reserve))
-        self.bytes += buffer.size
-        return buffer
-
-    def texture3d(self, voxels: np.ndarray, dtype: str, smooth: bool = False) -> moderngl.Texture3D:
-        depth, height, width = voxels.shape
-        texture = self.keep(self._device.context.texture3d((width, height, depth), 1, voxels, dtype=dtype))
-        sampling = moderngl.LINEAR if smooth else moderngl.NEAREST
-        texture.filter = sampling, sampling
-        texture.repeat_x = texture.repeat_y = texture.repeat_z = False
-        self.bytes += voxels.nbytes
-        return texture
-
-    def release(self) -> None:
-        self._device.activate()
-        while self._objects:
-            self._objects.pop().release()
-        self.bytes = 0
-
-
-@contextmanager
-def temporary_allocations(device: Device) -> Iterator[Allocations]:
-    device.activate()
-    allocations = Allocations(device)
-    try:
-        yield allocations
-    finally:
-        allocations.release()
 
 
 def open_device(choice: str | int | None = None) -> Device:
@@ -203,13 +187,19 @@ def open_device(choice: str | int | None = None) -> Device:
     return matches[0]
 
 
-@cache
 def list_devices() -> list[Device]:
+    """A context is current in one thread at a time, so each thread opens its own."""
+    if not hasattr(_this_thread, "devices"):
+        _this_thread.devices = _open_devices()
+    return _this_thread.devices
+
+
+def _open_devices() -> list[Device]:
     """Every EGL device on Linux; elsewhere, or without EGL, the one that the window system offers."""
     failures: list[str] = []
     devices = []
     for index in itertools.count() if sys.platform == "linux" else ():
-        if device := _create(failures, backend="egl", device_index=index):
+        if device := _create(failures, backend="egl", device_index=index, **EGL_LIBRARIES):
             devices.append(device)
         elif "device index" in failures[-1] or index >= 15:
             break

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..common.errors import EdgesmithError, needs_extra
+from .allocations import temporary_allocations
 from .cases import case_table
-from .device import Device, moderngl, shader_text, temporary_allocations
+from .device import Device, moderngl, shader_text
 from .mesh import Mesh
 from .volume import Volume
 
@@ -32,16 +33,16 @@ def extract_surfaces(
     if not device.has_compute:
         return [_extract_on_cpu(padded, level, volume.affine) for level in levels]
     device.check_grid(volume.size, margin=2)
-    _check_fit(device, volume, padded.size // BLOCK_CELLS * 4, 3)
+    check_storage(device, volume, 4 * math.prod(_blocks(volume)), 3)
     with temporary_allocations(device) as allocations:
         allocations.texture3d(padded, TEXTURE_KINDS[padded.dtype.name][0]).use(0)
-        device.check_memory(max(volume.size))
+        device.check_errors(max(volume.size))
         cases = allocations.buffer(case_table())
         return [_extract_on_device(device, volume, cases, level) for level in levels]
 
 
-def _check_fit(device: Device, volume: Volume, needed: int, power: float) -> None:
-    """`needed` bytes grow with the grid to that `power`."""
+def check_storage(device: Device, volume: Volume, needed: int, power: float = 2) -> None:
+    """A shader sees no more of a buffer than the limit. `needed` bytes grow with the grid to that `power`."""
     if needed > device.max_buffer_bytes:
         grid = int(max(volume.size) * (0.9 * device.max_buffer_bytes / needed) ** (1 / power))
         raise EdgesmithError(
@@ -51,17 +52,17 @@ def _check_fit(device: Device, volume: Volume, needed: int, power: float) -> Non
         )
 
 
-def check_triangles_fit(device: Device, volume: Volume, triangles: int) -> None:
-    _check_fit(device, volume, triangles * TRIANGLE_BYTES, 2)
+def _blocks(volume: Volume) -> tuple[int, int, int]:
+    width, height, depth = (side + 2 for side in volume.size)
+    return math.ceil(width / BLOCK_CELLS), height, depth
 
 
 def _extract_on_device(device: Device, volume: Volume, cases: moderngl.Buffer, level: float) -> Mesh:
-    width, height, depth = (side + 2 for side in volume.size)
-    blocks = (math.ceil(width / BLOCK_CELLS), height, depth)
+    blocks = _blocks(volume)
     block_count = math.prod(blocks)
     uniforms = {
         "level": level,
-        "points": (width, height, depth),
+        "points": tuple(side + 2 for side in volume.size),
         "blocks": blocks,
         "normal_matrix": np.linalg.inv(volume.affine[:3, :3] / volume.spacing.min()).T,
     }
@@ -72,7 +73,7 @@ def _extract_on_device(device: Device, volume: Volume, cases: moderngl.Buffer, l
 
         def run(name: str, count: int, *buffers: moderngl.Buffer) -> None:
             device.compute(name, count, [signs, cases, *buffers], uniforms, preamble)
-            device.check_memory(max(volume.size))
+            device.check_errors(max(volume.size))
 
         run("classify", block_count)
         run("count", block_count, counts)
@@ -84,14 +85,18 @@ def _extract_on_device(device: Device, volume: Volume, cases: moderngl.Buffer, l
         vertex_counts, triangle_counts = packed[crossed] & 0xFFFF, packed[crossed] >> 16
         by_size = np.argsort((triangle_counts // 8).astype(np.uint8), kind="stable")
         vertex_ends, triangle_ends = np.cumsum(vertex_counts), np.cumsum(triangle_counts)
-        check_triangles_fit(device, volume, int(triangle_ends[-1]))
+        vertex_bytes, triangle_bytes = (
+            VERTEX_BYTES * int(vertex_ends[-1]),
+            TRIANGLE_BYTES * int(triangle_ends[-1]),
+        )
+        check_storage(device, volume, max(vertex_bytes, triangle_bytes))
         first_vertices = np.zeros(block_count, np.uint32)
         first_vertices[crossed] = vertex_ends - vertex_counts
         counts.write(first_vertices)
         jobs = np.column_stack([crossed, triangle_ends - triangle_counts]).astype(np.uint32)
         job_buffer = allocations.buffer(jobs[by_size])
-        vertex_buffer = allocations.buffer(reserve=VERTEX_BYTES * int(vertex_ends[-1]))
-        triangle_buffer = allocations.buffer(reserve=TRIANGLE_BYTES * int(triangle_ends[-1]))
+        vertex_buffer = allocations.buffer(reserve=vertex_bytes)
+        triangle_buffer = allocations.buffer(reserve=triangle_bytes)
         run("vertices", len(jobs), counts, job_buffer, vertex_buffer)
         run("triangles", len(jobs), counts, job_buffer, triangle_buffer)
         vertices = np.frombuffer(vertex_buffer.read(), np.float32).reshape(-1, 6)
@@ -112,6 +117,9 @@ def _extract_on_cpu(padded: np.ndarray, level: float, affine: np.ndarray) -> Mes
         return _empty_mesh(affine)
     # Just below the level, so that voxels equal to it are inside and no two vertices coincide.
     nudge = min(1e-4 * (float(padded.max()) - float(padded.min())), (level - float(padded.min())) / 2, 0.01)
+    if padded.dtype.kind == "f":  # beside a "no data" value such as -3e38, the gradient would overflow
+        reach = 1e12 * max(1, abs(level))
+        padded = padded.clip(level - reach, level + reach)
     points, faces, normals, _ = marching_cubes(padded, level - nudge)
     corners = points[faces].mean(axis=1).astype(np.int64).T
     cells = np.asarray(np.ravel_multi_index(tuple(corners), padded.shape), np.uint32)

@@ -10,8 +10,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .device import Allocations, Device
+from .allocations import Allocations
+from .device import Device
 from .mesh import Mesh, joined_faces
+
+
+def largest_buffer_bytes(triangles: int, size: tuple[int, int, int]) -> int:
+    """Of the records of cells, which are at most one a triangle, and those of rows."""
+    return max(16 * (triangles + 1), 8 * (size[1] + 2) * (size[2] + 2))
 
 
 class CellOrder:

@@ -68,7 +68,6 @@ class RayCaster(Renderer):
         box_low, box_high = visible_box(visible, self.volume.size)
 
         self._is_bytes = is_bytes = volume.voxels.dtype == np.uint8 and volume.voxels.size > SMALL_VOXELS
-        voxels = self._texels()
         self._settings: dict[str, Any] = {
             "volume_size": np.array(self.volume.size, dtype=float),
             "box_low": box_low,
@@ -79,16 +78,22 @@ class RayCaster(Renderer):
             "world_from_voxel": self.volume.affine[:3, :3] / self._voxel_length,
             "step_length": float(step),
         }
-        context, keep = device.context, self.allocations.keep
+        with self.allocations.released_on_failure():
+            self._upload()
+
+    def _upload(self) -> None:
+        device, context, keep = self.device, self.device.context, self.allocations.keep
         self._table_texture = keep(context.texture((TABLE_SIDE, TABLE_SIDE), 4, self._table, dtype="f4"))
         self._table_texture.filter = moderngl.NEAREST, moderngl.NEAREST
         self.allocations.bytes += self._table.nbytes
         self._textures = {
-            "voxels": self.allocations.texture3d(voxels, "f1" if is_bytes else "f2", smooth=True),
+            "voxels": self.allocations.texture3d(
+                self._texels(), "f1" if self._is_bytes else "f2", smooth=True
+            ),
             "distances": self.allocations.texture3d(self._distances, "f1"),
             "segments": self._table_texture,
         }
-        device.check_memory(max(self.volume.size))
+        device.check_errors(max(self.volume.size))
         self._program = device.program("raycast", self._declarations(constant=False))
         self._triangle = keep(context.vertex_array(self._program, []))
 

@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 
 from ..common.errors import EdgesmithError
+from .allocations import Allocations
 from .camera import Camera
 from .colours import Colour
-from .device import Allocations, Device, moderngl
+from .device import Device, moderngl
 
 PIXEL_BYTES = 4
 
@@ -44,17 +45,19 @@ class Renderer(ABC):
 
     def frame_ms(self, camera: Camera, size: tuple[int, int]) -> float:
         """Draw a frame, and return the wall time until it was finished."""
+        self.device.activate()
         start = time.perf_counter()
         self._begin(size)
         for stage in self._stages(camera, size).values():
             stage()
         self.device.context.finish()
         elapsed = time.perf_counter() - start
-        self.device.check_memory()
+        self.device.check_errors()
         return elapsed * 1e3
 
     def stage_ms(self, camera: Camera, size: tuple[int, int]) -> dict[str, float]:
         """Draw a frame, and return the device's time for each stage."""
+        self.device.activate()
         self._begin(size)
         return {name: self.device.time_ms(stage) for name, stage in self._stages(camera, size).items()}
 
@@ -65,19 +68,19 @@ class Renderer(ABC):
     def last_picture(self) -> np.ndarray:
         """RGB bytes, top row first."""
         assert self._framebuffer is not None
+        self.device.activate()
         width, height = self._framebuffer.size
         pixels = np.frombuffer(self._framebuffer.read(components=4), np.uint8)
         return np.ascontiguousarray(pixels.reshape(height, width, 4)[::-1, :, :3])
 
     def _begin(self, size: tuple[int, int]) -> None:
-        self.device.activate()
         context = self.device.context
         if self._framebuffer is None or self._framebuffer.size != size:
             check_picture(self.device, size)
             self._picture.release()
             self._framebuffer = None
             texture = self._picture.keep(context.texture(size, 4))
-            self.device.check_memory()
+            self.device.check_errors()
             self._framebuffer = self._picture.keep(context.framebuffer([texture]))
         self._framebuffer.use()
         self._framebuffer.clear(*self.background, 1)

@@ -7,10 +7,10 @@ import numpy as np
 from .camera import Camera
 from .colours import Colour
 from .device import Device, set_uniforms
-from .extraction import check_triangles_fit, extract_surfaces
+from .extraction import check_storage, extract_surfaces
 from .layers import Layer
 from .mesh import vertex_colours
-from .ordering import CellOrder
+from .ordering import CellOrder, largest_buffer_bytes
 from .renderer import Renderer, Stages
 from .volume import Volume
 
@@ -38,7 +38,12 @@ class SurfaceRenderer(Renderer):
         if not self.triangles:  # a coarse grid can smooth a high level away
             return
         if device.has_compute:
-            check_triangles_fit(device, self.volume, self.triangles)
+            check_storage(device, self.volume, largest_buffer_bytes(self.triangles, self.volume.size))
+        with self.allocations.released_on_failure():
+            self._upload()
+
+    def _upload(self) -> None:
+        device = self.device
         self._order = CellOrder(device, self.allocations, self.meshes, self.volume.size)
         buffer = self.allocations.buffer
         self.attributes = [
@@ -46,7 +51,7 @@ class SurfaceRenderer(Renderer):
             (buffer(np.concatenate([mesh.normals for mesh in self.meshes])), "3f", "normal"),
             (buffer(vertex_colours(self.meshes, [layer.rgba for layer in self.layers])), "4f1", "tint"),
         ]
-        device.check_memory(max(self.volume.size))
+        device.check_errors(max(self.volume.size))
         self._program = device.program("surface")
         self._array = self.allocations.keep(
             device.context.vertex_array(self._program, self.attributes, self._order.indices)

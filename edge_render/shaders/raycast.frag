@@ -4,7 +4,7 @@ uniform sampler3D distances;  // from each block to the nearest visible one, in 
 uniform sampler2D segments;   // the colour of one step, by the values at its two ends
 in vec4 near_point;
 in vec4 far_point;
-out vec4 colour;
+layout(location = 0) out vec4 colour;
 
 const float OPAQUE = 0.995;
 // Steps between looks at the distances. Neighbouring rays then leap together and sample together.

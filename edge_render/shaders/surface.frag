@@ -1,5 +1,5 @@
 in vec4 lit;
-out vec4 colour;
+layout(location = 0) out vec4 colour;
 
 void main() {
     colour = lit;

@@ -6,6 +6,8 @@ uniform mat3 normal_matrix;
 
 // Where a voxel equals the level, vertices of different edges would coincide and pinch the surface.
 const float MARGIN = 1.0 / 512.0;
+// Beside a "no data" value such as -3e38, the square of the gradient would overflow.
+const float STEEPEST = 1e9;
 
 float slope(ivec3 point, ivec3 along) {
     return value_at(point + along) - value_at(point - along);
@@ -32,7 +34,7 @@ void main() {
         vec3 gradient = vec3(along) * mix(end - value_at(from - along), value_at(to + along) - start, part)
             + vec3(along.yzx) * mix(slope(from, along.yzx), slope(to, along.yzx), part)
             + vec3(along.zxy) * mix(slope(from, along.zxy), slope(to, along.zxy), part);
-        gradient /= abs(end - start);
+        gradient = clamp(gradient / abs(end - start), -STEEPEST, STEEPEST);
         if (dot(gradient, gradient) < 1e-8) gradient = vec3(along) * sign(end - start);
 
         vec3 position = vec3(from - 1) + vec3(along) * part;

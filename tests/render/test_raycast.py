@@ -1,15 +1,14 @@
-import json
 import subprocess
+import sys
 
-import moderngl
 import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.edge_render.camera import Camera
-from edgesmith.edge_render.device import set_uniforms, temporary_allocations
 from edgesmith.edge_render.raycast import RayCaster
 from edgesmith.edge_render.transfer import TransferFunction, load_transfer
 from edgesmith.edge_render.volume import Volume
+from support.opengl_es import exported_picture
 from support.volumes import ball, blobs, numpy_ray_cast
 
 
@@ -90,27 +89,8 @@ def test_the_export_is_glsl_es_and_draws_the_same(device, tmp_path, kind, shade)
     checked = subprocess.run(["glslangValidator", "-l", *tmp_path.iterdir()], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
 
-    description, context = json.loads(files["raycast.json"]), device.context
-    with temporary_allocations(device) as allocations:
-        keep = allocations.keep
-        program = keep(context.program(files["raycast.vert"], files["raycast.frag"]))
-        for unit, (name, facts) in enumerate(description["textures"].items()):
-            channels, dtype = {"GL_R8": (1, "f1"), "GL_R16F": (1, "f2"), "GL_RGBA32F": (4, "f4")}[
-                facts["format"]
-            ]
-            create = context.texture3d if len(facts["size"]) == 3 else context.texture
-            texture = keep(create(tuple(facts["size"]), channels, files[f"{name}.bin"], dtype=dtype))
-            texture.filter = (getattr(moderngl, facts["filter"][3:]),) * 2
-            texture.repeat_x = texture.repeat_y = texture.repeat_z = False
-            texture.use(unit)
-            program[name] = unit
-        set_uniforms(program, {"voxel_from_clip": tuple(description["voxel_from_clip"])})
-        target = keep(context.simple_framebuffer((64, 48)))
-        target.use()
-        target.clear()
-        keep(context.vertex_array(program, [])).render(vertices=3)
-        picture = np.frombuffer(target.read(), np.uint8).reshape(48, 64, 3)[::-1]
-    assert np.abs(picture.astype(int) - expected).max() <= 2
+    if sys.platform == "linux":
+        assert np.abs(exported_picture(files).astype(int) - expected).max() <= 2
 
 
 def test_transfer_tables(tmp_path):

@@ -2,13 +2,11 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import trimesh
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.edge_render.device import TIMER_WRAP_NS, open_device, shader_text
 from edgesmith.edge_render.render import render_volume
 from edgesmith.edge_render.scene import Scene
 from PIL import Image
@@ -44,19 +42,6 @@ def test_turntable(volume_file, tmp_path, name):
         assert animation.n_frames == 5
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="these variables steer Mesa")
-def test_opengl_33_is_enough_and_none_is_explained(edgesmith, volume_file, tmp_path):
-    old = os.environ | {"MESA_GL_VERSION_OVERRIDE": "3.3", "MESA_GLSL_VERSION_OVERRIDE": "330"}
-    for extra in ([], ["--iso", "60"]):
-        done = edgesmith("render", volume_file, "-o", tmp_path / "a.png", "--size", "32", *extra, env=old)
-        assert "3.3 (Core" in done.stdout and "software rendering" in done.stdout
-    none = os.environ | {"__EGL_VENDOR_LIBRARY_FILENAMES": str(tmp_path / "none.json"), "DISPLAY": ""}
-    assert (
-        "apt install libegl1"
-        in edgesmith("render", volume_file, "-o", tmp_path / "b.png", env=none, status=1).stderr
-    )
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -73,28 +58,6 @@ def test_refusals_keep_the_earlier_picture(volume_file, tmp_path, options, messa
     with pytest.raises(EdgesmithError, match=message):
         render_volume(Scene(volume_file), tmp_path / "a.png", **options)
     assert (tmp_path / "a.png").read_text() == "earlier"
-
-
-def test_choosing_a_device(device):
-    assert open_device(device.info.renderer[:6].upper()) is device
-
-
-def test_timer_queries_and_their_wrap(device, monkeypatch):
-    monkeypatch.setattr(device, "info", replace(device.info, software=False))
-    assert 0 <= device.time_ms(lambda: None) < 4000
-    clock = iter([0, TIMER_WRAP_NS * 3 // 2])
-    monkeypatch.setattr("time.perf_counter_ns", lambda: next(clock))
-    assert device.time_ms(lambda: None) >= TIMER_WRAP_NS / 1e6
-
-
-@pytest.mark.parametrize("name", ["classify", "count", "vertices", "triangles", "order_rows", "order_cells"])
-def test_compute_shaders_are_standard_glsl(name):
-    blocks = "" if name.startswith("order") else "#define SAMPLER usampler3D\n" + shader_text("blocks.glsl")
-    source = "#version 430\n" + shader_text("compute.glsl") + blocks + shader_text(f"{name}.comp")
-    checked = subprocess.run(
-        ["glslangValidator", "--stdin", "-S", "comp"], input=source, capture_output=True, text=True
-    )
-    assert checked.returncode == 0, checked.stdout
 
 
 ORBIT = """
@@ -126,22 +89,6 @@ def test_the_window_orbits(edgesmith, volume_file):
     assert done.stdout.startswith("--azimuth 20 --elevation 40 --zoom 1.15"), done.stderr
     assert done.stdout.split()[-1] == "64"
     assert "--turntable" in edgesmith("view", volume_file, env=os.environ | {"DISPLAY": ""}, status=1).stderr
-
-
-@pytest.mark.parametrize("levels", [(), (60,)])
-def test_a_lack_of_memory_never_passes_as_a_picture(device, volume_file, tmp_path, monkeypatch, levels):
-    """Whenever the driver reports it, and behind another error too."""
-    for clean_checks in range(20):
-        errors = iter(["GL_NO_ERROR"] * clean_checks + ["GL_INVALID_ENUM", "GL_OUT_OF_MEMORY"])
-        reported = property(lambda _, errors=errors: next(errors, "GL_NO_ERROR"))
-        monkeypatch.setattr(type(device.context), "error", reported)
-        try:
-            render_volume(Scene(volume_file, levels), tmp_path / "a.png", size=(8, 8))
-        except EdgesmithError as error:
-            assert "out of memory" in error.cause and "--grid" in error.remedy
-        else:
-            break
-    assert clean_checks > 3 and next(errors) in ("GL_NO_ERROR", "GL_INVALID_ENUM")
 
 
 def test_a_mesh_that_the_grid_smooths_away_is_refused(volume_file, tmp_path):

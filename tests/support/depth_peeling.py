@@ -2,7 +2,8 @@
 
 import moderngl
 import numpy as np
-from edgesmith.edge_render.device import set_uniforms, shader_text, temporary_allocations
+from edgesmith.edge_render.allocations import temporary_allocations
+from edgesmith.edge_render.device import set_uniforms, shader_text
 from edgesmith.edge_render.mesh import joined_faces
 
 PEEL = """#version 330 core
