@@ -29,13 +29,15 @@ def extract_surfaces(
 
     A border of the value `outside`, by default the lowest, closes surfaces that reach the volume's edge.
     """
-    padded = np.pad(volume.voxels, 1, constant_values=volume.range[0] if outside is None else outside)
+    border = volume.range[0] if outside is None else outside
     if not device.has_compute:
+        padded = np.pad(volume.voxels, 1, constant_values=border)
         return [_extract_on_cpu(padded, level, volume.affine) for level in levels]
     device.check_grid(volume.size, margin=2)
     check_storage(device, volume, 4 * math.prod(_blocks(volume)), 3)
     with temporary_allocations(device) as allocations:
-        allocations.texture3d(padded, TEXTURE_KINDS[padded.dtype.name][0]).use(0)
+        kind = TEXTURE_KINDS[volume.voxels.dtype.name][0]
+        allocations.texture3d(np.pad(volume.voxels, 1, constant_values=border), kind).use(0)
         device.check_errors(max(volume.size))
         cases = allocations.buffer(case_table())
         return [_extract_on_device(device, volume, cases, level) for level in levels]

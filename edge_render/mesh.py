@@ -10,6 +10,8 @@ from ..common.errors import EdgesmithError, needs_extra
 from .colours import Colour
 
 MESH_FORMATS = ("ply", "obj", "stl", "glb")
+PLY_VERTEX = np.dtype([("point", "<f4", 3), ("normal", "<f4", 3), ("colour", "u1", 4)])
+PLY_FACE = np.dtype([("sides", "u1"), ("corners", "<u4", 3)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,8 @@ def mesh_format(path: Path) -> str:
 
 def mesh_bytes(meshes: Sequence[Mesh], rgba: Sequence[tuple[*Colour, float]], kind: str) -> bytes:
     """All layers in one file, in world coordinates."""
+    if kind == "ply":
+        return _ply_bytes(meshes, rgba)
     with needs_extra("render"):
         import trimesh
 
@@ -65,3 +69,24 @@ def mesh_bytes(meshes: Sequence[Mesh], rgba: Sequence[tuple[*Colour, float]], ki
     content = joined.export(file_type=kind)
     assert isinstance(content, str | bytes)
     return content.encode() if isinstance(content, str) else content
+
+
+def _ply_bytes(meshes: Sequence[Mesh], rgba: Sequence[tuple[*Colour, float]]) -> bytes:
+    """The format holds the arrays as they are. trimesh would take five times the file's size in memory."""
+    vertices = np.empty(sum(len(mesh.points) for mesh in meshes), PLY_VERTEX)
+    np.concatenate([mesh.world_points for mesh in meshes], out=vertices["point"])
+    np.concatenate([mesh.normals for mesh in meshes], out=vertices["normal"])
+    vertices["colour"] = vertex_colours(meshes, rgba)
+    faces = np.empty(sum(len(mesh.faces) for mesh in meshes), PLY_FACE)
+    faces["sides"], faces["corners"] = 3, joined_faces(meshes, [mesh.world_faces for mesh in meshes])
+    header = [
+        "ply",
+        "format binary_little_endian 1.0",
+        f"element vertex {len(vertices)}",
+        *(f"property float {name}" for name in ("x", "y", "z", "nx", "ny", "nz")),
+        *(f"property uchar {name}" for name in ("red", "green", "blue", "alpha")),
+        f"element face {len(faces)}",
+        "property list uchar int vertex_indices",
+        "end_header\n",
+    ]
+    return b"".join(["\n".join(header).encode(), vertices.data, faces.data])

@@ -14,10 +14,22 @@ from .allocations import Allocations
 from .device import Device
 from .mesh import Mesh, joined_faces
 
+CELLS_AT_ONCE = 2**14
+
 
 def largest_buffer_bytes(triangles: int, size: tuple[int, int, int]) -> int:
     """Of the records of cells, which are at most one a triangle, and those of rows."""
     return max(16 * (triangles + 1), 8 * (size[1] + 2) * (size[2] + 2))
+
+
+def _grouped_by_cell(meshes: Sequence[Mesh]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """All faces in the order of their cells, the cells that have any, and each cell's first face."""
+    cells = np.concatenate([mesh.cells for mesh in meshes])
+    by_cell = np.argsort(cells, kind="stable")
+    cells = cells[by_cell]
+    faces = joined_faces(meshes, [mesh.faces for mesh in meshes]).take(by_cell, axis=0)
+    starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1])).astype(np.int32)
+    return faces, cells[starts], starts
 
 
 class CellOrder:
@@ -28,21 +40,16 @@ class CellOrder:
     ) -> None:
         self._device = device
         self._points = width, height, depth = size[0] + 2, size[1] + 2, size[2] + 2
-        cells = np.concatenate([mesh.cells for mesh in meshes])
-        by_cell = np.argsort(cells, kind="stable")
-        cells = cells[by_cell]
-        self._faces = joined_faces(meshes, [mesh.faces for mesh in meshes]).take(by_cell, axis=0)
-        starts = np.concatenate([[0], np.flatnonzero(np.diff(cells)) + 1])
-        self._counts = np.diff(starts, append=len(cells))
-        self._starts, self._cells = starts, cells[starts]
+        self._faces, self._cells, self._starts = _grouped_by_cell(meshes)
+        self._counts = np.diff(self._starts, append=np.int32(len(self._faces)))
         self._outward = self._cell_normals(np.concatenate([mesh.points for mesh in meshes]))
         self.indices = allocations.buffer(self._faces)
         if device.has_compute:
             row_cells = np.searchsorted(self._cells, np.arange(height * depth + 1, dtype=np.uint32) * width)
-            records = np.zeros((len(starts) + 1, 4), np.uint32)  # the last marks the end
-            records[:-1, 0], records[:-1, 1], records[:-1, 2] = starts, self._counts, self._cells
+            records = np.zeros((len(self._cells) + 1, 4), np.uint32)  # the last marks the end
+            records[:-1, 0], records[:-1, 1], records[:-1, 2] = self._starts, self._counts, self._cells
             records[:-1, 3] = self._outward.view(np.uint32).ravel()
-            records[-1, 0] = len(cells)
+            records[-1, 0] = len(self._faces)
             self._rows = height * depth
             self._buffers = [
                 allocations.buffer(records),
@@ -65,12 +72,15 @@ class CellOrder:
 
     def _cell_normals(self, points: np.ndarray) -> np.ndarray:
         """The area-weighted normal of each cell's triangles, as four signed bytes."""
-        x, y, z = (np.ascontiguousarray(axis).take(self._faces.T) for axis in points.T)
-        sides = [(axis[1] - axis[0], axis[2] - axis[0]) for axis in (x, y, z)]
-        crosses = [sides[i - 2][0] * sides[i - 1][1] - sides[i - 1][0] * sides[i - 2][1] for i in range(3)]
-        sums = np.array([np.add.reduceat(cross, self._starts) for cross in crosses])
+        axes = np.ascontiguousarray(points.T)
         packed = np.zeros((len(self._starts), 4), np.int8)
-        packed[:, :3] = np.round(127 * sums / np.maximum(np.abs(sums).max(axis=0), 1e-30)).T
+        for first in range(0, len(packed), CELLS_AT_ONCE):
+            batch = slice(first, first + CELLS_AT_ONCE)
+            starts = self._starts[batch]
+            corners = axes.take(self._faces[starts[0] : starts[-1] + self._counts[batch][-1]].T, axis=1)
+            crosses = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0], axis=0)
+            sums = np.add.reduceat(crosses, starts - starts[0], axis=1)
+            packed[batch, :3] = np.round(127 * sums / np.maximum(np.abs(sums).max(axis=0), 1e-30)).T
         return packed
 
     def _order_on_cpu(self, eye: np.ndarray, eye_cell: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from .camera import Camera
 from .device import DeviceInfo, open_device
 from .mesh import mesh_bytes, mesh_format
 from .raycast import RayCaster
-from .renderer import PIXEL_BYTES, Renderer, check_picture
+from .renderer import Renderer, check_picture
 from .scene import Scene
 from .surfaces import SurfaceRenderer
 
@@ -73,20 +73,20 @@ def render_volume(
         times, frames = (
             _turn(renderer, camera, size, turntable) if turntable else _still(renderer, camera, size)
         )
-        with progress("Encoding"):
-            files: dict[Path, str | bytes] = {output: _encode(frames, output)}
-            levels = []
-            if isinstance(renderer, SurfaceRenderer):
-                levels = [layer.level for layer in renderer.layers]
-                for level, surface in zip(levels, renderer.meshes, strict=True):
-                    if not len(surface.faces):
-                        warn(f"This grid smooths the level {level:g} away. Use a finer grid to see it.")
-                if mesh:
-                    colours = [layer.rgba for layer in renderer.layers]
-                    files[mesh] = mesh_bytes(renderer.meshes, colours, mesh_format(mesh))
-            if isinstance(renderer, RayCaster) and shader:
-                files |= {shader / name: content for name, content in renderer.export(camera, size).items()}
-        memory_bytes = renderer.allocations.bytes + PIXEL_BYTES * size[0] * size[1]
+        memory_bytes = renderer.memory_bytes(size)
+    with progress("Encoding"):  # once the device's memory is free, which may be the computer's too
+        files: dict[Path, str | bytes] = {output: _encode(frames, output)}
+        levels = []
+        if isinstance(renderer, SurfaceRenderer):
+            levels = [layer.level for layer in renderer.layers]
+            for level, surface in zip(levels, renderer.meshes, strict=True):
+                if not len(surface.faces):
+                    warn(f"This grid smooths the level {level:g} away. Use a finer grid to see it.")
+            if mesh:
+                colours = [layer.rgba for layer in renderer.layers]
+                files[mesh] = mesh_bytes(renderer.meshes, colours, mesh_format(mesh))
+        if isinstance(renderer, RayCaster) and shader:
+            files |= {shader / name: content for name, content in renderer.export(camera, size).items()}
     for path in files:
         refuse_overwrite(path, scene.inputs)
     write_files(files)

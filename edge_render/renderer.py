@@ -61,6 +61,10 @@ class Renderer(ABC):
         self._begin(size)
         return {name: self.device.time_ms(stage) for name, stage in self._stages(camera, size).items()}
 
+    def memory_bytes(self, size: tuple[int, int]) -> int:
+        """On the device, with a picture of that size."""
+        return self.allocations.bytes + PIXEL_BYTES * size[0] * size[1]
+
     def picture(self, camera: Camera, size: tuple[int, int]) -> np.ndarray:
         self.frame_ms(camera, size)
         return self.last_picture()

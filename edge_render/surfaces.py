@@ -18,6 +18,8 @@ from .volume import Volume
 class SurfaceRenderer(Renderer):
     """`layers` and `meshes` are kept by rising level."""
 
+    _order: CellOrder | None = None
+
     def __init__(
         self,
         device: Device,
@@ -57,9 +59,14 @@ class SurfaceRenderer(Renderer):
             device.context.vertex_array(self._program, self.attributes, self._order.indices)
         )
 
+    def close(self) -> None:
+        super().close()
+        self._order = None
+
     def _stages(self, camera: Camera, size: tuple[int, int]) -> Stages:
         def order() -> None:
             eye = np.linalg.solve(self.volume.affine, [*camera.eye(self.volume), 1])
+            assert self._order is not None
             self._order.update(eye[:3])
 
         def draw() -> None:

@@ -2,17 +2,18 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from PIL import Image
 
 from ..common.console import warn
 from ..common.errors import EdgesmithError
+from .resampling import resample
 
 MAX_VOXELS = 2**31
 MIN_GRID = 4
+KEPT_GRID_BYTES = 2**28  # learning and sizing come back to the same grids again and again
 NATIVE_TYPES = (np.uint8, np.int16, np.uint16, np.float32)
 
 
@@ -36,6 +37,7 @@ class Volume:
 
     voxels: np.ndarray
     affine: np.ndarray
+    _grids: dict[tuple[int, int, int], np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def from_array(
@@ -104,21 +106,15 @@ class Volume:
         if size == self.size:
             return self
         check_shape(size, "The grid")
-        kind = np.uint8 if self.voxels.dtype == np.uint8 else np.float32
-        slices = np.empty((len(self.voxels), height, width), kind)
-        for z, plane in enumerate(self.voxels):
-            slices[z] = _resized(plane.astype(kind, copy=False), width, height)
-        voxels = np.empty((depth, height, width), kind)
-        for y in range(height):
-            voxels[:, y] = _resized(slices[:, y], width, depth)
+        voxels = self._grids.get(size)
+        if voxels is None:
+            voxels = resample(self.voxels, (depth, height, width))
+            if sum(kept.nbytes for kept in self._grids.values()) + voxels.nbytes <= KEPT_GRID_BYTES:
+                self._grids[size] = voxels
         scale = np.divide(self.size, size)
         old_from_new = np.diag([*scale, 1.0])
         old_from_new[:3, 3] = (scale - 1) / 2
         return Volume(voxels, self.affine @ old_from_new)
-
-
-def _resized(plane: np.ndarray, width: int, height: int) -> np.ndarray:
-    return np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR))
 
 
 def _made_finite(voxels: np.ndarray, name: str) -> np.ndarray:

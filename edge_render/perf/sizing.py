@@ -15,7 +15,6 @@ from ...common.console import progress, warn
 from ...common.errors import EdgesmithError
 from ..camera import Camera
 from ..device import list_devices, open_device
-from ..renderer import PIXEL_BYTES
 from ..scene import Scene
 from .predictor import Predictor, load_predictor
 from .stage import Quality, Stage, even_directions, fingerprint
@@ -135,7 +134,7 @@ def sustained_run(stage: Stage, quality: Quality, views: list[tuple[float, float
     times, end = [], time.perf_counter() + seconds
     while len(times) < MIN_FRAMES or time.perf_counter() < end:
         times.append(stage.frame_ms(quality, azimuth + 3 * math.sin(len(times) / 5), elevation))
-    memory = stage.renderer(quality).allocations.bytes + PIXEL_BYTES * quality.width * quality.height
+    memory = stage.renderer(quality).memory_bytes(quality.size)
     return Check(
         len(times), float(np.median(times)), float(np.percentile(times, 95)), memory, azimuth, elevation
     )

@@ -8,6 +8,7 @@ import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.edge_render.volume import Volume
 from edgesmith.edge_render.volume_files import is_volume, load_volume
+from PIL import Image
 from support.volumes import ball
 
 VOXELS = np.arange(24).reshape(2, 3, 4)
@@ -112,6 +113,22 @@ def test_resampling_stays_in_place():
     assert coarse.size == (20, 15, 10)
     for ours, theirs in zip(coarse.bounding_sphere, volume.bounding_sphere, strict=True):
         np.testing.assert_allclose(ours, theirs)
+
+
+@pytest.mark.parametrize("grid", [4, 33, 69, 150])
+@pytest.mark.parametrize(("kind", "tolerance"), [("u1", 0.501), ("i2", 1e-4)])
+def test_resampling_filters_as_pillow_does(grid, kind, tolerance):
+    def resized(planes, width, height):
+        images = [Image.fromarray(plane.astype("f4")) for plane in planes]
+        return np.stack([image.resize((width, height), Image.Resampling.BILINEAR) for image in images])
+
+    voxels = np.random.default_rng(0).integers(0, 256, (9, 70, 41)).astype(kind)
+    voxels[:, 20:] = 255
+    volume = Volume.from_array(voxels).resampled(grid)
+    width, height, depth = volume.size
+    expected = resized(resized(voxels, width, height).swapaxes(0, 1), width, depth).swapaxes(0, 1)
+    np.testing.assert_allclose(volume.voxels, expected, atol=tolerance)
+    assert (volume.voxels[:, -2:] == 255).all()
 
 
 @pytest.mark.parametrize(
