@@ -1,6 +1,7 @@
 """Extremely randomised trees, grown by scikit-learn and kept as plain arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,8 @@ TREES = 100
 FOLDS = 5  # each tree leaves out one, so that every point has trees that have not seen it
 MAX_LEAVES = 4096
 MAX_POINTS_A_TREE = 40_000
+WALKS_AT_ONCE = 2**14  # so that they and their trees stay in the cache
+STRIDE = 3  # levels between looks at which walks have reached a leaf
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,20 +33,38 @@ class Forest:
         """Each tree's prediction for each point."""
         flat = points.astype(np.float32).ravel()
         roots = self.roots[trees]
-        nodes = np.repeat(roots, len(points))
-        starts = np.tile(np.arange(len(points)) * points.shape[1], len(roots))
-        moving = np.arange(len(nodes))
+        starts = np.arange(len(points)) * points.shape[1]
+        together = max(1, WALKS_AT_ONCE // max(1, len(points)))
+        groups = [roots[first : first + together] for first in range(0, len(roots), together)]
+        leaves = [
+            self._leaves(np.repeat(group, len(points)), flat, np.tile(starts, len(group))) for group in groups
+        ]
+        return self.values.take(np.concatenate(leaves)).reshape(len(roots), len(points))
+
+    def _leaves(self, nodes: np.ndarray, flat: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """Where each walk ends. It begins at one of `nodes`, for the point at one of `starts` in `flat`."""
+        features, children = self._indices
+        leaves, moving = np.empty_like(nodes), np.arange(len(nodes))
         while len(moving):
-            here = nodes[moving]
-            right = flat[starts[moving] + self.features[here]] > self.thresholds[here]
-            nodes[moving] = below = self.children.ravel()[2 * here + right]
-            moving = moving[below != here]
-        return self.values[nodes].reshape(len(roots), len(points))
+            above = nodes
+            for _ in range(STRIDE):
+                right = flat.take(starts + features.take(nodes)) > self.thresholds.take(nodes)
+                above, nodes = nodes, children.take(2 * nodes + right)
+            leaves[moving] = nodes
+            going = np.flatnonzero(nodes != above)
+            moving, nodes, starts = moving.take(going), nodes.take(going), starts.take(going)
+        return leaves
+
+    @cached_property
+    def _indices(self) -> tuple[np.ndarray, np.ndarray]:
+        """In the type that NumPy would otherwise convert to at each look-up."""
+        return self.features.astype(np.intp), self.children.astype(np.intp).ravel()
 
     def predict(self, points: np.ndarray, trees: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """The median and the variance of the votes."""
         votes = self.votes(points, trees)
-        return np.median(votes, axis=0), votes.var(axis=0)
+        ordered = np.sort(np.ascontiguousarray(votes.T))  # several times faster than np.median
+        return (ordered[:, (len(votes) - 1) // 2] + ordered[:, len(votes) // 2]) / 2, votes.var(axis=0)
 
     def left_out(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`predict` for the first of the training points, by the trees that did not see each."""
@@ -58,7 +79,7 @@ def grow(points: np.ndarray, targets: np.ndarray, random: np.random.Generator) -
         from sklearn import config_context
         from sklearn.tree import ExtraTreeRegressor
 
-    points = points.astype(np.float32)
+    columns = np.ascontiguousarray(points.T, np.float32)  # a split reads one feature of many points
     seeds = np.random.RandomState(random.integers(2**32))
     trees = []
     with config_context(skip_parameter_validation=True):
@@ -68,7 +89,7 @@ def grow(points: np.ndarray, targets: np.ndarray, random: np.random.Generator) -
                 seen = random.choice(seen, MAX_POINTS_A_TREE, replace=False)
             leaves = MAX_LEAVES if len(seen) > MAX_LEAVES else None
             tree = ExtraTreeRegressor(max_features=0.6, max_leaf_nodes=leaves, random_state=seeds)
-            trees.append(tree.fit(points[seen], targets[seen], check_input=False).tree_)
+            trees.append(tree.fit(columns.take(seen, axis=1).T, targets[seen], check_input=False).tree_)
     sizes = [tree.node_count for tree in trees]
     roots = np.cumsum([0, *sizes[:-1]])
     children = np.concatenate([np.column_stack([tree.children_left, tree.children_right]) for tree in trees])

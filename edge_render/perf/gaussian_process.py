@@ -11,15 +11,21 @@ TREND = 0.3  # the prior variance of the linear part, relative to that of the ta
 # Log-normal priors: most features matter little, and measurements are good but not perfect.
 PRIOR_MEANS = {"relevance": -2.5, "signal": 0.0, "noise": -4.0}
 PRIOR_DEVIATIONS = {"relevance": 1.5, "signal": 1.5, "noise": 1.5}
+ROWS_AT_ONCE = 64  # of a kernel matrix, so that its passes stay in the cache
+BLOCK = 128  # rows of a triangular matrix in one product
 
 
 def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    squares = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T
-    return np.sqrt(np.maximum(squares, 0))
+    squares = -2 * first @ second.T
+    squares += np.einsum("ij,ij->i", first, first)[:, None]
+    squares += np.einsum("ij,ij->i", second, second)
+    return np.sqrt(np.abs(squares, out=squares), out=squares)
 
 
 def _trend(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return TREND * (1 + first @ second.T / first.shape[1])
+    products = (TREND / first.shape[1] * first) @ second.T
+    products += TREND
+    return products
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,28 +42,60 @@ class GaussianProcess:
 
     def kernel(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         relevance = np.exp(self.tuning[:-2])
-        distances = _distances(first * relevance, second * relevance)
-        return np.exp(self.tuning[-2]) * (1 + distances) * np.exp(-distances) + _trend(first, second)
+        scaled = np.asfortranarray(second * relevance)
+        result = _trend(first, second)
+        for start in range(0, len(first), ROWS_AT_ONCE):
+            rows = slice(start, start + ROWS_AT_ONCE)
+            distances = _distances(first[rows] * relevance, scaled)
+            decay = np.exp(self.tuning[-2] - distances)
+            distances += 1
+            result[rows] += np.multiply(distances, decay, out=decay)
+        return result
 
     @cached_property
-    def _precision(self) -> np.ndarray:
-        return np.linalg.inv(self.kernel(self.points, self.points) + self.noise * np.eye(len(self.points)))
+    def _factor(self) -> np.ndarray:
+        """Cholesky's, of the measurements' covariance."""
+        return np.linalg.cholesky(
+            self.kernel(self.points, self.points) + self.noise * np.eye(len(self.points))
+        )
+
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        return np.linalg.inv(self._factor)
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return self._whitening.T @ (self._whitening @ self.targets)
 
     def predict(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean, and the variance of a new measurement."""
         across = self.kernel(features, self.points)
-        weights = across @ self._precision
         prior = np.exp(self.tuning[-2]) + TREND * (1 + (features**2).mean(axis=1))
-        return weights @ self.targets, np.maximum(prior - (weights * across).sum(axis=1), 0) + self.noise
+        return across @ self._weights, np.maximum(prior - self._explained(across), 0) + self.noise
+
+    def _explained(self, across: np.ndarray) -> np.ndarray:
+        """The variance that the measurements account for, which is most of a prediction's cost.
+
+        The first block of them accounts for so much that float32 is fine enough for what they leave.
+        """
+        first = across[:, :BLOCK] @ self._whitening[:BLOCK, :BLOCK].T
+        explained = np.einsum("ij,ij->i", first, first)
+        left = first @ self._factor[BLOCK:, :BLOCK].T
+        left = np.subtract(across[:, BLOCK:], left, out=left).astype(np.float32)
+        whitening = self._whitening[BLOCK:, BLOCK:]
+        for stop in range(BLOCK, len(self.points), BLOCK):
+            whitened = left[:, :stop] @ whitening[stop - BLOCK : stop, :stop].T.astype(np.float32)
+            explained += np.einsum("ij,ij->i", whitened, whitened)
+        return explained
 
     def covariance(self, features: np.ndarray) -> np.ndarray:
-        across = self.kernel(features, self.points)
-        return self.kernel(features, features) - across @ self._precision @ across.T
+        whitened = self.kernel(features, self.points) @ self._whitening.T
+        return self.kernel(features, features) - whitened @ whitened.T
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         """What `predict` would give for each of its own points, had that one not been measured."""
-        variances = 1 / np.diag(self._precision)
-        return self.targets - self._precision @ self.targets * variances, variances
+        variances = 1 / (self._whitening**2).sum(axis=0)
+        return self.targets - self._weights * variances, variances
 
 
 def tune(points: np.ndarray, targets: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:

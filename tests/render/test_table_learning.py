@@ -7,10 +7,12 @@ import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.edge_render.perf import predictor as predictor_module
 from edgesmith.edge_render.perf.choices import Loss, Model, Strategy
+from edgesmith.edge_render.perf.gaussian_process import TREND, GaussianProcess
 from edgesmith.edge_render.perf.learner import learn
 from edgesmith.edge_render.perf.opening import open_timings
 from edgesmith.edge_render.perf.predict import predict_table
 from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 COLUMNS = ["block", "tile", "size", "mode", "time"]
 SETTINGS = list(
@@ -79,6 +81,20 @@ def test_other_ways_to_learn(learnt, tmp_path, model, loss, strategy, limit):
     result = learn(open_timings(learnt[0]), tmp_path / "p", budget=60, **choices)
     assert len(set(result.rows)) == 60
     assert np.median(np.abs(predict_table(tmp_path / "p", learnt[0]).predictions / TIMES - 1)) < limit
+
+
+@pytest.mark.parametrize(("count", "relevance", "noise"), [(40, -1, -4), (257, 1, -12), (700, -2.5, -12)])
+def test_the_gaussian_process_matches_scikit_learn(count, relevance, noise):
+    points, asked = np.split(np.random.default_rng(0).normal(size=(count + 200, 5)), [count])
+    targets = np.sin(points).sum(axis=1)
+    process = GaussianProcess(points, targets, np.array([*[relevance] * 5, 1.0, noise]))
+    kernel = np.e * kernels.Matern(3**0.5 / np.exp(relevance)) + TREND / 5 * kernels.DotProduct(5**0.5)
+    peer = GaussianProcessRegressor(kernel + kernels.WhiteKernel(process.noise), alpha=0, optimizer=None)
+    mean, spread = peer.fit(points, targets).predict(asked, return_std=True)
+    np.testing.assert_allclose(process.predict(asked)[0], mean, atol=1e-6)
+    np.testing.assert_allclose(process.predict(asked)[1], spread**2, rtol=0.002)
+    mean, spread = peer.fit(points[1:], targets[1:]).predict(points[:1], return_std=True)
+    np.testing.assert_allclose(np.array(process.left_out())[:, :1], [mean, spread**2], rtol=1e-4)
 
 
 def test_inputs_outside_what_was_learnt_are_flagged(learnt, tmp_path, edgesmith):
