@@ -7,7 +7,7 @@ overlapping tiles agree.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 from .grid import Groups, cell_of, voxels
 from .shape import Patches, agreement, nearest, outer, tree_of
@@ -127,10 +127,16 @@ class Context:
             moments = members.sum(moments)
             centres = moments[:, 1:4] / moments[:, :1]
             neighbours = nearest(tree_of(centres), centres, count)
-            pooled = np.sum([moments.take(rank, axis=0) for rank in neighbours], axis=0)
+            pooled = _sum_over(neighbours, moments)
             own, wider = _patches(moments, size), _patches(pooled, 3 * size)
             levels.append(_Level(size, members, own, wider, neighbours, coordinates, moments[:, 0]))
         return levels
+
+
+def _sum_over(neighbours: np.ndarray, values: np.ndarray) -> np.ndarray:
+    starts = np.arange(0, neighbours.size + 1, len(neighbours))
+    links = sparse.csr_array((np.ones(neighbours.size), neighbours.T.ravel(), starts), (len(values),) * 2)
+    return links @ values
 
 
 def _patches(moments: np.ndarray, size: float) -> Patches:

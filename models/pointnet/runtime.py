@@ -6,6 +6,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ import numpy as np
 from ...common.errors import EdgesmithError
 
 MAX_MEMBER_BYTES = 256 << 20
-ROWS_IN_CACHE = 256
+ROWS_IN_CACHE = 384
+ROW_BY_ROW = ("Dense", "GroupMax", "ReLU", "Add", "Concatenate")
 OUTPUT = "scores"
 
 
@@ -23,9 +25,41 @@ OUTPUT = "scores"
 class _Step:
     name: str
     kind: str
-    sources: list[str]
+    sources: list["str | _Step"]  # a step here is computed along with this one, and never held whole
     config: dict[str, Any]
     weights: list[np.ndarray]
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The values that it reads. The last has as many rows as a row-by-row result."""
+        return [
+            name
+            for source in self.sources
+            for name in ([source] if isinstance(source, str) else source.inputs)
+        ]
+
+    def run(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        if self.kind not in ROW_BY_ROW:
+            return OPERATIONS[self.kind](self, *(values[name] for name in self.inputs))
+        first = self._rows(values, slice(ROWS_IN_CACHE))
+        count = values[self.inputs[-1]].shape[-2]
+        result = np.empty((*first.shape[:-2], count, first.shape[-1]), first.dtype)
+        for start in range(0, count, ROWS_IN_CACHE):
+            part = slice(start, start + ROWS_IN_CACHE)
+            result[..., part, :] = self._rows(values, part) if start else first
+        return result
+
+    def _rows(self, values: Mapping[str, np.ndarray], part: slice) -> np.ndarray:
+        arguments = [
+            values[source][..., slice(None) if self.reads_whole(place) else part, :]
+            if isinstance(source, str)
+            else source._rows(values, part)
+            for place, source in enumerate(self.sources)
+        ]
+        return OPERATIONS[self.kind](self, *arguments)
+
+    def reads_whole(self, place: int) -> bool:
+        return self.kind not in ROW_BY_ROW or (self.kind == "GroupMax" and place == 0)
 
 
 def _dense(step: _Step, features: np.ndarray) -> np.ndarray:
@@ -38,11 +72,7 @@ def _dense(step: _Step, features: np.ndarray) -> np.ndarray:
 
 def _group_max(_: _Step, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """For a batch of one, which is all that the context preset is given."""
-    result = np.empty((rows.shape[1], features.shape[2]), features.dtype)
-    for start in range(0, len(result), ROWS_IN_CACHE):
-        part = slice(start, start + ROWS_IN_CACHE)
-        features[0].take(rows[0, part].T, axis=0).max(axis=0, out=result[part])
-    return result[None]
+    return features[0].take(rows[0].T, axis=0).max(axis=0)[None]
 
 
 OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
@@ -65,7 +95,7 @@ class Network:
 
     def __init__(self, path: Path) -> None:
         try:
-            self.steps = _fold_normalisations(_read_steps(path))
+            self.steps = _fuse(_fold_normalisations(_read_steps(path)))
             self.classes = {step.name: step for step in self.steps}[OUTPUT].weights[0].shape[1]
         except (KeyError, IndexError, ValueError, TypeError, OSError, zipfile.BadZipFile) as error:
             raise EdgesmithError(
@@ -76,11 +106,11 @@ class Network:
     def advance(self, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Compute what follows from `given`, and return only what later layers still need."""
         values = dict(given)
-        readers = Counter(source for step in self.steps for source in step.sources)
+        readers = Counter(source for step in self.steps for source in step.inputs)
         for step in self.steps:
-            if all(source in values for source in step.sources):
-                values[step.name] = OPERATIONS[step.kind](step, *(values[name] for name in step.sources))
-                for source in step.sources:
+            if all(source in values for source in step.inputs):
+                values[step.name] = step.run(values)
+                for source in step.inputs:
                     readers[source] -= 1
                     if not readers[source]:
                         del values[source]
@@ -125,7 +155,7 @@ def _fold_normalisations(steps: list[_Step]) -> list[_Step]:
     folded: dict[str, _Step] = {}
     for step in steps:
         if step.kind == "BatchNormalization":
-            dense = folded.pop(step.sources[0])
+            dense = folded.pop(step.inputs[0])
             (kernel,) = dense.weights
             gain, shift, mean, variance = step.weights
             scale = gain / np.sqrt(variance + step.config["epsilon"])
@@ -134,3 +164,21 @@ def _fold_normalisations(steps: list[_Step]) -> list[_Step]:
             raise KeyError(step.kind)
         folded[step.name] = step
     return list(folded.values())
+
+
+def _fuse(steps: list[_Step]) -> list[_Step]:
+    """Nest each row-by-row step in its only reader, so that rows pass through both while in the cache."""
+    readers = Counter(source for step in steps for source in step.inputs)
+    fused: dict[str, _Step] = {}
+    for step in steps:
+        sources = [
+            fused.pop(name)
+            if readers[name] == 1
+            and name in fused
+            and fused[name].kind in ROW_BY_ROW
+            and not step.reads_whole(place)
+            else name
+            for place, name in enumerate(step.inputs)
+        ]
+        fused[step.name] = replace(step, sources=sources)
+    return list(fused.values())

@@ -26,7 +26,7 @@ class Patches:
         """`size` is the groups' typical width. No feature changes with a turn about z."""
         matrix = np.clip(covariance / size**2, -WIDEST, WIDEST).astype(np.float32, copy=False)
         xx, yy, zz, xy, _, _ = matrix
-        large, middle, small = _eigenvalues(matrix)
+        large, middle, small = eigenvalues(matrix)
         normal = _projector(matrix, small)
         half_sum, half_gap = (xx + yy) / 2, np.sqrt(((xx - yy) / 2) ** 2 + xy**2)
         spreads = [
@@ -44,9 +44,7 @@ class Patches:
     @classmethod
     def around(cls, offsets: np.ndarray, size: float) -> "Patches":
         """From `offsets` [3, neighbours, groups]."""
-        centre = offsets.mean(axis=1)
-        products = [np.einsum("kn,kn->n", offsets[i], offsets[j]) / offsets.shape[1] for i, j in PAIRS]
-        return cls.fit(centre, np.stack(products) - outer(centre), size)
+        return cls.fit(*mean_and_covariance(offsets), size)
 
     def take(self, groups: np.ndarray) -> "Patches":
         return Patches(self.centre.take(groups, axis=1), self.normal.take(groups, axis=1), [])
@@ -60,6 +58,13 @@ class Patches:
         return [np.tanh(value) for value in (2 * z, np.sqrt(x * x + y * y), 5 * off_plane, 5 * above_plane)]
 
 
+def mean_and_covariance(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of `offsets` [3, neighbours, groups]."""
+    centre = offsets.mean(axis=1)
+    products = [np.einsum("kn,kn->n", offsets[i], offsets[j]) / offsets.shape[1] for i, j in PAIRS]
+    return centre, np.stack(products) - outer(centre)
+
+
 def outer(vectors: np.ndarray) -> np.ndarray:
     return np.stack([vectors[i] * vectors[j] for i, j in PAIRS])
 
@@ -71,7 +76,7 @@ def agreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def tree_of(points: np.ndarray) -> KDTree:
-    return KDTree(points, leafsize=24, balanced_tree=False, compact_nodes=False)
+    return KDTree(points, leafsize=24, balanced_tree=False)
 
 
 def nearest(tree: KDTree, points: np.ndarray, count: int) -> np.ndarray:
@@ -84,17 +89,24 @@ def normals(points: np.ndarray) -> np.ndarray:
     """Unit normals [points, 3] that point upwards."""
     axes = np.ascontiguousarray((points - points.mean(axis=0)).T, np.float32)
     neighbours = nearest(tree_of(points), points, NORMAL_NEIGHBOURS)
-    xx, yy, zz, xy, xz, yz = Patches.around(axes[:, neighbours] - axes[:, None], 1.0).normal
-    rows = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
-    best = rows[np.argmax([xx, yy, zz], axis=0), :, np.arange(len(points))]
-    return best * np.where(best[:, 2:] < 0, -1, 1) / (np.linalg.norm(best, axis=1, keepdims=True) + TINY)
+    _, covariance = mean_and_covariance(axes[:, neighbours] - axes[:, None])
+    covariance = covariance.astype(np.float64)
+    return unit_normals(covariance, eigenvalues(covariance)[2])
+
+
+def unit_normals(covariance: np.ndarray, smallest: np.ndarray) -> np.ndarray:
+    """[groups, 3], pointing upwards; straight up where the points are all in one line or place."""
+    xx, yy, zz, xy, xz, yz = _projector(covariance, smallest)
+    best = np.where((zz >= xx) & (zz >= yy), [xz, yz, zz], np.where(xx >= yy, [xx, xy, xz], [xy, yy, yz]))
+    best[2, ~best.any(axis=0)] = 1
+    return np.ascontiguousarray((best * np.where(best[2] < 0, -1, 1) / np.linalg.norm(best, axis=0)).T)
 
 
 def _root(values: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(values, 0))
 
 
-def _eigenvalues(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def eigenvalues(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Largest first, by the trigonometric solution of the cubic."""
     xx, yy, zz, xy, xz, yz = matrix
     mean = (xx + yy + zz) / 3

@@ -1,28 +1,31 @@
 """Choose among the placements of a scan, and say how far the choice can be trusted."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from .contest import Contest
 from .ground import find_ground, width_of
 from .meshes import Mesh, MeshIndex, lengths
-from .poses import apply, heading_of, pose, separation
-from .refinement import balanced, closeness, distances, icp, settle, slides
+from .poses import apply, heading_of, levelled, pose, separation
+from .refinement import NEAR, balanced, band_of, distances, icp, settle, slides
 from .search import Search, facing_histogram
-from .surfels import MAX_RADIUS, NEIGHBOURS, Surfels, fit_surfels, thin
+from .surfels import MAX_RADIUS, Surfels, fit_surfels, thin, tree_of
 
 VOXEL = 0.06
-MAX_POINTS = 400_000
+GROUND_POINTS = 40_000
+MAX_POINTS = 120_000
 MIN_POINTS = 100
 CANDIDATES = 24
 FINALISTS = 5
+MAX_STEPS = 4  # of refinement, or from one placement to a better one beside it
+SETTLED = 0.003
 REPEAT_REACH = 10.0
 GUESS_REACH = 3.0
 GUESS_TURN = np.radians(25)
-NEAR = 0.25  # a surface this close to a parallel one of the design is taken to be meant for it
 MIN_SHARPNESS = 0.65
 MIN_SHARE = 0.3
-MAX_NOISE = 0.03
 
 
 @dataclass(frozen=True)
@@ -41,34 +44,50 @@ class Fit:
 
 
 def prepare(points: np.ndarray, design_width: float) -> Surfels | None:
-    """An even sample of what stands on the ground, or None if there is too little of it."""
-    voxel = VOXEL
-    while len(points := points[thin(points, voxel)]) > MAX_POINTS:
-        voxel *= 1.4
-    if len(points) < max(MIN_POINTS, NEIGHBOURS):
+    """A sample, in random order, of what stands on the ground, or None if there is too little of it.
+
+    On a large site only the sample is sparser. Neighbours stay close, or a wall's two sides would blur.
+    """
+    points = points[thin(points, VOXEL)]
+    if len(points) < MIN_POINTS:
         return None
-    scan = fit_surfels(points)
+    tree = tree_of(points)
+
+    def sample(candidates: np.ndarray, count: int) -> Surfels:
+        rows = np.sort(np.random.default_rng(0).permutation(len(candidates))[:count])
+        return fit_surfels(candidates[rows], tree)
+
+    scan = sample(points, GROUND_POINTS)
     ground = find_ground(scan, design_width)
-    keep = scan.radius < 2 * MAX_RADIUS
-    if ground:
-        keep &= ~ground.holds(scan)
-    return scan[keep] if keep.sum() >= MIN_POINTS else None
+    parts = [scan[ground.is_level_with(scan.points) & ~ground.holds(scan)]] if ground else []
+    standing = points[~ground.is_level_with(points)] if ground else points
+    scan = Surfels.joined(*parts, *([sample(standing, MAX_POINTS)] if len(standing) else []))
+    scan = scan[scan.radius < 2 * MAX_RADIUS]
+    return scan.shuffled() if len(scan) >= MIN_POINTS else None
 
 
 class Aligner:
+    """Takes scans from `prepare`."""
+
     def __init__(self, design: Mesh) -> None:
-        self.index = MeshIndex(design)
-        self.search = Search(design)
-        self.axes = self.search.squared[[2, 0, 1], :3]
+        self.design, self.index = design, MeshIndex(design)
         self.width = width_of(design.sample(20_000)[0])
 
+    @cached_property
+    def search(self) -> Search:
+        return Search(self.design)
+
+    @property
+    def axes(self) -> np.ndarray:
+        """Up, then along the main walls."""
+        return self.search.squared[[2, 0, 1], :3]
+
     def measure(self, scan: Surfels, placement: np.ndarray, rival: np.ndarray | None = None) -> Fit:
-        moved = scan.moved(placement)
-        nearby = self._within(moved.points, NEAR)
-        moved = moved[nearby].subset(60_000)
-        distance = self._distances(moved, np.eye(4))
-        on = distance < _band(scan)
-        inside = moved.flat & self._within(moved.points, 0.05)
+        nearby = self.design.surrounds(apply(placement, scan.points), NEAR)
+        moved = scan[nearby][:20_000].moved(placement)
+        distance = distances(self.index, moved)
+        on = distance < band_of(scan)
+        inside = moved.flat & self.design.surrounds(moved.points, 0.05)
         gaps = moved.points[on] - self.index.closest(moved.points[on])[0]
         return Fit(
             placement,
@@ -82,124 +101,103 @@ class Aligner:
 
     def polish(self, scan: Surfels, placement: np.ndarray) -> Fit:
         """Refine a placement that is already within a few decimetres."""
-        near = scan[self._within(scan.moved(placement).points, 1.0)]
-        if len(near) >= MIN_POINTS:
-            placement = self._finish(near, icp(self.index, self._sample(near, 4000), placement, [0.3, 0.15]))
+        sample = self._sample(scan, placement, 4000)
+        if len(sample) >= MIN_POINTS:
+            placement = self._finish(scan, icp(self.index, sample, placement, [0.3, 0.15]), 30_000)
         return self.measure(scan, placement)
 
     def locate(self, scan: Surfels, guessed: bool) -> Fit:
         """The best placement. If `guessed`, the scan is roughly in place, and that decides between equals."""
         if guessed:
-            near = scan[self._within(scan.points, GUESS_REACH + 0.2 * self.width)]
+            near = scan[self.design.surrounds(scan.points, GUESS_REACH + 0.2 * self.width)]
             if len(near) < MIN_POINTS:
                 return self.measure(scan, np.eye(4))
             scan = near
             rough = [np.eye(4), *self.search.placements(scan, GUESS_REACH, GUESS_TURN)]
         else:
             rough = self.search.placements(scan)
-        scan = scan.subset(len(scan))
-        judges = scan[:60_000]
+        contest, error = Contest(self.index, scan), self.search.space.cell
         settled = [
-            settle(
-                self.index,
-                self._sample(self._around(judges, start), 1600),
-                start,
-                self.axes,
-                self.search.space.cell,
-            )
+            settle(self.index, self._sample(scan, start, 1200), start, self.axes, error)
             for start in rough[:CANDIDATES]
         ]
-        finalists = self._ranked(judges[:15_000], settled)[:FINALISTS]
-        finalists = self._ranked(judges, [self._finish(judges, start, 4000) for start in finalists])
-        if not guessed:
-            repeats = self._ranked(judges[:15_000], self._repeats(judges, finalists[0]))[:FINALISTS]
-            finalists = self._ranked(judges, finalists + [self._finish(judges, one, 4000) for one in repeats])
-        best, rivals = finalists[0], self._equals(judges, finalists)
+        finalists = contest.ranked(self._finalists(contest, settled))
+        best, beside = self.climb(contest, finalists[0])
         if guessed:
             # The guess says which of several like places is meant, but is too rough to say more.
-            probes = judges.points[:2000]
-            rivals = [other for other in rivals if separation(other, best, probes) > 0.5]
-            best = min([best, *rivals], key=lambda other: separation(other, np.eye(4), probes))
-        close = self._ranked(judges, [best, *self._neighbours(judges, best)])
-        rivals = [] if guessed else rivals + self._equals(judges, close, floor=0)
-        return self.measure(scan, self._finish(scan, close[0]), rivals[0] if rivals else None)
+            probes = scan.points[:2000]
+            equals = self._equals(contest, best, finalists)
+            equals = [other for other in equals if separation(other, best, probes) > 0.5]
+            meant = min([best, *equals], key=lambda other: separation(other, np.eye(4), probes))
+            best, rivals = best if meant is best else self.climb(contest, meant)[0], []
+        else:
+            finalists = contest.ranked(
+                [best, *finalists, *self._finalists(contest, self._repeats(scan, best))]
+            )
+            if contest.differ(finalists[0], best):
+                best, beside = self.climb(contest, finalists[0])
+            rivals = self._equals(contest, best, finalists) + beside
+        return self.measure(scan, self._finish(scan, best, 30_000), rivals[0] if rivals else None)
 
-    def _within(self, points: np.ndarray, margin: float) -> np.ndarray:
-        low, high = self.index.mesh.bounds
-        return np.all((points > low - margin) & (points < high + margin), axis=1)
-
-    def _around(self, scan: Surfels, placement: np.ndarray) -> Surfels:
-        return scan[self._within(apply(placement, scan.points), 0.8)]
-
-    def _sample(self, scan: Surfels, count: int) -> Surfels:
+    def _sample(self, scan: Surfels, placement: np.ndarray, count: int) -> Surfels:
+        """Of the points that the placement brings near the design."""
+        near = np.flatnonzero(self.design.surrounds(apply(placement, scan.points), 0.8))
+        scan = scan[near[: 10 * count]]
         return balanced(scan, count, np.radians(facing_histogram(scan.normals).argmax() / 2))
 
-    def _finish(self, scan: Surfels, placement: np.ndarray, count: int = 30_000) -> np.ndarray:
-        band = _band(scan)
-        sample = self._sample(self._around(scan, placement), count)
-        return icp(self.index, sample, placement, [2.5 * band, 1.5 * band, band, band, band])
+    def _finish(self, scan: Surfels, placement: np.ndarray, count: int = 3000) -> np.ndarray:
+        """Refine until it stops moving: only then can it be compared with another."""
+        band, sample = band_of(scan), self._sample(scan, placement, count)
+        if not len(sample):
+            return placement
+        for _ in range(MAX_STEPS):
+            start, placement = placement, icp(self.index, sample, placement, [2.5 * band, 1.5 * band, band])
+            if separation(start, placement, sample.points) < SETTLED:
+                break
+        return placement
 
-    def _distances(self, scan: Surfels, placement: np.ndarray) -> np.ndarray:
-        """From each point to the design; inf where it is far off, or lies across the face."""
-        moved = scan.moved(placement)
-        near = self._within(moved.points, NEAR)
-        distance = np.full(len(scan), np.inf)
-        distance[near] = distances(self.index, moved[near])
-        return distance
+    def _finalists(self, contest: Contest, starts: list[np.ndarray]) -> list[np.ndarray]:
+        return [self._finish(contest.scan, one) for one in contest.ranked(starts, roughly=True)[:FINALISTS]]
 
-    def _ranked(self, scan: Surfels, placements: list[np.ndarray]) -> list[np.ndarray]:
-        """Best first, without repeats."""
-        band = _band(scan)
-        scores = [closeness(self._distances(scan, one), band) for one in placements]
-        ranked: list[np.ndarray] = []
-        for index in np.argsort(scores)[::-1]:
-            points = self._around(scan[:5000], placements[index]).points
-            if not ranked or (
-                len(points) and all(separation(placements[index], one, points) > 2 * band for one in ranked)
-            ):
-                ranked.append(placements[index])
-        return ranked
+    def climb(self, contest: Contest, best: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The best placement close by, and those beside it that fit as well and do not slide back to it."""
+        beside: list[np.ndarray] = []
+        for _ in range(MAX_STEPS):
+            beside = self._equals(contest, best, self._neighbours(contest.scan, best), floor=0)
+            start = best
+            best, *beside = contest.ranked([best, *(self._finish(contest.scan, one) for one in beside)])
+            if not contest.differ(best, start):
+                break
+        return best, self._equals(contest, best, beside, floor=0)
 
     def _neighbours(self, scan: Surfels, placement: np.ndarray) -> list[np.ndarray]:
-        """The placement on the other side of the walls, and nudged in case nothing holds it."""
-        sample = self._sample(self._around(scan, placement), 8000).moved(placement)
-        shifts = [shift for axis in self.axes for shift in slides(self.index, sample, axis)[:2]]
+        """The placement on the other side of the walls, nudged in case nothing holds it, and set level."""
+        sample = self._sample(scan, placement, 8000)
+        if not len(sample):
+            return []
+        moved, level = sample.moved(placement), levelled(placement, sample.points.mean(axis=0))
+        shifts = [shift for axis in self.axes for shift in slides(self.index, moved, axis)[:2]]
         shifts += [sign * 0.15 * axis for axis in self.axes for sign in (1, -1)]
-        return [pose(shift=shift) @ placement for shift in shifts if lengths(shift) > 0.04]
+        return [pose(shift=shift) @ placement for shift in shifts if lengths(shift) > 0.04] + [
+            pose(shift=shift) @ level for shift in slides(self.index, sample.moved(level), self.axes[0])[:1]
+        ]
 
     def _repeats(self, scan: Surfels, placement: np.ndarray) -> list[np.ndarray]:
         """Where a building would repeat itself: a storey or a bay further on, or turned about its middle."""
-        sample = self._sample(self._around(scan, placement), 4000).moved(placement)
+        sample = self._sample(scan, placement, 4000).moved(placement)
         shifts = [shift for axis in self.axes for shift in slides(self.index, sample, axis, REPEAT_REACH)]
         moves = [pose(shift=shift) for shift in shifts if lengths(shift) > 0.5]
-        squared = apply(self.search.squared, self.index.mesh.vertices)
+        squared = apply(self.search.squared, self.design.vertices)
         middle = apply(self.search.squared.T, (squared.min(axis=0) + squared.max(axis=0)) / 2)
         moves += [pose(turn * np.pi / 2, middle) @ pose(shift=-middle) for turn in (1, 2, 3)]
         return [move @ placement for move in moves]
 
-    def _equals(self, scan: Surfels, ranked: list[np.ndarray], floor: float = 0.002) -> list[np.ndarray]:
-        """The placements that the first does not clearly beat.
-
-        Only the points that tell two apart are counted, as most of a building may fit either way round.
-        """
-        on, off = 0.7 * _band(scan), 1.4 * _band(scan)
-        best = self._distances(scan, ranked[0])
+    def _equals(
+        self, contest: Contest, best: np.ndarray, others: list[np.ndarray], floor: float = 0.002
+    ) -> list[np.ndarray]:
         # The less of the scan a placement explains, the more it may owe to chance.
-        lead = 1.5 if self.measure(scan, ranked[0]).share > 0.85 else 3.0
-        margin = max(15, floor * np.sum(best < on))
-
-        def is_beaten(other: np.ndarray) -> bool:
-            gaps = self._distances(scan, other)
-            return bool(
-                np.sum((best < on) & (gaps > off)) > lead * np.sum((gaps < on) & (best > off)) + margin
-            )
-
-        return [other for other in ranked[1:] if not is_beaten(other)]
-
-
-def _band(scan: Surfels) -> float:
-    """How far from a face its own points may lie."""
-    return 0.01 + 2 * float(np.clip(scan.noise, 0.008, MAX_NOISE))
+        lead = 1.5 if self.measure(contest.scan[:8000], best).share > 0.85 else 3.0
+        return contest.unbeaten(best, others, lead, floor)
 
 
 def describe_difference(first: np.ndarray, second: np.ndarray, centre: np.ndarray) -> str:

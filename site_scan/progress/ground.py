@@ -18,9 +18,12 @@ class Ground:
     def clearance(self, points: np.ndarray) -> np.ndarray:
         return points[..., 2] - points[..., :2] @ self.plane[:2] - self.plane[2]
 
+    def is_level_with(self, points: np.ndarray) -> np.ndarray:
+        """Whether each point is at ground level, whichever way its surface faces."""
+        return np.abs(self.clearance(points)) < self.unevenness
+
     def holds(self, surfels: Surfels) -> np.ndarray:
-        is_level = np.abs(surfels.normals[:, 2]) > LEVEL
-        return is_level & (np.abs(self.clearance(surfels.points)) < self.unevenness)
+        return (np.abs(surfels.normals[:, 2]) > LEVEL) & self.is_level_with(surfels.points)
 
 
 def width_of(points: np.ndarray) -> float:

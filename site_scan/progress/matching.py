@@ -44,9 +44,7 @@ class Matcher:
         self.scan, self.temporary, self.band = scan, temporary, band
         self.noise = max(scan.noise, 0.004)
         self.on_ground = ground.holds(scan) if ground else np.zeros(len(scan), bool)
-        self.at_ground_level = (
-            np.abs(ground.clearance(scan.points)) < ground.unevenness if ground else self.on_ground
-        )
+        self.at_ground_level = ground.is_level_with(scan.points) if ground else self.on_ground
         # By how much one surface must be nearer than another to own a point.
         self.margins = np.where(scan.flat, 1.0, 2.2) * self.noise
         self.areas = np.where(scan.radius < MAX_RADIUS, scan.areas, 0)

@@ -22,6 +22,19 @@ class Mesh:
         faces = [mesh.faces + start for mesh, start in zip(meshes, starts, strict=False)]
         return Mesh(np.concatenate([mesh.vertices for mesh in meshes]), np.concatenate(faces))
 
+    @staticmethod
+    def squares(centres: np.ndarray, normals: np.ndarray, half_sides: np.ndarray) -> "Mesh":
+        across = np.cross(normals, np.eye(3)[np.abs(normals).argmin(axis=1)])
+        across *= (half_sides / lengths(across))[:, None]
+        along = np.cross(normals, across)
+        corners = np.stack([across + along, across - along, -across - along, along - across], axis=1)
+        faces = 4 * np.arange(len(centres))[:, None, None] + np.array([[0, 1, 2], [0, 2, 3]])
+        return Mesh((centres[:, None] + corners).reshape(-1, 3), faces.reshape(-1, 3))
+
+    def normals_of(self, faces: np.ndarray) -> np.ndarray:
+        """For a few faces of a large mesh."""
+        return Mesh(self.vertices, self.faces[faces]).normals
+
     def moved(self, shift: np.ndarray) -> "Mesh":
         return Mesh(self.vertices + shift, self.faces)
 
@@ -45,6 +58,11 @@ class Mesh:
     @cached_property
     def bounds(self) -> np.ndarray:
         return np.array([self.vertices.min(axis=0), self.vertices.max(axis=0)])
+
+    def surrounds(self, points: np.ndarray, margin: float) -> np.ndarray:
+        """Whether each point is within `margin` of the bounding box."""
+        x, y, z = ((points > self.bounds[0] - margin) & (points < self.bounds[1] + margin)).T
+        return x & y & z
 
     def sample(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Points spread evenly by area, always the same ones, and the face that each is on."""

@@ -106,7 +106,7 @@ class _Placer:
     def exactly(self, matrix: np.ndarray) -> Alignment:
         matrix = self._with_unit(matrix)
         points = apply(self.to_local @ matrix, self.scan.sample)
-        low, high = self.aligner.index.mesh.bounds
+        low, high = self.aligner.design.bounds
         if not np.all((points > low - 10) & (points < high + 10), axis=1).any():
             raise EdgesmithError(
                 f"With that transform no point of {self.scan.path} is within 10 m of the design.",
@@ -136,7 +136,7 @@ class _Placer:
             if fit.poor:
                 fit = self.aligner.locate(surfels, guessed=True)
             if not fit.poor:
-                moved = separation(fit.placement, np.eye(4), self.aligner.index.mesh.bounds)
+                moved = separation(fit.placement, np.eye(4), self.aligner.design.bounds)
                 note(f"Placed by the map conversion, then refined by {moved:.3f} m.")
                 return _Attempt(start, fit, units)
         if self.scan.crs:
@@ -174,7 +174,7 @@ class _Placer:
                 "Use a denser scan. If nothing is built yet, give the scan's position with --transform.",
             )
         if not attempt.fit.poor and (rival := attempt.fit.rival) is not None:
-            centre = self.aligner.index.mesh.bounds.mean(axis=0)
+            centre = self.aligner.design.bounds.mean(axis=0)
             options = [
                 pose(shift=self.design.origin) @ placement @ attempt.start
                 for placement in (attempt.fit.placement, rival)

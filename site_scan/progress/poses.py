@@ -26,6 +26,11 @@ def heading_of(matrix: np.ndarray) -> float:
     return float(np.arctan2(matrix[1, 0], matrix[0, 0]))
 
 
+def levelled(matrix: np.ndarray, pivot: np.ndarray) -> np.ndarray:
+    """The rigid transform without its tilt, which still takes `pivot` to the same place."""
+    return pose(heading_of(matrix), apply(matrix, pivot)) @ pose(shift=-pivot)
+
+
 def scale_of(matrix: np.ndarray) -> float:
     return float(np.cbrt(np.linalg.det(matrix[:3, :3])))
 

@@ -5,15 +5,21 @@ from typing import Any
 import numpy as np
 
 from .meshes import MeshIndex, dot, lengths, o3d
-from .poses import apply, pose
+from .poses import apply, levelled, pose
 from .surfels import Surfels
 
 SLIDE_STEP = 0.01
+NEAR = 0.25  # a surface this close to a parallel one of the design is taken to be meant for it
+MAX_NOISE = 0.03
+
+
+def band_of(scan: Surfels) -> float:
+    """How far from a face its own points may lie."""
+    return 0.01 + 2 * float(np.clip(scan.noise, 0.008, MAX_NOISE))
 
 
 def balanced(scan: Surfels, count: int, heading: float) -> Surfels:
     """About as many points facing each axis, so that a few slab edges are not drowned by the slabs."""
-    scan = scan.subset(len(scan))
     facing = np.where(scan.flat, np.abs(apply(pose(-heading), scan.normals)).argmax(axis=1), 3)
     return scan[np.concatenate([np.flatnonzero(facing == kind)[: count // 4] for kind in range(4)])]
 
@@ -81,9 +87,12 @@ def slides(design: MeshIndex, scan: Surfels, axis: np.ndarray, reach: float = 0.
 
 
 def distances(design: MeshIndex, scan: Surfels) -> np.ndarray:
-    """From each point to the design; inf where the point lies across the nearest face."""
+    """From each point to the design; inf where it is far off, or lies across the nearest face."""
+    near = design.mesh.surrounds(scan.points, NEAR)
+    distance, scan = np.full(len(scan), np.inf), scan[near]
     feet, face = design.closest(scan.smoothed)
-    return np.where(scan.agree(design.mesh.normals[face]), lengths(scan.smoothed - feet), np.inf)
+    distance[near] = np.where(scan.agree(design.mesh.normals[face]), lengths(scan.smoothed - feet), np.inf)
+    return distance
 
 
 def closeness(distance: np.ndarray, band: float) -> float:
@@ -95,8 +104,13 @@ def settle(
 ) -> np.ndarray:
     """Refine a placement that is out by about `error`. A longer reach would let clutter drag it away."""
     placement = icp(design, scan, placement, [1.5 * error, error, max(0.08, 0.6 * error)])
+    # A tilt can put one end of a long site on the top of its slabs, and the other on their underside.
+    starts = [placement, levelled(placement, scan.points.mean(axis=0))] if len(scan) else [placement]
     for axis in axes:
-        shifts = [np.zeros(3), *slides(design, scan.moved(placement), axis)[:2]]
-        options = [pose(shift=shift) @ placement for shift in shifts]
-        placement = max(options, key=lambda option: closeness(distances(design, scan.moved(option)), 0.04))
-    return icp(design, scan, placement, [0.12, 0.07, 0.05])
+        options = [
+            pose(shift=shift) @ start
+            for start in starts
+            for shift in (np.zeros(3), *slides(design, scan.moved(start), axis)[:2])
+        ]
+        starts = [max(options, key=lambda option: closeness(distances(design, scan.moved(option)), 0.04))]
+    return icp(design, scan, starts[0], [0.12, 0.07, 0.05])

@@ -15,6 +15,7 @@ PLAN_CELLS = 200**2
 SPACE_CELLS = 1_200_000
 HEADING_STEP = np.radians(2)
 PEAKS_A_HEADING = 5
+PLAN_POINTS = 10_000
 DESIGN_SAMPLES = 200_000
 
 
@@ -110,7 +111,7 @@ class Search:
         """Those that make walls parallel, then those that make the plans overlap."""
         spectrum = np.fft.rfft(self.facings) * np.conj(np.fft.rfft(facing_histogram(scan.normals[scan.flat])))
         parallel = np.radians(_peaks(np.fft.irfft(spectrum), 4, 8) / 2)
-        few = scan.subset(20_000)
+        few = scan[:PLAN_POINTS]
         steps = np.arange(-np.pi, np.pi, HEADING_STEP)
         overlap = np.zeros(len(steps))
         for index in np.flatnonzero(np.abs(steps) <= turn):

@@ -7,9 +7,8 @@ import numpy as np
 from .ground import Ground
 from .matching import Matcher
 from .meshes import Mesh, MeshIndex, dot, lengths
-from .surfels import MAX_RADIUS, fit_surfels, nearest, thin, tree_of
+from .surfels import MAX_RADIUS, nearest, tree_of
 
-CLUTTER_VOXEL = 0.08
 PROBES = 3000
 GRAZING = 0.2  # the cosine below which a surface may return too little to tell
 ELEVATION_BANDS = 18
@@ -44,14 +43,14 @@ class Viewpoint:
 
 
 class Site:
-    """The built elements as designed, and everything else in the scan as small tiles."""
+    """The built elements as designed, and everything else in the scan as `clutter`."""
 
     def __init__(
-        self, matcher: Matcher, built: dict[int, Mesh], explained: np.ndarray, ground: Ground | None
+        self, matcher: Matcher, built: dict[int, Mesh], clutter: Mesh, ground: Ground | None
     ) -> None:
         self.matcher, self.ground = matcher, ground
         self.built = Mesh.joined(list(built.values())) if built else None
-        meshes = [*built.values(), _tiles(matcher.scan.points[~explained])]
+        meshes = [*built.values(), clutter]
         self.index = MeshIndex(Mesh.joined(meshes))
         self.owners = np.repeat([*built, -1], [len(mesh.faces) for mesh in meshes])
 
@@ -133,7 +132,7 @@ class Site:
         order = order[np.argsort(distance[order])]
         rays, first = np.unique(ray[order], return_index=True)
         distance, face = distance[order[first]], face[order[first]]
-        normals = self.index.mesh.normals[face]
+        normals = self.index.mesh.normals_of(face)
         scanned, _ = self.is_scanned(points[rays] + distance[:, None] * directions[rays], normals)
         grazing = np.abs(dot(normals, directions[rays])) < GRAZING
         outcome = self._on_reaching_ground(points, directions)
@@ -155,13 +154,3 @@ class Site:
             buried = clearance[down] < 0
             outcome[down] = np.where(buried, BURIED, np.where(found, SCANNED, UNSCANNED))
         return outcome
-
-
-def _tiles(points: np.ndarray) -> Mesh:
-    points = points[thin(points, CLUTTER_VOXEL)]
-    if len(points) < 20:
-        return Mesh(np.array([[0, 0, -1e4], [1, 0, -1e4], [0, 1, -1e4]]), np.array([[0, 1, 2]]))
-    clutter = fit_surfels(points)
-    clutter = clutter[clutter.flat | (clutter.radius < MAX_RADIUS)]
-    # Surfaces must close up, while tubes and stray points must not grow into screens.
-    return clutter.tiles(np.where(clutter.flat, 0.5 * clutter.radius.clip(max=MAX_RADIUS), CLUTTER_VOXEL / 2))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...common.console import progress, track
+from .clutter import Clutter
 from .displacement import displacements
 from .ground import Ground
 from .matching import Claim, Matcher, standing_area
@@ -53,10 +54,13 @@ def judge(
     matcher = Matcher(scan, ground, temporary, band=float(np.clip(4 * scan.noise, 0.035, 0.1)))
     claims = matcher.claims(meshes)
     supports = matcher.supports(meshes, claims)
+    clutter = Clutter(scan.points)
 
     def site_of(numbers: list[int]) -> Site:
         explained = matcher.counts([claims[number] for number in numbers]) > 0
-        return Site(matcher, {number: meshes[number] for number in numbers}, explained, ground)
+        return Site(
+            matcher, {number: meshes[number] for number in numbers}, clutter.tiles(~explained), ground
+        )
 
     standing = [
         number

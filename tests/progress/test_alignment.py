@@ -5,7 +5,9 @@ import pyproj
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.site_scan.clouds.files import write_cloud
+from edgesmith.site_scan.progress.alignment import Aligner, prepare
 from edgesmith.site_scan.progress.authoring import Piece, author_ifc
+from edgesmith.site_scan.progress.contest import Contest
 from edgesmith.site_scan.progress.design import read_design
 from edgesmith.site_scan.progress.georeference import MapConversion
 from edgesmith.site_scan.progress.meshes import Mesh, lengths
@@ -14,6 +16,7 @@ from edgesmith.site_scan.progress.poses import apply, pose, read_stations, read_
 from edgesmith.site_scan.progress.scans import read_scan
 from edgesmith.site_scan.progress.simulation import simulate_survey
 from edgesmith.site_scan.scenes.scanner import Scanner, simulate_scan
+from scipy.spatial.transform import Rotation
 
 
 def survey_of(design, removed=()):
@@ -134,3 +137,21 @@ def test_a_bad_transform_is_refused(tmp_path, text, cause):
 def test_stations_as_surveyors_list_them(tmp_path, text):
     (tmp_path / "stations.txt").write_text(text, encoding="utf-8")
     assert read_stations(tmp_path / "stations.txt").tolist() == [[1.5, 2, 3]]
+
+
+def test_a_tilted_placement_of_a_long_site_is_no_rival_of_the_true_one(design_of, rng):
+    places = [0, 17, 41, 70]
+    pieces = [
+        replace(piece, name=f"{piece.name} {x}", box=tuple(np.add(piece.box, (x, x, 0, 0, 0, 0)).tolist()))
+        for x in places
+        for piece in [*room("Ground", 0), Piece("IfcRoof", "Roof", "Ground", (0, 7, 0, 5, 2.8, 3))]
+    ]
+    design = design_of(pieces)
+    whole = Mesh.joined(design.meshes).moved(design.origin)
+    scan = prepare(whole.sample(40_000)[0] + rng.normal(0, 0.005, (40_000, 3)), 80)
+    tilted = np.eye(4)
+    tilted[:3, :3] = Rotation.from_euler("y", -0.2 / 70).as_matrix()  # by a slab's thickness at the far end
+    aligner = Aligner(whole)
+    best, rivals = aligner.climb(Contest(aligner.index, scan), tilted)
+    assert error(best, np.eye(4), design) < 0.02
+    assert not rivals
