@@ -41,10 +41,11 @@ class Camera:
 
     def clip_from_voxel(self, volume: Volume, size: tuple[int, int]) -> np.ndarray:
         centre, radius = volume.bounding_sphere
-        azimuth = math.radians(self.azimuth)
-        right = np.array([math.cos(azimuth), math.sin(azimuth), 0])
+        azimuth, elevation = math.radians(self.azimuth), math.radians(self.elevation)
+        right = math.cos(azimuth), math.sin(azimuth), 0
+        up = -right[1] * math.sin(elevation), right[0] * math.sin(elevation), math.cos(elevation)
         view = np.eye(4)  # to a unit sphere at the origin, seen from +z
-        view[:3, :3] = np.array([right, np.cross(self.toward_eye, right), self.toward_eye]) / radius
+        view[:3, :3] = np.array([right, up, self.toward_eye]) / radius
         view[:3, 3] = -view[:3, :3] @ centre
         reach = 1.5  # closed borders lie up to a voxel outside the sphere
         projection = np.diag([*(self.zoom * min(size) / np.array(size)), -1 / reach, 1])

@@ -14,7 +14,7 @@ from .colours import Colour
 from .device import Device, moderngl, set_uniforms, shader_text
 from .empty_space import BLOCK, block_distances, visible_blocks, visible_box
 from .renderer import Renderer, Stages
-from .transfer import TABLE_SIDE, TransferFunction
+from .transfer import TABLE_SIDE, TransferFunction, segment_table
 from .volume import Volume
 
 FINEST_STEP, COARSEST_STEP = 0.125, 16.0
@@ -46,8 +46,8 @@ class RayCaster(Renderer):
     ) -> None:
         super().__init__(device, background)
         device.check_grid(volume.size_on_grid(grid))
-        self._transfer = transfer
         self._window = transfer.window(volume)
+        self._segment_means = transfer.segment_means(self._window)
         self._voxel_length = float(volume.spacing.min())
         self._diagonal = 2 * volume.bounding_sphere[1] / self._voxel_length
         self._shade = shade
@@ -66,6 +66,7 @@ class RayCaster(Renderer):
             warn(f"The transfer function hides all values from {volume.range[0]:g} to {volume.range[1]:g}.")
         self._distances = block_distances(visible)
         box_low, box_high = visible_box(visible, self.volume.size)
+        self._corners = np.array(list(itertools.product(*zip(box_low, box_high, strict=True), [1])))
 
         self._is_bytes = is_bytes = volume.voxels.dtype == np.uint8 and volume.voxels.size > SMALL_VOXELS
         self._settings: dict[str, Any] = {
@@ -114,11 +115,12 @@ class RayCaster(Renderer):
             "distances": {"size": self._distances.shape[::-1], "format": "GL_R8", "filter": "GL_NEAREST"},
             "segments": {"size": self._table.shape[:2], "format": "GL_RGBA32F", "filter": "GL_NEAREST"},
         }
+        voxel_from_clip = np.linalg.inv(camera.clip_from_voxel(self.volume, size))
         description = {
             "version": EXPORT_VERSION,
             "size": size,
             "textures": textures,
-            "voxel_from_clip": self._voxel_from_clip(camera, size).flatten(order="F").tolist(),
+            "voxel_from_clip": voxel_from_clip.flatten(order="F").tolist(),
         }
         return {
             "raycast.vert": ES_HEADER + shader_text("raycast.vert"),
@@ -132,11 +134,10 @@ class RayCaster(Renderer):
             for unit, (name, texture) in enumerate(self._textures.items()):
                 texture.use(unit)
                 set_uniforms(self._program, {name: unit})
-            set_uniforms(
-                self._program, {**self._settings, "voxel_from_clip": self._voxel_from_clip(camera, size)}
-            )
+            clip_from_voxel = camera.clip_from_voxel(self.volume, size)
+            set_uniforms(self._program, {**self._settings, "voxel_from_clip": np.linalg.inv(clip_from_voxel)})
             framebuffer = self.device.context.fbo
-            left, bottom, width, height = self._covered_pixels(camera, size)
+            left, bottom, width, height = self._covered_pixels(clip_from_voxel, size)
             samples_a_ray = self._diagonal / self._settings["step_length"] * (4 if self._shade else 1)
             band = math.ceil(BAND_SAMPLES / (samples_a_ray * max(1, width)))
             for row in range(0, height, band):
@@ -148,17 +149,15 @@ class RayCaster(Renderer):
 
         return {"cast": cast}
 
-    def _covered_pixels(self, camera: Camera, size: tuple[int, int]) -> tuple[int, int, int, int]:
+    def _covered_pixels(
+        self, clip_from_voxel: np.ndarray, size: tuple[int, int]
+    ) -> tuple[int, int, int, int]:
         """The rectangle around the visible box. No ray outside it needs to be started."""
-        sides = zip(self._settings["box_low"], self._settings["box_high"], strict=True)
-        corners = np.array(list(itertools.product(*sides, [1]))) @ camera.clip_from_voxel(self.volume, size).T
+        corners = self._corners @ clip_from_voxel.T
         pixels = ((corners[:, :2] / corners[:, 3:] + 1) / 2 * size).clip(0, size)
         left, bottom = np.floor(pixels.min(axis=0)).astype(int).tolist()
         right, top = np.ceil(pixels.max(axis=0)).astype(int).tolist()
         return left, bottom, right - left, top - bottom
-
-    def _voxel_from_clip(self, camera: Camera, size: tuple[int, int]) -> np.ndarray:
-        return np.linalg.inv(camera.clip_from_voxel(self.volume, size))
 
     def _segment_table(self, step: float) -> np.ndarray:
         if not FINEST_STEP <= step <= COARSEST_STEP:
@@ -170,7 +169,7 @@ class RayCaster(Renderer):
                 f"The volume is {self._diagonal / step:,.0f} steps across; the limit is {MAX_RAY_STEPS:,}.",
                 "If its axes have different units, give --spacing. Otherwise use a longer --step.",
             )
-        return self._transfer.segment_table(self._window, step)
+        return segment_table(self._segment_means, step)
 
     def _texels(self) -> np.ndarray:
         """Bytes, or half floats whose precision is spent on the window."""

@@ -52,8 +52,8 @@ class TransferFunction:
         low, high = np.clip(volume.range, self.values[0] - margin, self.values[-1] + margin)
         return float(low), float(high if high > low else low + margin)
 
-    def segment_table(self, window: tuple[float, float], step: float) -> np.ndarray:
-        """Premultiplied RGBA of a `step` voxels long piece of ray, by the values at its two ends.
+    def segment_means(self, window: tuple[float, float]) -> np.ndarray:
+        """Emission and extinction a voxel along a piece of ray, by the values at its two ends.
 
         Integrating over all values between the ends catches thin features that both samples miss.
         """
@@ -65,8 +65,13 @@ class TransferFunction:
         spans = entries[:, None] - entries + np.eye(TABLE_SIDE)
         mean = (integral[:, None] - integral) / spans[..., None]
         mean[entries, entries] = fine[::SAMPLES_AN_ENTRY]
-        extinction = mean[..., 3:]
-        return (mean * -np.expm1(-extinction * step) / np.maximum(extinction, 1e-12)).astype(np.float32)
+        return mean.astype(np.float32)
+
+
+def segment_table(means: np.ndarray, step: float) -> np.ndarray:
+    """Premultiplied RGBA of pieces of ray that are `step` voxels long."""
+    extinction = means[..., 3]
+    return means * (-np.expm1(-extinction * float(step)) / np.maximum(extinction, 1e-12))[..., None]
 
 
 def load_transfer(source: str | Path, volume: Volume) -> TransferFunction:

@@ -127,10 +127,7 @@ def size_workload(
 
 def sustained_run(stage: Stage, quality: Quality, views: list[tuple[float, float]], seconds: float) -> Check:
     """Find the slowest of `views`, and draw around it for `seconds`."""
-    stage.frame_ms(quality, *views[0])  # warm-up
-    # Interference only ever adds time, so the faster of two passes says more about a view.
-    survey = np.min([[stage.frame_ms(quality, *view) for view in views] for _ in range(2)], axis=0)
-    azimuth, elevation = views[int(np.argmax(survey))]
+    azimuth, elevation = _slowest_view(stage, quality, views)
     times, end = [], time.perf_counter() + seconds
     while len(times) < MIN_FRAMES or time.perf_counter() < end:
         times.append(stage.frame_ms(quality, azimuth + 3 * math.sin(len(times) / 5), elevation))
@@ -138,6 +135,17 @@ def sustained_run(stage: Stage, quality: Quality, views: list[tuple[float, float
     return Check(
         len(times), float(np.median(times)), float(np.percentile(times, 95)), memory, azimuth, elevation
     )
+
+
+def _slowest_view(stage: Stage, quality: Quality, views: list[tuple[float, float]]) -> tuple[float, float]:
+    """Interference only ever adds time, so a view must be the slowest by the faster of two frames."""
+    stage.frame_ms(quality, *views[0])  # warm-up
+    times = {view: stage.frame_ms(quality, *view) for view in views}
+    confirmed = set()
+    while (slowest := max(times, key=times.__getitem__)) not in confirmed:
+        times[slowest] = min(times[slowest], stage.frame_ms(quality, *slowest))
+        confirmed.add(slowest)
+    return slowest
 
 
 def _stage(

@@ -50,9 +50,10 @@ class TimeColumn:
     def read(self, row: int) -> float:
         """A row's time, or NaN if its run failed."""
         cell = self.table.rows[row][self.column]
-        point, comma = parse_number(cell), parse_number(cell, ",")
+        point = parse_number(cell)
         may_have_commas = "," in cell or self.table.separator in ";\t|"
-        if may_have_commas and None not in (point, comma) and point != comma:
+        comma = parse_number(cell, ",") if may_have_commas else None
+        if None not in (point, comma) and point != comma:
             time = float(self._in_common_notation[row])
         else:
             time = point or comma or math.nan

@@ -10,8 +10,9 @@ const float OPAQUE = 0.995;
 // Steps between looks at the distances. Neighbouring rays then leap together and sample together.
 const float RUN = 20.0;
 
-float value_at(vec3 point) {
-    return textureLod(voxels, (point + 0.5) / volume_size, 0.0).r;
+// A place is in texture coordinates.
+float value_at(vec3 place) {
+    return textureLod(voxels, place, 0.0).r;
 }
 
 int entry_of(float value) {
@@ -19,15 +20,30 @@ int entry_of(float value) {
 }
 
 #if SHADE
+vec3 direction;
+mat3 normal_matrix;
+
 // A light at the eye. Where the volume is nearly even there is no surface to shade.
-float light_at(vec3 point, float value, vec3 direction, mat3 normal_matrix) {
-    vec3 ahead = vec3(value_at(point + vec3(1, 0, 0)), value_at(point + vec3(0, 1, 0)),
-                      value_at(point + vec3(0, 0, 1)));
+float light_at(vec3 place, float value) {
+    vec4 voxel = vec4(1.0 / volume_size, 0.0);
+    vec3 ahead = vec3(value_at(place + voxel.xww), value_at(place + voxel.wyw), value_at(place + voxel.wwz));
     vec3 gradient = normal_matrix * (ahead - value) * entry_scale;
     float slope = length(gradient);
     return 0.3 + 0.85 * (abs(dot(gradient, direction)) + 2.0) / (slope + 3.0);
 }
 #endif
+
+// The step that ends at a place, from the entry at its start. It leaves that of its end in `entry`.
+vec4 step_to(vec3 place, inout int entry) {
+    float value = value_at(place);
+    int front = entry;
+    entry = entry_of(value);
+    vec4 piece = texelFetch(segments, ivec2(front, entry), 0);
+#if SHADE
+    piece.rgb *= light_at(place, value);
+#endif
+    return piece;
+}
 
 void main() {
     vec3 origin = near_point.xyz / near_point.w;
@@ -36,8 +52,8 @@ void main() {
     vec3 forward = step(0.0, stride) * 2.0 - 1.0;
     vec3 steps_a_voxel = forward / max(abs(stride), 1e-9);
 #if SHADE
-    vec3 direction = normalize(world_from_voxel * stride);
-    mat3 normal_matrix = transpose(inverse(world_from_voxel));
+    direction = normalize(world_from_voxel * stride);
+    normal_matrix = transpose(inverse(world_from_voxel));
 #endif
 
     vec3 to_low = (box_low - origin) * steps_a_voxel;
@@ -47,6 +63,8 @@ void main() {
     float entry = max(max(entries.x, entries.y), max(entries.z, 0.0));
     float total = min(min(exits.x, exits.y), exits.z) - entry;
     origin += entry * stride;
+    vec3 first_place = (origin + 0.5) / volume_size;
+    vec3 pace = stride / volume_size;
 
     vec3 last_block = vec3(textureSize(distances, 0) - 1);
     vec4 sum = vec4(0.0);
@@ -65,21 +83,14 @@ void main() {
         done = max(done, probe - 1.0);
         if (done >= total) break;
 
-        vec3 point = origin + done * stride;
-        int front = entry_of(value_at(point));
+        int reached = entry_of(value_at(first_place + done * pace));
         float stop = min(total, done + RUN);
+        // Two steps a turn, so that their fetches overlap. The step that leaves the box counts in part.
         do {
-            point += stride;
-            float value = value_at(point);
-            int back = entry_of(value);
-            vec4 piece = texelFetch(segments, ivec2(front, back), 0);
-#if SHADE
-            piece.rgb *= light_at(point, value, direction, normal_matrix);
-#endif
-            // The step that leaves the box counts in part.
-            sum += (1.0 - sum.a) * min(total - done, 1.0) * piece;
-            front = back;
-            done += 1.0;
+            vec4 nearer = step_to(first_place + (done + 1.0) * pace, reached) * min(total - done, 1.0);
+            vec4 farther = step_to(first_place + (done + 2.0) * pace, reached) * clamp(total - done - 1.0, 0.0, 1.0);
+            sum += (1.0 - sum.a) * (nearer + (1.0 - nearer.a) * farther);
+            done += 2.0;
         } while (done < stop && sum.a < OPAQUE);
     }
     colour = sum;
