@@ -1,5 +1,6 @@
 """The entry point. Command modules import their work late, so that --help is quick."""
 
+import gc
 import io
 import sys
 from typing import Any
@@ -77,3 +78,5 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"error: {place}{error.strerror or error}.\nCheck the path, its permissions and free space.")
+    finally:
+        gc.freeze()  # collecting a framework's objects on the way out takes up to a second

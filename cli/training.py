@@ -56,7 +56,9 @@ def train(
     ] = False,
     batch_size: Annotated[int | None, typer.Option(min=1, show_default="by the amount of data")] = None,
     learning_rate: Annotated[float | None, typer.Option(show_default="by the length of the run")] = None,
-    optimizer: Annotated[str, typer.Option(help="muon or adam.")] = "muon",
+    optimizer: Annotated[
+        str | None, typer.Option(help="muon or adam.", show_default="muon, or as tuned")
+    ] = None,
     seed: Seed = 0,
     classes: scans.Classes = None,
     test: scans.Test = None,
@@ -68,12 +70,12 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train a network. Run the same command again to resume it after an interruption."""
-    from ..models.rcnx.description import read_description
     from ..models.rcnx.train import train_classifier
     from ..models.training.task import Recipe
 
     recipe = Recipe(epochs, batch_size, learning_rate, seed, optimizer)
-    if network.startswith("pointnet") and not network.endswith(".json"):
+    is_file = network.lower().endswith(".json")
+    if network.startswith("pointnet") and not is_file:
         _refuse_unused(network, size=size, no_flip=not flip, plain_head=plain_head)
         with needs_extra("scan"):
             from ..models.pointnet.settings import Settings
@@ -96,7 +98,7 @@ def train(
     _refuse_unused(network, classes=classes, test=test, units=units, voxel=voxel != 0.1)
     _refuse_unused(network, colour=colour, normals=normals, classify=classify)
     trained = train_classifier(
-        read_description(Path(network).read_bytes(), network) if network.endswith(".json") else network,
+        Path(network) if is_file else network,
         data,
         output,
         recipe,
@@ -176,7 +178,7 @@ def tune(
                 f"{trial.accuracy:.1%}",
                 f"{trial.ms:.1f}",
                 trial.parameters,
-                f"{tuning.architectures[trial.number]} --optimizer {trial.settings['optimizer']}",
+                tuning.architectures[trial.number],
             )
             for trial in best
         ]

@@ -1,7 +1,7 @@
 """Labelled pictures in memory, split for training and validation. The test part is never opened."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from ...common.console import progress, warn
 from ...common.data import Dataset, open_data
 from ...common.errors import EdgesmithError
 from ...common.preprocessing import PictureShape, Preprocessing
+from ..training.task import Recipe
 
 # Powers of two, so that the int8 input is the pixel less 128, with nothing rounded away.
 PREPROCESSING = Preprocessing(mean=(128.0,), std=(64.0,))
@@ -18,6 +19,7 @@ SMALLEST_SIDE, LARGEST_SIDE = 16, 512
 MAX_BYTES = 8 << 30
 MAX_CLASSES = 1000
 MOST_HELD_BACK = 2000
+BATCH_PIXELS = 256 * 32 * 32  # memory grows with the pixels in a batch
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Examples:
         _, rows, columns, channels = self.stored.shape
         return rows, columns, channels
 
+    @property
+    def largest_batch(self) -> int:
+        rows, columns, _ = self.shape
+        return max(16, BATCH_PIXELS // (rows * columns))
+
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         return self.preprocessing.apply(self.stored[rows]) if self.preprocessing else self.stored[rows]
 
@@ -41,6 +48,13 @@ class Examples:
         digest = hashlib.sha256(self.stored.data)
         digest.update(self.classes.tobytes() + self.training.tobytes())
         return digest.hexdigest()
+
+
+def with_batch_size(recipe: Recipe, examples: Examples) -> Recipe:
+    """Unless the user chose one, a batch of large pictures is made smaller."""
+    if recipe.batch_size or recipe.samples_a_step(len(examples.training)) <= examples.largest_batch:
+        return recipe
+    return replace(recipe, batch_size=examples.largest_batch)
 
 
 def load_examples(
@@ -58,8 +72,13 @@ def load_examples(
     if validation is not None and not 0 <= validation <= 0.5:
         raise EdgesmithError(f"The validation share is {validation}.", "Give a share from 0 to 0.5.")
     dataset = open_data(data, "train").with_classes(None)
-    if dataset.split not in (None, "train"):
-        warn(f"{data} has only a {dataset.split} part, and training uses it.")
+    if dataset.split == "test":
+        raise EdgesmithError(
+            f"{data} has only a test part, and a model that learnt from it could not be tested on it.",
+            "Give the training data. If this is meant for training, put 'train' for 'test' in its name.",
+        )
+    if dataset.split == "validation":
+        warn(f"{data} has no training part, so training uses its validation part.")
     labels = _labels(dataset)
     parts = [dataset.subset(limit, seed)]
     if validation is None and dataset.split == "train":

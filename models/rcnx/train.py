@@ -13,13 +13,13 @@ from ..storage import check_model_path, load_model, read_metadata
 from ..training.checkpoint import checkpoint_path
 from ..training.run import TrainedModel, finish_run
 from ..training.task import FINE_TUNING_RATE, Recipe
-from .description import METADATA_KEY, describe, read_description
-from .examples import load_examples
+from .description import METADATA_KEY, describe, read_description, with_described_recipe
+from .examples import load_examples, with_batch_size
 from .presets import Architecture, preset
 
 
 def train_classifier(
-    architecture: Architecture | str,
+    architecture: Architecture | str | Path,
     data: Path,
     output: Path,
     recipe: Recipe | None = None,
@@ -31,13 +31,18 @@ def train_classifier(
     plain_head: bool = False,
     start_from: str | Path | None = None,
 ) -> TrainedModel:
-    """Train a preset or an `Architecture`, and write `output` (.keras) with an .html report beside it.
+    """Train a preset, an `Architecture` or a .json from `tune`. Writes `output` (.keras) and an .html.
 
     The same call resumes an interrupted run. `start_from` fine-tunes a model that this function
     trained, whose architecture then replaces `architecture`. `size` is (rows, columns).
     """
     recipe = recipe or Recipe()
-    architecture = preset(architecture) if isinstance(architecture, str) else architecture
+    if isinstance(architecture, Path):
+        file, text = architecture, architecture.read_bytes()
+        architecture = read_description(text, file)
+        recipe = recipe if start_from else with_described_recipe(recipe, text, file)
+    elif isinstance(architecture, str):
+        architecture = preset(architecture)
     check_model_path(output)
     source = resolve_model(start_from, ".keras") if start_from else None
     refuse_overwrite(output, [data, source])
@@ -59,7 +64,7 @@ def train_classifier(
     from ..backend import keras
     from ..training.loop import fit
     from .network import build_network
-    from .task import prepare, with_batch_size
+    from .task import prepare
 
     keras.utils.set_random_seed(recipe.seed)
     network = build_network(architecture, len(examples.labels), examples.shape)
@@ -68,7 +73,14 @@ def train_classifier(
     trainer, task = prepare(network, architecture, examples, flip)
     if source:
         task = replace(task, identity=f"{task.identity} from {source.name}")
-    history = fit(trainer, task, with_batch_size(recipe, examples), checkpoint_path(output))
+    recipe = with_batch_size(recipe, examples)
+    if recipe.rate_found_at:
+        steps = recipe.steps(task.samples)
+        note(
+            f"As tuned: {recipe.optimizer}, at a learning rate of {recipe.peak_rate(steps):.3g} "
+            f"for {steps:,} steps; the trial had {recipe.learning_rate:.3g} for {recipe.rate_found_at:,}."
+        )
+    history = fit(trainer, task, recipe, checkpoint_path(output))
 
     metadata = {METADATA_KEY: describe(architecture)} | labels_to_metadata(examples.labels)
     if examples.preprocessing:

@@ -1,4 +1,4 @@
-"""The state of a run between two epochs, as one .npz that holds no code."""
+"""The state of a run between two steps, as one .npz that holds no code."""
 
 import json
 import zipfile
@@ -9,36 +9,43 @@ from typing import Any
 
 import numpy as np
 
+from ...common.console import note
 from ...common.errors import EdgesmithError, refuse_newer
 from ...common.files import staged
-from .task import Epoch
+from .task import Epoch, Position
 
-VERSION = 1
+VERSION = 2  # 1 has no position: it was written between epochs
 
 
 def checkpoint_path(output: Path) -> Path:
     return output.with_suffix(".checkpoint.npz")
 
 
-def save_checkpoint(path: Path, run: str, epochs: Sequence[Epoch], variables: Sequence[Any]) -> None:
+def save_checkpoint(
+    path: Path, run: str, epochs: Sequence[Epoch], at: Position, variables: Sequence[Any]
+) -> None:
     header = {"version": VERSION, "run": run, "epochs": [asdict(epoch) for epoch in epochs]}
+    header["position"] = asdict(at)
     with staged(path) as draft, draft.open("wb") as file:
         np.savez(file, *(variable.numpy() for variable in variables), header=json.dumps(header))
 
 
-def restore_checkpoint(path: Path, run: str, variables: Sequence[Any]) -> list[Epoch]:
-    """Load the saved values into `variables`, and return the epochs that are done."""
+def restore_checkpoint(path: Path, run: str, variables: Sequence[Any]) -> tuple[list[Epoch], Position]:
+    """Load the saved values into `variables`, and return the finished epochs and the place in the next."""
     start_again = "Delete it to start again, or choose another output."
     try:
         with np.load(path) as saved:
             header = json.loads(str(saved["header"]))
             refuse_newer(header["version"], VERSION, path)
+            if header["run"] != run and not header["epochs"]:  # a false start, stopped to change an option
+                note(f"Starting anew: {path} holds less than an epoch of another run.")
+                return [], Position()
             if header["run"] != run:
                 raise EdgesmithError(
                     f"{path} is from a run with other data, another model or other settings.", start_again
                 )
             for index, variable in enumerate(variables):
                 variable.assign(saved[f"arr_{index}"])
-            return [Epoch(**epoch) for epoch in header["epochs"]]
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            return [Epoch(**epoch) for epoch in header["epochs"]], Position(**header.get("position", {}))
+    except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise EdgesmithError(f"The checkpoint {path} is damaged.", start_again) from error

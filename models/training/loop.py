@@ -1,21 +1,20 @@
 """The training loop, for any functional Keras model that scores classes."""
 
 import hashlib
-import math
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ...common.console import note, progress, track
+from ...common.console import note
 from ...common.errors import EdgesmithError
 from ..backend import keras
 from .checkpoint import restore_checkpoint, save_checkpoint
 from .hardware import all_devices, gpu_count, has_bfloat16, training_twin
+from .interruption import held_interrupt
 from .optimizer import Muon, WarmLinearDecay, normalised_kernels
-from .task import Epoch, History, Recipe, Task
+from .steps import confusion_matrix, train_epoch
+from .task import Epoch, History, Position, Recipe, Task
 
 
 def fit(
@@ -27,79 +26,70 @@ def fit(
 ) -> History:
     """Train `model` in place.
 
-    `checkpoint` is written after each epoch, and a run resumes from it with the result that it would
-    have had unbroken; the caller deletes it once the model is saved. `after_epoch` may raise to stop.
-    For seeded first weights, call `keras.utils.set_random_seed` before building the model.
+    `checkpoint` is written once a minute, after each epoch and at Ctrl-C. A run resumes from it with the
+    result that it would have had unbroken; the caller deletes it once the model is saved. `after_epoch`
+    may raise to stop. For seeded first weights, call `keras.utils.set_random_seed` before building the model.
     """
-    steps = task.samples // recipe.samples_a_step(task.samples)
     bfloat16 = has_bfloat16() if recipe.bfloat16 is None else recipe.bfloat16
     keras.utils.set_random_seed(recipe.seed)
     with all_devices():
-        twin = _compiled_twin(model, task, recipe, steps * recipe.epochs, bfloat16)
+        twin = _compiled_twin(model, task, recipe, recipe.steps(task.samples), bfloat16)
         state = [*twin.trainable_variables, *twin.non_trainable_variables, *twin.optimizer.variables]
         run = _fingerprint(task, recipe, state)
-        epochs: list[Epoch] = []
-        if checkpoint and checkpoint.exists():
-            epochs = restore_checkpoint(checkpoint, run, state)
-            if len(epochs) > recipe.epochs:
-                raise EdgesmithError(
-                    f"{checkpoint} is already {len(epochs)} epochs in.", "Give more epochs, or delete it."
-                )
-            note(f"Resuming after epoch {len(epochs)}, from {checkpoint}.")
+        epochs, at = _resume(checkpoint, run, state, recipe)
         devices = f"{gpu_count()} GPU(s)" if gpu_count() else f"Keras's {keras.backend.backend()} backend"
         note(f"Training {model.count_params():,} parameters on {devices}{', in bfloat16' * bfloat16}.")
 
+        def keep(position: Position) -> None:
+            if checkpoint:
+                save_checkpoint(checkpoint, run, epochs, position, state)
+            if pressed.is_set():
+                note(f"Stopped. The same command resumes after {_place(epochs, position)}.")
+                raise KeyboardInterrupt
+
         confusion = None
         for number in range(len(epochs) + 1, recipe.epochs + 1):
-            started, cpu_started = time.perf_counter(), time.process_time()
-            try:
-                loss = _train_epoch(twin, task, recipe, number)
+            with held_interrupt(checkpoint is not None) as pressed:
+                at = train_epoch(twin, task, recipe, number, at, pressed.is_set, keep)
+                clocks = time.perf_counter(), time.process_time()
                 confusion = confusion_matrix(twin, task)
-            except KeyboardInterrupt:
-                if checkpoint and epochs:
-                    note(f"Stopped. The same command resumes after epoch {len(epochs)}.")
-                raise
-            accuracy = float(confusion.trace() / confusion.sum()) if confusion.any() else None
-            epoch = Epoch(
-                number, loss, accuracy, time.perf_counter() - started, time.process_time() - cpu_started
-            )
-            epochs.append(epoch)
-            if checkpoint:
-                save_checkpoint(checkpoint, run, epochs, state)
-            validation = "" if accuracy is None else f"  validation {accuracy:.2%}"
-            note(f"epoch {number}/{recipe.epochs}  loss {loss:.4f}{validation}  {epoch.seconds:.1f} s")
+                accuracy = float(confusion.trace() / confusion.sum()) if confusion.any() else None
+                ended, at = at.later(*clocks), Position()
+                epochs.append(Epoch(number, ended.loss, accuracy, ended.seconds, ended.cpu_seconds))
+                validation = "" if accuracy is None else f"  validation {accuracy:.2%}"
+                figures = f"loss {ended.loss:.4f}{validation}  {ended.seconds:.1f} s"
+                note(f"epoch {number}/{recipe.epochs}  {figures}")
+                keep(at)
             if after_epoch:
-                after_epoch(epoch)
+                after_epoch(epochs[-1])
         if confusion is None:
             confusion = confusion_matrix(twin, task)
     model.set_weights(twin.get_weights())
     return History(epochs, task.labels, confusion)
 
 
-def confusion_matrix(model: keras.Model, task: Task) -> np.ndarray:
-    classes = len(task.labels)
-    counts = np.zeros(classes * classes, np.int64)
-    for inputs, truth in track(task.validation(), "validating"):
-        if gpu_count() > 1:
-            # `predict_on_batch` would run the whole batch on each device.
-            filled = keras.tree.map_structure(_fill_devices, inputs)
-            outputs = model.predict(filled, len(_fill_devices(truth)), verbose=0)
-        else:
-            outputs = model.predict_on_batch(inputs)
-        scores = keras.tree.flatten(outputs)[0][: len(truth)]
-        pairs = truth.astype(np.int64) * classes + np.argmax(scores, -1)
-        counts += np.bincount(pairs[truth >= 0], minlength=len(counts))
-    return counts.reshape(classes, classes)
+def _resume(
+    checkpoint: Path | None, run: str, state: list[Any], recipe: Recipe
+) -> tuple[list[Epoch], Position]:
+    if not (checkpoint and checkpoint.exists()):
+        return [], Position()
+    epochs, at = restore_checkpoint(checkpoint, run, state)
+    if len(epochs) + bool(at.steps) > recipe.epochs:
+        raise EdgesmithError(
+            f"{checkpoint} is already at {_place(epochs, at)}.", "Give more epochs, or delete it."
+        )
+    if epochs or at.steps:
+        note(f"Resuming after {_place(epochs, at)}, from {checkpoint}.")
+    return epochs, at
 
 
-def _fill_devices(batch: np.ndarray) -> np.ndarray:
-    """Repeat samples until each GPU has as many: JAX refuses an uneven batch."""
-    return batch[np.arange(len(batch) + -len(batch) % gpu_count()) % len(batch)]
+def _place(epochs: list[Epoch], at: Position) -> str:
+    return f"step {at.steps} of epoch {len(epochs) + 1}" if at.steps else f"epoch {len(epochs)}"
 
 
 def _compiled_twin(model: keras.Model, task: Task, recipe: Recipe, steps: int, bfloat16: bool) -> keras.Model:
     twin = training_twin(model, bfloat16)
-    kernels = normalised_kernels(twin) if recipe.optimizer == "muon" else []
+    kernels = [] if recipe.optimizer == "adam" else normalised_kernels(twin)
     optimizer = Muon(WarmLinearDecay(recipe.peak_rate(steps), steps), kernels)
     twin.compile(optimizer, task.loss, auto_scale_loss=False)
     optimizer.build(twin.trainable_variables)
@@ -111,43 +101,3 @@ def _fingerprint(task: Task, recipe: Recipe, state: list[Any]) -> str:
     shapes = [tuple(variable.shape) for variable in state]
     facts = (task.identity, task.samples, recipe.batch_size, recipe.learning_rate, recipe.seed, shapes)
     return hashlib.sha256(repr(facts).encode()).hexdigest()
-
-
-def _train_epoch(twin: keras.Model, task: Task, recipe: Recipe, number: int) -> float:
-    random = np.random.default_rng([recipe.seed, number])
-    size = recipe.samples_a_step(task.samples)
-    order = random.permutation(task.samples)[: task.samples - task.samples % size].reshape(-1, size)
-    with progress(f"epoch {number}/{recipe.epochs}", len(order)) as advance:
-        if gpu_count():
-            # Only `fit` shares a batch among devices, and prepares the next one meanwhile.
-            tick = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: advance(1))
-            batches = _Batches(task, order, random.integers(2**63, size=len(order)))
-            loss = twin.fit(batches, shuffle=False, verbose=0, callbacks=[tick]).history["loss"][-1]
-        else:
-            loss = 0.0
-            for samples in order:
-                loss += twin.train_on_batch(*task.batch(samples, random), return_dict=True)["loss"] / len(
-                    order
-                )
-                advance(1)
-    if not math.isfinite(loss):
-        raise EdgesmithError(
-            f"The loss is {loss} in epoch {number}.", "Check the data for NaN, or lower the learning rate."
-        )
-    return float(loss)
-
-
-class _Batches(keras.utils.PyDataset):
-    """Each batch has its own seed, since `fit` asks for some of them twice."""
-
-    def __init__(self, task: Task, order: np.ndarray, seeds: np.ndarray) -> None:
-        super().__init__()
-        self.task = task
-        self.order = order
-        self.seeds = seeds
-
-    def __len__(self) -> int:
-        return len(self.order)
-
-    def __getitem__(self, index: int) -> tuple[Any, ...]:
-        return self.task.batch(_fill_devices(self.order[index]), np.random.default_rng(self.seeds[index]))

@@ -1,8 +1,9 @@
 """What the loop is given, and what it gives back. No Keras here."""
 
 import math
+import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,9 @@ class Recipe:
     batch_size: int | None = None  # None: 256, or less for few samples
     learning_rate: float | None = None  # None: chosen from the length of the run
     seed: int = 0
-    optimizer: str = "muon"  # or "adam", for every weight
+    optimizer: str | None = None  # "muon", as None is, or "adam" for every weight
     bfloat16: bool | None = None  # None: where the hardware has it
+    rate_found_at: int | None = None  # the steps of the run that found `learning_rate`; None: use it as it is
 
     def __post_init__(self) -> None:
         if (
@@ -46,7 +48,7 @@ class Recipe:
                 f"Cannot train {self.epochs} epochs in batches of {self.batch_size} with seed {self.seed}.",
                 "Give at least 1 epoch, a batch of at least 1 and a seed from 0 to 4294967295.",
             )
-        if self.optimizer not in OPTIMIZERS:
+        if self.optimizer not in (None, *OPTIMIZERS):
             raise EdgesmithError(f"No optimizer is called {self.optimizer!r}.", "Choose muon or adam.")
         if self.learning_rate is not None and not 0 < self.learning_rate <= 1:
             raise EdgesmithError(
@@ -56,9 +58,37 @@ class Recipe:
     def samples_a_step(self, samples: int) -> int:
         return min(samples, self.batch_size or min(256, max(16, samples // 32)))
 
+    def steps(self, samples: int) -> int:
+        return self.epochs * (samples // self.samples_a_step(samples))
+
     def peak_rate(self, steps: int) -> float:
-        """Steps add up like a random walk, so this moves the weights equally far in any long run."""
-        return self.learning_rate or min(0.1, 3 / math.sqrt(steps))
+        if self.learning_rate and self.rate_found_at:
+            return self.learning_rate * (_usual_rate(steps) / _usual_rate(self.rate_found_at))
+        return self.learning_rate or _usual_rate(steps)
+
+
+def _usual_rate(steps: int) -> float:
+    """Steps add up like a random walk, so this moves the weights equally far in any long run."""
+    return min(0.1, 3 / math.sqrt(steps))
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far an epoch has come."""
+
+    steps: int = 0
+    loss: float = 0.0  # those steps' share of the epoch's mean
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    random: dict[str, Any] | None = None  # the state of the generator that augments
+
+    def later(self, started: float, cpu_started: float) -> "Position":
+        """With the time since those readings of `perf_counter` and `process_time`."""
+        return replace(
+            self,
+            seconds=self.seconds + time.perf_counter() - started,
+            cpu_seconds=self.cpu_seconds + time.process_time() - cpu_started,
+        )
 
 
 @dataclass(frozen=True)

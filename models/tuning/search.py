@@ -10,8 +10,8 @@ import numpy as np
 from ...common.console import note
 from ...common.errors import EdgesmithError
 from ...common.files import write_files
-from ..rcnx.description import describe
-from ..rcnx.examples import Examples, load_examples
+from ..rcnx.description import describe, describe_trial
+from ..rcnx.examples import Examples, load_examples, with_batch_size
 from ..rcnx.presets import Architecture, preset
 from ..training.task import Epoch, Recipe
 from .report import tuning_page
@@ -53,6 +53,8 @@ def tune(
     examples = load_examples(data, size, seed=seed, limit=limit)
     if not len(examples.validation):
         raise EdgesmithError(f"{data} has no pictures to spare for validation.", "Give at least two a class.")
+    recipe = with_batch_size(recipe, examples)
+    steps = recipe.steps(len(examples.training))
     folder.mkdir(parents=True, exist_ok=True)
     storage = storage or f"sqlite:///{(folder / 'study.db').resolve().as_posix()}"
     study = open_study(storage, study_name or network, f"{examples.identity()} {network} {epochs} {flip}")
@@ -71,13 +73,13 @@ def tune(
             if reason is None:
                 study.tell(trial, state=optuna.trial.TrialState.FAIL, skip_if_finished=True)
                 if isinstance(stop, KeyboardInterrupt) and (ended := read_trials(study)):
-                    report = _write_results(ended, study.study_name, folder).report
+                    report = _write_results(ended, study.study_name, folder, steps).report
                     note(f"Stopped. The trials so far are in {report}, and the same command carries on.")
                 raise
             note(f"Trial {trial.number} is pruned: {reason}")
             trial.set_user_attr("pruned", reason)
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-    return _write_results(read_trials(study), study.study_name, folder)
+    return _write_results(read_trials(study), study.study_name, folder, steps)
 
 
 def _pruning_reason(stop: BaseException) -> str | None:
@@ -98,7 +100,7 @@ def _run_trial(
 ) -> tuple[float, float]:
     from ..backend import keras
     from ..rcnx.network import build_network
-    from ..rcnx.task import prepare, with_batch_size
+    from ..rcnx.task import prepare
     from ..training.loop import fit
 
     keras.backend.clear_session()
@@ -121,15 +123,17 @@ def _run_trial(
         if epoch.number < recipe.epochs and is_outrun(curve, ms, others):
             raise optuna.TrialPruned(f"Faster networks did better at epoch {epoch.number}.")
 
-    fit(*prepare(network, architecture, examples, flip), with_batch_size(recipe, examples), after_epoch=judge)
+    fit(*prepare(network, architecture, examples, flip), recipe, after_epoch=judge)
     return curve[-1], ms
 
 
-def _write_results(trials: list[Trial], name: str, folder: Path) -> Tuning:
+def _write_results(trials: list[Trial], name: str, folder: Path, steps: int) -> Tuning:
     report = folder / "tuning.html"
     best = [trial for trial in trials if trial.best]
     paths = {trial.number: folder / f"trial-{trial.number}.json" for trial in best}
-    write_files(
-        {report: tuning_page(name, trials)} | {paths[trial.number]: trial.architecture for trial in best}
-    )
+    files = {report: tuning_page(name, trials)}
+    for trial in best:
+        optimizer, rate = trial.settings["optimizer"], trial.settings["learning_rate"]
+        files[paths[trial.number]] = describe_trial(trial.architecture, optimizer, rate, steps)
+    write_files(files)
     return Tuning(trials, report, paths)

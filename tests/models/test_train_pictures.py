@@ -56,8 +56,10 @@ def test_a_folder_as_people_keep_it(tmp_path, capsys):
 
 
 def test_validation_never_comes_from_the_test_part(tmp_path):
-    write_class_folders(tmp_path / "train", count=10)
     write_class_folders(tmp_path / "test", count=7)
+    with pytest.raises(EdgesmithError, match="only a test part"):
+        load_examples(tmp_path)
+    write_class_folders(tmp_path / "train", count=10)
     examples = load_examples(tmp_path)
     assert (len(examples.training), len(examples.validation)) == (27, 3)
     write_class_folders(tmp_path / "val", count=2)

@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,13 +9,14 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.models.rcnx.network import build_network
-from edgesmith.models.training import loop
+from edgesmith.models.training import steps
 from edgesmith.models.training.checkpoint import restore_checkpoint
 from edgesmith.models.training.hardware import training_twin
+from edgesmith.models.training.interruption import held_interrupt
 from edgesmith.models.training.loop import fit
 from edgesmith.models.training.optimizer import orthogonalise
 from edgesmith.models.training.report import training_page
-from edgesmith.models.training.task import Epoch, History, Recipe, Task
+from edgesmith.models.training.task import Epoch, History, Position, Recipe, Task
 from support.class_folders import TINY
 
 POINTS = np.random.default_rng(0).normal(size=(256, 4)).astype(np.float32)
@@ -57,19 +59,103 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(tmp_path):
         np.testing.assert_array_equal(ours, theirs)
     assert history.accuracy > 0.9
     assert history.confusion.sum() == 200
-    with pytest.raises(EdgesmithError, match="already 5 epochs"):
+    with pytest.raises(EdgesmithError, match="already at epoch 5"):
         fit(small_model(), TASK, Recipe(3), checkpoint)
     with pytest.raises(EdgesmithError, match="other data"):
         fit(small_model(), replace(TASK, identity="other"), Recipe(5), checkpoint)
+
+
+@pytest.fixture
+def ctrl_c_works():
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+def task_that(action, at_batch):
+    """And the list of the batches that it was asked for."""
+    asked = []
+
+    def batch(rows, random):
+        asked.append(rows)
+        if len(asked) == at_batch:
+            action()
+        return TASK.batch(rows, random)
+
+    return replace(TASK, batch=batch), asked
+
+
+def press_ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+def crash():
+    raise MemoryError
+
+
+def test_neither_ctrl_c_nor_a_crash_loses_the_epoch(tmp_path, monkeypatch, capsys, ctrl_c_works):
+    unbroken, resumed, checkpoint = small_model(), small_model(), tmp_path / "run.npz"
+    expected = fit(unbroken, TASK, Recipe(2))  # 16 steps an epoch
+    for at_batch, place in ((5, "step 5 of epoch 1"), (11, "step 16 of epoch 1")):
+        with pytest.raises(KeyboardInterrupt):
+            fit(small_model(), task_that(press_ctrl_c, at_batch)[0], Recipe(2), checkpoint)
+        assert f"resumes after {place}." in capsys.readouterr().err
+    monkeypatch.setattr(steps, "SECONDS_BETWEEN_PAUSES", 0)
+    with pytest.raises(MemoryError):
+        fit(small_model(), task_that(crash, 4)[0], Recipe(2), checkpoint)
+    with pytest.raises(EdgesmithError, match="already at step 3 of epoch 2"):
+        fit(small_model(), TASK, Recipe(1), checkpoint)
+    task, asked = task_that(crash, None)
+    history = fit(resumed, task, Recipe(2), checkpoint)
+
+    assert len(asked) == 13
+    assert [epoch.loss for epoch in history.epochs] == [epoch.loss for epoch in expected.epochs]
+    for ours, theirs in zip(resumed.get_weights(), unbroken.get_weights(), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_second_ctrl_c_does_not_wait(ctrl_c_works):
+    with pytest.raises(KeyboardInterrupt), held_interrupt(True) as pressed:
+        press_ctrl_c()
+        assert pressed.is_set()
+        press_ctrl_c()
+        pytest.fail("it was held back too")
+
+
+def test_pauses_change_nothing_on_the_path_of_a_gpu(monkeypatch):
+    monkeypatch.setattr(steps, "gpu_count", lambda: 1)
+    unbroken, paused, recipe = small_model(), small_model(), Recipe(1, batch_size=64)
+    expected = fit(unbroken, TASK, recipe)
+    monkeypatch.setattr(steps, "SECONDS_BETWEEN_PAUSES", 0)
+    assert fit(paused, TASK, recipe).epochs[0].loss == pytest.approx(expected.epochs[0].loss)
+    for ours, theirs in zip(paused.get_weights(), unbroken.get_weights(), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_short_last_batch_is_filled_and_each_sample_counts_once():
+    class Model:
+        def predict_on_batch(self, points):
+            assert len(points) == 200
+            return points[:, [1, 0]]
+
+    task = replace(TASK, validation=lambda: [(POINTS[:200], SIDES[:200]), (POINTS[200:], SIDES[200:])])
+    np.testing.assert_array_equal(steps.confusion_matrix(Model(), task), np.diag(np.bincount(SIDES)))
 
 
 def test_checkpoint_versions(tmp_path):
     path, variable = tmp_path / "run.npz", keras.Variable(np.zeros(2, np.float32))
     epoch = {"number": 1, "loss": 0.5, "accuracy": None, "seconds": 2.0, "cpu_seconds": 3.0}
     np.savez(path, np.ones(2, np.float32), header=json.dumps({"version": 1, "run": "a", "epochs": [epoch]}))
-    assert restore_checkpoint(path, "a", [variable]) == [Epoch(1, 0.5, None, 2.0, 3.0)]
+    assert restore_checkpoint(path, "a", [variable]) == ([Epoch(1, 0.5, None, 2.0, 3.0)], Position())
     assert variable.numpy().tolist() == [1, 1]
-    np.savez(path, header=json.dumps({"version": 2}))
+    position = {"steps": 7, "loss": 0.25, "seconds": 1.0, "cpu_seconds": 2.0, "random": {"state": 1}}
+    header = {"version": 2, "run": "a", "epochs": [], "position": position}
+    np.savez(path, np.zeros(2, np.float32), header=json.dumps(header))
+    assert restore_checkpoint(path, "a false start", [variable]) == ([], Position())
+    assert variable.numpy().tolist() == [1, 1]
+    assert restore_checkpoint(path, "a", [variable]) == ([], Position(7, 0.25, 1.0, 2.0, {"state": 1}))
+    np.savez(path, header=json.dumps({"version": 3}))
     with pytest.raises(EdgesmithError, match="newer"):
         restore_checkpoint(path, "a", [variable])
     path.write_bytes(path.read_bytes()[:40])
@@ -113,15 +199,15 @@ print(here["fit"](here["small_model"](), here["TASK"], here["Recipe"](5)).accura
 
 
 def test_batches_divide_among_the_devices_and_each_sample_counts_once(monkeypatch):
-    monkeypatch.setattr(loop, "gpu_count", lambda: 3)
+    monkeypatch.setattr(steps, "gpu_count", lambda: 3)
 
     class Model:
         def predict(self, points, batch_size, verbose):
             assert len(points) == batch_size == 258
             return points[:, [1, 0]]
 
-    assert loop.confusion_matrix(Model(), TASK).trace() == 200
-    _, sides = loop._Batches(TASK, np.array([[5, 7]]), [0])[0]
+    assert steps.confusion_matrix(Model(), TASK).trace() == 200
+    _, sides = steps._Batches(TASK, np.array([[5, 7]]), [0])[0]
     np.testing.assert_array_equal(sides, SIDES[[5, 7, 5]])
 
 
