@@ -35,6 +35,9 @@ def convert(
     ] = None,
     samples: Annotated[int, typer.Option(min=1, help="The most calibration samples to use.")] = 1000,
     keep_float: Annotated[bool, typer.Option("--float", help="Write a float32 .tflite.")] = False,
+    keep_poor: Annotated[
+        bool, typer.Option("--keep-poor", help="Write int8 even if its error is as large as its output.")
+    ] = False,
     qat: Annotated[bool, typer.Option("--qat", help="Fine-tune for int8 on the calibration data.")] = False,
     prune: Annotated[float, typer.Option(help="Fine-tune with this share of the weights at zero.")] = 0.0,
     epochs: Annotated[int, typer.Option(help="Of fine-tuning.")] = 2,
@@ -58,6 +61,7 @@ def convert(
         keep_float=keep_float,
         samples=samples,
         tuning=Tuning(epochs, learning_rate, prune) if qat or prune else None,
+        keep_poor=keep_poor,
     )
     report(asdict(result), as_json, lambda: _show(result))
 

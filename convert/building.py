@@ -19,7 +19,7 @@ Operand = Tensor | np.ndarray | float
 
 
 def constant(values: ArrayLike, dtype: np.dtype[Any] = FLOAT32, name: str = "constant") -> Tensor:
-    data = np.array(values, dtype, order="C")
+    data = np.asarray(values, dtype, order="C")
     return Tensor(name, data.shape, dtype, data=data)
 
 
@@ -66,7 +66,9 @@ class Builder:
             return x
         if x.is_constant:
             return constant(x.values.reshape(shape), x.dtype, x.name)
-        return self.add("RESHAPE", [x, integers(shape)], shape, x.dtype, new_shape=list(shape))
+        output = Tensor(self.layer, shape, x.dtype, x.quantization)
+        self.append(Op("RESHAPE", [x, integers(shape)], [output], {"new_shape": list(shape)}, self.layer))
+        return output
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         shape = [x.shape[axis] for axis in order]
@@ -111,8 +113,13 @@ class Builder:
             return x
         shape = amounts.values.sum(axis=1) + x.shape
         if value:
-            return self.add("PADV2", [x, amounts, constant(value)], shape)
-        return self.add("PAD", [x, amounts], shape)
+            return self.add("PADV2", [x, amounts, constant(value, x.dtype)], shape, x.dtype)
+        return self.add("PAD", [x, amounts], shape, x.dtype)
+
+    def gather(self, x: Tensor, axis: int, indices: ArrayLike | Tensor) -> Tensor:
+        picked = indices if isinstance(indices, Tensor) else integers(indices)
+        shape = (*x.shape[:axis], *picked.shape, *x.shape[axis + 1 :])
+        return self.add("GATHER", [x, picked], shape, x.dtype, axis=axis)
 
     def windowed(self, kind: str, inputs: Sequence[Tensor], channels: int, **options: Any) -> Tensor:
         """A convolution or a pooling."""

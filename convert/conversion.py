@@ -74,11 +74,13 @@ def convert_model(
     keep_float: bool = False,
     samples: int = CALIBRATION_SAMPLES,
     tuning: Tuning | None = None,
+    keep_poor: bool = False,
 ) -> ConversionReport:
     """Convert `model`, a path, `zoo:NAME` or a Keras model, to the format that `output`'s suffix names.
 
     Data is a DATA path, an array [samples, ...], a list of such arrays (one an input) or a Dataset.
     `tuning` fine-tunes on all of `calibration`, of which at most `samples` set the ranges.
+    `keep_poor` writes an int8 model even if its error is as large as its output.
     """
     output = Path(output)
     to_onnx = _check_request(model, output, [calibration, evaluation, labels], keep_float, tuning)
@@ -113,7 +115,8 @@ def convert_model(
         from .quantization.fine_tuning import fine_tune
 
         calibrated = fine_tune(calibrated, Samples(calibration, graph), tuning)
-    report = _write_int8(graph, calibrated, output, chosen, evaluation)
+    # Fine-tuning moves a model away from its float original on purpose, and takes too long to throw away.
+    report = _write_int8(graph, calibrated, output, chosen, evaluation, keep_poor or tuning is not None)
     return replace(report, source_difference=error)
 
 
@@ -177,10 +180,15 @@ def _types(graph: Graph) -> str:
 
 
 def _write_int8(
-    reference: Graph, calibrated: Calibration, output: Path, chosen: Samples | None, evaluation: Data | None
+    reference: Graph,
+    calibrated: Calibration,
+    output: Path,
+    chosen: Samples | None,
+    evaluation: Data | None,
+    keep_poor: bool,
 ) -> ConversionReport:
     content, written, report = _serialized(calibrated.quantized.graph, output)
-    close = check_accuracy(reference, written, calibrated, chosen)
+    close = check_accuracy(reference, written, calibrated, chosen, keep_poor)
     if evaluation is not None:
         samples = evaluation_samples(reference, written, evaluation)
         result = evaluate_models(reference, written, samples)

@@ -15,11 +15,16 @@ if TYPE_CHECKING:
 
 
 def load_graph(
-    model: str | Path, calibration: "Data | None" = None, preprocessing: Preprocessing | None = None
+    model: str | Path,
+    calibration: "Data | None" = None,
+    preprocessing: Preprocessing | None = None,
+    *,
+    check: bool = True,
 ) -> Graph:
     """The model as a graph whose metadata holds its preprocessing. `calibration` quantizes a float model.
 
     A .tflite keeps its types. Another format stays float, unless it pins its own int8 scales.
+    Without `check`, the result is not compared with its source: for a model that is only to be timed.
     """
     source = open_source(model)
     if calibration is None and isinstance(source, GraphSource):
@@ -34,12 +39,13 @@ def load_graph(
     if not needs_conversion(graph):
         note(f"{graph.name} is already quantized, so --calibration is not used.")
         return graph
-    graph, _ = float_graph(graph, source, strict=calibration is not None)
+    graph, _ = float_graph(graph, source, strict=calibration is not None, verify=check)
     if calibration is None and not has_pins(graph):
         return graph
     samples = None if calibration is None else calibration_samples(graph, calibration)
     calibrated = quantize_graph(samples.graph if samples else graph, samples)
-    check_accuracy(graph, calibrated.quantized.graph, calibrated, samples)
+    if check:
+        check_accuracy(graph, calibrated.quantized.graph, calibrated, samples)
     return calibrated.quantized.graph
 
 

@@ -10,15 +10,20 @@ import numpy as np
 
 from ..common.console import progress
 from ..common.errors import EdgesmithError
+from ..common.preprocessing import quantize
 from ..common.quiet import quietly
-from .graph.ir import Graph
+from .graph.ir import Graph, Tensor
 from .graph.writer import write_tflite
-from .importers.source import Source, refusing
+from .importers.source import GraphSource, Source, real_values, refusing
 from .importers.tensorflow_source import TensorFlowSource, allow_inlining
-from .rewrites.driver import substitute
+from .rewrites import onnx_forms
+from .rewrites.driver import rewrite_once, substitute
+from .rewrites.pins import as_float_graph, pin_as_clipping
+from .rewrites.pipeline import with_output_names
 from .verification import difference, probes, require_close
 
 OPSET = 17
+_TRANSLATION_TOLERANCE = 0.02  # a table's index is still rounded, and may fall on the next entry
 
 
 def export_onnx(source: Source, metadata: Mapping[str, bytes]) -> tuple[bytes, float]:
@@ -28,30 +33,47 @@ def export_onnx(source: Source, metadata: Mapping[str, bytes]) -> tuple[bytes, f
         quietly("convert"),
         refusing(f"tf2onnx cannot export {source.name}"),
     ):
-        import onnx
-
         if isinstance(source, TensorFlowSource):
             model = _from_function(source)
-            inputs = probes(source.shapes, [spec.dtype for spec in source.inputs])
+            pairs = zip(source.inputs, source.shapes, strict=True)
+            inputs, outputs = [Tensor(x.name, shape, np.dtype(x.dtype)) for x, shape in pairs], None
         else:
-            graph = source.graph()
-            model = _from_graph(graph)
-            inputs = probes([x.shape for x in graph.inputs], [x.dtype for x in graph.inputs])
-        _replace_erfc(model)
-        for node in model.graph.node:
-            if not onnx.defs.has(node.op_type, node.domain):
-                raise EdgesmithError(
-                    f"Layer {node.name!r} needs {node.op_type}, which ONNX lacks.",
-                    "Replace it in the source model.",
-                )
-        ours = {key: value.decode() for key, value in metadata.items() if key.startswith("edgesmith.")}
-        onnx.helper.set_model_props(model, ours)
-        onnx.checker.check_model(model)
-        content = model.SerializeToString()
-        results = _run(content, inputs)
-    errors = [difference(result, source.run(given)) for result, given in zip(results, inputs, strict=True)]
+            original = source.graph()
+            graph = with_output_names(rewrite_once(original, onnx_forms.RULES), original)
+            model, inputs, outputs = _from_graph(graph), graph.inputs, graph.outputs
+            if any(tensor.quantization for tensor in graph.tensors()):
+                _check_translation(graph)
+        content = _finished(model, metadata)
+        errors = _differences(content, source, inputs, outputs)
     is_rounded = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
     return content, require_close(source.name, errors, is_rounded)
+
+
+def _check_translation(graph: Graph) -> None:
+    """Rounding makes two runtimes differ by enough to hide a wrong operator. Without it, they must agree."""
+    smooth = rewrite_once(as_float_graph(graph), [pin_as_clipping])
+    errors = _differences(_finished(_from_graph(smooth), {}), GraphSource(smooth), smooth.inputs, None)
+    if max(errors) > _TRANSLATION_TOLERANCE:
+        raise EdgesmithError(
+            f"tf2onnx translates {graph.name} wrongly: it differs by {max(errors):.2%} of the output.",
+            "Export its float original.",
+        )
+
+
+def _finished(model: Any, metadata: Mapping[str, bytes]) -> bytes:
+    import onnx
+
+    _replace_erfc(model)
+    for node in model.graph.node:
+        if not onnx.defs.has(node.op_type, node.domain):
+            raise EdgesmithError(
+                f"Layer {node.name!r} needs {node.op_type}, which ONNX lacks.",
+                "Replace it in the source model.",
+            )
+    ours = {key: value.decode() for key, value in metadata.items() if key.startswith("edgesmith.")}
+    onnx.helper.set_model_props(model, ours)
+    onnx.checker.check_model(model)
+    return model.SerializeToString()
 
 
 def _from_function(source: TensorFlowSource) -> Any:
@@ -106,9 +128,15 @@ def _with_unique_names(graph: Graph) -> Graph:
     return substitute(graph, {tensor: replace(tensor, name=f"{tensor.name}#{n}") for n, tensor in numbered})
 
 
-def _run(content: bytes, inputs: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
+def _differences(
+    content: bytes, source: Source, inputs: list[Tensor], outputs: list[Tensor] | None
+) -> list[float]:
+    """On each probe. `outputs` are needed if they may be quantized."""
     from .importers.onnx_model import start_session
 
-    session = start_session(content)
+    session, errors = start_session(content), []
     names = [spec.name for spec in session.get_inputs()]
-    return [session.run(None, dict(zip(names, given, strict=True))) for given in inputs]
+    for given in probes(inputs):
+        results = session.run(None, dict(zip(names, map(quantize, given, inputs), strict=True)))
+        errors.append(difference(real_values(results, outputs) if outputs else results, source.run(given)))
+    return errors

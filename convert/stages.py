@@ -18,7 +18,7 @@ from .importers.source import GraphSource, Source, require_finite
 from .input_range import check_input_range
 from .quantization.quantizer import Calibration
 from .rewrites.pins import as_float_graph, float_layers
-from .rewrites.pipeline import tidy
+from .rewrites.pipeline import tidy, with_index_inputs
 from .samples import Batch, Data, Samples, as_dataset
 from .verification import check_against_source
 
@@ -26,9 +26,12 @@ CALIBRATION_SAMPLES = 1000
 _FEW_SAMPLES = 20
 _POOR_SIGNAL_DB = 15.0
 _POOR_AGREEMENT = 0.9
+_LOST_SIGNAL_DB = 3.0  # as when a classifier that is sure of itself changes one answer in four
 
 
-def float_graph(graph: Graph, source: Source, strict: bool = True) -> tuple[Graph, float | None]:
+def float_graph(
+    graph: Graph, source: Source, strict: bool = True, verify: bool = True
+) -> tuple[Graph, float | None]:
     """The tidied float graph, and its difference from the source.
 
     Unless `strict`, a graph that cannot run is returned as it is, for `inspect` to explain.
@@ -43,12 +46,12 @@ def float_graph(graph: Graph, source: Source, strict: bool = True) -> tuple[Grap
             for tensor in filter(None, op.inputs):
                 require_finite(op.name, tensor.data)
     graph = tidy(check_graph(graph))
-    return graph, check_against_source(graph, source)
+    return graph, check_against_source(graph, source) if verify else None
 
 
 def calibration_samples(graph: Graph, data: Data, limit: int = CALIBRATION_SAMPLES) -> Samples:
     """Their graph states how pictures were fed, so that every later stage does the same."""
-    dataset = as_dataset(data, "train")
+    dataset, graph = as_dataset(data, "train"), with_index_inputs(graph)
     if len(dataset) > limit:
         note(f"Calibrating on {limit:,} of {len(dataset):,} samples.")
     elif len(dataset) < _FEW_SAMPLES:
@@ -96,9 +99,16 @@ def needs_conversion(graph: Graph) -> bool:
 
 
 def check_accuracy(
-    reference: Graph, converted: Graph, calibrated: Calibration, samples: Samples | None
+    reference: Graph,
+    converted: Graph,
+    calibrated: Calibration,
+    samples: Samples | None,
+    keep_poor: bool = False,
 ) -> Agreement:
-    """Compare int8 with float, and name the layer at fault if they are far apart."""
+    """Compare int8 with float, and name the layer at fault if they are far apart.
+
+    A model whose error on real samples is about as large as its output is refused, unless `keep_poor`.
+    """
     batch = samples.draw(64) if samples else _spanning_inputs(converted)
     close = agreement(reference, converted, batch)
     sign = None
@@ -108,10 +118,14 @@ def check_accuracy(
         sign = f"they pick the same class for only {close.same_class:.0%} of samples"
     if sign and not close.within_rounding and (layers := layer_errors(calibrated.quantized, batch)):
         worst = min(layers, key=lambda layer: layer.own_db)
-        warn(
-            f"int8 is far from float: {sign}. Most is lost in layer {worst.name!r} ({worst.kind}). "
-            "--eval shows every layer, and docs/quantization.md what helps."
-        )
+        cause = f"int8 is far from float: {sign}. Most is lost in layer {worst.name!r} ({worst.kind})."
+        if samples and close.signal_db < _LOST_SIGNAL_DB and not keep_poor:
+            raise EdgesmithError(
+                cause,
+                "docs/quantization.md says what helps. `edgesmith convert --keep-poor` writes it anyway, "
+                "and --eval then shows every layer.",
+            )
+        warn(f"{cause} --eval shows every layer, and docs/quantization.md what helps.")
     for output in close.drowned if samples else ():
         warn(
             f"The output {output!r} mixes large and small values under one int8 scale, which rounds the "

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ..common.errors import EdgesmithError
+from ..common.preprocessing import dequantize
+from .graph.fixed_point import integer_range
 from .graph.interpreter import Interpreter
-from .graph.ir import Graph
-from .importers.source import Source
+from .graph.ir import Graph, Tensor
+from .importers.source import GraphSource, Source
 from .rewrites.pins import has_pins
 
 TOLERANCE = 2e-3  # of the largest output
@@ -16,17 +17,19 @@ TOLERANCE = 2e-3  # of the largest output
 ROUNDED_TOLERANCE = 0.25
 
 
-def probes(shapes: Sequence[Sequence[int]], dtypes: Sequence[DTypeLike]) -> list[list[np.ndarray]]:
-    """Inputs to compare two models on. They set no range: any values would serve."""
+def probes(tensors: Sequence[Tensor]) -> list[list[np.ndarray]]:
+    """Real values of the inputs, to compare two models on. They set no range: any values would serve."""
     random = np.random.default_rng(0)
 
-    def probe(shape: Sequence[int], dtype: np.dtype, low: float, high: float) -> np.ndarray:
+    def probe(tensor: Tensor, low: float, high: float) -> np.ndarray:
+        shape, dtype = tensor.shape, tensor.dtype
+        if tensor.scale:
+            return dequantize(random.integers(*integer_range(dtype), shape, endpoint=True), tensor)
         if dtype.kind == "f":
             return random.uniform(low, high, shape).astype(dtype)
-        return random.integers(0, 128 if dtype.itemsize == 1 else 2, shape).astype(dtype)
+        return random.integers(0, 128 if dtype.name in ("int8", "uint8") else 2, shape).astype(dtype)
 
-    pairs = [(shape, np.dtype(dtype)) for shape, dtype in zip(shapes, dtypes, strict=True)]
-    return [[probe(*pair, low, high) for pair in pairs] for low, high in ((0, 1), (-2, 2))]
+    return [[probe(tensor, low, high) for tensor in tensors] for low, high in ((0, 1), (-2, 2))]
 
 
 def difference(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
@@ -44,7 +47,7 @@ def difference(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> 
 
 def check_against_source(graph: Graph, source: Source) -> float:
     interpreter, errors = Interpreter(graph), []
-    for inputs in probes([x.shape for x in graph.inputs], [x.dtype for x in graph.inputs]):
+    for inputs in probes((source.graph() if isinstance(source, GraphSource) else graph).inputs):
         interpreter.reset()
         errors.append(difference(interpreter.run(inputs), source.run(inputs)))
     return require_close(source.name, errors, has_pins(graph))

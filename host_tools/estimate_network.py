@@ -14,4 +14,4 @@ def estimate_network_ms(
     network: Any, samples: np.ndarray, board: str | Path | BoardSpec = DEFAULT_BOARD
 ) -> float:
     """Quantize `network` on `samples`, compile it, and time one inference on the virtual board."""
-    return estimate_latency(load_graph(network, samples), board).ms
+    return estimate_latency(load_graph(network, samples, check=False), board).ms

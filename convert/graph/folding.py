@@ -10,6 +10,7 @@ from .ir import Graph, Op, Tensor
 from .limits import MALFORMED, failed_limits
 from .open_shapes import settled_outputs
 from .operators.definition import DEFINITIONS, Role
+from .workload import Workload
 
 MAX_GROWTH = 4096  # values by which folding may enlarge the constants: a broadcast is cheaper at run time
 
@@ -47,7 +48,7 @@ def simplify(graph: Graph) -> Graph:
 def fold_constants(graph: Graph) -> Graph:
     """Open sizes are settled on the way: they follow from constants, and SHAPE makes constants of them."""
     known: dict[Tensor, Tensor] = {}
-    ops = []
+    ops, workload = [], Workload(graph.name)
     for op in graph.ops:
         stored = op.outputs
         resized = any(tensor.shape != known[tensor].shape for tensor in op.inputs if tensor in known)
@@ -55,6 +56,7 @@ def fold_constants(graph: Graph) -> Graph:
         op = op if inputs == op.inputs else replace(op, inputs=inputs)
         outputs = settled_outputs(op, resized)
         op = op if outputs == stored else replace(op, outputs=outputs)
+        workload.add(op)
         if (values := _constant_outputs(op)) is None:
             ops.append(op)
         else:

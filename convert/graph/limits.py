@@ -10,10 +10,17 @@ from .fixed_point import integer_range
 from .ir import Op
 from .operators import DEFINITIONS
 from .operators.activations import keeps_quantization
+from .operators.arithmetic import COMPARISONS
 from .operators.definition import LIMITS, Limit, Role, data_operands, is_quantized
 from .requantization import ACTIVATION_BOUNDS
 
 MAX_ELEMENTS = 1 << 24
+# The most dimensions that tflite-micro's kernels take. The two products are CMSIS-NN's.
+TFLM_RANKS = {
+    **dict.fromkeys(("FULLY_CONNECTED", "BATCH_MATMUL", "L2_NORMALIZATION", "STRIDED_SLICE"), 4),
+    **dict.fromkeys(("TRANSPOSE", "SLICE", "PAD", "PADV2", "BROADCAST_TO"), 5),
+    "CONCATENATION": 6,
+}
 # What NumPy and the accessors of Op raise on operands that make no sense together.
 MALFORMED = (ValueError, LookupError, TypeError, AssertionError, ArithmeticError, MemoryError)
 
@@ -39,7 +46,16 @@ def runs_in_tflm(op: Op) -> bool:
     definition = DEFINITIONS.get(op.kind)
     if op.kind == "RELU6" and is_quantized(op.output) and not keeps_quantization(op):
         return False
+    if exceeds_tflm_rank(op) or (op.kind in COMPARISONS and any(x.scale >= 1 for x in data_operands(op))):
+        return False
     return definition is not None and data_operands(op)[0].dtype.name not in definition.beyond_tflm
+
+
+def exceeds_tflm_rank(op: Op) -> bool:
+    if op.kind not in TFLM_RANKS:
+        return False
+    tensors = op.outputs if op.kind == "FULLY_CONNECTED" else [*data_operands(op), *op.outputs]
+    return any(len(tensor.shape) > TFLM_RANKS[op.kind] for tensor in tensors)
 
 
 def _failures(op: Op, checks: list[Limit]) -> Iterator[str]:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from . import reader, schema
 from .folding import FOLDED_ONLY
-from .limits import GENERAL_LIMITS, consistent_shapes, operands_present, rule_of
+from .limits import GENERAL_LIMITS, TFLM_RANKS, consistent_shapes, operands_present, rule_of
 from .operators.definition import ANY, DEFINITIONS, LIMITS, Definition
+from .workload import MAX_MACS, MAX_VALUES
 
 MARK = "<!-- The rest is generated: python -m edgesmith.convert.graph.manual docs/operators.md -->"
 
@@ -41,8 +42,20 @@ def refreshed(page: str) -> str:
         "",
         f"A file may have up to {reader.MAX_FILE_BYTES >> 20:,} MiB, {reader.MAX_OPERATORS:,} operators and "
         f"{reader.MAX_TENSORS:,} tensors, each of up to {reader.MAX_RANK} dimensions.",
+        f"One run may compute {MAX_VALUES:,} values, with the work of {MAX_MACS:,} multiply-accumulates.",
+        "",
+        "## Limits of tflite-micro alone",
+        "",
+        "`compile` has none of these, and `convert` restates int8 layers that break them.",
+        "",
+        "- A comparison's scales must be below 1.",
+        *(f"- At most {rank} dimensions: {_kinds_of_rank(rank)}." for rank in sorted({*TFLM_RANKS.values()})),
     ]
     return page.partition(MARK)[0] + "\n".join(lines) + "\n"
+
+
+def _kinds_of_rank(rank: int) -> str:
+    return ", ".join(sorted(kind for kind, most in TFLM_RANKS.items() if most == rank))
 
 
 def _types(definition: Definition) -> str:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from flatbuffers import number_types
 
 from ...common.errors import EdgesmithError
 from . import schema
@@ -20,6 +21,7 @@ MAX_OPERATORS = 20_000
 MAX_TENSORS = 60_000
 MAX_RANK = 8
 MAX_TENSOR_ELEMENTS = 1 << 28
+_EXTERNAL_BUFFER_SLOT = 24  # of Tensor.external_buffer, which is newer than the generated accessors
 
 
 def read_tflite(data: bytes, name: str = "model") -> Graph:
@@ -135,6 +137,11 @@ class _File:
                 f"In {self.name}, tensor {name!r} is stored sparse, which microcontrollers do not run.",
                 "Convert the model again without EXPERIMENTAL_SPARSITY.",
             )
+        if source._tab.GetSlot(_EXTERNAL_BUFFER_SLOT, 0, number_types.Uint32Flags):
+            raise EdgesmithError(
+                f"In {self.name}, tensor {name!r} is stored in another file.",
+                "Export the model again with its weights inside.",
+            )
         packed = schema.TENSOR_TYPES.get(source.Type()) == "INT4"
         dtype = np.dtype(np.int8) if packed else schema.DTYPES.get(source.Type(), schema.OPAQUE)
         tensor = Tensor(name, shape, dtype, is_variable=source.IsVariable())
@@ -154,6 +161,12 @@ class _File:
         return tensor
 
     def _quantization(self, source: Any, tensor: Tensor) -> Quantization | None:
+        if source is not None and source.DetailsType():  # the scales then mean nothing
+            raise EdgesmithError(
+                f"In {self.name}, tensor {tensor.name!r} has blockwise or custom quantization, "
+                "which microcontrollers do not run.",
+                "Give its float original.",
+            )
         if source is None or not source.ScaleLength() or tensor.dtype.kind not in "iu":
             return None
         self._spend("bytes", source.ScaleLength())
@@ -277,4 +290,4 @@ def _restore_names(graph: Graph) -> None:
     name_layers(graph.ops)
     if isinstance(names, list) and len(names) == len(graph.ops):
         for op, name in zip(graph.ops, names, strict=True):
-            op.name = str(name) or op.name
+            op.name = str(name).encode(errors="replace").decode() or op.name

@@ -22,8 +22,10 @@ OPERATORS = enumeration("BuiltinOperator")
 TENSOR_TYPES = enumeration("TensorType")
 OPTION_TABLES = enumeration("BuiltinOptions")
 OPAQUE = np.dtype("V1")  # strings, resources and other types that hold no numbers
+# Not all that NumPy knows by name: importing ONNX or TensorFlow teaches it more.
+_NUMBERS = re.compile(r"BOOL|U?INT(8|16|32|64)|FLOAT(16|32|64)|COMPLEX(64|128)")
 DTYPES = {
-    code: np.dtype(name.lower()) if name.lower() in np.sctypeDict else OPAQUE
+    code: np.dtype(name.lower()) if _NUMBERS.fullmatch(name) else OPAQUE
     for code, name in TENSOR_TYPES.items()
 }
 

@@ -59,13 +59,15 @@ class _Writer:
         return bytes(self.builder.Output())
 
     def _subgraph(self, graph: Graph) -> int:
-        numbers = {tensor: index for index, tensor in enumerate(graph.tensors())}
+        intermediates = {op: _intermediates(op) for op in graph.ops}
+        tensors = [*graph.tensors(), *(tensor for listed in intermediates.values() for tensor in listed)]
+        numbers = {tensor: index for index, tensor in enumerate(tensors)}
         return self._table(
             "SubGraph",
             Tensors=self._tables([self._tensor(tensor) for tensor in numbers]),
             Inputs=self._vector([numbers[tensor] for tensor in graph.inputs]),
             Outputs=self._vector([numbers[tensor] for tensor in graph.outputs]),
-            Operators=self._tables([self._op(op, numbers) for op in graph.ops]),
+            Operators=self._tables([self._op(op, intermediates[op], numbers) for op in graph.ops]),
             Name=self.builder.CreateString(graph.name),
         )
 
@@ -89,7 +91,7 @@ class _Writer:
             )
         return self._table("Tensor", **fields)
 
-    def _op(self, op: Op, numbers: dict[Tensor, int]) -> int:
+    def _op(self, op: Op, intermediates: list[Tensor], numbers: dict[Tensor, int]) -> int:
         inputs = op.inputs
         if op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") and inputs[-1] is None:
             inputs = inputs[:-1]  # runtimes accept a short list here, but not an omitted bias
@@ -98,6 +100,8 @@ class _Writer:
             "Inputs": self._vector([numbers[tensor] if tensor else -1 for tensor in inputs]),
             "Outputs": self._vector([numbers[tensor] for tensor in op.outputs]),
         }
+        if intermediates:
+            fields["Intermediates"] = self._vector([numbers[tensor] for tensor in intermediates])
         if op.kind == "CUSTOM":
             fields["CustomOptions"] = self.builder.CreateByteVector(op.options.get("custom_options", b""))
         elif table := schema.options_table(op.kind):
@@ -114,7 +118,7 @@ class _Writer:
                 names = schema.OPTION_ENUMERATIONS.get(field)
                 value = schema.code_of(names, value) if names else self.builder.CreateString(value)
             elif isinstance(value, list | tuple | np.ndarray):
-                value = self._vector(value) if len(value) else 0
+                value = self._vector(value)
             fields[accessor] = value
         return self._table(table, **fields)
 
@@ -154,11 +158,21 @@ class _Writer:
         return self.builder.CreateNumpyVector(np.array(values, dtype))
 
 
+def _intermediates(op: Op) -> list[Tensor]:
+    """LiteRT's int8 LSTM needs five, and takes the hidden state's scale from the last."""
+    if op.kind != "UNIDIRECTIONAL_SEQUENCE_LSTM" or op.output.dtype != np.int8:
+        return []
+    gates = [Tensor(f"{op.name}/gate{index}", (0,), np.dtype(np.float32)) for index in range(4)]
+    return [*gates, Tensor(f"{op.name}/hidden", (0,), op.output.dtype, op.output.quantization)]
+
+
 def _implied_options(op: Op) -> dict[str, Any]:
     """Options that only repeat what the operands say, so that a graph need not state them."""
     implied: dict[str, Any] = dict(
         values_count=len(op.inputs), num=len(op.outputs), num_splits=len(op.outputs)
     )
+    if op.kind == "RESHAPE":
+        implied["new_shape"] = op.output.shape
     if op.kind == "DEPTHWISE_CONV_2D":
         implied["depth_multiplier"] = op.output.shape[-1] // op.input().shape[-1]
     if op.kind in ("ARG_MAX", "ARG_MIN", "SHAPE"):

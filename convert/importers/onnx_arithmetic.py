@@ -6,9 +6,8 @@ import math
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from ..building import BOOL, INT32, integers
+from ..building import BOOL, INT32, constant, integers
 from ..graph.ir import Tensor
-from ..rewrites.pins import signed
 from .onnx_values import Node, Operand, UnsupportedError, Value, imports, narrowed
 
 _UNARY = {
@@ -35,8 +34,10 @@ _ERF_POLYNOMIAL = (-3.07764467e-06, 7.11555907e-05, -0.000574627104, -0.00024518
 _ERF_LIMIT = 4.0
 
 
-@imports("Identity", "Dropout")
+@imports("Identity", "Dropout", ignoring=("ratio", "seed"))
 def identity(node: Node) -> Value:
+    if node.array(2, False) and node.array(1, 0.5):
+        raise UnsupportedError("in training mode")
     return node.value()
 
 
@@ -49,7 +50,8 @@ def unary(node: Node) -> Value:
 def binary(node: Node) -> Value:
     if node.kind == "Pow" and not isinstance(node.operands[1], Value):
         exponent = node.operands[1] = node.array(1).astype(np.float32)
-        if exponent.size == 1 and (kind := {2.0: "SQUARE", 0.5: "SQRT", -0.5: "RSQRT"}.get(exponent.item())):
+        is_single = exponent.size == 1 and exponent.ndim <= node.value().rank
+        if is_single and (kind := {2.0: "SQUARE", 0.5: "SQRT", -0.5: "RSQRT"}.get(exponent.item())):
             return node.value().holding(node.unary(kind, node.value().tensor))
     tensors, order = node.aligned(range(len(node.operands)))
     if node.kind == "PRelu" and tensors[1].is_constant:  # slopes have no batch axis
@@ -67,7 +69,7 @@ def compare_or_select(node: Node) -> Value:
     return Value(node.add(_COMPARISONS[node.kind], tensors, shape, BOOL), order)
 
 
-@imports("Cast", "CastLike")
+@imports("Cast", "CastLike", ignoring=("saturate", "round_mode"))  # both are for 8-bit floats
 def cast(node: Node) -> Operand:
     if node.kind == "CastLike" and not isinstance(node.operands[0], Value):
         return node.array(0).astype(node.value(1).tensor.dtype)
@@ -81,11 +83,15 @@ def cast(node: Node) -> Operand:
 
 
 def _clip(node: Node, x: Tensor, low: float, high: float) -> Tensor:
-    if (low, high) == (0, 6):
+    is_real = x.dtype.kind == "f"
+    if is_real and (low, high) == (0, 6):
         return node.unary("RELU6", x)
-    if low > -1e38:
-        x = node.unary("RELU", x) if low == 0 else node.binary("MAXIMUM", x, low)
-    return node.binary("MINIMUM", x, high) if high < 1e38 else x
+    unbounded = 1e38 if is_real else np.iinfo(INT32).max
+    if is_real and low == 0:
+        x = node.unary("RELU", x)
+    elif low > -unbounded:
+        x = node.binary("MAXIMUM", x, constant(low, x.dtype))
+    return node.binary("MINIMUM", x, constant(high, x.dtype)) if high < unbounded else x
 
 
 def _softplus(node: Node, x: Tensor) -> Tensor:
@@ -119,7 +125,8 @@ def _activation(node: Node, x: Tensor) -> Tensor:
 
     match node.kind:
         case "Clip":
-            return _clip(node, x, number("min", -math.inf, 1), number("max", math.inf, 2))
+            bounds, levels = (number("min", -math.inf, 1), number("max", math.inf, 2)), node.value().levels
+            return _clip(node, x, *(map(levels.real, bounds) if levels else bounds))
         case "LeakyRelu":
             return node.unary("LEAKY_RELU", x, alpha=number("alpha", 0.01))
         case "Elu":
@@ -153,14 +160,14 @@ def _activation(node: Node, x: Tensor) -> Tensor:
 def reduce(node: Node) -> Value:
     x = node.value()
     axes = range(2, x.rank) if node.kind.startswith("Global") else node.setting("axes", 1)
-    if not axes and node.setting("noop_with_empty_axes"):
-        return x
-    axes = [axis % x.rank for axis in axes or range(x.rank)]
+    if not node.setting("noop_with_empty_axes"):
+        axes = axes or range(x.rank)
+    axes = [range(x.rank)[axis] for axis in axes or ()]
     before = {"ReduceL1": "ABS", "ReduceL2": "SQUARE", "ReduceSumSquare": "SQUARE"}.get(node.kind)
     kind = _REDUCTIONS.get(node.kind, "MEAN" if node.kind == "GlobalAveragePool" else "REDUCE_MAX")
-    tensor = node.reduce(
-        kind, node.unary(before, x.tensor) if before else x.tensor, [x.axis(a) for a in axes]
-    )
+    tensor = node.unary(before, x.tensor) if before else x.tensor
+    if axes:
+        tensor = node.reduce(kind, tensor, [x.axis(axis) for axis in axes])
     return _unless_kept(
         node, x.holding(node.unary("SQRT", tensor) if node.kind == "ReduceL2" else tensor), axes
     )
@@ -170,9 +177,13 @@ def reduce(node: Node) -> Value:
 def arg_extreme(node: Node) -> Value:
     x = node.value()
     axis = node.setting("axis", default=0) % x.rank
-    shape = list(x.tensor.shape)
-    del shape[x.axis(axis)]
-    found = node.add(f"ARG_{node.kind[3:].upper()}", [x.tensor, integers(x.axis(axis))], shape, INT32)
+    shape, tensor = list(x.tensor.shape), x.tensor
+    last = shape.pop(x.axis(axis)) - 1
+    if from_the_end := node.setting("select_last_index"):  # TFLite finds the first of equals
+        tensor = node.slice(tensor, x.axis(axis), range(last, -1, -1))
+    found = node.add(f"ARG_{node.kind[3:].upper()}", [tensor, integers(x.axis(axis))], shape, INT32)
+    if from_the_end:
+        found = node.binary("ADD", node.binary("MUL", found, integers(-1)), integers(last))
     shape.insert(x.axis(axis), 1)
     return _unless_kept(node, x.holding(node.reshape(found, shape)), [axis])
 
@@ -194,27 +205,3 @@ def along_one_axis(node: Node) -> Value:
     kind = {"Softmax": "SOFTMAX", "LogSoftmax": "LOG_SOFTMAX"}.get(node.kind, "L2_NORMALIZATION")
     result = Value(node.unary(kind, node.stored(rows, order)), order)
     return node.reshaped(result, x.shape)
-
-
-@imports("QuantizeLinear")
-def quantize(node: Node) -> Value:
-    """The value stays real, and is rounded at once. Its DequantizeLinear then has nothing left to do."""
-    x, scale, zero_point = node.value(), node.array(1), node.array(2, np.zeros(1, np.uint8))
-    if scale.size != 1 or zero_point.dtype.name not in ("int8", "uint8"):
-        raise UnsupportedError("of an activation that is not 8-bit with one scale")
-    return x.holding(node.pin(x.tensor, signed(scale.item(), zero_point.item(), zero_point.dtype)))
-
-
-@imports("DequantizeLinear")
-def dequantize(node: Node) -> Operand:
-    if isinstance(x := node.operands[0], Value):
-        if x.tensor.dtype.kind != "f":
-            raise UnsupportedError("of an integer input; export the model with float inputs")
-        return x
-    if node.setting("block_size"):
-        raise UnsupportedError("with blocks")
-    steps, scale = node.array(0), node.array(1)
-    axis = node.setting("axis", default=1) % max(steps.ndim, 1)
-    shape = [-1 if index == axis else 1 for index in range(steps.ndim)]
-    zero_point = node.array(2, np.zeros(1)).astype(np.float64).reshape(shape)
-    return np.asarray((steps.astype(np.float64) - zero_point) * scale.reshape(shape), np.float32)

@@ -59,7 +59,7 @@ def _filters(node: Node) -> np.ndarray:
     return weights if weights.ndim == 4 else weights[:, :, None, :]
 
 
-@imports("Conv")
+@imports("Conv", ignoring=("kernel_shape",))
 def convolution(node: Node) -> Value:
     image, weights = _image(node), _filters(node)
     _, margins, options = _geometry(node, image, weights.shape[2:])
@@ -72,7 +72,7 @@ def convolution(node: Node) -> Value:
     return _from_image(node, node.windowed(kind, operands, len(weights), **options))
 
 
-@imports("ConvTranspose")
+@imports("ConvTranspose", ignoring=("kernel_shape",))
 def transposed_convolution(node: Node) -> Value:
     image, weights = _image(node), _filters(node)
     if node.setting("group", default=1) != 1 or _pair(node, "dilations", 1) != [1, 1]:
@@ -84,8 +84,9 @@ def transposed_convolution(node: Node) -> Value:
     )
     sizes = np.array(image.shape[1:3])
     full = (sizes - 1) * strides + weights.shape[2:] + extra
-    if node.setting("output_shape") or node.setting("auto_pad", default="").startswith("SAME"):
+    if node.setting("auto_pad", default="").startswith("SAME") or node.setting("output_shape"):
         wanted = _pair(node, "output_shape", 1) if node.setting("output_shape") else sizes * strides
+        full = np.maximum(full, wanted)  # what no tap reaches holds the bias
         halves = [(int(cut) // 2, int(cut) - int(cut) // 2) for cut in full - wanted]
         margins = halves if node.setting("auto_pad") == "SAME_UPPER" else [half[::-1] for half in halves]
     kept = [range(before, size - after) for size, (before, after) in zip(full.tolist(), margins, strict=True)]
@@ -103,7 +104,7 @@ def transposed_convolution(node: Node) -> Value:
     return _from_image(node, result)
 
 
-@imports("MaxPool", "AveragePool")
+@imports("MaxPool", "AveragePool", ignoring=("storage_order",))
 def pool(node: Node) -> Value:
     image, taps = _image(node), _pair(node, "kernel_shape", 1)
     if _pair(node, "dilations", 1) != [1, 1]:
@@ -133,7 +134,7 @@ def _pool_margins(node: Node, window: Window, stated: tuple[int, int]) -> tuple[
     """What the windows really reach."""
     before, after = stated
     steps, rest = divmod(window.size + before + after - window.taps, window.stride)
-    if rest and node.setting("ceil_mode") and (steps + 1) * window.stride < window.size + before:
+    if node.setting("ceil_mode") and rest and (steps + 1) * window.stride < window.size + before:
         steps += 1
     return before, max(steps * window.stride + window.taps - window.size - before, 0)
 
@@ -147,54 +148,23 @@ def _counted_shares(
     ) / window.taps
 
 
-@imports("Resize", "Upsample")
-def resize(node: Node) -> Value:
-    x, is_old = node.value(), node.opset < 11
-    shape, axes = np.array(x.shape), node.setting("axes", default=list(range(x.rank)))
-    scales = np.ones(x.rank)
-    if node.given(3) and node.array(3).size:
-        scales[axes] = node.array(3) / shape[axes]
-    else:
-        scales[axes] = node.setting("scales", 1 if is_old else 2)
-    sizes = np.floor(shape * scales + 1e-6).astype(int)
-    if x.rank == 4 and sizes[1] != shape[1] and sizes[3] == shape[3]:  # already channels last
-        x = node.operands[0] = Value(x.tensor, tuple(channels_last(4)[axis] for axis in x.order))
-        node.attributes["axes"] = [channels_last(4)[axis] for axis in axes]
-        return Value.of(node.stored(resize(node), channels_last(4)))
-    mode = node.setting("mode", default="nearest")
-    positions = node.setting(
-        "coordinate_transformation_mode", default="asymmetric" if is_old else "half_pixel"
-    )
-    if (sizes[:2] != shape[:2]).any() or mode == "cubic" or node.setting("antialias"):
-        raise UnsupportedError("that is cubic, antialiased, or over channels")
-    rounding = node.setting("nearest_mode", default="floor" if is_old else "round_prefer_floor")
-    centred = positions in (
-        "half_pixel",
-        "pytorch_half_pixel",
-        "half_pixel_symmetric",
-        "tf_half_pixel_for_nn",
-    )
-    if mode == "nearest" and not (scales % 1).any() and centred and rounding.startswith("round"):
-        centred = False  # whole factors repeat each value alike either way
-    elif positions == "tf_crop_and_resize" or (mode == "nearest" and rounding == "ceil"):
-        raise UnsupportedError(f"with {positions} positions rounded by {rounding}")
-    image, size = _image(node), [1, *sizes[2:]][-2:]
-    kind = "RESIZE_NEAREST_NEIGHBOR" if mode == "nearest" else "RESIZE_BILINEAR"
-    options = {"align_corners": positions == "align_corners", "half_pixel_centers": centred}
-    result = node.add(kind, [image, integers(size)], (image.shape[0], *size, image.shape[3]), **options)
-    return _from_image(node, result)
-
-
 @imports("DepthToSpace", "SpaceToDepth")
 def rearrange_blocks(node: Node) -> Value:
     image, block = _image(node), node.setting("blocksize")
     batch, height, width, depth = image.shape
+
+    def regrouped(x: Tensor, groups: int) -> Tensor:
+        """TFLite keeps the channels of one position together; CRD keeps the positions of one channel."""
+        if node.setting("mode") != "CRD":
+            return x
+        turned = node.transpose(node.reshape(x, (-1, groups, x.shape[3] // groups)), (0, 2, 1))
+        return node.reshape(turned, x.shape)
+
     if node.kind == "SpaceToDepth":
         shape = (batch, height // block, width // block, depth * block**2)
-        return _from_image(node, node.add("SPACE_TO_DEPTH", [image], shape, block_size=block))
-    if node.setting("mode") == "CRD":
-        by_block = node.transpose(node.reshape(image, (-1, depth // block**2, block**2)), (0, 2, 1))
-        image = node.reshape(by_block, image.shape)
+        image = node.add("SPACE_TO_DEPTH", [image], shape, block_size=block)
+        return _from_image(node, regrouped(image, block**2))
+    image = regrouped(image, depth // block**2)
     shape = (batch, height * block, width * block, depth // block**2)
     return _from_image(node, node.add("DEPTH_TO_SPACE", [image], shape, block_size=block))
 
@@ -210,9 +180,10 @@ def product(node: Node) -> Value:
     *batch, rows, columns = result.shape
     result = node.reshape(result, [*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)])
     result = node.binary("MUL", result, node.setting("alpha", default=1.0))
+    beta = node.setting("beta", default=1.0)
     if node.given(2):
         addend = node.stored(node.value(2), plain(node.value(2).rank))
-        result = node.binary("ADD", result, node.binary("MUL", addend, node.setting("beta", default=1.0)))
+        result = node.binary("ADD", result, node.binary("MUL", addend, beta))
     return Value.of(result)
 
 
@@ -224,14 +195,18 @@ def _scale_channels(node: Node, x: Value, gain: np.ndarray, offset: np.ndarray) 
     )
 
 
-@imports("BatchNormalization")
+@imports("BatchNormalization", ignoring=("momentum",))
 def batch_normalization(node: Node) -> Value:
+    if node.setting("training_mode") or node.outputs > 1:
+        raise UnsupportedError("in training mode")
+    if not node.setting("spatial", default=1) and node.array(1).size != node.value().shape[1]:
+        raise UnsupportedError("with statistics for each position")
     scale, offset, mean, variance = (node.array(index).astype(np.float64) for index in range(1, 5))
     gain = scale / np.sqrt(variance + node.setting("epsilon", default=1e-5))
     return _scale_channels(node, node.value(), gain, offset - mean * gain)
 
 
-@imports("InstanceNormalization", "GroupNormalization")
+@imports("InstanceNormalization", "GroupNormalization", ignoring=("stash_type",))
 def group_normalization(node: Node) -> Value:
     x = node.value()
     groups = node.setting("num_groups", default=x.shape[1])
@@ -242,7 +217,7 @@ def group_normalization(node: Node) -> Value:
     return _scale_channels(node, node.reshaped(standard, x.shape), gain, offset)
 
 
-@imports("LayerNormalization")
+@imports("LayerNormalization", ignoring=("stash_type",))
 def layer_normalization(node: Node) -> Value:
     x = node.value()
     axes = [x.axis(axis) for axis in range(node.setting("axis", default=-1) % x.rank, x.rank)]

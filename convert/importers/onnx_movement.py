@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from ..building import integers
+from .onnx_file import check_size
 from .onnx_values import Node, UnsupportedError, Value, imports, plain
 
 
@@ -25,7 +26,10 @@ def transpose(node: Node) -> Value:
 @imports("Reshape")
 def reshape(node: Node) -> Value:
     x = node.value()
-    return node.reshaped(x, [size or x.shape[axis] for axis, size in enumerate(node.setting("shape", 1))])
+    shape = node.setting("shape", 1)
+    if not node.setting("allowzero"):
+        shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
+    return node.reshaped(x, shape)
 
 
 @imports("Flatten")
@@ -37,7 +41,7 @@ def flatten(node: Node) -> Value:
 @imports("Squeeze", "Unsqueeze")
 def squeeze(node: Node) -> Value:
     x, axes = node.value(), node.setting("axes", 1)
-    axes = None if axes is None else tuple(np.ravel(axes).tolist())
+    axes = None if axes in (None, []) else tuple(np.ravel(axes).tolist())
     blank = np.broadcast_to(0, x.shape)
     return node.reshaped(
         x, (blank.squeeze(axes) if node.kind == "Squeeze" else np.expand_dims(blank, axes or ())).shape
@@ -56,12 +60,13 @@ def slice_(node: Node) -> Value:
     x, starts = node.value(), node.setting("starts", 1)
     axes, steps = node.setting("axes", 3, range(len(starts))), node.setting("steps", 4, [1] * len(starts))
     tensor = x.tensor
-    for axis, *bounds in zip(axes, starts, node.setting("ends", 2), steps, strict=True):
-        tensor = node.slice(tensor, x.axis(axis), range(x.shape[axis])[slice(*bounds)])
+    for axis, start, end, step in zip(axes, starts, node.setting("ends", 2), steps, strict=True):
+        size = x.shape[axis]
+        tensor = node.slice(tensor, x.axis(axis), range(size)[max(start, -size) : end : step])
     return x.holding(tensor)
 
 
-@imports("Split")
+@imports("Split", ignoring=("num_outputs",))
 def split(node: Node) -> list[Value]:
     x, axis = node.value(), node.setting("axis", default=0)
     sizes = node.setting("split", 1) or [math.ceil(x.shape[axis] / node.outputs)] * node.outputs
@@ -77,16 +82,18 @@ def gather(node: Node) -> Value:
     axis = node.setting("axis", default=0) % x.rank
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     picked = node.stored(indices, plain(indices.rank))
+    size = x.shape[axis]
     if picked.is_constant:
-        picked = integers(picked.values % x.shape[axis])
+        picked = integers(np.arange(size)[picked.values])
         if picked.size == 1:
             index = picked.values.item()
             return node.reshaped(
                 x.holding(node.slice(x.tensor, x.axis(axis), range(index, index + 1))), shape
             )
-    return Value.of(
-        node.add("GATHER", [node.stored(x, plain(x.rank)), picked], shape, x.tensor.dtype, axis=axis)
-    )
+    else:  # a negative index counts from the end, which TFLite's does not
+        below_zero = node.binary("MAXIMUM", node.binary("MINIMUM", picked, integers(0)), integers(-1))
+        picked = node.binary("ADD", picked, node.binary("MUL", below_zero, integers(-size)))
+    return Value.of(node.gather(node.stored(x, plain(x.rank)), axis, picked))
 
 
 @imports("Pad")
@@ -97,13 +104,21 @@ def pad(node: Node) -> Value:
     margins, tensor = margins[list(x.order)], x.tensor
     for axis, (before, after) in enumerate(np.minimum(margins, 0).tolist()):
         tensor = node.slice(tensor, axis, range(-before, tensor.shape[axis] + after))
-    margins = np.maximum(margins, 0)
+    margins, fill = np.maximum(margins, 0), node.setting("value", 2)
+    check_size(shape := margins.sum(axis=1) + tensor.shape)
     if mode == "constant":
-        return x.holding(node.pad(tensor, margins, float(np.ravel(node.setting("value", 2) or 0.0)[0])))
-    if mode != "reflect" and not (mode == "edge" and margins.max() <= 1):
+        return x.holding(node.pad(tensor, margins, float(np.ravel(fill or 0.0)[0])))
+    is_one_reflection = mode == "reflect" and (margins.max(axis=1) < tensor.shape).all()
+    if is_one_reflection or (mode == "edge" and margins.max() <= 1):
+        mirror = "REFLECT" if mode == "reflect" else "SYMMETRIC"
+        return x.holding(
+            node.add("MIRROR_PAD", [tensor, integers(margins)], shape, tensor.dtype, mode=mirror)
+        )
+    if mode not in ("reflect", "edge", "wrap"):
         raise UnsupportedError(f"in {mode} mode")
-    shape, mirror = margins.sum(axis=1) + tensor.shape, "REFLECT" if mode == "reflect" else "SYMMETRIC"
-    return x.holding(node.add("MIRROR_PAD", [tensor, integers(margins)], shape, mode=mirror))
+    for axis in np.flatnonzero(margins.any(axis=1)).tolist():
+        tensor = node.gather(tensor, axis, np.pad(np.arange(tensor.shape[axis]), margins[axis], mode))
+    return x.holding(tensor)
 
 
 @imports("Expand", "Tile")

@@ -6,10 +6,14 @@ import numpy as np
 
 from ..building import constant
 from ..graph.ir import Tensor
+from ..graph.reader import MAX_OPERATORS
 from .onnx_values import Node, UnsupportedError, Value, imports, plain
 
+_LEAST_OPERATORS_A_STEP = 16
 
-@imports("LSTM", "GRU")
+
+# The weights give the size, and the usual activations have no parameters.
+@imports("LSTM", "GRU", ignoring=("hidden_size", "activation_alpha", "activation_beta"))
 def recurrent(node: Node) -> list[Value]:
     is_lstm, x = node.kind == "LSTM", node.value()
     usual = ["Sigmoid", "Tanh", "Tanh"][: 2 + is_lstm]
@@ -19,13 +23,17 @@ def recurrent(node: Node) -> list[Value]:
     weights, recurrent_weights = node.array(1), node.array(2)
     biases = node.array(3, np.zeros((len(weights), 2 * weights.shape[1]))).reshape(len(weights), 2, -1)
     steps, batch, _ = x.shape
+    if np.any(node.array(4, steps) != steps):
+        raise UnsupportedError("with sequences shorter than its input")
+    if steps * len(weights) * _LEAST_OPERATORS_A_STEP > MAX_OPERATORS:
+        raise UnsupportedError(f"whose {steps:,} steps unroll past the limit of {MAX_OPERATORS:,} operators")
     sequence = node.stored(x, plain(3))
     inputs = [node.reshape(node.slice(sequence, 0, range(t, t + 1)), (batch, -1)) for t in range(steps)]
     runs = []
     for direction in range(len(weights)):
         size = recurrent_weights.shape[2]
         state = [_first_state(node, index, direction, (batch, size)) for index in (5, 6)[: 1 + is_lstm]]
-        step = -1 if direction or node.setting("direction") == "reverse" else 1
+        step = -1 if node.setting("direction") == "reverse" or direction else 1
         hidden = []
         for now in inputs[::step]:
             state = _recurrent_step(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,12 +25,21 @@ def channels_last(rank: int) -> Order:
     return (0, *range(2, rank), 1)
 
 
+class Levels(NamedTuple):
+    scale: float
+    zero_point: int
+
+    def real(self, level: float) -> float:
+        return (level - self.zero_point) * self.scale
+
+
 @dataclass(frozen=True)
 class Value:
     """Axis i of `tensor` is axis `order[i]` of the ONNX value."""
 
     tensor: Tensor
     order: Order
+    levels: Levels | None = None  # set where ONNX has quantized integers, whose real values `tensor` holds
 
     @staticmethod
     def of(tensor: Tensor) -> "Value":
@@ -65,6 +74,7 @@ class Node(Builder):
     opset: int
     layer: str
     ops: list[Any] = field(default_factory=list)
+    asked: set[str] = field(default_factory=set)  # the attributes that the importer has looked at
 
     def value(self, index: int = 0) -> Value:
         operand = self.operands[index]
@@ -86,6 +96,7 @@ class Node(Builder):
 
     def setting(self, name: str, index: int | None = None, default: Any = None) -> Any:
         """An attribute, which later opsets may have made into the operand at `index`."""
+        self.asked.add(name)
         if index is not None and self.given(index):
             return self.array(index).tolist()
         return self.attributes.get(name, default)
@@ -149,20 +160,26 @@ def _groups(old: Sequence[int], new: Sequence[int]) -> list[tuple[range, range]]
 
 def narrowed(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The type that a microcontroller holds such values in."""
-    return FLOAT32 if dtype.kind == "f" else INT32 if dtype.itemsize == 8 else dtype
+    return FLOAT32 if dtype in (np.float16, np.float64) else INT32 if dtype.itemsize == 8 else dtype
 
 
 def as_constant(array: np.ndarray) -> Tensor:
+    if array.dtype == np.int64:  # its extremes stand for "no bound"
+        array = array.clip(np.iinfo(INT32).min, np.iinfo(INT32).max)
     return constant(array, narrowed(array.dtype))
 
 
 Importer = Callable[[Node], Operand | Sequence[Operand]]
 AnImporter = TypeVar("AnImporter", bound=Importer)
 IMPORTERS: dict[str, Importer] = {}
+IGNORED: dict[str, Sequence[str]] = {}
 
 
-def imports(*kinds: str) -> Callable[[AnImporter], AnImporter]:
+def imports(*kinds: str, ignoring: Sequence[str] = ()) -> Callable[[AnImporter], AnImporter]:
+    """`ignoring` lists attributes that cannot change the result. Any other that goes unread is refused."""
+
     def register(importer: AnImporter) -> AnImporter:
+        IGNORED.update(dict.fromkeys(kinds, ignoring))
         IMPORTERS.update(dict.fromkeys(kinds, importer))
         return importer
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import EdgesmithError
+from ...common.preprocessing import dequantize, quantize
 from ..graph.interpreter import Interpreter
-from ..graph.ir import Graph
+from ..graph.ir import Graph, Tensor
 
 
 class Source(ABC):
@@ -22,7 +23,7 @@ class Source(ABC):
 
     @abstractmethod
     def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        """One run from a fresh state in the model's own framework, in the layout of `graph`."""
+        """One run from a fresh state in the model's own framework, on real values in `graph`'s layout."""
 
 
 class GraphSource(Source):
@@ -38,7 +39,13 @@ class GraphSource(Source):
     def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         self._interpreter = self._interpreter or Interpreter(self._graph)
         self._interpreter.reset()
-        return self._interpreter.run(inputs)
+        pairs = zip(inputs, self._graph.inputs, strict=True)
+        outputs = self._interpreter.run([quantize(x, tensor) for x, tensor in pairs])
+        return real_values(outputs, self._graph.outputs)
+
+
+def real_values(arrays: Sequence[np.ndarray], tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    return [dequantize(x, tensor) if tensor.scale else x for x, tensor in zip(arrays, tensors, strict=True)]
 
 
 def static_shape(

@@ -8,6 +8,7 @@ import numpy as np
 from ...common.preprocessing import quantize
 from ..building import FLOAT32, INT8, INT32, Builder, integers
 from ..graph.ir import Graph, Op, Quantization, Tensor
+from ..graph.operators.arithmetic import COMPARISONS
 from ..graph.operators.recurrent import LSTM
 from ..rewrites.pins import same_levels
 from ..weights import data_input, is_weighted
@@ -67,6 +68,10 @@ class _Emitter(Builder):
             self.twins[op.output] = self.rescaled(op.input(), self.scales[op.output])
         elif op.kind == TABLE:
             self.table(op)
+        elif op.kind == "CAST" and op.output.dtype == FLOAT32:
+            whole = Tensor(self.layer, op.output.shape, INT32, Quantization.per_tensor(1.0))
+            self.append(replace(op, inputs=[self.twin(op.input())], outputs=[whole]))
+            self.append(Op("QUANTIZE", [whole], [self.twin(op.output)], name=self.layer))
         else:
             outputs = [self.twin(tensor) for tensor in op.outputs]
             self.append(replace(self.with_int8_operands(op), outputs=outputs))
@@ -83,6 +88,8 @@ class _Emitter(Builder):
             special = {op.input(1): self.rescaled(op.input(1), self.scales[op.input()])}
         elif op.kind == "PADV2" and op.output in self.scales:
             special = {op.input(2): self.rescaled(op.input(2), self.scales[op.output])}
+        elif op.kind in COMPARISONS and op.input().dtype == FLOAT32:
+            special = self.comparable(value_operands(op))
         elif op.kind == "BATCH_MATMUL":
             special = {tensor: symmetric(tensor) for tensor in value_operands(op) if tensor.is_constant}
             special = {tensor: self.twins.setdefault(tensor, twin) for tensor, twin in special.items()}
@@ -99,6 +106,19 @@ class _Emitter(Builder):
         output = Tensor(self.layer, twin.shape, INT8, quantization)
         self.append(Op("QUANTIZE", [twin], [output], name=self.layer))
         return output
+
+    def comparable(self, operands: list[Tensor]) -> dict[Tensor, Tensor]:
+        """tflite-micro compares in 256ths, and aborts at a scale of 1. A common factor changes no answer."""
+        twins = {tensor: self.twin(tensor) for tensor in operands}
+        widest = max(twin.scale for twin in twins.values())
+        if 1 / 256 <= widest < 1:
+            return twins
+        for tensor, twin in twins.items():
+            levels = Quantization.per_tensor(twin.scale / widest / 2, twin.zero_point)
+            twins[tensor] = replace(twin, quantization=levels)
+            if not twin.is_constant:
+                self.append(Op("RESHAPE", [twin, integers(twin.shape)], [twins[tensor]], name=self.layer))
+        return twins
 
     def table(self, op: Op) -> None:
         """Any function of one value, exactly rounded, in operators that tflite-micro has."""

@@ -8,6 +8,7 @@ from ..graph.ir import Graph, Op, Quantization, Tensor
 from ..graph.operators import DEFINITIONS
 from ..graph.operators.definition import data_operands
 from ..graph.operators.movement import MOVES, RESHAPES
+from ..graph.operators.recurrent import LSTM
 from ..rewrites.functions import Function, find_functions
 
 TABLE = "TABLE"  # stands for a Function, until it is written as a GATHER from 256 values
@@ -56,6 +57,11 @@ def _is_native(function: Function) -> bool:
 def value_operands(op: Op) -> list[Tensor]:
     """The operands that carry values, as opposed to axes, shapes, indices and conditions."""
     return data_operands(op) if op.kind in DEFINITIONS and op.kind != "READ_VARIABLE" else [op.input()]
+
+
+def fed_back(graph: Graph) -> set[Tensor]:
+    """An LSTM's output is its hidden state too, so it needs its whole range whatever else reads it."""
+    return {op.output for op in graph.ops if op.kind == LSTM}
 
 
 def scale_owners(plan: Graph) -> dict[Tensor, Tensor]:

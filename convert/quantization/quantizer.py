@@ -44,6 +44,7 @@ class Calibration:
 def quantize_graph(graph: Graph, samples: Samples | None) -> Calibration:
     """`graph` has been through `tidy`. Without `samples`, it must pin every scale itself."""
     prepared = check_graph(prepare_for_int8(graph))
+    _refuse_truncation(prepared)
     if samples is not None and not has_pins(prepared):
         prepared = equalize(prepared, samples)
     dense_rule = (
@@ -141,6 +142,16 @@ def _rounded_dense_as_convolution(built: Rewriter, op: Op) -> Tensor | None:
     if existing_steps(weights.reshape(1, -1))[1].all():
         return None
     return int8_forms.dense_as_convolution(built, op)
+
+
+def _refuse_truncation(graph: Graph) -> None:
+    """In int8, CAST would read the levels and not the values that they stand for."""
+    for op in plan_operators(graph).ops:
+        if op.kind == "CAST" and op.input().dtype == FLOAT32:
+            raise EdgesmithError(
+                f"Layer {op.name!r} casts real values to {op.output.dtype}, which has no int8 form.",
+                "Do that outside the model, or keep it in float with --float.",
+            )
 
 
 def _require_tflm(graph: Graph) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from ..building import FLOAT32
 from ..graph.ir import Graph, Tensor
 from ..rewrites.functions import Function, find_functions
-from .plan import PICKING, scale_owners
+from .plan import PICKING, fed_back, scale_owners
 from .statistics import BIN_CENTRES, Statistics
 
 Range = tuple[float, float]
@@ -29,8 +29,9 @@ def choose_ranges(
         ranges[tensor] = seen.usual_extremes if robust else seen.extremes
         if robust and tensor not in kept_whole:
             ranges[tensor] = _least_error_range(seen, ranges[tensor])
+    unshortened = {*plan.inputs, *fed_back(plan)}
     for tensor, functions in _sole_uses(graph).items():
-        if tensor in ranges and tensor not in plan.inputs:
+        if tensor in ranges and tensor not in unshortened:
             ranges[tensor] = _without_flat_ends(functions, ranges[tensor])
     return ranges
 

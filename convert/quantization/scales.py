@@ -11,7 +11,7 @@ from ..graph.operators import DEFINITIONS
 from ..graph.requantization import activate
 from ..rewrites.functions import Function
 from ..weights import data_input, is_weighted
-from .plan import AVERAGING, FIXED_OUTPUTS, INHERITING, JOINING, TABLE, scale_owners, value_operands
+from .plan import AVERAGING, FIXED_OUTPUTS, INHERITING, JOINING, TABLE, fed_back, scale_owners, value_operands
 from .ranges import Range
 
 MIN_SCALE = 2.0**-23  # below this, tflite-micro's SOFTMAX has no multiplier
@@ -39,7 +39,7 @@ def assign_scales(plan: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Q
     """`ranges` may leave out the tensors whose scale the graph pins."""
     owners, producers = scale_owners(plan), plan.producers()
     scales: dict[Tensor, Quantization] = {}
-    locked = {tensor for tensor in plan.inputs if tensor in ranges}
+    locked = {tensor for tensor in (*plan.inputs, *fed_back(plan)) if tensor in ranges}
     for tensor in dict.fromkeys(owners.values()):
         op = producers.get(tensor)
         if tensor.quantization or (op and op.kind in FIXED_OUTPUTS):

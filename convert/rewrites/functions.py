@@ -16,7 +16,9 @@ from ..graph.operators import DEFINITIONS
 from .driver import Rewriter, rewrite_once
 
 MAX_STEPS = 64
-_MAGNITUDES = np.concatenate([np.linspace(0.03, 8, 160), np.geomspace(8, 1e5, 24)])
+_MAGNITUDES = np.concatenate(
+    [np.geomspace(1e-5, 0.03, 24), np.linspace(0.03, 8, 160), np.geomspace(8, 1e9, 40)]
+)
 _PROBES = np.concatenate([[-1.0, 0.0], -_MAGNITUDES, _MAGNITUDES]).astype(np.float32)[:, None]
 _ELU = np.where(_PROBES < 0, np.expm1(np.minimum(_PROBES, 0)), _PROBES)
 _KNOWN = {

@@ -5,13 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..building import FLOAT32, constant
+from ..building import BOOL, FLOAT32, constant
 from ..graph.ir import Op, Tensor
+from ..graph.operators.movement import fill_value
 from ..weights import ACTIVATION, bias_of, by_output, is_weighted
 from .driver import Rewriter, Rule
 from .fusion import as_affine, is_linear
+from .ranks import fewer_dimensions
 
 MAX_ROW_IMBALANCE = 2.0
+_MINUS_INFINITY = -1e4  # this and all below it stand for "never the greatest"
 
 
 def division_as_product(built: Rewriter, op: Op) -> Tensor | None:
@@ -35,6 +38,38 @@ def sum_as_additions(built: Rewriter, op: Op) -> Tensor | None:
     if op.kind != "ADD_N":
         return None
     return functools.reduce(lambda total, term: built.binary("ADD", total, term), filter(None, op.inputs))
+
+
+def zeros_as_constant(built: Rewriter, op: Op) -> Tensor | None:
+    """ZEROS_LIKE writes the integer 0, whatever the zero point."""
+    return constant(np.zeros(op.output.shape), op.output.dtype) if op.kind == "ZEROS_LIKE" else None
+
+
+def fill_as_offset(built: Rewriter, op: Op) -> Tensor | None:
+    """A padding keeps its input's scale, whose range always holds zero but may not hold another fill."""
+    if op.kind not in ("PAD", "PADV2") or op.output.dtype != FLOAT32:
+        return None
+    fill = float(fill_value(op))
+    if not 0 < abs(fill) < -_MINUS_INFINITY:
+        return None
+    return built.binary("ADD", built.pad(built.binary("SUB", op.input(), fill), op.input(1).values), fill)
+
+
+def mask_as_selection(built: Rewriter, op: Op) -> Tensor | None:
+    """No scale holds both the scores before a softmax and the huge numbers that mask some of them."""
+    addition = built.producer(op.input(), "ADD") if op.kind == "SOFTMAX" else None
+    if not addition or not is_linear(addition):
+        return None
+    scores, mask = sorted((addition.input(0), addition.input(1)), key=lambda tensor: tensor.is_constant)
+    if not mask.is_constant or not mask.shape or scores.shape != op.output.shape:
+        return None
+    kept = mask.values > _MINUS_INFINITY
+    if kept.all() or not kept.any(axis=-1).all():
+        return None
+    if (offsets := np.where(kept, mask.values, 0)).any():
+        scores = built.binary("ADD", scores, offsets)
+    operands = [constant(kept, BOOL), scores, constant(mask.values[~kept].max())]
+    return built.copy(replace(op, inputs=[built.add("SELECT_V2", operands, scores.shape)]))
 
 
 def gains_as_depthwise(built: Rewriter, op: Op) -> Tensor | None:
@@ -94,7 +129,11 @@ RULES: list[Rule] = [
     division_as_product,
     negation_as_product,
     sum_as_additions,
+    zeros_as_constant,
+    fill_as_offset,
+    mask_as_selection,
     gains_as_depthwise,
     global_pool_as_mean,
     plain_products,
+    fewer_dimensions,
 ]

@@ -37,7 +37,8 @@ def plain_reshape(built: Rewriter, op: Op) -> Tensor | None:
 
 def merge_transposes(built: Rewriter, op: Op) -> Tensor | None:
     if op.kind == "TRANSPOSE" and (earlier := built.producer(op.input(), "TRANSPOSE")):
-        return built.transpose(earlier.input(), earlier.input(1).values[op.input(1).values].tolist())
+        order = earlier.input(1).values[op.input(1).values] % len(op.output.shape)
+        return built.transpose(earlier.input(), order.tolist())
     return None
 
 

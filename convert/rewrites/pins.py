@@ -45,6 +45,15 @@ def drop_repeated_pin(built: Rewriter, op: Op) -> Tensor | None:
     return pin.input() if levels and wanted and same_levels(levels, wanted) else None
 
 
+def pin_as_clipping(built: Rewriter, op: Op) -> Tensor | None:
+    """Keeps a pin's range, and drops its rounding."""
+    pin = built.producer(op.input(), "QUANTIZE") if op.kind == "DEQUANTIZE" else None
+    if not pin:
+        return None
+    low, high = ((level - pin.output.zero_point) * pin.output.scale for level in (-128, 127))
+    return built.binary("MINIMUM", built.binary("MAXIMUM", pin.input(), low), high)
+
+
 def as_float_graph(graph: Graph) -> Graph:
     if not any(tensor.quantization for tensor in graph.tensors()):
         return graph

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..building import FLOAT32
+from ..building import FLOAT32, INT32
 from ..graph.folding import simplify
 from ..graph.ir import Graph
 from . import fusion, int8_forms, layout, norms, pins
@@ -29,6 +29,18 @@ def prepare_for_int8(graph: Graph) -> Graph:
 def with_output_names(graph: Graph, original: Graph) -> Graph:
     pairs = zip(graph.outputs, original.outputs, strict=True)
     return substitute(graph, {new: replace(new, name=old.name) for new, old in pairs if new.name != old.name})
+
+
+def with_index_inputs(graph: Graph) -> Graph:
+    """A float input that is only cast to int32, as Keras's Embedding does, holds indices and no measures."""
+    readers = graph.consumers()
+    indices = {
+        tensor: replace(tensor, dtype=INT32)
+        for tensor in graph.inputs
+        if tensor.dtype == FLOAT32
+        and {(op.kind, x.dtype) for op in readers[tensor] for x in op.outputs} == {("CAST", INT32)}
+    }
+    return rewrite(substitute(graph, indices), [layout.plain_reshape]) if indices else graph
 
 
 def _without_input_casts(graph: Graph) -> Graph:

@@ -22,6 +22,7 @@ SCRATCH_REQUEST_BYTES = 12
 SPARE_SCRATCH_REQUESTS = 12
 ALLOCATION_INFO_BYTES = 24  # for every tensor, while planning
 PLANNER_ENTRY_BYTES = 40  # for every buffer that is planned
+RESOURCE_RECORD_BYTES = 20  # for each resource variable, and once for their list
 OFFLINE_PLAN_KEY = "OfflineMemoryAllocation"
 
 
@@ -48,10 +49,11 @@ def arena_size(data: bytes, name: str = "model") -> int:
 
 def arena_need(data: bytes, name: str = "model") -> ArenaNeed:
     subgraphs = read_subgraphs(data, name)
-    stored_plan = read_tflite(data, name).metadata.get(OFFLINE_PLAN_KEY, b"")
+    graph = read_tflite(data, name)
+    stored_plan = graph.metadata.get(OFFLINE_PLAN_KEY, b"")
     offsets = np.frombuffer(stored_plan, "<i4", len(stored_plan) // 4)[3:].tolist()
     try:
-        return _follow_allocator(subgraphs, offsets)
+        return _follow_allocator(subgraphs, offsets, _resource_bytes(graph))
     except (AssertionError, LookupError, TypeError, ValueError) as error:
         raise EdgesmithError(
             f"{name} has an operator whose operands are not what its kernel takes.",
@@ -59,10 +61,18 @@ def arena_need(data: bytes, name: str = "model") -> ArenaNeed:
         ) from error
 
 
-def _follow_allocator(subgraphs: list[tuple[Graph, list[Tensor]]], offsets: list[int]) -> ArenaNeed:
+def _resource_bytes(graph: Graph) -> int:
+    """A resource variable's values are in no tensor of the file: the first ASSIGN_VARIABLE allocates them."""
+    sizes = [x.nbytes for x in {op.input() for op in graph.ops if op.kind == "ASSIGN_VARIABLE"}]
+    return _aligned_sum([*sizes, RESOURCE_RECORD_BYTES * (len(sizes) + 1)]) if sizes else 0
+
+
+def _follow_allocator(
+    subgraphs: list[tuple[Graph, list[Tensor]]], offsets: list[int], resource_bytes: int
+) -> ArenaNeed:
     tensors = [tensor for _, stored in subgraphs for tensor in stored]
     ops = [op for graph, _ in subgraphs for op in graph.ops]
-    tail = ALLOCATOR_BYTES + SUBGRAPH_BYTES * len(subgraphs)
+    tail = ALLOCATOR_BYTES + resource_bytes + SUBGRAPH_BYTES * len(subgraphs)
     tail += kernels.EVAL_TENSOR_BYTES * len(tensors) + NODE_BYTES * len(ops)
     tail += sum(round_up(kernels.record_bytes(op)[0], kernels.WORD) for op in ops)
     tail = round_up(tail, ALIGNMENT) + _aligned_sum([kernels.record_bytes(op)[1] for op in ops])

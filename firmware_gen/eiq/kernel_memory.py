@@ -135,7 +135,11 @@ def _convolution_scratch(op: Op) -> list[int]:
 def _depthwise_scratch(op: Op) -> list[int]:
     _, height, width, channels = op.input(1).shape
     is_optimised = op.input().shape[-1] == channels and op.input().shape[0] == 1 and not _is_dilated(op)
-    return [2 * height * width * channels] if is_optimised and (height, width) != (3, 3) else []
+    # The 3x3 kernel, which needs no scratch, takes no 4-bit filters. The reader has widened those.
+    may_be_int4 = op.input(1).is_constant and op.input(1).values.min() >= -8 and op.input(1).values.max() < 8
+    return (
+        [2 * height * width * channels] if is_optimised and ((height, width) != (3, 3) or may_be_int4) else []
+    )
 
 
 def _transpose_convolution_scratch(op: Op) -> list[int]:

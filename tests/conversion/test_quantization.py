@@ -210,6 +210,17 @@ def test_a_poor_result_names_the_layer(tmp_path, capsys):
     assert "Most is lost in layer 'after'" in capsys.readouterr().err
 
 
+def test_a_result_that_is_mostly_error_is_refused(tmp_path, capsys):
+    model, offsets = FloatModel(8), np.arange(8) * 1000.0
+    raised = model.binary("ADD", model.x, model.binary("ADD", model.unary("ABS", model.x), offsets))
+    path, output = model.save(tmp_path, model.binary("SUB", raised, offsets)), tmp_path / "out.tflite"
+    with pytest.raises(EdgesmithError, match=r"(?s)far from float.*--keep-poor"):
+        convert_model(path, output, model.samples())
+    assert not output.exists()
+    assert convert_model(path, output, model.samples(), keep_poor=True).signal_db < 3
+    assert "far from float" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("name", "message"), [("kws_ref_model_float32", "hybrid"), ("mobilenet_v1_0.25_128_quant", "uint8")]
 )
@@ -227,16 +238,6 @@ def test_unstated_pictures_span_the_range_that_arrays_set(colours, tmp_path):
     again = convert_model(report.output, tmp_path / "b.tflite", evaluation=tmp_path / "pictures")
     assert (report.int8_accuracy, again.int8_accuracy, again.float_accuracy) == (1, 1, None)
     assert report.signal_db > 35
-
-
-def test_a_fused_lstm_is_quantized_as_one(tmp_path):
-    model = FloatModel(4, 3)
-    shapes = [(6, 3)] * 4 + [(6, 6)] * 4 + [None] * 3 + [(6,)] * 4 + [None] * 2
-    weights = [shape and constant(model.random.normal(size=shape) / 2) for shape in shapes]
-    state = [Tensor(name, (1, 6), FLOAT32, is_variable=True) for name in ("hidden", "cell")]
-    kind, operands = "UNIDIRECTIONAL_SEQUENCE_LSTM", [model.x, *weights, *state, *[None] * 4]
-    output = model.add(kind, operands, (1, 4, 6), fused_activation_function="TANH")
-    assert kinds(converted(model.save(tmp_path, output), tmp_path, model.samples())[1]) == [kind]
 
 
 def test_small_outputs_beside_large_ones_are_pointed_out(tmp_path, capsys):

@@ -1,3 +1,5 @@
+import functools
+
 import flatbuffers
 import numpy as np
 import pytest
@@ -5,11 +7,12 @@ import tflite
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.checking import check_graph
 from edgesmith.convert.graph.interpreter import Interpreter
-from edgesmith.convert.graph.ir import Op, Tensor
+from edgesmith.convert.graph.ir import Graph, Op, Tensor
 from edgesmith.convert.graph.names import name_layers
 from edgesmith.convert.graph.reader import operator_kinds, read_tflite
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.firmware_gen.compiler import plan_program
+from support.conversions import FloatModel
 from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.operator_cases import CASES
 
@@ -82,6 +85,53 @@ def test_int4_weights_equal_tflite_micro():
     data, runs = edited(b.graph(), edit), random_runs(b.graph())
     interpreter = Interpreter(read_tflite(data))
     assert_same([interpreter.run(inputs) for inputs in runs], run_tflm(data, runs))
+
+
+def test_quantization_that_the_scales_do_not_describe_is_refused():
+    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+
+    def blockwise(_, tensors):
+        tensors[1].quantization.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+        tensors[1].quantization.details = schema.BlockwiseQuantizationT()
+
+    with pytest.raises(EdgesmithError, match="blockwise"):
+        read_tflite(edited(small_model(), blockwise))
+
+
+def test_weights_in_another_file_are_named():
+    def external(_, tensors):
+        tensors[1].buffer, tensors[1].externalBuffer = 0, 1
+
+    with pytest.raises(EdgesmithError, match="stored in another file"):
+        read_tflite(edited(small_model(), external))
+
+
+@pytest.mark.parametrize("kind", ["CONCATENATION", "L2_NORMALIZATION"])
+def test_an_activation_that_no_kernel_applies_is_refused(kind):
+    model = FloatModel(4)
+    y = model.unary(kind, model.x, fused_activation_function="RELU")
+    with pytest.raises(EdgesmithError, match="no fused activation"):
+        check_graph(read_tflite(write_tflite(Graph(model.ops, [model.x], [y]))))
+
+
+def wide_pooling(model):
+    return model.windowed("MAX_POOL_2D", [model.x], 1, filter_height=4096, filter_width=4096)
+
+
+def wide_convolution(model):
+    return model.conv(model.x, 1, 64)
+
+
+def long_chain(model):
+    return functools.reduce(lambda x, _: model.unary("TANH", x), range(100), model.x)
+
+
+@pytest.mark.parametrize("layers", [wide_pooling, wide_convolution, long_chain])
+def test_a_small_file_that_asks_for_endless_work_is_refused(layers):
+    model = FloatModel(4096, 4096, 1)
+    y = layers(model)
+    with pytest.raises(EdgesmithError, match="past the limit"):
+        check_graph(read_tflite(write_tflite(Graph(model.ops, [model.x], [y]))))
 
 
 def test_every_truncation_is_refused_or_harmless():

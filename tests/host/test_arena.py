@@ -1,9 +1,13 @@
 """The figures are the smallest arenas, in steps of 16 bytes, in which AllocateTensors() succeeded:
 TFLM 90b983c2 with CMSIS-NN 99f736a6, built by arm-none-eabi-gcc 12.2 and run on an emulated Cortex-M7."""
 
+import numpy as np
 import pytest
+from edgesmith.convert.graph.ir import Graph, Op, Tensor
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.firmware_gen.eiq.arena import arena_need, arena_size
+from support.conversions import FloatModel
+from support.graphs import GraphBuilder
 from support.small_models import branching_network
 
 BY_SEED = [284208, 10560, 10416, 5680, 9440, 78160, 1091040, 20144, 4080, 3888, 17872, 22880]
@@ -42,3 +46,23 @@ def test_random_networks(seed, least):
 @pytest.mark.parametrize(("model", "least"), BY_MODEL.items())
 def test_public_models(real_data, model, least):
     check((real_data / "models" / f"{model}.tflite").read_bytes(), least)
+
+
+def test_resource_variables_have_room_beside_their_copies():
+    model = FloatModel(1000)
+    state = Tensor("state", model.x.shape, model.x.dtype, is_variable=True)
+    y = model.binary("ADD", model.add("READ_VARIABLE", [state], state.shape), model.x)
+    model.append(Op("ASSIGN_VARIABLE", [state, y], []))
+    assert arena_need(write_tflite(Graph(model.ops, [model.x], [y]))).used > 4 * state.nbytes
+
+
+def test_a_4_bit_depthwise_filter_needs_scratch():
+    b = GraphBuilder(0)
+    x = b.input((1, 3, 3, 256))
+    filters = Tensor(
+        "filters", (1, 3, 3, 256), x.dtype, x.quantization, np.full((1, 3, 3, 256), 127, np.int8)
+    )
+    b.op("DEPTHWISE_CONV_2D", [x, filters], b.tensor(x.shape))
+    eight_bit = arena_need(write_tflite(b.graph())).used
+    filters.data = filters.data // 16
+    assert arena_need(write_tflite(b.graph())).used >= eight_bit + 2 * filters.size

@@ -43,7 +43,7 @@ def converted(model, folder, calibration, least_db=25, **options):
     """Convert, and check that the file is full int8, close to float, and the same in tflite-micro."""
     report = convert_model(model, folder / "int8.tflite", calibration, **options)
     graph = load_graph(report.output)
-    assert {tensor.dtype.name for tensor in graph.tensors()} <= {"int8", "int16", "int32"}
+    assert {tensor.dtype.name for tensor in graph.tensors()} <= {"int8", "int16", "int32", "bool"}
     assert report.signal_db >= least_db
     runs, interpreter = random_runs(graph, 2), Interpreter(graph)
     assert_same([interpreter.run(inputs) for inputs in runs], run_tflm(report.output.read_bytes(), runs))

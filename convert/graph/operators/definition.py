@@ -126,6 +126,12 @@ def unless_quantized_as(tensor: Tensor, scale: float, zero_point: int) -> str | 
     return None if matches or not is_quantized(tensor) else f"it has {describe_quantization(tensor)}"
 
 
+def no_activation(op: Op) -> str | None:
+    """It must have no fused activation."""
+    name = op.option("fused_activation_function")
+    return None if name == "NONE" else f"it has {name}"
+
+
 def same_quantization(op: Op) -> str | None:
     """Inputs and outputs must share one scale and zero point."""
     first, *others = [*data_operands(op), *op.outputs]

@@ -10,7 +10,17 @@ import numpy as np
 
 from ..fixed_point import round_half_away
 from ..ir import Op
-from .definition import ANY, Kernel, Role, axis_of, data_operands, limit, operator, same_quantization
+from .definition import (
+    ANY,
+    Kernel,
+    Role,
+    axis_of,
+    data_operands,
+    limit,
+    no_activation,
+    operator,
+    same_quantization,
+)
 
 FILL = -1  # in a map: a position that no input supplies
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
@@ -114,6 +124,7 @@ def pack(op: Op, *parts: np.ndarray) -> np.ndarray:
 
 
 limit("CONCATENATION", "PACK")(same_quantization)
+limit("CONCATENATION")(no_activation)
 
 
 @moves("UNPACK", roles=(DATA,), outputs=None)
@@ -233,14 +244,16 @@ def batch_to_space(op: Op, x: np.ndarray) -> np.ndarray:
 
 @moves("RESIZE_NEAREST_NEIGHBOR", roles=(DATA, Role.UNUSED), beyond_tflm=("int32",))
 def resize_nearest(op: Op, x: np.ndarray) -> np.ndarray:
-    for axis in (1, 2):
-        size, count = x.shape[axis], op.output.shape[axis]
-        corners = int(bool(op.option("align_corners")) and count > 1)
-        centres = np.arange(count, dtype=np.float32) + (0.5 if op.option("half_pixel_centers") else 0)
-        positions = centres * (np.float32(size - corners) / np.float32(count - corners))
-        nearest = round_half_away(positions) if op.option("align_corners") else np.floor(positions)
-        x = x.take(np.minimum(nearest.astype(np.int64), size - 1), axis)
-    return x
+    return x.take(nearest_samples(op, 1), 1).take(nearest_samples(op, 2), 2)
+
+
+def nearest_samples(op: Op, axis: int) -> np.ndarray:
+    size, count = op.input().shape[axis], op.output.shape[axis]
+    corners = int(bool(op.option("align_corners")) and count > 1)
+    centres = np.arange(count, dtype=np.float32) + (0.5 if op.option("half_pixel_centers") else 0)
+    positions = centres * (np.float32(size - corners) / np.float32(count - corners))
+    nearest = round_half_away(positions) if op.option("align_corners") else np.floor(positions)
+    return np.minimum(nearest.astype(np.int64), size - 1)
 
 
 def gather_operands(op: Op) -> tuple[int, int]:

@@ -20,9 +20,20 @@ from ..fixed_point import (
     saturate,
 )
 from ..ir import Op
-from .definition import INT8_FLOAT, Kernel, centred, is_quantized, limit, operator, unless_quantized_as
+from .definition import (
+    INT8_FLOAT,
+    Kernel,
+    centred,
+    is_quantized,
+    limit,
+    no_activation,
+    operator,
+    unless_quantized_as,
+)
 
 L2_EPSILON = 1e-6
+
+limit("L2_NORMALIZATION")(no_activation)
 
 
 @dataclass(frozen=True)
