@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..common.errors import EdgesmithError
-from ..common.tables import read_table
+from ..common.tables import Table, read_table
 from .colours import parse_colour
 from .volume import Volume
 
@@ -87,18 +87,36 @@ def load_transfer(source: str | Path, volume: Volume) -> TransferFunction:
             f"There is no transfer function {str(source)!r}.",
             f"Name a table, or one of: {', '.join(PRESETS)}.",
         )
-    table = read_table(Path(source), expected=("value", "opacity"))
-    values = table.numbers(table.require("value"))
-    if (named := table.find("colour", "color")) is not None:
-        rgb = np.array([parse_colour(text) for text in table.texts(named)])
-    else:
+    return _from_table(read_table(Path(source), expected=("value", "opacity")))
+
+
+def _from_table(table: Table) -> TransferFunction:
+    values = _filled(table, table.require("value"))
+    if table.find("colour", "color") is None and table.find("red", "r") is not None:
         rgb = np.column_stack(
-            [table.numbers(table.require(name, name[0])) for name in ("red", "green", "blue")]
+            [_filled(table, table.require(name, name[0])) for name in ("red", "green", "blue")]
         )
         rgb = rgb / 255 if rgb.max() > 1 else rgb
-    rgba = np.column_stack([rgb, table.numbers(table.require("opacity", "alpha", "a"))])
+    else:
+        rgb = []
+        for line, text in zip(table.lines, table.texts(table.require("colour", "color", "red")), strict=True):
+            try:
+                rgb.append(parse_colour(text))
+            except EdgesmithError as error:
+                raise EdgesmithError(f"{table.path}, line {line}: {error.cause}", error.remedy) from error
+    rgba = np.column_stack([rgb, _filled(table, table.require("opacity", "alpha", "a"))])
     order = np.argsort(values, kind="stable")
     return TransferFunction(values[order], rgba[order])
+
+
+def _filled(table: Table, column: int) -> np.ndarray:
+    numbers = table.numbers(column)
+    if len(gaps := np.flatnonzero(~np.isfinite(numbers))):
+        raise EdgesmithError(
+            f"{table.path}, line {table.lines[gaps[0]]}: {table.columns[column]!r} has no finite number.",
+            "Fill that cell, or delete the row.",
+        )
+    return numbers
 
 
 def _usual_range(volume: Volume) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,6 +16,14 @@ MAX_VOXELS = 2**31
 MIN_GRID = 4
 KEPT_GRID_BYTES = 2**28  # learning and sizing come back to the same grids again and again
 NATIVE_TYPES = (np.uint8, np.int16, np.uint16, np.float32)
+
+Contents = tuple[np.ndarray, np.ndarray]  # of a file: voxels [z, y, x], and the affine
+
+
+def make_affine(axes: np.ndarray, origin: Sequence[float] = (0, 0, 0)) -> np.ndarray:
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = axes, origin
+    return affine
 
 
 def check_shape(shape: tuple[int, ...], name: str) -> tuple[int, ...]:

@@ -1,31 +1,22 @@
 """Reading volumes: NIfTI, NRRD, MetaImage, .dat with raw, .npy and HDF5."""
 
 import math
-import re
-import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ..common.errors import EdgesmithError, needs_extra
-from .volume import Volume, check_shape
+from .raw_volumes import data_file, is_dat_header, read_dat, read_metaimage
+from .volume import Contents, Volume, check_shape, make_affine
 
-HEADER_BYTES = 2**16
-VOXEL_TYPES = {
-    "CHAR": "i1", "UCHAR": "u1", "SHORT": "i2", "USHORT": "u2", "USHORT_12": "u2",
-    "INT": "i4", "UINT": "u4", "LONG": "i4", "ULONG": "u4", "LONG_LONG": "i8", "ULONG_LONG": "u8",
-    "INT8": "i1", "UINT8": "u1", "INT16": "i2", "UINT16": "u2", "INT32": "i4", "UINT32": "u4",
-    "INT64": "i8", "UINT64": "u8", "FLOAT": "f4", "FLOAT32": "f4", "DOUBLE": "f8", "FLOAT64": "f8",
-}  # fmt: skip
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
-
-Contents = tuple[np.ndarray, np.ndarray]  # voxels [z, y, x], and the affine
 
 
 def load_volume(path: Path, spacing: Sequence[float] | None = None, dataset: str | None = None) -> Volume:
     """Read a volume. `spacing` (x, y, z) replaces the file's; `dataset` chooses within an HDF5 file."""
-    path.stat()  # a missing file is reported as such, whatever its name
+    if not path.stat().st_size:  # a missing file is reported as such, whatever its name
+        raise EdgesmithError(f"{path} is empty.", "Copy or export it again.")
     suffix = _suffix(path)
     if suffix not in READERS and suffix not in HDF5_SUFFIXES:
         raise EdgesmithError(
@@ -37,7 +28,8 @@ def load_volume(path: Path, spacing: Sequence[float] | None = None, dataset: str
     except (EdgesmithError, FileNotFoundError, PermissionError):
         raise
     except Exception as error:  # each library has error types of its own
-        reason = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        reason = " ".join(str(error).split()).rstrip(".?")[:200] or type(error).__name__
+        reason = f"{reason} is missing or unknown" if isinstance(error, KeyError) else reason
         raise EdgesmithError(
             f"{path} cannot be read: {reason}.", "Check that it is whole, and that its header fits its data."
         ) from error
@@ -51,18 +43,12 @@ def load_volume(path: Path, spacing: Sequence[float] | None = None, dataset: str
 
 def is_volume(path: Path) -> bool:
     if _suffix(path) == ".dat":  # tables go by this name too
-        return "objectfilename" in _read_header(path)[0]
+        return is_dat_header(path)
     return _suffix(path) in (*READERS, *HDF5_SUFFIXES)
 
 
 def _suffix(path: Path) -> str:
     return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
-
-
-def _affine(axes: np.ndarray, origin: Sequence[float] = (0, 0, 0)) -> np.ndarray:
-    affine = np.eye(4)
-    affine[:3, :3], affine[:3, 3] = axes, origin
-    return affine
 
 
 def _read_nifti(path: Path) -> Contents:
@@ -80,107 +66,27 @@ def _read_nrrd(path: Path) -> Contents:
     with needs_extra("render"):
         import nrrd
 
-    check_shape(tuple(map(int, nrrd.read_header(str(path))["sizes"])), str(path))
-    voxels, header = nrrd.read(str(path), index_order="C")
+    with path.open("rb") as file:
+        header = nrrd.read_header(map(_nrrd_line, file))
+        check_shape(tuple(map(int, header["sizes"])), str(path))
+        if "data file" in header:
+            header["data file"] = str(data_file(path, header["data file"]).absolute())
+        voxels = nrrd.read_data(header, file, str(path), index_order="C")
     spatial = [axis for axis, side in enumerate(header["sizes"]) if side > 1]
     if "space directions" in header:
         axes = np.array([header["space directions"][axis][:3] for axis in spatial]).T
     else:
         axes = np.diag(np.nan_to_num(header.get("spacings", np.ones(voxels.ndim)), nan=1)[spatial])
-    return voxels, _affine(axes, header.get("space origin", (0, 0, 0))[:3])
+    return voxels, make_affine(axes, header.get("space origin", (0, 0, 0))[:3])
 
 
-def _read_header(path: Path) -> tuple[dict[str, str], int]:
-    """The `key = value` or `key: value` lines of a header, and the offset at which they end."""
-    fields: dict[str, str] = {}
-    with path.open("rb") as file:
-        while "elementdatafile" not in fields and file.tell() < HEADER_BYTES:
-            line = file.readline(HEADER_BYTES)
-            if not line:
-                break
-            if field := re.match(r"\s*(\w+)\s*[=:](.*)", line.decode("utf-8-sig", errors="replace")):
-                fields[field[1].lower()] = field[2].strip()
-        return fields, file.tell()
-
-
-def _field(fields: dict[str, str], *names: str, default: str | None = None) -> str:
-    value = next((fields[name.lower()] for name in names if name.lower() in fields), default)
-    if value is None:
-        raise ValueError(f"its header has no {names[0]}")
-    return value
-
-
-def _numbers(fields: dict[str, str], *names: str, default: str | None = None) -> list[float]:
-    return [
-        float(word.replace(",", ".").rstrip(".")) for word in _field(fields, *names, default=default).split()
-    ]
-
-
-def _voxel_type(name: str, big_endian: bool) -> np.dtype:
-    code = VOXEL_TYPES.get(name.upper().removeprefix("MET_"))
-    if code is None:
-        raise ValueError(f"the voxel type {name!r} is not one of {', '.join(VOXEL_TYPES)}")
-    return np.dtype((">" if big_endian else "<") + code)
-
-
-def _read_raw(
-    path: Path, size: list[float], kind: np.dtype, offset: int = 0, packed: bool = False
-) -> np.ndarray:
-    """An `offset` of -1 means that the voxels end the file."""
-    shape = check_shape(tuple(int(side) for side in size), str(path))[::-1]
-    needed = math.prod(shape) * kind.itemsize
-    if offset < 0:
-        offset = 0 if packed else max(0, path.stat().st_size - needed)
-    found, data = path.stat().st_size - offset, b""
-    with path.open("rb") as file:
-        file.seek(offset)
-        if packed:
-            # The stream marks its own end; the compressed size in a header is sometimes wrong.
-            data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(file.read(), needed + 1)
-            found = len(data)
-        elif found == needed:
-            data = file.read()
-    if found != needed:
-        amount = "more" if packed and found > needed else f"{found:,}"
-        raise EdgesmithError(
-            f"{' x '.join(map(str, shape[::-1]))} voxels of {kind.name} take {needed:,} bytes, "
-            f"but {path} holds {amount}.",
-            "Correct the size or the voxel type in the header, or copy the data again.",
-        )
-    return np.frombuffer(data, kind).reshape(shape)
-
-
-def _read_metaimage(path: Path) -> Contents:
-    fields, end = _read_header(path)
-    if _field(fields, "ElementNumberOfChannels", default="1") != "1":
-        raise EdgesmithError(f"{path} has several channels.", "Save one channel.")
-    order = _field(fields, "BinaryDataByteOrderMSB", "ElementByteOrderMSB", default="False")
-    kind = _voxel_type(_field(fields, "ElementType"), order.lower() == "true")
-    name = _field(fields, "ElementDataFile")
-    if name.upper().startswith("LIST") or "%" in name:
-        raise EdgesmithError(f"{path} keeps each slice in a file of its own.", "Save it as one .mha file.")
-    local = name.upper() == "LOCAL"
-    voxels = _read_raw(
-        path if local else path.parent / name,
-        _numbers(fields, "DimSize"),
-        kind,
-        end if local else int(_field(fields, "HeaderSize", default="0")),
-        _field(fields, "CompressedData", default="False").lower() == "true",
-    )
-    directions = _numbers(fields, "TransformMatrix", "Orientation", "Rotation", default="1 0 0 0 1 0 0 0 1")
-    axes = np.reshape(directions, (math.isqrt(len(directions)), -1))[:3, :3].T
-    spacing = _numbers(fields, "ElementSpacing", "ElementSize", default="1 1 1")[:3]
-    origin = _numbers(fields, "Offset", "Position", "Origin", default="0 0 0")[:3]
-    return voxels, _affine(axes * spacing, origin)
-
-
-def _read_dat(path: Path) -> Contents:
-    fields, _ = _read_header(path)
-    kind = _voxel_type(
-        _field(fields, "Format"), _field(fields, "ByteOrder", default="").lower().startswith("big")
-    )
-    voxels = _read_raw(path.parent / _field(fields, "ObjectFileName"), _numbers(fields, "Resolution"), kind)
-    return voxels, _affine(np.diag(_numbers(fields, "SliceThickness", default="1 1 1")))
+def _nrrd_line(line: bytes) -> str:
+    """The format ignores letter case, but pynrrd does not. It would also drop accents from a file's name."""
+    name, colon, value = line.decode("utf-8-sig", errors="replace").partition(":")
+    if not colon or value.startswith("="):  # the first line, the last, or a pair of the writer's own
+        return name + colon + value
+    name = name.strip().lower()
+    return f"data file:{value}" if name in ("data file", "datafile") else f"{name}:{value.lower()}"
 
 
 def _read_npy(path: Path) -> Contents:
@@ -208,7 +114,7 @@ def _read_hdf5(path: Path, dataset: str | None) -> Contents:
         array = arrays[name]
         check_shape(array.shape, str(path))
         spacing = array.attrs.get("element_size_um", array.attrs.get("spacing", (1, 1, 1)))
-        return array[()], _affine(np.diag(np.broadcast_to(np.asarray(spacing, dtype=float), 3)[::-1]))
+        return array[()], make_affine(np.diag(np.broadcast_to(np.asarray(spacing, dtype=float), 3)[::-1]))
 
 
 READERS: dict[str, Callable[[Path], Contents]] = {
@@ -216,8 +122,8 @@ READERS: dict[str, Callable[[Path], Contents]] = {
     ".nii.gz": _read_nifti,
     ".nrrd": _read_nrrd,
     ".nhdr": _read_nrrd,
-    ".mhd": _read_metaimage,
-    ".mha": _read_metaimage,
-    ".dat": _read_dat,
+    ".mhd": read_metaimage,
+    ".mha": read_metaimage,
+    ".dat": read_dat,
     ".npy": _read_npy,
 }

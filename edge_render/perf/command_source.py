@@ -18,18 +18,11 @@ from typing import IO
 from ...common.console import warn
 from ...common.errors import EdgesmithError
 from .sources import Setting, Source
-from .space import read_space
+from .space_file import read_space
+from .time_units import MILLISECONDS, UNIT
 
 TAIL_BYTES = 2**16
 NUMBER = r"(?<![\w.,])-?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[-+]?\d+)?"
-PREFIXES = {
-    "n": 1e-6, "nano": 1e-6, "u": 1e-3, "µ": 1e-3, "μ": 1e-3, "micro": 1e-3, "m": 1, "milli": 1, "": 1e3,
-}  # fmt: skip
-MILLISECONDS = {
-    prefix + unit: factor
-    for prefix, factor in PREFIXES.items()
-    for unit in ("s", "sec", "secs", "second", "seconds")
-}
 
 
 class RunFailed(Exception):
@@ -118,7 +111,7 @@ def _tail(file: IO[bytes]) -> str:
 def _printed_time(output: str) -> float:
     """The last number with a unit, in milliseconds; or else the only number on the last line with any."""
     output = output.lower()
-    if timed := re.findall(rf"({NUMBER}) ?({'|'.join(MILLISECONDS)})(?![\w/])", output):
+    if timed := re.findall(rf"({NUMBER}) ?({UNIT})(?![\w/])", output):
         text, factor = timed[-1][0], MILLISECONDS[timed[-1][1]]
     else:
         numbers = next(

@@ -80,32 +80,21 @@ def learn(
         from threadpoolctl import threadpool_limits
 
     # The matrices are small, and idle threads would spin beside the work that is being timed.
-    with threadpool_limits(1), progress("Learning", budget) as advance:
+    with threadpool_limits(1):
         run = _Run(source, journal, seed, model, loss)
         resumed = len(run.times)
-        advance(resumed)
         if isinstance(source, TableSource) and budget >= source.default_budget:
             budget, strategy = source.default_budget, Strategy.passive
-        first = min(budget, max(2 * MIN_TIMES, round(budget * FIRST_SHARE)))
-        batch = math.ceil((budget - first) / ROUNDS)
-        while (done := len(run.times)) < budget:
-            if done >= first and monotonic() > deadline:
-                note("The time is up. Run the same command again to go on measuring.")
-                break
-            if done >= first and (plot or strategy != Strategy.passive):
+        try:
+            run.measure(budget, deadline, strategy, fit_each_round=bool(plot) or strategy != Strategy.passive)
+            with progress("Fitting"):
                 run.fit()
-            settings = run.next_settings(
-                strategy, min(budget - done, first - done if done < first else batch)
-            )
-            if not settings:
-                break
-            for setting, time in source.measure(settings):
-                run.record(setting, time)
-                advance(1)
-                if len(run.times) >= first and monotonic() > deadline:
-                    break
-        run.fit()
-    run.predictor().save(output)
+            predictor = run.predictor()
+        except KeyboardInterrupt:
+            if journal and run.times:
+                note(f"{len(run.times)} measurements are in {journal.path}. Run this again to go on.")
+            raise
+    predictor.save(output)
     if plot:
         plot_curve(run.curve, plot)
     return Learning(
@@ -142,6 +131,28 @@ class _Run:
             raise EdgesmithError("No parameter takes more than one value.", "Vary at least one.")
         self.ensemble: Ensemble | None = None
         self.curve: list[dict[str, float]] = []
+
+    def measure(self, budget: int, deadline: float, strategy: Strategy, fit_each_round: bool) -> None:
+        first = min(budget, max(2 * MIN_TIMES, round(budget * FIRST_SHARE)))
+        batch = math.ceil((budget - first) / ROUNDS)
+        with progress("Learning", budget) as advance:
+            advance(len(self.times))
+            while (done := len(self.times)) < budget:
+                if done >= first and monotonic() > deadline:
+                    note("The time is up. Run the same command again to go on measuring.")
+                    return
+                if done >= first and fit_each_round:
+                    self.fit()
+                settings = self.next_settings(
+                    strategy, min(budget - done, first - done if done < first else batch)
+                )
+                if not settings:
+                    return
+                for setting, time in self.source.measure(settings):
+                    self.record(setting, time)
+                    advance(1)
+                    if len(self.times) >= first and monotonic() > deadline:
+                        break
 
     def record(self, setting: Setting, time: float) -> None:
         self.settings.append(setting)

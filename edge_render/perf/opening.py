@@ -7,7 +7,7 @@ from ...common.console import progress
 from ...common.errors import EdgesmithError
 from .command_source import CommandSource
 from .sources import Source, TableSource
-from .space import MAX_DESCRIPTION_BYTES, read_space
+from .space_file import MAX_DESCRIPTION_BYTES, read_space
 
 
 def open_timings(

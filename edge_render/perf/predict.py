@@ -49,9 +49,12 @@ def predict_table(predictor_path: Path, table_path: Path, output: Path | None = 
     if other and predictor.device:
         warn(f"These are times for {predictor.device['renderer']}, not for {other}.")
     if output:
-        results = zip(as_settings(rows), times.tolist(), lows.tolist(), highs.tolist(), notes, strict=True)
-        columns = [*rows, f"predicted {predictor.target}", "low", "high", "note"]
-        write_file(output, csv_text(columns, ([*setting.values(), *rest] for setting, *rest in results)))
+        with progress("Writing"):
+            results = zip(
+                as_settings(rows), times.tolist(), lows.tolist(), highs.tolist(), notes, strict=True
+            )
+            columns = [*rows, f"predicted {predictor.target}", "low", "high", "note"]
+            write_file(output, csv_text(columns, ([*setting.values(), *rest] for setting, *rest in results)))
     return Predictions(
         predictions=times.tolist(),
         uncertainties=((highs - lows) / 2).tolist(),

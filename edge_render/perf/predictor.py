@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...common.errors import EdgesmithError
+from ...common.errors import EdgesmithError, refuse_newer
 from ...common.files import staged
 from .blend import Blend
 from .ensemble import CHUNK, Ensemble
@@ -143,11 +143,8 @@ def load_predictor(path: Path) -> Predictor:
                 raise ValueError("too large")
         with np.load(path, allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].tobytes())
-            if header["format"] == FORMAT and header["version"] > VERSION:
-                raise EdgesmithError(
-                    f"{path} is of version {header['version']}; this edgesmith reads up to {VERSION}.",
-                    "Upgrade edgesmith, or learn it again.",
-                )
+            if header["format"] == FORMAT:
+                refuse_newer(header["version"], VERSION, path)
             predictor = _restored(header["predictor"], arrays)
             predictor.ensemble.predict(predictor.trials.features[:1])  # damage shows here, not later
             return predictor

@@ -160,7 +160,8 @@ def _stage(
             f"The predictor is for a different device or driver, {learnt['renderer']}, {learnt['driver']}.",
             f"Learn again to size for {present[0].info.renderer}, {present[0].info.driver}.",
         )
-    volume = scene.load() if scene.volume.exists() else None
+    with progress("Reading the volume"):
+        volume = scene.load() if scene.volume.exists() else None
     if volume is None or fingerprint(volume) != predictor.rendering["fingerprint"]:
         raise EdgesmithError(f"The learnt volume is not at {scene.volume}.", "Say where it is with --volume.")
     return Stage(device, scene, volume, camera, best)

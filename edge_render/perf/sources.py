@@ -10,8 +10,8 @@ import numpy as np
 
 from ...common.errors import EdgesmithError
 from .space import ROW, Rows, Space, as_rows, as_settings, take
+from .time_column import TimeColumn
 from .timing_tables import (
-    TimeColumn,
     infer_space,
     read_settings,
     read_timing_table,

@@ -1,11 +1,8 @@
-"""A parameter space: what can be varied, how it is sampled, and its JSON description."""
+"""A parameter space: what can be varied, and how it is sampled."""
 
-import json
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +12,6 @@ from ...common.errors import EdgesmithError
 
 MAX_PARAMETERS = 64
 MAX_CATEGORIES = 256
-MAX_DESCRIPTION_BYTES = 2**20
-KINDS = {"enum": "enum", "int": "int", "integer": "int", "float": "float"}
-RANGES = ("uniform", "log", "latitude", "elevation")
 
 # Settings by column: floats, or text for a category. A table's candidates carry their numbers under ROW.
 Rows = dict[str, np.ndarray]
@@ -112,84 +106,3 @@ class Space:
     def draw(self, random: np.random.Generator, count: int) -> Rows:
         rows = {item.name: item.draw(random, count) for item in self.parameters if not item.copies}
         return rows | {item.name: rows[item.copies] for item in self.parameters if item.copies}
-
-
-def read_space(path: Path) -> Space:
-    """Read a description with the keys input, output, sampling, scale, generate and file."""
-    try:
-        if path.stat().st_size > MAX_DESCRIPTION_BYTES:
-            raise ValueError("it is over 1 MiB")
-        return _space_from(json.loads(path.read_text(encoding="utf-8-sig")), path.parent)
-    except (ValueError, KeyError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-        reason = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise EdgesmithError(
-            f"{path} does not describe a parameter space: {reason}.", "See docs/prediction.md for the form."
-        ) from error
-
-
-def _space_from(description: dict[str, Any], folder: Path) -> Space:
-    inputs, sampling, scales = (
-        description["input"],
-        description.get("sampling", {}),
-        description.get("scale", {}),
-    )
-    if strangers := (sampling.keys() | scales.keys()) - inputs.keys():
-        raise ValueError(f"{', '.join(sorted(strangers))} is not listed under input")
-    parameters: list[Parameter] = []
-    for name, kind in inputs.items():
-        scale = float(Fraction(str(scales.get(name, 1))))
-        sampled = [item.name for item in parameters if not item.copies]
-        parameters.append(_parameter(name, KINDS[kind.lower()], sampling.get(name, {}), scale, sampled))
-    numeric = {item.name for item in parameters if item.kind != "enum"}
-    generated = []
-    for function, arguments, *_ in description.get("generate", []):
-        if function != "enum2vec":  # every category is encoded so
-            if len(arguments) not in GENERATORS[function][1] or not numeric.issuperset(arguments):
-                raise ValueError(f"{function} cannot take {arguments}")
-            generated.append((function, list(arguments)))
-    target = next(iter(description.get("output", {})), None)
-    if not isinstance(target, str | None) or target in inputs:
-        raise ValueError("output must name a column that is not an input")
-    return Space(parameters, generated, target, _tables(description, folder))
-
-
-def _parameter(name: str, kind: str, rule: dict[str, Any], scale: float, sampled: list[str]) -> Parameter:
-    strategy = rule.get("strategy", "enumerate" if "values" in rule else "uniform" if rule else "copy")
-    strategy = "uniform" if strategy == "range" else strategy
-    if strategy == "copy":
-        source = rule.get("from", sampled[-1] if rule and sampled else None)
-        if source is not None and source not in sampled:
-            raise ValueError(f"{name} copies {source}, which is not sampled before it")
-        return Parameter(name, kind, scale=scale, copies=source)
-    if strategy in RANGES:
-        low, high = map(float, rule["range"] if "range" in rule else (rule["min"], rule["max"]))
-        if kind == "enum" or not -math.inf < low <= high < math.inf:
-            raise ValueError(f"{name} needs a numeric type, and a range from low to high")
-        if strategy == "log" and low < (1 if kind == "int" else 1e-300):
-            raise ValueError(f"{name} is sampled by its logarithm, so its range must be above 0")
-        return Parameter(name, kind, strategy, low=low, high=high, scale=scale)
-    if strategy not in ("enumerate", "enumerate_latitude", "static"):
-        raise KeyError(strategy)
-    listed = [rule["value"]] if strategy == "static" else rule.get("values", "existing")
-    if listed == "existing":
-        return Parameter(name, kind, strategy, scale=scale)
-    if not isinstance(listed, list) or not 0 < len(listed) <= (MAX_CATEGORIES if kind == "enum" else 2**16):
-        raise ValueError(f"the values of {name} are not a list, or are too many")
-    if kind == "enum":
-        return Parameter(name, kind, values=[str(value) for value in listed])
-    values = [float(value) for value in listed]
-    return Parameter(name, kind, strategy, values, min(values), max(values), scale)
-
-
-def _tables(description: dict[str, Any], folder: Path) -> list[Path]:
-    files = description.get("file", {})
-    if "source_path" not in files:
-        return []
-    source = folder / files["source_path"]
-    if not source.is_dir():
-        return [source]
-    try:
-        wanted = re.compile(files.get("file_filter", ".*"))
-    except re.error as error:
-        raise ValueError(f"file_filter is not a regular expression ({error})") from error
-    return sorted(path for path in source.iterdir() if path.is_file() and wanted.fullmatch(path.name))

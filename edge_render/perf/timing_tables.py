@@ -2,12 +2,10 @@
 
 import gzip
 import json
-import math
 import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +27,6 @@ RESULT_WORDS = {
 }  # fmt: skip
 SETTING_WORDS = {"step", "limit", "cap", "budget", "target", "size", "interval"}  # as in time_step
 OUTCOME_NAMES = {"status", "invalidity", "failed", "success"}
-FAILED_TIME = 1e20  # from here up: how Kernel Tuner marks a failed run, where it writes no text
 
 
 @dataclass(frozen=True)
@@ -42,35 +39,9 @@ class TimingTable:
     device: str | None = None
 
 
-@dataclass(frozen=True)
-class TimeColumn:
-    table: Table
-    column: int
-
-    def read(self, row: int) -> float:
-        """A row's time, or NaN if its run failed."""
-        cell = self.table.rows[row][self.column]
-        point = parse_number(cell)
-        may_have_commas = "," in cell or self.table.separator in ";\t|"
-        comma = parse_number(cell, ",") if may_have_commas else None
-        if None not in (point, comma) and point != comma:
-            time = float(self._in_common_notation[row])
-        else:
-            time = point or comma or math.nan
-        return time if 0 < time < FAILED_TIME else math.nan
-
-    @cached_property
-    def _in_common_notation(self) -> np.ndarray:
-        """Only the other cells can tell whether 1,234 has a decimal mark."""
-        return self.table.numbers(self.column, strict=False)
-
-
-def is_json(path: Path) -> bool:
-    return path.name.lower().endswith((".json", ".json.gz"))
-
-
 def read_timing_table(path: Path, expected: Sequence[str] = ()) -> TimingTable:
-    return _read_cache(path, expected) if is_json(path) else TimingTable(read_table(path, expected))
+    is_cache = path.name.lower().endswith((".json", ".json.gz"))
+    return _read_cache(path, expected) if is_cache else TimingTable(read_table(path, expected))
 
 
 def _read_cache(path: Path, expected: Sequence[str]) -> TimingTable:

@@ -8,7 +8,7 @@ from edgesmith.common.errors import EdgesmithError
 from edgesmith.edge_render.perf.command_source import CommandSource, RunFailed, _printed_time
 from edgesmith.edge_render.perf.learner import learn
 from edgesmith.edge_render.perf.predict import predict_table
-from edgesmith.edge_render.perf.space import read_space
+from edgesmith.edge_render.perf.space_file import read_space
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the measured commands are sh scripts")
 
@@ -47,7 +47,7 @@ def test_warm_up_medians_and_resuming(tmp_path):
     assert len(journal.read_text().splitlines()) == 13
 
 
-def test_an_interruption_loses_nothing(tmp_path, monkeypatch):
+def test_an_interruption_loses_nothing(tmp_path, monkeypatch, capsys):
     timings = source(tmp_path, "echo $1", repeats=1)
     outputs = iter(["5"] * 6)
 
@@ -59,6 +59,7 @@ def test_an_interruption_loses_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(timings, "_output_of", output_of)
     with pytest.raises(KeyboardInterrupt):
         learn(timings, tmp_path / "p")
+    assert "3 measurements are in" in capsys.readouterr().err
     assert learn(source(tmp_path, "echo $1"), tmp_path / "p", budget=6).resumed == 3
 
 

@@ -101,9 +101,14 @@ def test_transfer_tables(tmp_path):
     ):
         path.write_text(text)
         np.testing.assert_allclose(load_transfer(path, ball())(np.array([105])), [[0.5, 0, 0, 0.25]])
-    path.write_text("value,colour,opacity\n10,black,0\n200,red,50\n")
-    with pytest.raises(EdgesmithError, match="0 to 1"):
-        load_transfer(path, ball())
+    for row, message in (
+        ("200,dark red,50", "0 to 1"),
+        ("200,rde,1", "line 3: 'rde'"),
+        (",red,1", "line 3: 'value'"),
+    ):
+        path.write_text(f"value,colour,opacity\n10,black,0\n{row}\n")
+        with pytest.raises(EdgesmithError, match=message):
+            load_transfer(path, ball())
 
 
 def test_a_heavy_frame_is_the_same_in_bands(device, monkeypatch):

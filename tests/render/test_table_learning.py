@@ -144,6 +144,29 @@ def test_either_decimal_mark(tmp_path, cells):
     assert [time for _, time in open_timings(tmp_path / "t.csv").measure([{"": 0}, {"": 1}])] == [1.234, 0.5]
 
 
+def test_times_with_units(tmp_path):
+    def times(header, *cells):
+        (tmp_path / "t.csv").write_text(
+            "\n".join([f"size;{header}", *(f"{n};{c}" for n, c in enumerate(cells))])
+        )
+        return [time for _, time in open_timings(tmp_path / "t.csv").measure([{"": 0}, {"": 1}, {"": 2}])]
+
+    assert times("time", "850 µs", "1,250ms", "0,5 s") == pytest.approx([0.85, 1.25, 500])
+    assert times("Time (s)", "850 MS", "2", "3 s") == pytest.approx([0.85, 2, 3])
+    with pytest.raises(EdgesmithError, match="line 2 has a unit, and that on line 4 has none"):
+        times("time", "2 s", "timeout after 60 s", "3")
+
+
+def test_keywords_of_a_description_in_any_case(tmp_path, capsys):
+    rule = {"Strategy": "Log ", "Range": [1, 64], "stride": 2}
+    (tmp_path / "s.json").write_text(
+        json.dumps({"Input": {"Tile": "INT"}, "Sampling": {"Tile": rule}, "Scale": {"Tile": 2}})
+    )
+    (tile,) = open_timings(tmp_path / "s.json", command="run {Tile}").space.parameters
+    assert (tile.name, tile.kind, tile.sampling, tile.high, tile.scale) == ("Tile", "int", "log", 64, 2)
+    assert "Ignored in the sampling of Tile: stride." in capsys.readouterr().err
+
+
 def test_a_cache_tuned_for_another_objective(tmp_path):
     entries = [
         {"tile": 1, "time": 2.5, "GFLOP/s": 40},

@@ -62,6 +62,25 @@ def test_dat_and_raw_files_of_the_wrong_length(tmp_path):
     assert not is_volume(path)
 
 
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        ("v.mhd", 'DimSize = 4x3x2\nElementSpacing = 0,5 1 2 # mm\nElementType = "met_short"\n'
+         'ElementByteOrderMSB = 1\nElementDataFile = "List é #2.raw"\n'),
+        ("v.dat", "ObjectFileName: C:\\scans\\LIST É #2.RAW\nResolution: 4,3,2\nSliceThickness: 0.5, 1, 2\n"
+         "Format: SHORT\nEndianess: BIG\n"),
+        ("v.nhdr", "NRRD0004\r\nType: Short\r\nDimension: 3\r\nSizes: 4 3 2\r\nSpacings: 0.5 1 2\r\n"
+         "Endian: BIG\r\nEncoding: RAW\r\nSizes:=large\r\nData File: .\\List é #2.raw\r\n"),
+    ],
+)  # fmt: skip
+def test_headers_as_people_type_them(tmp_path, name, header):
+    (tmp_path / name).write_bytes(header.encode("utf-8-sig"))
+    with pytest.raises(EdgesmithError, match="which is missing"):
+        load_volume(tmp_path / name)
+    (tmp_path / "List é #2.raw").write_bytes(VOXELS.astype(">i2").tobytes())
+    check(tmp_path / name, np.diag([0.5, 1, 2, 1]))
+
+
 def test_arrays(tmp_path):
     np.save(tmp_path / "v.npy", np.asfortranarray(VOXELS))
     check(tmp_path / "v.npy", np.diag([1, 1, 2.5, 1]), spacing=(1, 1, 2.5))
