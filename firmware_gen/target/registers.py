@@ -4,6 +4,7 @@ The firmware's C header is printed from this table, and a test holds the table a
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True)
@@ -11,7 +12,7 @@ class Field:
     shift: int
     width: int = 1
 
-    @property
+    @cached_property
     def mask(self) -> int:
         return ((1 << self.width) - 1) << self.shift
 

@@ -13,12 +13,13 @@ from ...firmware_gen.target import registers as reg
 from ...firmware_gen.target.board import ROM_UART, BoardSpec
 from . import rom_api
 from .boot_rom import BootRom
+from .cpu import Cpu, register_number
 from .events import BoardEvent, BoardFault, Halt
 from .memory import EXECUTE, READ, WRITE, Memory
 from .nor_flash import NorFlash
 from .peripherals import BLOCK_BYTES, MODELLED_BLOCKS, UART_BLOCKS, Peripherals
 from .timing.clock import HostClock, ModelledClock
-from .timing.decode import Instruction, decode
+from .timing.decode import decode
 from .uart import Lpuart
 from .wire import Line
 
@@ -59,35 +60,28 @@ class Machine:
         self, board: BoardSpec, flash: NorFlash, line: Line, timed: bool, report: Callable[[str], None]
     ) -> None:
         self.board, self._line, self._report = board, line, report
-        # UC_MODE_MCLASS would force a Cortex-M33.
-        self.cpu = Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
-        self.cpu.ctl_set_cpu_model(arm.UC_CPU_ARM_CORTEX_M7)
-        self.cpu.ctl_exits_enabled(True)  # and none is set, so a run has no end address
+        self.cpu = Cpu()
         self.memory = Memory(board, flash, rom_api.rom_contents())
         self.memory.attach(self.cpu)
-        # Until the FPU is on and the cycle model takes over, a light hook checks each new block.
-        self._watch: int | None = self.cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._watch_block)
-        self._checked_blocks: set[int] = set()
         self._timed, self._timing_is_due = timed, False
-        if timed:
-            self.clock = ModelledClock(board, self.cpu, self.memory.read, self._check_block, started=False)
-        else:
-            self.clock = HostClock(board)
+        self.clock = ModelledClock(board, self.memory.read) if timed else HostClock(board)
         self.peripherals = Peripherals(self.memory, self.clock, self._remap)
         self.peripherals.words[reg.OCOTP_CFG0.address] = flash.chip_id
         self._uarts = {
-            UART_BLOCKS[wiring.instance - 1]: Lpuart(wiring, self.peripherals, line)
+            UART_BLOCKS[wiring.instance - 1]: Lpuart(wiring, self.peripherals, line, self.cpu.stop)
             for wiring in (ROM_UART, board.uart)
         }
         self._rom_api = rom_api.RomApi(board, self.memory, flash)
-        self._pending: Exception | None = None
         self._in_handler = False
-        for block in MODELLED_BLOCKS:
+        for block, uart in self._uarts.items():
+            self.cpu.map_registers(block * BLOCK_BYTES, BLOCK_BYTES, uart.read, uart.write)
+        for block in MODELLED_BLOCKS - self._uarts.keys():
             self.cpu.mmio_map(block * BLOCK_BYTES, BLOCK_BYTES, self._read, block, self._write, block)
         # With its own TLB the board decides on each page, and stores run twenty times faster.
         self.cpu.ctl_set_tlb_mode(unicorn.UC_TLB_VIRTUAL)
         self.cpu.hook_add(unicorn.UC_HOOK_TLB_FILL, self._translate)
         self.cpu.hook_add(unicorn.UC_HOOK_INTR, self._trap)
+        self.cpu.hook_add(unicorn.UC_HOOK_EDGE_GENERATED, self._check_new_block)
 
     def boot(self, downloader: bool, check_events: Callable[[], None]) -> None:
         """Run until a BoardEvent is raised."""
@@ -95,13 +89,17 @@ class Machine:
         rom = BootRom(self.board, self.memory, self.peripherals)
         entry, stack = (None if downloader else rom.boot_from_flash()) or rom.serve_downloads(self._line)
         self.cpu.reg_write(arm.UC_ARM_REG_SP, stack)
+        # Unicorn announces each new block but the first.
+        first = self.cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._check_block, begin=entry - 1, end=entry - 1)
         while True:
             try:
                 self._execute(entry)
             except TimingDue as due:
                 assert isinstance(self.clock, ModelledClock)
-                self._stop_watching()
+                self.cpu.hook_del(first)
                 self.clock.start(self.cpu)
+                self._timing_is_due = False
+                self._forget_uart_checks()
                 entry = due.pc | 1
             except CoreFault as fault:
                 entry = self._enter_handler(fault)
@@ -117,20 +115,12 @@ class Machine:
         return int(self.cpu.reg_read(number))
 
     def _execute(self, entry: int) -> None:
-        self._pending = None
         try:
-            self.cpu.emu_start(entry, 0)
+            self.cpu.run(entry)
         except UcError as error:
-            if self._pending is None:
-                thumb = self._register(arm.UC_ARM_REG_XPSR) >> 24 & 1
-                cause = "UNDEFINSTR" if thumb else "INVSTATE"
-                raise CoreFault("an instruction that the core cannot run", (cause,)) from error
-        if self._pending is not None:
-            raise self._pending
-
-    def _stop(self, reason: Exception) -> None:
-        self._pending = self._pending or reason
-        self.cpu.emu_stop()
+            thumb = self._register(arm.UC_ARM_REG_XPSR) >> 24 & 1
+            cause = "UNDEFINSTR" if thumb else "INVSTATE"
+            raise CoreFault("an instruction that the core cannot run", (cause,)) from error
 
     def _enter_handler(self, fault: CoreFault) -> int:
         """Take a HardFault, and return the handler's address."""
@@ -177,7 +167,8 @@ class Machine:
         else:
             causes = ("IBUSERR",) if needed == EXECUTE else ("PRECISERR", "BFARVALID")
         problem = "which is not allowed there" if present else "where nothing is mapped"
-        self._pending = self._pending or CoreFault(f"a {verb} {{:#010x}}, {problem}", causes, address)
+        fault = CoreFault(f"a {verb} {{:#010x}}, {problem}", causes, address)
+        self.cpu.stop_reason = self.cpu.stop_reason or fault
         return False
 
     def _exact_address(self, page: int, pc: int) -> int:
@@ -190,32 +181,27 @@ class Machine:
         return address if 0 <= address - page < PAGE_BYTES else page
 
     def _named(self, register: str) -> int:
-        return self._register(getattr(arm, f"UC_ARM_REG_{register.upper()}"))
+        return self._register(register_number(register))
 
-    def _check_block(self, block: list[tuple[int, Instruction]]) -> None:
-        if len(block) == 1 and self.memory.read(block[0][0], 2) == SPIN:
+    def _check_new_block(self, cpu: Uc, block: Any, _previous: Any, _data: None) -> None:
+        """Once, as Unicorn translates it, so that running it costs nothing."""
+        if self._timing_is_due:
+            raise TimingDue(block.pc)
+        self._check_block(cpu, block.pc, block.size, None)
+
+    def _check_block(self, _cpu: Uc, address: int, size: int, _data: None) -> None:
+        code = self.memory.read(address, size)
+        if code == SPIN:
             raise Halt
         if not self.peripherals.fpu_enabled:
-            for address, instruction in block:
+            for at, instruction in decode(code, address):
                 if instruction.uses_fpu:
-                    raise CoreFault("the FPU was used before it was enabled", ("NOCP",), pc=address)
-
-    def _watch_block(self, _cpu: Uc, address: int, size: int, _data: None) -> None:
-        if self._timing_is_due:
-            raise TimingDue(address)
-        if address not in self._checked_blocks:
-            self._check_block(decode(self.memory.read(address, size), address))
-            self._checked_blocks.add(address)
-
-    def _stop_watching(self) -> None:
-        if self._watch is not None:
-            self.cpu.hook_del(self._watch)
-        self._watch = None
+                    raise CoreFault("the FPU was used before it was enabled", ("NOCP",), pc=at)
 
     def _trap(self, _cpu: Uc, _number: int, _data: None) -> None:
         entry = rom_api.entry_at(self.pc)
         if entry is None:
-            self._stop(
+            self.cpu.stop(
                 CoreFault("a breakpoint, system call or instruction that the core refuses", ("UNDEFINSTR",))
             )
             return
@@ -227,29 +213,26 @@ class Machine:
     def _read(self, _cpu: Uc, offset: int, size: int, block: int) -> int:
         try:
             if block in UART_BLOCKS:
-                return self._uart(block).read(UART_BLOCKS[0] * BLOCK_BYTES + offset)
+                raise self._wrong_uart(block)
             return self.peripherals.read(block * BLOCK_BYTES + offset, size)
         except BoardEvent as event:  # a callback that raises could not give Unicorn the number that it needs
-            self._stop(event)
+            self.cpu.stop(event)
             return 0
 
     def _write(self, _cpu: Uc, offset: int, size: int, value: int, block: int) -> None:
         if block in UART_BLOCKS:
-            self._uart(block).write(UART_BLOCKS[0] * BLOCK_BYTES + offset, value)
-            return
+            raise self._wrong_uart(block)
         address = block * BLOCK_BYTES + offset
         self.peripherals.write(address, value, size)
-        for uart in self._uarts.values():
-            uart.forget_checks()
+        self._forget_uart_checks()
         if address == reg.ICIALLU.address:
             self.clock.forget_code()
-        elif self._timed:
-            self._timing_is_due = self.peripherals.counts_cycles
-        elif self.peripherals.fpu_enabled:
-            self._stop_watching()
+        self._timing_is_due = self._timed and self.peripherals.counts_cycles and not self.clock.counts_blocks
 
-    def _uart(self, block: int) -> Lpuart:
-        if block not in self._uarts:
-            used, console = UART_BLOCKS.index(block) + 1, self.board.uart.instance
-            raise BoardFault(f"LPUART{used} was used, and the {self.board.name}'s console is LPUART{console}")
-        return self._uarts[block]
+    def _forget_uart_checks(self) -> None:
+        for uart in self._uarts.values():
+            uart.forget_checks()
+
+    def _wrong_uart(self, block: int) -> BoardFault:
+        used, console = UART_BLOCKS.index(block) + 1, self.board.uart.instance
+        return BoardFault(f"LPUART{used} was used, and the {self.board.name}'s console is LPUART{console}")

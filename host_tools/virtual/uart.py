@@ -2,13 +2,14 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 
 from ...firmware_gen.target import chip
 from ...firmware_gen.target import registers as reg
 from ...firmware_gen.target.board import Uart
 from ...firmware_gen.target.pins import UART_GATES, UartPin
 from .events import BoardFault
-from .peripherals import Peripherals
+from .peripherals import BLOCK_BYTES, Peripherals
 from .wire import Line
 
 FIFO_BYTES = 4
@@ -17,7 +18,7 @@ PLL3_UART_HZ = 80_000_000
 LINE_FEED = 10
 IDLE_POLLS = 3  # empty ones in a row, after which the firmware is taken to be waiting
 IDLE_SECONDS = 0.005
-_GLOBAL, _BAUD, _STAT, _CTRL, _DATA, _FIFO, _WATER = _REGISTERS = (
+_REGISTERS = (
     reg.UART_GLOBAL,
     reg.UART_BAUD,
     reg.UART_STAT,
@@ -26,63 +27,97 @@ _GLOBAL, _BAUD, _STAT, _CTRL, _DATA, _FIFO, _WATER = _REGISTERS = (
     reg.UART_FIFO,
     reg.UART_WATER,
 )
+_GLOBAL, _BAUD, _STAT, _CTRL, _DATA, _FIFO, _WATER = (r.address % BLOCK_BYTES for r in _REGISTERS)
+_ONE_RECEIVED = reg.UART_WATER["RXCOUNT"].place(1)
+_READY, _OVERRUN = reg.UART_STAT["RDRF"].mask, reg.UART_STAT["OR"].mask
 
 
 class Lpuart:
-    """Addresses are LPUART1's, whichever instance this is. Sending takes the line's time, and never fills."""
+    """Sending takes the line's time, and never fills. What goes wrong is given to `stop`."""
 
-    def __init__(self, wiring: Uart, peripherals: Peripherals, line: Line) -> None:
-        self.wiring, self._chip, self._line = wiring, peripherals, line
+    def __init__(
+        self, wiring: Uart, peripherals: Peripherals, line: Line, stop: Callable[[Exception], None]
+    ) -> None:
+        self.wiring, self._chip, self._line, self._stop = wiring, peripherals, line, stop
         self._name = f"LPUART{wiring.instance}"
         self._reset()
 
     def forget_checks(self) -> None:
         """A clock or a pin may have changed."""
         self._checked: set[str] = set()
+        self._keeps_up = False  # the firmware only listens, and takes no time: nothing can overrun
 
-    def read(self, address: int) -> int:
+    def read(self, _engine: int, offset: int, _size: int) -> int:
+        if self._keeps_up and (incoming := self._line.incoming):
+            if offset == _WATER:
+                return self._words[_WATER] | _ONE_RECEIVED
+            if offset == _DATA:
+                byte = incoming[0]
+                del incoming[0]
+                return byte
+        self._keeps_up = False
+        try:
+            return self._read(offset)
+        except Exception as error:
+            self._stop(error)
+            return 0
+
+    def write(self, _engine: int, offset: int, _size: int, value: int) -> None:
+        self._keeps_up = False
+        try:
+            if offset == _DATA:
+                self._send(value & 0xFF)
+            else:
+                self._configure(offset, value)
+        except Exception as error:
+            self._stop(error)
+
+    def _read(self, offset: int) -> int:
         if "clock" not in self._checked:
             self._check_clock()
-        if address == _WATER.address:
-            return self._words[address] | _WATER["RXCOUNT"].place(self._poll())
-        if address == _DATA.address:
+        if offset == _WATER:
+            return self._words[_WATER] | self._poll() * _ONE_RECEIVED
+        if offset == _DATA:
             if not self._fifo and not self._poll():
-                return _DATA["RXEMPT"].mask
-            return self._fifo.popleft()
-        if address == _STAT.address:
+                return reg.UART_DATA["RXEMPT"].mask
+            byte = self._fifo.popleft()
+            is_behind = self._fifo or self._overrun or self._unheard_seconds
+            self._keeps_up = "rx" in self._checked and not is_behind and not self._chip.clock.counts_blocks
+            return byte
+        if offset == _STAT:
             # A driver reads it once for each byte that it sends, and again and again while it listens.
             self._status_reads += 1
             ready = self._poll() if self._status_reads > IDLE_POLLS else len(self._fifo)
-            return _STAT.reset | _STAT["RDRF"].place(ready > 0) | _STAT["OR"].place(self._overrun)
-        return self._words.get(address, 0)
+            return self._words[_STAT] | _READY * (ready > 0) | _OVERRUN * self._overrun
+        return self._words.get(offset, 0)
 
-    def write(self, address: int, value: int) -> None:
-        if address == _DATA.address:
-            if "tx" not in self._checked:
-                self._check_signal(self.wiring.tx, "TE")
-            self._status_reads = self._empty_polls = 0
-            self._unheard_seconds += self._byte_seconds
-            self._chip.clock.wait(self._byte_seconds)
-            self._line.put(value & 0xFF)
-            # Anything else goes out at the next poll, so that no answer to it can seem to come too early.
-            if value & 0xFF == LINE_FEED:
-                self._catch_up()
-                self._line.flush()
-            return
+    def _send(self, byte: int) -> None:
+        if "tx" not in self._checked:
+            self._check_signal(self.wiring.tx, "TE")
+        self._status_reads = self._empty_polls = 0
+        self._unheard_seconds += self._byte_seconds
+        self._chip.clock.wait(self._byte_seconds)
+        self._line.put(byte)
+        # Anything else goes out at the next poll, so that no answer to it can seem to come too early.
+        if byte == LINE_FEED:
+            self._catch_up()
+            self._line.flush()
+
+    def _configure(self, offset: int, value: int) -> None:
         self._check_clock()
         self._line.flush()
-        if address == _STAT.address:
-            self._overrun &= not _STAT["OR"].read(value)
-        elif address == _GLOBAL.address and _GLOBAL["RST"].read(value):
+        if offset == _STAT:
+            self._overrun &= not value & _OVERRUN
+        elif offset == _GLOBAL and reg.UART_GLOBAL["RST"].read(value):
             self._reset()
-        elif address in (_BAUD.address, _FIFO.address) and self._enabled("TE") | self._enabled("RE"):
+        elif offset in (_BAUD, _FIFO) and self._enabled("TE") | self._enabled("RE"):
             raise BoardFault(f"{self._name}'s baud rate or FIFO was changed while it was enabled")
         else:
-            self._words[address] = value
+            self._words[offset] = value
             self.forget_checks()
 
     def _reset(self) -> None:
-        self._words = {register.address: register.reset for register in _REGISTERS}
+        self._words = {register.address % BLOCK_BYTES: register.reset for register in _REGISTERS}
         self._fifo: deque[int] = deque()
         self._overrun = False
         self._status_reads = self._empty_polls = 0
@@ -111,7 +146,7 @@ class Lpuart:
     def _catch_up(self) -> None:
         """Bytes that came while the firmware was busy, or sending, fill the receiver and then overrun it."""
         busy, self._unheard_seconds = max(self._chip.clock.busy_seconds(), self._unheard_seconds), 0.0
-        depth = FIFO_BYTES if _FIFO["RXFE"].read(self._words[_FIFO.address]) else 1
+        depth = FIFO_BYTES if reg.UART_FIFO["RXFE"].read(self._words[_FIFO]) else 1
         if busy > depth * self._byte_seconds:
             self._empty_polls = 0
             missed = self._line.take(int(busy / self._byte_seconds))
@@ -120,7 +155,7 @@ class Lpuart:
             self._overrun |= len(missed) > room
 
     def _enabled(self, direction: str) -> bool:
-        return bool(self._words[_CTRL.address] & _CTRL.fields[direction].mask)
+        return bool(self._words[_CTRL] & reg.UART_CTRL[direction].mask)
 
     def _check_clock(self) -> None:
         register, gate = UART_GATES[self.wiring.instance]
@@ -137,9 +172,9 @@ class Lpuart:
         if not muxed or not (selected or self._chip.read(pin.select_address) == pin.select_value):
             raise BoardFault(f"{pin.pad} is not set up as {self._name}'s {pin.signal.upper()} pin")
         source = chip.CRYSTAL_HZ if self._chip.field(reg.CSCDR1, "UART_CLK_SEL") else PLL3_UART_HZ
-        setting = self._words[_BAUD.address]
-        divider = (_BAUD["OSR"].read(setting) + 1) * _BAUD["SBR"].read(setting)
-        if divider == 0 or setting == _BAUD.reset:
+        setting = self._words[_BAUD]
+        divider = (reg.UART_BAUD["OSR"].read(setting) + 1) * reg.UART_BAUD["SBR"].read(setting)
+        if divider == 0 or setting == reg.UART_BAUD.reset:
             raise BoardFault(f"{self._name} was used before its baud rate was set")
         baud = source / (self._chip.field(reg.CSCDR1, "UART_CLK_PODF") + 1) / divider
         self._line.set_baud(baud)

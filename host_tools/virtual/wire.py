@@ -32,7 +32,7 @@ class Line:
 
     def __init__(self, wire: Wire, check_events: Callable[[], None]) -> None:
         self._wire, self._check_events = wire, check_events
-        self._incoming, self._outgoing = bytearray(), bytearray()
+        self.incoming, self._outgoing = bytearray(), bytearray()
 
     def set_baud(self, baud: float) -> None:
         if baud != self._wire.baud:
@@ -60,15 +60,15 @@ class Line:
 
     def wait(self, seconds: float) -> None:
         """Until there is something to take."""
-        if not self._incoming:
+        if not self.incoming:
             self.await_host()
-            self._incoming += self._wire.receive(seconds)
+            self.incoming += self._wire.receive(seconds)
 
     def take(self, most: int) -> bytes:
-        if not self._incoming:
-            self._incoming += self._wire.receive(0)
-        taken = bytes(self._incoming[:most])
-        del self._incoming[:most]
+        if not self.incoming:
+            self.incoming += self._wire.receive(0)
+        taken = bytes(self.incoming[:most])
+        del self.incoming[:most]
         return taken
 
     def read(self, count: int) -> bytes:

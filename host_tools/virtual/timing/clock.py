@@ -1,27 +1,23 @@
 """The board's clocks: one that models cycles, and one that just follows the host's time."""
 
-import ctypes
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import unicorn
-from unicorn import arm_const
-from unicorn.unicorn_py3.unicorn import Uc, uclib
 
 from ....firmware_gen.target.board import BoardSpec
+from ..cpu import Cpu, OnBlock
 from ..events import BoardFault
 from .addresses import REGISTERS, find_streams
 from .core import Core
-from .decode import SP, Instruction, decode
+from .decode import SP, decode
 from .stalls import MemoryStalls, UnalignedError
 
 BLOCKS_A_BATCH = 8192
 SHORT_GAP_BLOCKS = 48  # a loop that only waits runs fewer than this between two looks at the UART
 
 ReadMemory = Callable[[int, int], bytes]
-CheckBlock = Callable[[list[tuple[int, Instruction]]], None]
 
 
 @dataclass
@@ -41,6 +37,8 @@ class Cycles:
 
 class HostClock:
     """Costs the emulator nothing, and says nothing of the chip's speed."""
+
+    counts_blocks = False
 
     def __init__(self, board: BoardSpec) -> None:
         self._hz = board.clock_hz
@@ -65,13 +63,12 @@ class HostClock:
 class ModelledClock:
     """Records each block as it starts, and prices the record in batches."""
 
-    def __init__(
-        self, board: BoardSpec, cpu: Uc, read: ReadMemory, check: CheckBlock, started: bool = True
-    ) -> None:
+    def __init__(self, board: BoardSpec, read: ReadMemory) -> None:
+        self.counts_blocks = False
         self.cycles = Cycles()
         self.wait_states = True  # off, all memory is as fast as TCM
         self._hz = board.clock_hz
-        self._read, self._check = read, check
+        self._read = read
         self._core, self._stalls = Core(), MemoryStalls(board)
         self._known: dict[int, tuple[int, int, int]] = {}  # address: number, stack offset, stack bytes
         self._addresses: list[int] = []
@@ -80,12 +77,11 @@ class ModelledClock:
         self._last_priced = 0
         self._priced = 0
         self._mark = (0, 0)  # blocks run and cycles, at the last call of busy_seconds()
-        if started:
-            self.start(cpu)
 
-    def start(self, cpu: Uc) -> None:
+    def start(self, cpu: Cpu) -> None:
         """Only while the core is stopped."""
-        cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._recorder(cpu))
+        self.counts_blocks = True
+        cpu.hook_blocks(self._recorder(cpu))
         cpu.ctl_flush_tb()
 
     def now(self) -> int:
@@ -111,33 +107,29 @@ class ModelledClock:
     def forget_code(self) -> None:
         self._known.clear()
 
-    def _recorder(self, cpu: Uc) -> Callable[..., None]:
-        """The hot path. Unicorn's own batch read builds its arguments each time, at 30 times the cost."""
-        count, sp = len(REGISTERS), REGISTERS.index(SP)
-        values = (ctypes.c_uint32 * count)()
-        names = (ctypes.c_int * count)(
-            *(getattr(arm_const, f"UC_ARM_REG_{name.upper()}") for name in REGISTERS)
-        )
-        pointers = (ctypes.c_void_p * count)(*(ctypes.addressof(values) + 4 * n for n in range(count)))
-        read_registers = ctypes.PYFUNCTYPE(ctypes.c_int)(("uc_reg_read_batch", uclib))
-        read_registers.argtypes = None  # pyright: ignore[reportAttributeAccessIssue]
-        handle, known, blocks, trace, read = cpu._uch, self._known, self._blocks, self._trace, self._read
+    def _recorder(self, cpu: Cpu) -> OnBlock:
+        """The hot path."""
+        read_registers, values = cpu.register_reader(REGISTERS)
+        sp = REGISTERS.index(SP)
+        known, blocks, trace, read = self._known, self._blocks, self._trace, self._read
 
-        def record(_cpu: Uc, address: int, size: int, _data: None) -> None:
-            number, stack_offset, stack_bytes = known.get(address) or self._learn(address, size)
-            read_registers(handle, names, pointers, count)
-            trace.extend(values)
-            if stack_bytes:
-                trace.extend(read(values[sp] + stack_offset, stack_bytes))
-            blocks.append(number)
-            if len(blocks) > BLOCKS_A_BATCH:
-                self._price()
+        def record(_engine: int, address: int, size: int) -> None:
+            try:
+                number, stack_offset, stack_bytes = known.get(address) or self._learn(address, size)
+                read_registers()
+                trace.extend(values)
+                if stack_bytes:
+                    trace.extend(read(values[sp] + stack_offset, stack_bytes))
+                blocks.append(number)
+                if len(blocks) > BLOCKS_A_BATCH:
+                    self._price()
+            except Exception as error:
+                cpu.stop(error)
 
         return record
 
     def _learn(self, address: int, size: int) -> tuple[int, int, int]:
         block = decode(self._read(address, size), address)
-        self._check(block)
         self._core.add(address, address + size, [instruction for _, instruction in block])
         streams = find_streams(block, lambda at: int.from_bytes(self._read(at, 4), "little"))
         window = self._stalls.add(address, address + size, streams)
