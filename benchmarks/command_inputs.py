@@ -53,6 +53,15 @@ def log(folder: Path, megabytes: int) -> None:
         file.writelines([block] * round(megabytes * 1e6 / len(block)))
 
 
+def scan(folder: Path, points: int) -> None:
+    """Generated sites side by side, at survey coordinates."""
+    from edgesmith.site_scan.clouds.files import write_chunks
+    from edgesmith.site_scan.clouds.source import Destination
+    from scan_speed import sites
+
+    write_chunks(Destination(folder / "sites.laz", points), sites(points))
+
+
 def site(folder: Path, houses: int, degrees: float) -> None:
     """Houses at uneven distances, with a third of their elements not yet built."""
     from edgesmith.site_scan.clouds.files import write_cloud

@@ -1,6 +1,6 @@
 """CPU time and peak memory of every command and its Python function, on small and large inputs. Linux only.
 
-python benchmarks/commands.py [--only deploy monitor train scan render]
+python benchmarks/commands.py [--only start deploy monitor train scan progress render] [--small]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,17 +25,20 @@ FUNCTIONS = {
     "header": "firmware_gen.eiq.header:write_headers",
     "compile": "firmware_gen.compiler:compile_model",
     "build": "firmware_gen.image.build_model:build_model",
+    "ports": "host_tools.ports:list_ports",
     "board": "host_tools.virtual.server:attend",
     "flash": "host_tools.flash.flash:flash_serial",
     "monitor": "host_tools.monitor.watch:monitor",
     "profile": "host_tools.profile.measure:profile_and_compare",
     "validate": "host_tools.validate:validate",
+    "train pointnet": "site_scan.segmentation.train:train_pointnet",
     "train": "models.rcnx.train:train_classifier",
     "tune": "models.tuning.search:tune",
     "scenes": "site_scan.scenes.generator:generate_scenes",
     "segment": "site_scan.segmentation.segment:segment_scan",
     "progress": "site_scan.progress.tracking:check_progress",
     "render": "edge_render.render:render_volume",
+    "view": "edge_render.viewer:view_volume",
     "perf learn": "edge_render.perf.learner:learn",
     "perf predict": "edge_render.perf.predict:predict_table",
     "perf size": "edge_render.perf.sizing:size_workload",
@@ -49,14 +53,16 @@ class Size:
     pictures: int
     log_megabytes: int
     slices: int
+    scan_points: int
     site: tuple[int, float]  # houses, degrees between rays
     volume_side: int
     rows: int
 
 
+# Large: ten times 1,000 pictures, 1,000 slices, a scan of 5 million points and a 256x256x128 CT.
 SIZES = {
-    "small": Size((32, 32, 3), 200, 1, 20, (1, 0.8), 48, 2_000),
-    "large": Size((96, 256, 40), 10_000, 1000, 1000, (10, 0.18), 442, 50_000),
+    "small": Size((32, 32, 3), 200, 1, 250, 400_000, (1, 0.8), 48, 2_000),
+    "large": Size((96, 256, 40), 10_000, 1000, 10_000, 50_000_000, (10, 0.18), 442, 50_000),
 }
 
 
@@ -66,16 +72,19 @@ def started(folder: Path, command: str) -> Iterator[subprocess.Popen[str]]:
     name = next((name for name in FUNCTIONS if command.startswith(name)), "")
     costs = folder / f"{name}.json"
     line = [sys.executable, Path(__file__).with_name("timed_command.py"), costs, FUNCTIONS.get(name, "")]
+    line = ["xvfb-run", "--auto-servernum", *line] if name == "view" else line
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     environment = os.environ | ONE_THREAD
     with subprocess.Popen(line + command.split(), cwd=folder, env=environment, text=True, **pipes) as child:
         yield child
+        before = sum(os.times()[2:4])  # a child's time counts from the moment that it is waited for
         errors = child.communicate()[1]
+        seconds = sum(os.times()[2:4]) - before
     if child.returncode:
         print(f"{command} failed: {errors}", flush=True)
         return
     cost = json.loads(costs.read_text(encoding="utf-8"))
-    figures = f"{cost['command']:7.2f} {cost.get('function', 0):8.2f} {cost['megabytes']:6}"
+    figures = f"{seconds:7.2f} {cost.get('function', 0):8.2f} {cost['megabytes']:6}"
     print(f"{folder.name} {figures}  {command}", flush=True)
 
 
@@ -85,12 +94,15 @@ def run(folder: Path, *commands: str) -> None:
             pass
 
 
+def start(folder: Path, size: Size) -> None:
+    if size is SIZES["small"]:  # these take no input
+        run(folder, "--help", "demo", "ports")
+
+
 def deploy(folder: Path, size: Size) -> None:
     inputs.network(folder, *size.network)
     run(
         folder,
-        "--help",
-        "demo",
         "convert model.keras -o model.tflite --calibration pictures --samples 200 --mean 0 --std 1",
         "inspect model.tflite",
         "header model.tflite -o eiq",
@@ -121,13 +133,18 @@ def train(folder: Path, size: Size) -> None:
 
 
 def scan(folder: Path, size: Size) -> None:
-    inputs.site(folder, *size.site)
+    inputs.scan(folder, size.scan_points)
     run(
         folder,
         f"scenes -o scenes.h5 --slices {size.slices}",
-        "segment scan.laz -o labelled.laz --units m",
-        "progress scan.laz design.ifc -o report",
+        "train pointnet --data scenes.h5 -o pointnet.keras --epochs 1",
+        "segment sites.laz -o labelled.laz --units m",
     )
+
+
+def progress(folder: Path, size: Size) -> None:
+    inputs.site(folder, *size.site)
+    run(folder, "progress scan.laz design.ifc -o report")
 
 
 def render(folder: Path, size: Size) -> None:
@@ -137,6 +154,7 @@ def render(folder: Path, size: Size) -> None:
         folder,
         "render volume.npy -o cast.png",
         "render volume.npy -o surfaces.png --iso 40 120 --mesh surfaces.ply",
+        "view volume.npy",
         "perf learn times.csv -o table.perf --target ms",
         "perf predict table.perf times.csv -o predicted.csv",
         "perf learn volume.npy -o frames.perf --budget 40 --size 640x480",
@@ -145,19 +163,21 @@ def render(folder: Path, size: Size) -> None:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (deploy, monitor, train, scan, render)}
+    groups = {group.__name__: group for group in (start, deploy, monitor, train, scan, progress, render)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
-    chosen = parser.parse_args().only
+    parser.add_argument("--small", action="store_true", help="leave out the large inputs")
+    options, began = parser.parse_args(), time.perf_counter()
     print("input command function     MB", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        for name, size in SIZES.items():
-            folder = Path(scratch) / name
+        for name in ["small"] if options.small else SIZES:
+            folder, size = Path(scratch) / name, SIZES[name]
             folder.mkdir()
-            if {"deploy", "train"} & set(chosen):
+            if {"deploy", "train"} & set(options.only):
                 inputs.pictures(folder, size.pictures)
-            for group in chosen:
+            for group in options.only:
                 groups[group](folder, size)
+    print(f"All of it, with making the inputs: {time.perf_counter() - began:.0f} s of wall time.")
 
 
 if __name__ == "__main__":

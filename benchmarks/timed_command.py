@@ -1,4 +1,4 @@
-"""Run one command, and save what it and its Python function cost. Linux only.
+"""Run one command, and save its peak memory and the time in its Python function. Linux only.
 
 python benchmarks/timed_command.py COST.json MODULE:FUNCTION ARGUMENT...
 """
@@ -12,8 +12,11 @@ import resource
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 from edgesmith.cli.main import main
+
+DRAGGED_FRAMES = 10
 
 
 def cpu_seconds() -> float:
@@ -42,14 +45,27 @@ def time_calls(name: str, cost: dict[str, float]) -> None:
     setattr(owner, attribute, timed)
 
 
+def drag_and_close(window: Any) -> None:
+    """Stands in for Tk's main loop, and so for the person at the window."""
+    window.update()
+    canvas = window.winfo_children()[0]
+    canvas.event_generate("<Button-1>", x=0, y=0)
+    for frame in range(1, DRAGGED_FRAMES + 1):
+        canvas.event_generate("<B1-Motion>", x=20 * frame, y=0)
+        window.update()
+    window.destroy()
+
+
 if __name__ == "__main__":
     destination, name = Path(sys.argv.pop(1)), sys.argv.pop(1)
     cost: dict[str, float] = {}
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    if sys.argv[1] == "view":
+        pkgutil.resolve_name("tkinter:Tk").mainloop = drag_and_close
     if name:
         time_calls(name, cost)
     try:
         main()
     finally:
-        cost |= {"command": cpu_seconds(), "megabytes": peak_megabytes()}
+        cost["megabytes"] = peak_megabytes()
         destination.write_text(json.dumps(cost), encoding="utf-8")
