@@ -1,7 +1,8 @@
 """Iso-surface meshes, and their export."""
 
+import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from ..common.errors import EdgesmithError, needs_extra
 from .colours import Colour
 
 MESH_FORMATS = ("ply", "obj", "stl", "glb")
+PLY_BATCH = 2**16
 PLY_VERTEX = np.dtype([("point", "<f4", 3), ("normal", "<f4", 3), ("colour", "u1", 4)])
 PLY_FACE = np.dtype([("sides", "u1"), ("corners", "<u4", 3)])
 
@@ -73,20 +75,31 @@ def mesh_bytes(meshes: Sequence[Mesh], rgba: Sequence[tuple[*Colour, float]], ki
 
 def _ply_bytes(meshes: Sequence[Mesh], rgba: Sequence[tuple[*Colour, float]]) -> bytes:
     """The format holds the arrays as they are. trimesh would take five times the file's size in memory."""
-    vertices = np.empty(sum(len(mesh.points) for mesh in meshes), PLY_VERTEX)
-    np.concatenate([mesh.world_points for mesh in meshes], out=vertices["point"])
-    np.concatenate([mesh.normals for mesh in meshes], out=vertices["normal"])
-    vertices["colour"] = vertex_colours(meshes, rgba)
-    faces = np.empty(sum(len(mesh.faces) for mesh in meshes), PLY_FACE)
-    faces["sides"], faces["corners"] = 3, joined_faces(meshes, [mesh.world_faces for mesh in meshes])
     header = [
         "ply",
         "format binary_little_endian 1.0",
-        f"element vertex {len(vertices)}",
+        f"element vertex {sum(len(mesh.points) for mesh in meshes)}",
         *(f"property float {name}" for name in ("x", "y", "z", "nx", "ny", "nz")),
         *(f"property uchar {name}" for name in ("red", "green", "blue", "alpha")),
-        f"element face {len(faces)}",
+        f"element face {sum(len(mesh.faces) for mesh in meshes)}",
         "property list uchar int vertex_indices",
         "end_header\n",
     ]
-    return b"".join(["\n".join(header).encode(), vertices.data, faces.data])
+    content = io.BytesIO()
+    content.write("\n".join(header).encode())
+    for mesh, colour in zip(meshes, rgba, strict=True):
+        for part in _batches(len(mesh.points)):
+            batch = replace(mesh, points=mesh.points[part])
+            fields = [batch.world_points, mesh.normals[part], vertex_colours([batch], [colour])]
+            content.write(np.rec.fromarrays(fields, dtype=PLY_VERTEX).data)
+    first = 0
+    for mesh in meshes:
+        for part in _batches(len(mesh.faces)):
+            corners = mesh.world_faces[part] + first
+            content.write(np.rec.fromarrays([np.full(len(corners), 3), corners], dtype=PLY_FACE).data)
+        first += len(mesh.points)
+    return content.getvalue()
+
+
+def _batches(count: int) -> list[slice]:
+    return [slice(start, start + PLY_BATCH) for start in range(0, count, PLY_BATCH)]

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import subprocess
@@ -7,9 +8,12 @@ import numpy as np
 import pytest
 import trimesh
 from edgesmith.common.errors import EdgesmithError
+from edgesmith.edge_render.extraction import extract_surfaces
+from edgesmith.edge_render.mesh import mesh_bytes
 from edgesmith.edge_render.render import render_volume
 from edgesmith.edge_render.scene import Scene
 from PIL import Image
+from support.volumes import ball
 
 
 def test_surfaces_with_a_mesh(edgesmith, volume_file, tmp_path):
@@ -25,6 +29,19 @@ def test_surfaces_with_a_mesh(edgesmith, volume_file, tmp_path):
     assert result["device"]["renderer"] and result["device"]["driver"]
     picture = np.asarray(Image.open(tmp_path / "a.png"))
     assert picture.shape == (60, 80, 3) and (picture.max(axis=(0, 1)) > (100, 100, 0)).all()
+
+
+def test_a_ply_holds_what_the_library_would_write(device, monkeypatch):
+    monkeypatch.setattr("edgesmith.edge_render.mesh.PLY_BATCH", 1000)
+    meshes = extract_surfaces(device, ball(spacing=(-1, 1, 2)), [4, 999, 12])
+    rgba = [(1, 0, 0, 0.2), (0, 1, 0, 1), (0, 0.4, 1, 1)]
+    ours = trimesh.load(io.BytesIO(mesh_bytes(meshes, rgba, "ply")), "ply", process=False)
+    theirs = trimesh.load_mesh(io.BytesIO(mesh_bytes(meshes, rgba, "glb")), "glb", process=False)
+    np.testing.assert_array_equal(ours.triangles, theirs.triangles)
+    np.testing.assert_array_equal(ours.visual.vertex_colors, theirs.visual.vertex_colors)
+    np.testing.assert_allclose(
+        ours.vertex_normals, np.concatenate([mesh.normals for mesh in meshes]), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("kind", ["obj", "stl", "glb"])
