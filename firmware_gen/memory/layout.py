@@ -9,7 +9,7 @@ from ..layer import ALIGNMENT, round_up
 from .group import Buffer, Conflict
 
 PLACEMENT_BUDGET = 8_000  # buffers placed over all trials, which bounds the time on large models
-MOST_TRIALS = 200
+FEWEST_TRIALS, MOST_TRIALS = 4, 600
 
 
 class Layout(NamedTuple):
@@ -34,21 +34,23 @@ def lay_out(sizes: dict[Buffer, int], conflicts: Iterable[Conflict], floor: int)
     """The best of many greedy orders. The search is seeded, and stops early if it reaches `floor`."""
     placer = _Placer(sizes, conflicts)
     in_time = list(sizes)
-    best = placer.place(sorted(sizes, key=lambda buffer: -sizes[buffer]), aim=0)
-    for trial in range(min(max(PLACEMENT_BUDGET // max(len(sizes), 1), 4), MOST_TRIALS)):
-        if best.size <= round_up(floor):
+    best = placer.place(sorted(sizes, key=lambda buffer: -sizes[buffer]), aim=0, limit=math.inf)
+    assert best is not None
+    for trial in range(MOST_TRIALS):
+        if best.size <= round_up(floor) or (placer.placed > PLACEMENT_BUDGET and trial >= FEWEST_TRIALS):
             break
         # Large buffers go first, as the chain that they form; small ones then fill the gaps.
         small = floor * placer.chance.uniform(0, 0.6)
         order = sorted(in_time[:: 1 if trial % 2 else -1], key=lambda buffer: -min(sizes[buffer], small))
         aim = placer.chance.choice([0, floor, (floor + best.size) // 2])
-        best = min(best, placer.place(order, round_up(aim)), key=lambda layout: layout.size)
+        best = placer.place(order, round_up(aim), limit=best.size) or best
     return best
 
 
 class _Placer:
     def __init__(self, sizes: dict[Buffer, int], conflicts: Iterable[Conflict]) -> None:
         self.chance = random.Random(0)
+        self.placed = 0
         self._sizes = {buffer: round_up(size) for buffer, size in sizes.items()}
         self._rules: dict[Buffer, list[tuple[Buffer, tuple[int, int, int | None]]]] = {
             buffer: [] for buffer in sizes
@@ -57,8 +59,11 @@ class _Placer:
             self._rules[c.second].append((c.first, (c.low, c.high, c.period)))
             self._rules[c.first].append((c.second, (-c.high, -c.low, c.period)))
 
-    def place(self, order: list[Buffer], aim: int) -> Layout:
-        """Put each buffer where the arena grows least, at either end. Growth up to `aim` is free."""
+    def place(self, order: list[Buffer], aim: int, limit: float) -> Layout | None:
+        """Put each buffer where the arena grows least, at either end. Growth up to `aim` is free.
+
+        Gives up on reaching `limit`, which a bad order does within its first few buffers.
+        """
         offsets: dict[Buffer, int] = {}
         bottom = top = 0
         for buffer in order:
@@ -80,6 +85,9 @@ class _Placer:
             )
             offsets[buffer] = at = next(at for *_, at in ranked if not any(rule.bars(at) for rule in barred))
             bottom, top = min(bottom, at), max(top, at + size)
+            self.placed += 1
+            if top - bottom >= limit:
+                return None
         return Layout({buffer: offset - bottom for buffer, offset in offsets.items()}, top - bottom)
 
 
