@@ -120,7 +120,9 @@ def _initial_value(tensor: Tensor, edges: Layer) -> str:
 def _function(program: Program, variant: Variant, layer: Layer) -> str:
     lines = [line for operand in layer.operands for line in _declare(program, variant, operand)]
     if variant.scratch_bytes:
-        lines.append(f"uint8_t *const scratch = arena + {program.plan.offsets[variant]};")
+        lines.append(
+            f"uint8_t *const scratch = (uint8_t *)in_register(arena + {program.plan.offsets[variant]});"
+        )
     lines += ["BEGIN_LAYER();", *(textwrap.dedent(code).strip("\n").rstrip() for code in layer.lines)]
     return textwrap.indent("\n".join(lines), "    ")
 
@@ -136,7 +138,7 @@ def _declare(program: Program, variant: Variant, operand: Operand) -> Iterator[s
         position = f"band * {sweep.step}u" + (f" % {ring}u" if ring else "")
         address = f"({address} + {position})"
     pointer = f"{'' if operand.writes else 'const '}{c_type(tensor.dtype)} *"
-    yield f"{pointer}const {operand.name} = ({pointer})(void *){address};"
+    yield f"{pointer}const {operand.name} = ({pointer})in_register({address});"
 
 
 def _groups(program: Program, edges: Layer) -> Iterator[dict[str, object]]:
