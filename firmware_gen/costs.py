@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..convert.graph.ir import Graph, Tensor
 from ..convert.graph.operators.weighted import count_macs
+from .layer import FUSED_PARTS
 from .memory.planner import Plan
 from .program import Program
 
@@ -36,15 +37,15 @@ def layer_costs(source: Graph, program: Program) -> list[LayerCost]:
     costs = []
     for (variant, layer), peak in zip(program.layers, peaks, strict=True):
         op = variant.op
-        original = originals.pop(op.name, op) if count_macs(op) else op
-        shape = original.output.shape if op.outputs else ()
+        parts = [originals.pop(p.name, p) if count_macs(p) else p for p in op.options.get(FUSED_PARTS, [op])]
+        shape = parts[-1].output.shape if op.outputs else ()
         weight_bytes = sum(constant.data.nbytes for constant in layer.constants.values())
         costs.append(
             LayerCost(
                 op.name,
                 op.kind,
                 shape,
-                count_macs(original),
+                sum(map(count_macs, parts)),
                 weight_bytes,
                 peak,
                 variant.bands,

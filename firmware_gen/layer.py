@@ -13,6 +13,7 @@ from .asm.routine import Routine
 ALIGNMENT = 4  # of every tensor; a piece that starts inside one is aligned as its offset is
 ANYWHERE = 1
 SAME_ADDRESS = 1 << 30
+FUSED_PARTS = "parts"  # the option that lists the products which one operator stands for
 
 
 def c_type(dtype: DTypeLike) -> str:

@@ -94,6 +94,7 @@ class Requantizer:
     shift: int | None  # the layer's, if its channels share one
     seeds: np.ndarray  # what each accumulator starts from
     parameters: np.ndarray  # [channel, word]
+    takes_doubled: bool = False  # the sums come as twice their value, which saves a shift
 
     @property
     def parameter_bytes(self) -> int:
@@ -114,9 +115,10 @@ class Requantizer:
         values = []
         for total in sums:
             if self.form is Form.TWO_ROUNDINGS:
-                doubled = (
-                    code.do("asr_n", total, n=PACKED_BITS - 1) if packed else code.do("lsl_n", total, n=1)
-                )
+                if packed:
+                    doubled = code.do("asr_n", total, n=PACKED_BITS - 1)
+                else:
+                    doubled = total if self.takes_doubled else code.do("lsl_n", total, n=1)
                 values.append(
                     code.do("add_asr", code.do("smmlar", doubled, multiplier, offset), doubled, n=31)
                 )
@@ -138,6 +140,12 @@ def find_requantizer(scaling: Scaling, packed: np.ndarray) -> Requantizer | None
     natural = np.clip(-scaling.shifts - 1, 0, _LONGEST_SHIFT - gains)
     shared = int(natural[stairs.varies].min(initial=_LONGEST_SHIFT - PACKED_BITS))
     return stairs.one_rounding(shared) or stairs.one_rounding(natural) or stairs.two_roundings()
+
+
+def requantizer_of_doubled(scaling: Scaling) -> Requantizer | None:
+    """For sums that start from zero, and whose one factor can be doubled for nothing."""
+    found = None if scaling.overflows() else _Stairs(scaling, 0 * scaling.shifts).two_roundings()
+    return None if found is None or found.seeds.any() else replace(found, takes_doubled=True)
 
 
 class _Stairs:

@@ -10,10 +10,11 @@ from ...convert.graph.operators import normalizations as meaning
 from ..emit import c_literal
 from ..layer import Layer, c_type
 from ..lowering import lowering
-from .c_code import emit, lines, loop, unrolled
+from .c_code import UNROLL, emit, lines, loop, unrolled
 from .scaling import centred, multiplied
 
 _SHORT_ROW = 32  # below this, a shorter table matters more than two instructions a value
+_UNROLLED_ROW, _MANY_ROWS = 12, 128
 _SAFE_ROW = 4095  # exponentials in Q12 whose sum always fits 31 bits
 
 
@@ -36,7 +37,15 @@ def _each_value(op: Op, statement: Callable[[str, str], str], of: str = "x") -> 
         yield from (f"const {held_as} v{turn} = {of}[{index}];" for turn, index in enumerate(indices))
         yield from (statement(f"v{turn}", index) for turn, index in enumerate(indices))
 
-    return unrolled("i", op.input().shape[-1], turns, width=1 if held_as == "float" else 4)
+    return unrolled("i", op.input().shape[-1], turns, unroll_width(op))
+
+
+def unroll_width(op: Op) -> int:
+    """Many short rows are unrolled whole, since the end of each loop would be mispredicted."""
+    depth = op.input().shape[-1]
+    if op.input().dtype == np.float32:
+        return 1
+    return depth if depth <= _UNROLLED_ROW and op.input().size >= _MANY_ROWS * depth else UNROLL
 
 
 def _greatest(op: Op) -> str:
@@ -63,14 +72,16 @@ def _sum_of_powers(op: Op, power: Callable[[str], str]) -> str:
 
 @lowering("SOFTMAX", by_rows=lambda op, axis: [0])
 def softmax(op: Op, layer: Layer) -> None:
-    steps = {"int8": _int8_softmax, "int16": _int16_softmax, "float32": _float_softmax}[op.input().dtype.name]
-    _each_row(op, layer, _greatest(op), *steps(op, layer), cycles=10)
+    steps = {"int8": int8_softmax, "int16": _int16_softmax, "float32": _float_softmax}[op.input().dtype.name]
+    _each_row(op, layer, *steps(op, layer), cycles=10)
 
 
-def _int8_softmax(op: Op, layer: Layer) -> Iterator[str]:
+def int8_softmax(op: Op, layer: Layer, store: Callable[[str, str], str] | None = None) -> Iterator[str]:
+    """Of the row `x`, into `y`; or `store` gets each index, and the unclamped result above the lowest."""
     table, element = meaning.exponentials(op), c_type(op.output.dtype)
     power, bits = _by_distance(op, layer, table.values, table.radius), 8 * op.output.dtype.itemsize
     lowest = integer_range(op.output.dtype)[0]
+    yield _greatest(op)
     yield _sum_of_powers(op, power)
     # Both roundings are of positive values, so they make one addend and one shift.
     yield f"""
@@ -81,6 +92,8 @@ def _int8_softmax(op: Op, layer: Layer) -> Iterator[str]:
 
     def share(v: str, index: str) -> str:
         steps = f"(int32_t)(((int64_t)inverse * {power(v)} + halves) >> 32) >> (right - 1)"
+        if store:
+            return store(index, steps)
         return f"y[{index}] = ({element})saturate{bits}(({steps}) - {-lowest});"
 
     yield _each_value(op, share)
@@ -93,6 +106,7 @@ def _int16_softmax(op: Op, layer: Layer) -> Iterator[str]:
         argument = multiplied(layer, f"{v} - top", meaning.int16_softmax_multiplier(op), 65535)
         return f"sum += y[{index}] = (int16_t)interpolate(saturate16({argument} + 32767), {powers});"
 
+    yield _greatest(op)
     yield "int32_t sum = 0;"
     yield _each_value(op, power)
     yield f"""
@@ -106,6 +120,7 @@ def _int16_softmax(op: Op, layer: Layer) -> Iterator[str]:
 
 def _float_softmax(op: Op, _: Layer) -> Iterator[str]:
     beta = c_literal(float(op.option("beta")))
+    yield _greatest(op)
     yield "float sum = 0;"
     yield _each_value(op, lambda v, index: f"sum += y[{index}] = exp_float(({v} - top) * {beta});")
     yield _each_value(op, "y[{1}] = {0} / sum;".format, of="y")

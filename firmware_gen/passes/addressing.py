@@ -17,7 +17,7 @@ def fuse_padding(graph: Graph) -> Graph:
         if op.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
             return op
         pad = producers.get(op.input())
-        if pad is None or pad.kind not in ("PAD", "PADV2") or not _can_skip(pad):
+        if pad is None or pad.kind not in ("PAD", "PADV2") or not keeps_values(pad):
             return op
         batch, rows, columns, channels = pad.input(1).values.reshape(4, 2).tolist()
         if any(batch + channels) or fill_value(pad) != op.input().zero_point:
@@ -40,11 +40,11 @@ def skip_flattening(graph: Graph) -> Graph:
         reshape = producers.get(op.input()) if op.kind == "FULLY_CONNECTED" else None
         if reshape is None or reshape.kind != "RESHAPE" or op.input().size != op.input(1).shape[-1]:
             return op
-        return replace(op, inputs=[reshape.input(), *op.inputs[1:]]) if _can_skip(reshape) else op
+        return replace(op, inputs=[reshape.input(), *op.inputs[1:]]) if keeps_values(reshape) else op
 
     return remove_unused(replace(graph, ops=[direct(op) for op in graph.ops]))
 
 
-def _can_skip(op: Op) -> bool:
+def keeps_values(op: Op) -> bool:
     source, result = op.input(), op.output
     return not op.has_state and (source.scale, source.zero_point) == (result.scale, result.zero_point)

@@ -13,7 +13,7 @@ from support.plans import assert_no_live_byte_is_lost, compile_at_random, steps,
 
 FIRST_SEED = int(os.environ.get("EDGESMITH_SEED", 0))  # for a longer search by hand
 CASES = {"convolution": 48, "depthwise": 32, "dense": 16, "pooling": 24, "addition": 8, "network": 12}
-CASES["point_network"] = 6
+CASES |= {"point_network": 6, "table": 2, "routing": 16}
 GUARD = 64
 
 
@@ -88,10 +88,11 @@ def test_the_cases_reach_every_kernel_and_every_opcode():
     assert {kernel.routine.kind for kernel in kernels} == {
         *("widen", "fill", "convolve", "gather", "depthwise", "dense", "dense_piece", "dense_close"),
         *("pool", "add_up", "find_maxima", "scale_totals", "add"),
+        *("look_up", "agree", "logits", "weigh", "gather_votes"),
     }
     text = repr([kernel.routine.body for kernel in kernels])
     unused = {name for name, opcode in OPCODES.items() if opcode.c and f"'{name}'" not in text}
-    assert unused == {"ldrb", "look_up", "orr_lsl"}  # of table look-ups, which the operators' tests run
+    assert unused == set()
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -118,6 +118,52 @@ def point_network(seed, points=None):
     return b.graph()
 
 
+def table(seed):
+    b = GraphBuilder(seed)
+    x = b.input((1, b.between(1, 40), 4))
+    b.op("TANH", [x], b.tensor(x.shape, scale=1 / 128, zero_point=0))
+    return b.graph()
+
+
+def routing(seed, shape=None):
+    """Rounds of dynamic routing as `ClassCapsules` converts, for (classes, capsules, depth, size)."""
+    b = GraphBuilder(seed, extreme=seed % 5 == 4)
+    classes, count, depth, size = shape or (
+        b.pick(2, 3, 10, 13),
+        b.pick(2, 7, 40, 131),
+        b.pick(1, 2, 3, 6, 8),
+        b.pick(3, 4, 8, 18, 32),
+    )
+    capsules = b.input((1, count, depth), scale=1 / 128, zero_point=b.between(-20, 20))
+    weights = b.weights((classes, depth * count, size))
+
+    def turned(x, *order):
+        return b.op("TRANSPOSE", [x, b.integers(order)], b.like(x, np.take(x.shape, order)))
+
+    def times(x, y):
+        shape = np.broadcast_shapes(x.shape, y.shape)
+        output = b.tensor(shape, scale=x.scale * y.scale * b.random.uniform(10, 200))
+        return b.op("MUL", b.pick([x, y], [y, x]), output)
+
+    def gather(x):
+        scale = b.weighted_output(x, weights, (), depth * count).scale
+        output = b.tensor((classes, 1, size), scale=scale, zero_point=b.pick(-127, 0, 9, 126))
+        return b.op("BATCH_MATMUL", [x, weights], output)
+
+    lower = turned(capsules, 0, 2, 1)
+    outputs = gather(b.reshape(lower, (1, 1, -1)))
+    for _ in range(b.between(1, 2)):
+        wanted = b.weighted_output(outputs, weights, (classes, depth * count, 1), size)
+        b.op("BATCH_MATMUL", [weights, outputs], wanted, adj_y=True)
+        products = times(b.reshape(wanted, (classes, 1, depth, count)), lower)
+        logits = b.tensor((classes, 1, count), scale=products.scale * b.random.uniform(0.7, 2 * depth))
+        b.op("SUM", [products, b.integers([2])], logits)
+        couplings = b.softmax(turned(logits, 1, 2, 0), beta=b.random.uniform(0.005, 0.05) / logits.scale)
+        weighted = times(b.reshape(turned(couplings, 2, 0, 1), (classes, 1, 1, count)), lower)
+        outputs = gather(b.reshape(weighted, (classes, 1, -1)))
+    return b.graph()
+
+
 def _plain(b, x, filters=None, **window):
     y = b.conv(
         x,

@@ -18,6 +18,16 @@ HELPER int32_t saturate8(int32_t x)
 #endif
 }
 
+HELPER int32_t saturate_unsigned8(int32_t x)
+{
+#if HAS_DSP
+    __asm__("usat %0, #8, %1" : "=r"(x) : "r"(x));
+    return x;
+#else
+    return clamp_int(x, 0, 255);
+#endif
+}
+
 HELPER int32_t saturate16(int32_t x)
 {
 #if HAS_DSP

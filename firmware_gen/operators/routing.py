@@ -1,0 +1,192 @@
+"""ROUTING: a round of dynamic routing, a block of capsules at a time.
+
+It holds no vote and no logit beyond the block, and fetches each weight once for its two uses.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...convert.graph.ir import Op, Tensor
+from ...convert.graph.operators.arithmetic import product_requantization
+from ...convert.graph.operators.reductions import total_requantization
+from ...convert.graph.operators.weighted import reach
+from ...convert.graph.requantization import weighted_requantization
+from ..kernels import routing as kernels
+from ..kernels.requantize import Requantizer
+from ..kernels.routing import GROUP, GROUP_FACTORS, Votes, uniform_requantizer
+from ..layer import Layer
+from ..lowering import lowering
+from ..target.chip import BANK_BYTES, CACHE_LINE
+from .c_code import emit, loop, plus, times, unrolled
+from .normalizations import int8_softmax, unroll_width
+from .scaling import centred, finisher, requantized
+
+KIND = "ROUTING"
+PIECE_BYTES = BANK_BYTES  # placement moves the weights in pieces of this size
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """The operators that turn the last round's outputs into weighted terms, and their proven scalings."""
+
+    agreement: Op
+    product: Op
+    total: Op
+    softmax: Op
+    weighting: Op
+    scalings: tuple[Requantizer, Requantizer, Requantizer]  # of agreement, product and weighting
+
+    @staticmethod
+    def prove(agreement: Op, product: Op, total: Op, softmax: Op, weighting: Op) -> "Coupling | None":
+        weights = np.abs(agreement.input(1).values.astype(np.int16))
+        if weights.max() > 127 or reach(agreement.input()) > 254:  # or they could not be packed
+            return None
+        wanted = uniform_requantizer(
+            weighted_requantization(agreement), int(weights.sum(-1).max()) * reach(agreement.input())
+        )
+        products, weighted = (
+            uniform_requantizer(product_requantization(op), reach(op.input(0)) * reach(op.input(1)))
+            for op in (product, weighting)
+        )
+        if wanted is None or products is None or weighted is None:
+            return None
+        return Coupling(agreement, product, total, softmax, weighting, (wanted, products, weighted))
+
+
+@dataclass(frozen=True)
+class Round:
+    """The operator's inputs are the capsules and, unless all couplings are even, the outputs so far."""
+
+    votes: Votes
+    gather: Op
+    strides: tuple[int, int]  # in the input: from one capsule to the next, and from one of its components
+    coupling: Coupling | None
+    backwards: bool = False  # every other round is, so that it starts on the weights that are still cached
+
+
+@lowering(KIND)
+def routing(op: Op, layer: Layer) -> None:
+    round_: Round = op.options["round"]
+    votes, coupling = round_.votes, round_.coupling
+    words = votes.words()
+    blocks, per_piece = len(words), max(PIECE_BYTES // words[0].nbytes, 1)
+    pieces = [layer.constant(words[at : at + per_piece], "votes") for at in range(0, blocks, per_piece)]
+    terms, totals = layer.scratch(np.int16, votes.terms), layer.scratch(np.int32, votes.classes * votes.lanes)
+
+    # Weighted terms keep their zero point, so the totals start by taking it off.
+    starts = -round_.gather.input().zero_point * bool(coupling) * votes.padded().sum((1, 2), np.int32)
+    start = f"{layer.constant(starts, 'seeds')}[{{}}]" if starts.any() else "0"
+    before = [
+        f"static const uint32_t *const pieces[] = {{{', '.join(pieces)}}};",
+        unrolled(
+            "i",
+            votes.classes * votes.lanes,
+            lambda turns: (f"{totals}[{i}] = {start.format(i)};" for i in turns),
+        ),
+    ]
+    each_block = [
+        f"const int b = {f'{blocks - 1} - turn' if round_.backwards else 'turn'};",
+        f"const uint32_t *const weights = pieces[b / {per_piece}] + b % {per_piece} * {words.shape[1]};",
+        _stage_terms(round_, layer.read(op.input()), op.input(), terms),
+    ]
+    if coupling:
+        factors = layer.scratch(np.int16, votes.classes * votes.lanes // GROUP * GROUP_FACTORS)
+        weighted = layer.scratch(np.int16, votes.classes * votes.terms)
+        before.append(_stage_factors(votes, layer.read(op.input(1)), op.input(1), factors))
+        each_block += _couple(round_, coupling, layer, (factors, terms, weighted), blocks)
+        terms = weighted
+    add = layer.call(kernels.gather(votes, shared=coupling is None), blocks)
+    each_block.append(f"{add}({terms}, weights, {totals});")
+
+    gather, size = round_.gather, op.output.shape[-1]
+    finish = finisher(gather, layer, votes.capsules * votes.depth * reach(gather.input()) * 128)
+    result = f"{layer.write(op.output)}[c * {size} + s] = {finish(f'{totals}[c * {votes.lanes} + s]', 's')};"
+    emit(layer, *before, loop("turn", blocks, *each_block), loop("c", votes.classes, loop("s", size, result)))
+    layer.cycles = (
+        votes.weights.size * 8 // 5 + 25 * votes.products if coupling else votes.weights.size * 2 // 3
+    )
+
+
+def _stage_terms(round_: Round, source: str, capsules: Tensor, terms: str) -> str:
+    """Past the last capsule it repeats the first, which meets zero weights."""
+    votes, (across, along) = round_.votes, round_.strides
+    number, gain = f"b * {votes.block} + n", 2 if round_.coupling else 1
+
+    def copy(turns: list[str]) -> Iterator[str]:
+        yield from (
+            f"const int v{n} = {centred(f'u[{times(d, along)}]', capsules)};" for n, d in enumerate(turns)
+        )
+        yield from (
+            f"{terms}[{plus(times('n', votes.depth), d)}] = (int16_t)({times(f'v{n}', gain)});"
+            for n, d in enumerate(turns)
+        )
+
+    start = f"const int8_t *const u = {source} + ({number} < {votes.capsules} ? {times(number, across)} : 0);"
+    return loop("n", votes.block, start, unrolled("d", votes.depth, copy))
+
+
+def _stage_factors(votes: Votes, source: str, outputs: Tensor, factors: str) -> str:
+    """The outputs so far, as `agree` takes them."""
+    size, groups = outputs.size // votes.classes, votes.lanes // GROUP
+    statements = [f"int16_t *const f = {factors} + (c * {groups} + g) * {GROUP_FACTORS};"]
+    for lane in range(GROUP):
+        value = centred(f"{source}[c * {size} + g * {GROUP} + {lane}]", outputs)
+        statements.append(f"const int v{lane} = g * {GROUP} + {lane} < {size} ? {value} : 0;")
+    halves = ("v1", "v3", "128 * v0", "128 * v2", "128 * v0 - v1", "128 * v2 - v3")
+    statements += [f"f[{index}] = (int16_t)({half});" for index, half in enumerate(halves)]
+    return loop("c", votes.classes, loop("g", groups, *statements))
+
+
+def _fetch(votes: Votes) -> str:
+    """`agree` jumps about in a block, and external memory is fastest when it is read in order."""
+    lines = votes.classes * votes.terms * votes.lanes // CACHE_LINE
+    touch = f"(void)((const volatile uint32_t *)weights)[({{}}) * {CACHE_LINE // 4}];"
+    return unrolled("i", lines, lambda turns: map(touch.format, turns), width=8)
+
+
+def _couple(
+    round_: Round, coupling: Coupling, layer: Layer, buffers: tuple[str, str, str], blocks: int
+) -> list[str]:
+    """From a block's terms and the outputs so far to its weighted terms."""
+    votes, (factors, terms, weighted), (wanted, product, weighting) = round_.votes, buffers, coupling.scalings
+    sums = layer.scratch(np.int32, votes.classes * votes.terms)
+    couplings = layer.scratch(np.uint8, votes.classes * votes.block)
+
+    def scales(*requantizers: Requantizer) -> str:
+        words = np.concatenate([each.parameters.ravel() for each in requantizers]).astype(np.uint32)
+        return layer.constant(words, "scales", bytes_read=votes.classes * votes.capsules * words.nbytes)
+
+    agree = layer.call(kernels.agree(votes), blocks)
+    logits = layer.call(kernels.logits(votes, wanted, coupling.agreement.output.zero_point, product), blocks)
+    weigh = layer.call(kernels.weigh(votes, weighting), blocks)
+
+    summed, scale = coupling.total.input(), total_requantization(coupling.total)
+
+    def logit(turns: list[str]) -> Iterator[str]:
+        for n, c in enumerate(turns):
+            total = plus(f"{sums}[{plus(times(c, votes.block), 'n')}]", -summed.zero_point * votes.depth)
+            yield f"const int32_t s{n} = {total};"
+        for n, c in enumerate(turns):
+            yield f"x[{c}] = {requantized(layer, f's{n}', scale, reach(summed) * votes.depth)};"
+
+    def store(index: str, value: str) -> str:
+        return f"{couplings}[{plus(times(index, votes.block), 'n')}] = (uint8_t)saturate_unsigned8({value});"
+
+    is_long = unroll_width(coupling.softmax) < votes.classes  # a short row stays in registers
+    layer.stack_bytes = 0 if is_long else 4 * votes.classes
+    each_capsule = [
+        f"int32_t *const x = {layer.scratch(np.int32, votes.classes)};"
+        if is_long
+        else f"int32_t x[{votes.classes}];",
+        unrolled("c", votes.classes, logit, unroll_width(coupling.softmax)),
+        *int8_softmax(coupling.softmax, layer, store),
+    ]
+    return [
+        _fetch(votes),
+        f"{agree}({factors}, weights, {sums});",
+        f"{logits}({sums}, {terms}, {scales(wanted, product)}, {sums});",
+        loop("n", votes.block, *each_capsule),
+        f"{weigh}({couplings}, {terms}, {scales(weighting)}, {weighted});",
+    ]
