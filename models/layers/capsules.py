@@ -4,7 +4,10 @@ import math
 from typing import Any
 
 from ..backend import keras, ops
-from .routing import length, route, squash
+from .routing import length, route, route_votes, squash
+
+LARGE_KERNEL = 512 * 1024  # weights; as bytes, all of the RT1060's tightly coupled memory
+WEIGHTS_A_VOTE = 8
 
 register = keras.saving.register_keras_serializable("edgesmith")
 
@@ -40,8 +43,9 @@ class CapsuleLength(keras.layers.Layer):
 class ClassCapsules(keras.layers.Layer):
     """[batch, capsules, depth] -> [batch, classes, size], by dynamic routing.
 
-    The votes are never formed. Couplings weight the inputs before the kernel, and agreement sends
-    the outputs back through it. That is the same sum, and takes `size / depth` times less memory.
+    As a rule the votes are not formed. Couplings weight the inputs before the kernel, and agreement
+    sends the outputs back through it. That is the same sum, but it reads the kernel in every round.
+    So a kernel too large for a microcontroller's fast memory is read once, if its votes are few.
     """
 
     def __init__(self, classes: int, size: int, rounds: int = 3, **options: Any) -> None:
@@ -61,9 +65,19 @@ class ClassCapsules(keras.layers.Layer):
         )
         self.bias = self.add_weight(name="bias", shape=(self.classes, 1, self.size), initializer="zeros")
 
-    def call(self, inputs: Any) -> Any:
-        _, capsules, depth = inputs.shape
+    def call(self, inputs: Any, training: bool = False) -> Any:
         kernel = ops.convert_to_tensor(self.kernel)
+        few_votes = math.prod(kernel.shape) > LARGE_KERNEL and inputs.shape[-1] >= WEIGHTS_A_VOTE
+        return (self._with_votes if few_votes and not training else self._without_votes)(inputs, kernel)
+
+    def _with_votes(self, inputs: Any, kernel: Any) -> Any:
+        _, capsules, depth = inputs.shape
+        by_capsule = ops.transpose(ops.reshape(kernel, (self.classes, depth, capsules, -1)), (0, 2, 1, 3))
+        votes = ops.matmul(ops.expand_dims(ops.transpose(inputs, (1, 0, 2)), 0), by_capsule)
+        return ops.squeeze(route_votes(ops.transpose(votes, (2, 0, 1, 3)), self.bias, self.rounds), 2)
+
+    def _without_votes(self, inputs: Any, kernel: Any) -> Any:
+        _, capsules, depth = inputs.shape
         # Capsules go last: a last axis as short as `depth` would make every broadcast slow.
         lower = ops.transpose(inputs, (0, 2, 1))
 
@@ -117,16 +131,7 @@ class ConvCapsules3D(keras.layers.Layer):
         votes = ops.conv(maps, self.kernel, padding="same", data_format="channels_last")
         votes = ops.reshape(votes, (-1, lower_types, places * self.types, self.size))
         votes = ops.reshape(ops.transpose(votes, (0, 2, 1, 3)), (-1, self.types, lower_types, self.size))
-
-        def gather(couplings: Any) -> Any:
-            return ops.matmul(ops.expand_dims(ops.transpose(couplings, (0, 2, 1)), 2), votes) + self.bias
-
-        def agreement(outputs: Any) -> Any:
-            dots = ops.matmul(votes, ops.reshape(outputs, (-1, self.types, self.size, 1)))
-            return ops.transpose(ops.squeeze(dots, -1), (0, 2, 1))
-
-        evenly = ops.sum(votes, axis=2, keepdims=True) * (1 / self.types) + self.bias
-        outputs = route(evenly, gather, agreement, self.rounds)
+        outputs = route_votes(votes, self.bias, self.rounds)
         return ops.reshape(outputs, (-1, rows, columns, self.types, self.size))
 
     def compute_output_shape(self, input_shape: Any) -> Any:

@@ -30,3 +30,17 @@ def route(first: Any, gather: Callable[[Any], Any], agreement: Callable[[Any], A
             so_far = so_far + outputs
         outputs = squash(gather(ops.softmax(agreement(so_far), axis=-1)))
     return outputs
+
+
+def route_votes(votes: Any, bias: Any, rounds: int) -> Any:
+    """[batch, targets, sources, size] -> [batch, targets, 1, size]."""
+    _, targets, _, size = votes.shape
+
+    def gather(couplings: Any) -> Any:
+        return ops.matmul(ops.expand_dims(ops.transpose(couplings, (0, 2, 1)), 2), votes) + bias
+
+    def agreement(outputs: Any) -> Any:
+        dots = ops.matmul(votes, ops.reshape(outputs, (-1, targets, size, 1)))
+        return ops.transpose(ops.squeeze(dots, -1), (0, 2, 1))
+
+    return route(ops.sum(votes, axis=2, keepdims=True) * (1 / targets) + bias, gather, agreement, rounds)

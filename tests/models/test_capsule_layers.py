@@ -49,6 +49,16 @@ def test_class_capsules_route_by_agreement(rounds):
     np.testing.assert_allclose(layer(capsules), expected, atol=1e-5)
 
 
+def test_a_large_kernel_routes_alike_with_its_votes_formed_or_not():
+    capsules, layer = squash(normal(2, 420, 8)), ClassCapsules(classes=10, size=16)
+    formed, not_formed = layer(capsules), layer(capsules, training=True)
+    kernel, bias = layer.get_weights()
+    votes = np.einsum("bnd,kdns->bnks", capsules, kernel.reshape(10, 8, 420, 16))
+    expected = [route(sample, bias[:, 0], 3) for sample in votes]
+    assert not np.array_equal(formed, not_formed)
+    np.testing.assert_allclose([formed, not_formed], [expected, expected], atol=1e-5)
+
+
 def test_convolutional_routing_equals_a_3d_convolution_then_routing():
     capsules = squash(normal(2, 3, 4, 5, 4))
     layer = ConvCapsules3D(types=3, size=6)
