@@ -9,6 +9,7 @@ import typer
 from ..common.errors import EdgesmithError
 from ..edge_render.perf.choices import Loss, Model, Strategy
 from . import options, render
+from .option_groups import with_groups
 from .output import print_table, report
 
 app = typer.Typer()
@@ -29,6 +30,7 @@ def _show_device(device: dict[str, Any] | None) -> None:
 
 
 @perf.command(cls=render.ListsCommand)
+@with_groups
 def learn(
     source: Annotated[
         Path,
@@ -37,6 +39,7 @@ def learn(
         ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The predictor to write.")],
+    *,
     budget: Annotated[
         int | None, typer.Option(help="Most measurements. Default: a table, 1,000 frames or 100 commands.")
     ] = None,
@@ -68,16 +71,9 @@ def learn(
         str, typer.Option(metavar="WxH", help="Volume: the screen, or largest picture.")
     ] = "1920x1080",
     grid: Annotated[int | None, typer.Option(help="Volume: the finest grid. Default: its own.")] = None,
-    iso: render.Iso = None,
-    colour: render.Colours = None,
-    opacity: render.Opacities = None,
-    transfer: render.Transfer = None,
-    shade: render.Shade = False,
+    scene_of: render.Look,
     zoom: render.Zoom = 1,
     orthographic: render.Orthographic = False,
-    background: render.Background = "black",
-    spacing: render.Spacing = None,
-    dataset: render.Dataset = None,
     device: render.Device = None,
     as_json: options.Json = False,
 ) -> None:
@@ -94,9 +90,8 @@ def learn(
             raise EdgesmithError(
                 f"{source} is a volume.", "Leave out --command, --space, --target and --ignore."
             )
-        scene = render.make_scene(source, iso, colour, opacity, transfer, shade, background, spacing, dataset)
         camera = Camera(zoom=zoom, orthographic=orthographic)
-        timings = LiveSource(scene, render.parse_size(size), grid, camera, device)
+        timings = LiveSource(scene_of(source), render.parse_size(size), grid, camera, device)
     else:
         timings = open_timings(
             source,

@@ -1,6 +1,7 @@
 """render and view, and the options for a scene, which perf shares."""
 
 import re
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,9 +11,11 @@ from typer.core import TyperCommand
 
 from ..common.errors import EdgesmithError
 from . import options
+from .option_groups import Group, with_groups
 from .output import report
 
 if TYPE_CHECKING:
+    from ..edge_render.camera import Camera
     from ..edge_render.scene import Scene
 
 app = typer.Typer()
@@ -21,30 +24,9 @@ NUMBER = r"q?[-+]?[\d.]+(e[-+]?\d+)?%?"
 LIST_OPTIONS = {"--iso": NUMBER, "--opacity": NUMBER, "--colour": r"#?\w+", "--color": r"#?\w+"}
 
 Volume = Annotated[Path, typer.Argument(metavar="VOLUME", help="NIfTI, NRRD, MetaImage, .dat, .npy or HDF5.")]
-Iso = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="V ...", help="Draw surfaces at these values or quantiles (90%), instead of ray casting."
-    ),
-]
-Colours = Annotated[
-    list[str] | None,
-    typer.Option("--colour", "--color", metavar="C ...", help="A name or #rrggbb for each level."),
-]
-Opacities = Annotated[list[float] | None, typer.Option(metavar="A ...", help="0 to 1, for each level.")]
-Transfer = Annotated[
-    str | None,
-    typer.Option(help="Ray casting: warm (default), grey, xray, or a table of value, colour, opacity."),
-]
-Shade = Annotated[bool, typer.Option("--shade", help="Ray casting: light the volume by its gradient.")]
-Background = Annotated[str, typer.Option(help="A name or #rrggbb.")]
-Spacing = Annotated[str | None, typer.Option(metavar="X,Y,Z", help="Voxel spacing, in place of the file's.")]
-Dataset = Annotated[str | None, typer.Option(help="The dataset within an HDF5 file.")]
 Size = Annotated[str, typer.Option(metavar="WxH", help="The picture, in pixels.")]
 Grid = Annotated[int | None, typer.Option(help="Resample to this many voxels along the longest axis.")]
 Step = Annotated[float, typer.Option(help="Ray casting: the distance between samples, in voxels.")]
-Azimuth = Annotated[float, typer.Option(help="Degrees about the z axis.")]
-Elevation = Annotated[float, typer.Option(help="Degrees above the horizon.")]
 Zoom = Annotated[float, typer.Option(help="1 fits the whole volume from any side.")]
 Orthographic = Annotated[bool, typer.Option("--orthographic", help="Parallel rays, in place of perspective.")]
 Device = Annotated[
@@ -76,63 +58,87 @@ def parse_size(text: str) -> tuple[int, int]:
     return int(sides[1]), int(sides[2] or sides[1])
 
 
-def make_scene(
-    volume: Path,
-    iso: list[str] | None,
-    colour: list[str] | None,
-    opacity: list[float] | None,
-    transfer: str | None,
-    shade: bool,
-    background: str,
-    spacing: str | None,
-    dataset: str | None,
-) -> "Scene":
-    from ..edge_render.scene import Scene
+def _look(
+    iso: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="V ...", help="Draw surfaces at these values or quantiles (90%), instead of ray casting."
+        ),
+    ] = None,
+    colour: Annotated[
+        list[str] | None,
+        typer.Option("--colour", "--color", metavar="C ...", help="A name or #rrggbb for each level."),
+    ] = None,
+    opacity: Annotated[
+        list[float] | None, typer.Option(metavar="A ...", help="0 to 1, for each level.")
+    ] = None,
+    transfer: Annotated[
+        str | None,
+        typer.Option(help="Ray casting: warm (default), grey, xray, or a table of value, colour, opacity."),
+    ] = None,
+    shade: Annotated[
+        bool, typer.Option("--shade", help="Ray casting: light the volume by its gradient.")
+    ] = False,
+    background: Annotated[str, typer.Option(help="A name or #rrggbb.")] = "black",
+    spacing: Annotated[
+        str | None, typer.Option(metavar="X,Y,Z", help="Voxel spacing, in place of the file's.")
+    ] = None,
+    dataset: Annotated[str | None, typer.Option(help="The dataset within an HDF5 file.")] = None,
+) -> Callable[[Path], "Scene"]:
+    def scene_of(volume: Path) -> "Scene":
+        from ..edge_render.scene import Scene
 
-    try:
-        steps = tuple(float(step) for step in re.split("[,x]", spacing)) if spacing else None
-    except ValueError as error:
-        raise EdgesmithError(f"{spacing!r} is not a spacing.", "Write it as 1,1,2.5.") from error
-    styles = tuple(iso or ()), tuple(colour or ()), tuple(opacity or ())
-    return Scene(volume, *styles, transfer, shade, background, steps, dataset)
+        try:
+            steps = tuple(float(step) for step in re.split("[,x]", spacing)) if spacing else None
+        except ValueError as error:
+            raise EdgesmithError(f"{spacing!r} is not a spacing.", "Write it as 1,1,2.5.") from error
+        styles = tuple(iso or ()), tuple(colour or ()), tuple(opacity or ())
+        return Scene(volume, *styles, transfer, shade, background, steps, dataset)
+
+    return scene_of
+
+
+def _camera(
+    azimuth: Annotated[float, typer.Option(help="Degrees about the z axis.")] = 30,
+    elevation: Annotated[float, typer.Option(help="Degrees above the horizon.")] = 20,
+    zoom: Zoom = 1,
+    orthographic: Orthographic = False,
+) -> "Camera":
+    from ..edge_render.camera import Camera
+
+    return Camera(azimuth, elevation, zoom, orthographic)
+
+
+Look = Annotated[Callable[[Path], "Scene"], Group(_look)]
+Viewpoint = Annotated["Camera", Group(_camera)]
 
 
 @app.command(cls=ListsCommand)
+@with_groups
 def render(
     volume: Volume,
     output: Annotated[Path, typer.Option("--output", "-o", help="A .png, .gif, .webp or .jpg.")],
-    iso: Iso = None,
-    colour: Colours = None,
-    opacity: Opacities = None,
-    transfer: Transfer = None,
-    shade: Shade = False,
+    scene_of: Look,
+    camera: Viewpoint,
     size: Size = "512x512",
     grid: Grid = None,
     step: Step = 1,
-    azimuth: Azimuth = 30,
-    elevation: Elevation = 20,
-    zoom: Zoom = 1,
-    orthographic: Orthographic = False,
-    background: Background = "black",
     turntable: Annotated[int | None, typer.Option(metavar="N", help="Animate one turn in N frames.")] = None,
     mesh: Annotated[Path | None, typer.Option(help="Export the surfaces: .ply, .obj, .stl or .glb.")] = None,
     shader: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Export the ray caster for OpenGL ES.")
     ] = None,
-    spacing: Spacing = None,
-    dataset: Dataset = None,
     device: Device = None,
     as_json: options.Json = False,
 ) -> None:
     """Draw a volume by ray casting, or as transparent iso-surfaces, and time the frame."""
-    from ..edge_render.camera import Camera
     from ..edge_render.render import render_volume
 
     result = render_volume(
-        make_scene(volume, iso, colour, opacity, transfer, shade, background, spacing, dataset),
+        scene_of(volume),
         output,
         size=parse_size(size),
-        camera=Camera(azimuth, elevation, zoom, orthographic),
+        camera=camera,
         grid=grid,
         step=step,
         turntable=turntable,
@@ -155,29 +161,17 @@ def render(
 
 
 @app.command(cls=ListsCommand)
+@with_groups
 def view(
     volume: Volume,
-    iso: Iso = None,
-    colour: Colours = None,
-    opacity: Opacities = None,
-    transfer: Transfer = None,
-    shade: Shade = False,
+    scene_of: Look,
+    camera: Viewpoint,
     size: Size = "512x512",
     grid: Grid = None,
     step: Step = 1,
-    azimuth: Azimuth = 30,
-    elevation: Elevation = 20,
-    zoom: Zoom = 1,
-    orthographic: Orthographic = False,
-    background: Background = "black",
-    spacing: Spacing = None,
-    dataset: Dataset = None,
     device: Device = None,
 ) -> None:
     """Orbit a volume in a window: drag to turn, scroll to zoom, P for the projection, Q to quit."""
-    from ..edge_render.camera import Camera
     from ..edge_render.viewer import view_volume
 
-    scene = make_scene(volume, iso, colour, opacity, transfer, shade, background, spacing, dataset)
-    camera = Camera(azimuth, elevation, zoom, orthographic)
-    view_volume(scene, size=parse_size(size), camera=camera, grid=grid, step=step, device=device)
+    view_volume(scene_of(volume), size=parse_size(size), camera=camera, grid=grid, step=step, device=device)
