@@ -10,10 +10,11 @@ from .program import Program
 from .target import chip
 from .target.board import BoardSpec, Span
 from .target.chip import FlexRam
-from .target.memory_costs import Region, cycles_per_byte, miss_rate
+from .target.memory_costs import USEFUL_CACHE_BYTES, Region, cycles_per_byte, miss_rate
 
 ARENA = "arena_words"  # as model.c names it
 ITEM_ALIGNMENT = 8
+WORTH_STARTING_SDRAM = 0.1  # the share of the time that it must save, to be set up for weights alone
 MOST_DTCM_BYTES = (chip.BANKS - 1) * chip.BANK_BYTES
 
 # In an MCUXpresso IDE project, and in an armgcc one. The second has no stock section for OCRAM or SDRAM.
@@ -31,11 +32,11 @@ class Kind(StrEnum):
     WEIGHTS = "weights"
 
 
-# Fastest first. SDRAM takes only data that fits nowhere else, so most images boot without it.
+# Fastest first. SDRAM takes only what fits nowhere on the chip, so most images boot without it.
 CHOICES = {
     Kind.DATA: (Region.DTCM, Region.OCRAM, Region.SDRAM),
     Kind.CODE: (Region.ITCM, Region.FLASH),
-    Kind.WEIGHTS: (Region.DTCM, Region.OCRAM, Region.FLASH),
+    Kind.WEIGHTS: (Region.DTCM, Region.OCRAM, Region.SDRAM, Region.FLASH),
 }
 
 
@@ -118,26 +119,37 @@ def _region_named(name: str) -> Region:
 
 
 def place_on_board(
-    items: Sequence[Item], board: BoardSpec, kept: Mapping[Region, int], lowest: int
+    items: Sequence[Item], board: BoardSpec, kept: Mapping[Region, int], lowest: int, core_cycles: float
 ) -> Placement | None:
-    """Try every split of FlexRAM. `kept` bytes of each region are left alone, as is OCRAM below `lowest`."""
+    """Try every split of FlexRAM. `kept` bytes of each region are left alone, as is OCRAM below `lowest`.
+
+    `core_cycles` is the model's time without wait states, against which a gain from SDRAM is weighed.
+    """
     prices = cycles_per_byte(board)
-    best, least = None, None
-    for flexram in _splits():
-        budgets = {
-            region: span.size - kept.get(region, 0)
-            for region, span in ram_spans(board, flexram, lowest).items()
-        }
-        placement = place(items, budgets) if budgets[Region.DTCM] >= 0 else None
-        if placement is None:
-            continue
-        cycles = sum(item.traffic * prices[region] for item, region in placement.regions.items())
-        cost = (placement.bytes_in(Region.SDRAM), cycles)
-        if least is None or cost < least:
-            best, least = Placement(placement.regions, flexram), cost
-        if cycles == 0 == cost[0]:
-            break
-    return best
+
+    def cost(placement: Placement) -> tuple[int, float]:
+        waiting = sum(item.traffic * prices[region] for item, region in placement.regions.items())
+        return placement.bytes_in(Region.SDRAM, Kind.DATA), waiting
+
+    def cheapest(withheld: Mapping[Region, int]) -> Placement | None:
+        best, least = None, None
+        for flexram in _splits():
+            spans = ram_spans(board, flexram, lowest)
+            budgets = {region: span.size - kept.get(region, 0) for region, span in spans.items()}
+            placement = place(items, {**budgets, **withheld}) if budgets[Region.DTCM] >= 0 else None
+            if placement and (least is None or cost(placement) < least):
+                best, least = Placement(placement.regions, flexram), cost(placement)
+            if least == (0, 0):
+                break
+        return best
+
+    on_chip = cheapest({Region.SDRAM: 0})
+    if on_chip is None:
+        return cheapest({})
+    waiting = cost(on_chip)[1]
+    needed_gain = WORTH_STARTING_SDRAM * (core_cycles + waiting)
+    with_sdram = cheapest({}) if waiting > needed_gain else None
+    return with_sdram if with_sdram and waiting - cost(with_sdram)[1] > needed_gain else on_chip
 
 
 def ram_spans(board: BoardSpec, flexram: FlexRam, lowest_ocram: int = chip.OCRAM_BASE) -> dict[Region, Span]:
@@ -181,8 +193,8 @@ def _group_traffic(
     constants_missed, kernels_missed = miss_rate(sum(constants.values())), miss_rate(sum(kernels.values()))
     activations = sum(use.tensor.nbytes * (1 + use.writes) for _, layer in layers for use in layer.operands)
     yield ARENA, activations
-    # Activations that pass through the cache push weights out of it, once for each cacheful.
-    evictions = activations / chip.CACHE_BYTES if cached_arena else 0
+    # Whatever else passes through the cache pushes a constant out of it, once for each cacheful.
+    passing = sum(constants.values()) + activations * cached_arena
     for variant, layer in layers:
         for name, constant in layer.constants.items():
             size, read = constant.data.nbytes, constant.bytes_read
@@ -190,6 +202,7 @@ def _group_traffic(
             missed = max(first_in_band - size, 0) * constants_missed + (read - first_in_band) * miss_rate(
                 size
             )
+            evictions = max(passing - size - USEFUL_CACHE_BYTES, 0) / chip.CACHE_BYTES
             yield name, min(size + missed + size * evictions, read)
         for name in layer.routines:
             yield name, kernels[name] * (1 + (variant.bands - 1) * kernels_missed)

@@ -1,5 +1,6 @@
 """From a graph to a bootable image: compile, place, link, and add the boot header."""
 
+import math
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -22,7 +23,8 @@ from .toolchain import Workspace, shipped
 
 APPLICATION_STACK_BYTES = 2048
 RUNTIME_BYTES = 8 * chip.KIB  # of the compiler's library: long division, expf and the like
-# Room for what only the linker knows: long branches, and the data of start-up and the runtime.
+LONG_BRANCH_BYTES = 12  # the linker adds one to ITCM for each function in flash that is called from there
+# Room for what only the linker knows: long branches to the runtime, and its data and start-up's.
 KEPT_BYTES = {Region.ITCM: 512, Region.DTCM: 256, Region.OCRAM: 64, Region.SDRAM: 64}
 
 Application = Callable[[CompiledModel], Mapping[str, str]]
@@ -49,7 +51,7 @@ def build_firmware(
     # Refuse what cannot fit before the C compiler spends time on it.
     estimate = model_items(model.program)
     _check_image_size(graph, spec, space, sum(item.size for item in estimate if item.kind is Kind.WEIGHTS))
-    _place(graph, [item for item in estimate if item.kind is Kind.DATA], spec, stack_bytes, space)
+    _place(model, [item for item in estimate if item.kind is Kind.DATA], spec, stack_bytes, space)
 
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
@@ -60,7 +62,7 @@ def build_firmware(
         items = section_items(model.program, of_model, [path for path in objects if path not in of_model])
         if weights_in_flash:
             items = [replace(item, traffic=0) if item.kind is Kind.WEIGHTS else item for item in items]
-        placement = _place(graph, items, spec, stack_bytes, space)
+        placement = _place(model, items, spec, stack_bytes, space)
         assert placement.flexram is not None
         regions = (space, *ram_spans(spec, placement.flexram, _lowest_ocram(space)).values())
 
@@ -89,14 +91,20 @@ def _is_ram(space: Span) -> bool:
     return space.name != Region.FLASH
 
 
-def _place(graph: Graph, items: Sequence[Item], board: BoardSpec, stack_bytes: int, space: Span) -> Placement:
-    kept = KEPT_BYTES | {Region.DTCM: KEPT_BYTES[Region.DTCM] + stack_bytes}
-    placement = place_on_board(items, board, kept, _lowest_ocram(space))
+def _place(
+    model: CompiledModel, items: Sequence[Item], board: BoardSpec, stack_bytes: int, space: Span
+) -> Placement:
+    kept = dict(KEPT_BYTES)
+    kept[Region.DTCM] += stack_bytes
+    kept[Region.ITCM] += LONG_BRANCH_BYTES * sum(item.kind is Kind.CODE for item in items)
+    # What a RAM image leaves in place lies in OCRAM, so nothing of it is worth moving to SDRAM.
+    cycles = math.inf if _is_ram(space) else sum(variant.cycles for variant in model.program.plan.layers)
+    placement = place_on_board(items, board, kept, _lowest_ocram(space), cycles)
     if placement is None:
         needed = stack_bytes + sum(item.size for item in items if item.kind is Kind.DATA)
         spans = ram_spans(board, chip.FlexRam(1, 1, chip.BANKS - 2), _lowest_ocram(space)).values()
         raise EdgesmithError(
-            f"{graph.name} needs {needed:,} bytes of RAM, and the largest stretch on the {board.name} "
+            f"{model.graph.name} needs {needed:,} bytes of RAM, and the largest stretch on the {board.name} "
             f"has {max(span.size for span in spans):,}.",
             "Trade time for memory with --ram, shrink the model's input, or use a board with more SDRAM.",
         )

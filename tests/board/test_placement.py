@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,9 +10,10 @@ from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.firmware_gen.compiler import compile_graph
+from edgesmith.firmware_gen.image import build
 from edgesmith.firmware_gen.image.elf import flatten, sections
 from edgesmith.firmware_gen.image.toolchain import Workspace
-from edgesmith.firmware_gen.placement import Item, Kind, place, place_on_board
+from edgesmith.firmware_gen.placement import Item, Kind, Placement, place, place_on_board
 from edgesmith.firmware_gen.target import chip
 from edgesmith.firmware_gen.target.memory_costs import Region
 from support.firmware import EVK, c_firmware, conv_graph, printed_numbers
@@ -63,8 +65,61 @@ def test_the_most_read_bytes_get_the_fastest_memory():
 )
 def test_flexram_is_split_to_fit(code, data, split, region):
     arena = Item("arena", Kind.DATA, data * K, data * K)
-    placement = place_on_board([Item("code", Kind.CODE, code * K, code * K), arena], EVK, {}, chip.OCRAM_BASE)
+    placement = place_on_board(
+        [Item("code", Kind.CODE, code * K, code * K), arena], EVK, {}, chip.OCRAM_BASE, 0
+    )
     assert (placement.flexram, placement.regions[arena]) == (split, region)
+
+
+@pytest.mark.parametrize(
+    ("size", "core_cycles", "board", "region"),
+    [
+        (2000, 5e6, EVK, Region.SDRAM),
+        (2000, 5e8, EVK, Region.FLASH),
+        (2000, 5e6, replace(EVK, sdram=None), Region.FLASH),
+        (500, 0, EVK, Region.OCRAM),
+    ],
+)
+def test_sdram_is_started_for_weights_only_where_it_pays(size, core_cycles, board, region):
+    weights = Item("weights", Kind.WEIGHTS, size * K, size * K)
+    arena = Item("arena", Kind.DATA, 100 * K, 100 * K)
+    assert (
+        place_on_board([weights, arena], board, {}, chip.OCRAM_BASE, core_cycles).regions[weights] == region
+    )
+
+
+def test_weights_that_outgrow_the_chip_run_from_sdram_unless_kept_in_flash():
+    builder = GraphBuilder(0)
+    builder.dense(builder.input((1, 4096)), 260)
+    graph, main = builder.graph(), SUM + "int main(void) { print_number(answer()); }"
+    firmware = c_firmware(main, graph)
+    assert firmware.memory["BOARD_SDRAM"] > 4096 * 260
+    assert printed_numbers(firmware, 1, timed=False) == [expected_sum(graph)]
+    assert c_firmware(main, graph, weights_in_flash=True).memory["BOARD_SDRAM"] == 0
+
+
+def test_itcm_keeps_room_for_long_branches_to_flash(monkeypatch):
+    """Every layer's function is in ITCM, and each calls a kernel in flash."""
+    builder = GraphBuilder(0)
+    x = builder.input((1, 8))
+    for width in range(9, 69):
+        x = builder.dense(x, width)
+        x.quantization = builder.inputs[0].quantization
+    graph = builder.graph()
+
+    def crowded(items, board, kept, *others):
+        layers = [item for item in items if item.name.startswith(".text.layer")]
+        found = place_on_board(items, board, kept, *others)
+        regions = found.regions | {item: Region.FLASH for item in items if item.kind is Kind.CODE}
+        placement = Placement(regions | dict.fromkeys(layers, Region.ITCM), found.flexram)
+        spare.append((kept[Region.ITCM], placement.bytes_in(Region.ITCM)))
+        return placement
+
+    spare = []
+    monkeypatch.setattr(build, "place_on_board", crowded)
+    firmware = c_firmware(SUM + "int main(void) { print_number(answer()); }", graph)
+    kept, placed = spare[-1]
+    assert placed + 512 < firmware.memory["SRAM_ITC"] <= placed + kept
 
 
 @pytest.mark.parametrize(("side", "region"), [(160, "SRAM_DTC"), (200, "SRAM_OC"), (256, "BOARD_SDRAM")])
