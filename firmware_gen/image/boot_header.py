@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...common.errors import EdgesmithError
@@ -47,6 +47,11 @@ def device_config(setup: Sequence[tuple[str, int, int]]) -> bytes:
             earlier = commands.pop()[2] if commands and commands[-1][0] == DCD_WRITE else b""
             commands.append((DCD_WRITE, DCD_WORD_WRITE, earlier + pair))
     body = b"".join(_DCD_HEAD.pack(tag, len(data) + 4, mode) + data for tag, mode, data in commands)
+    if len(body) + 4 > MAX_DCD_BYTES:
+        raise EdgesmithError(
+            f"sdram.setup takes {len(body) + 4:,} bytes, and the boot ROM accepts {MAX_DCD_BYTES:,}.",
+            "Shorten it in the board file: a write takes 8 bytes, and a wait 16.",
+        )
     return _DCD_HEAD.pack(DCD_TAG, len(body) + 4, DCD_VERSION) + body
 
 
@@ -72,14 +77,18 @@ def image_vector_table(address: int, entry: int, image: Span, dcd: bytes = b"") 
     return ivt + struct.pack("<4I", image.start, image.size, 0, 0xFFFFFFFF) + dcd
 
 
-def boot_header(board: BoardSpec, image: Span, in_ram: bool, with_sdram: bool) -> bytes:
-    """All that comes before the vector table."""
+def boot_header(
+    board: BoardSpec, image: Span, in_ram: bool, with_sdram: bool, reset_handler: int = 0
+) -> bytes:
+    """All that comes before the vector table.
+
+    The entry is what NXP's own tools give: the vector table in flash, and the reset handler in RAM.
+    """
     config = b"" if in_ram else flash_config(board.flash).ljust(IVT_OFFSET, ERASED)
     ivt = image.start + len(config)
+    entry = reset_handler if in_ram and reset_handler else ivt + VECTORS_AFTER_IVT
     dcd = device_config(board.sdram.setup) if with_sdram and board.sdram else b""
-    return config + image_vector_table(ivt, ivt + VECTORS_AFTER_IVT, image, dcd).ljust(
-        VECTORS_AFTER_IVT, ERASED
-    )
+    return config + image_vector_table(ivt, entry, image, dcd).ljust(VECTORS_AFTER_IVT, ERASED)
 
 
 def image_space(board: BoardSpec, in_ram: bool = False) -> Span:
@@ -87,7 +96,8 @@ def image_space(board: BoardSpec, in_ram: bool = False) -> Span:
     if in_ram:
         return board.unreserved(Span("LOADED_RAM", chip.DOWNLOAD_BASE, chip.DOWNLOAD_BYTES), 0x400)
     # The ROM boots only from the start of flash. An image goes elsewhere only if a bootloader is there.
-    free = board.free_stretches(board.flash_span, board.flash.sector)
+    readable = replace(board.flash_span, size=board.flash.readable_bytes)
+    free = board.free_stretches(readable, board.flash.sector)
     return free[0] if free[0].size else max(free, key=lambda span: span.size)
 
 

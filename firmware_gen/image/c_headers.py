@@ -9,10 +9,10 @@ from ..target.pins import UART_GATES, UART_PAD_SETTINGS
 from .toolchain import shipped
 
 PERIPHERALS = Span("peripherals", 0x40000000, 4 * chip.MIB)
-MAX_IPG_MHZ = 150
+FAST_GPIO = Span("GPIO6 to GPIO9", 0x42000000, chip.MIB)
 _RASR = registers.MPU_RASR
 _CLOSED = _RASR["XN"].mask
-_WRITE_BACK = _RASR["C"].mask | _RASR["B"].mask
+_WRITE_BACK = _RASR["TEX"].place(1) | _RASR["C"].mask | _RASR["B"].mask  # a store, too, brings its line in
 _RAM = _RASR["AP"].place(3) | _WRITE_BACK
 _READ_ONLY = _RASR["AP"].place(6) | _WRITE_BACK
 _DEVICE = _RASR["AP"].place(3) | _RASR["TEX"].place(2) | _RASR["XN"].mask
@@ -41,6 +41,7 @@ def startup_settings(board: BoardSpec, flexram: FlexRam, flash: bool, sdram: boo
         (Span("DTCM", chip.DTCM_BASE, flexram.dtcm_bytes), _RAM),
         (Span("OCRAM", chip.OCRAM_BASE, flexram.ocram_bytes), _RAM),
         (PERIPHERALS, _DEVICE),
+        (FAST_GPIO, _DEVICE),
     ]
     if flash:
         regions.append((board.flash_span, _READ_ONLY))
@@ -53,7 +54,7 @@ def startup_settings(board: BoardSpec, flexram: FlexRam, flash: bool, sdram: boo
         "CORE_PLL_MULTIPLIER": dividers[0],
         "CORE_ARM_DIVIDER": dividers[1],
         "CORE_AHB_DIVIDER": dividers[2],
-        "CORE_IPG_DIVIDER": -(-board.clock_mhz // MAX_IPG_MHZ),
+        "CORE_IPG_DIVIDER": -(-board.clock_mhz // chip.MAX_IPG_MHZ),
         "FLEXRAM_BANKS": flexram.bank_config,
         "FLEXRAM_FROM_GPR17": sum(registers.GPR16[name].mask for name in from_gpr17),
         "MPU_REGIONS": _pairs([(span.start, mpu_attributes(span.size, kind)) for span, kind in regions]),
@@ -93,13 +94,11 @@ def _console_values(console: Uart) -> dict[str, int | str]:
         writes += [(pin.mux_address, pin.mux_mode), (pin.control_address, UART_PAD_SETTINGS)]
         if pin.select_address:
             writes.append((pin.select_address, pin.select_value))
-    register, gate = UART_GATES[console.instance]
-    return {
-        "CONSOLE_BAUD": console.baud,
-        "CONSOLE_GATE": f"WORD_AT({registers.CCGR[register].address:#x})",
-        "CONSOLE_GATE_MASK": f"{3 << 2 * gate:#x}u",
-        "CONSOLE_PIN_SETTINGS": _pairs(writes),
-    }
+    values: dict[str, int | str] = {"CONSOLE_BAUD": console.baud, "CONSOLE_PIN_SETTINGS": _pairs(writes)}
+    for name, (register, gate) in {"CONSOLE": UART_GATES[console.instance], **registers.GATES}.items():
+        values[f"{name}_GATE"] = f"WORD_AT({registers.CCGR[register].address:#x})"
+        values[f"{name}_GATE_MASK"] = f"{3 << 2 * gate:#x}u"
+    return values
 
 
 def _pairs(pairs: Sequence[tuple[int, int]]) -> str:

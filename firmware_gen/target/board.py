@@ -7,6 +7,7 @@ from .chip import DOWNLOAD_BAUD, Chip
 from .pins import UART_PINS, UartPin
 
 DEFAULT_BOARD = "mimxrt1060-evk"
+_LUT_ADDRESS_OPCODES = (0x02, 0x22)  # single and double data rate
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,13 @@ class Flash:
     sample_clock: int
     rom_option: int  # tells the ROM's API how to probe the chip
     lut: tuple[tuple[int, tuple[int, ...]], ...]  # (sequence number, its words)
+
+    @property
+    def readable_bytes(self) -> int:
+        """As far as the address in the read command reaches. Beyond that, reads wrap round."""
+        steps = [half for word in dict(self.lut)[0] for half in (word & 0xFFFF, word >> 16)]
+        bits = [step & 0xFF for step in steps if step >> 10 in _LUT_ADDRESS_OPCODES]
+        return min(self.size, 1 << max(bits, default=32))
 
 
 @dataclass(frozen=True)

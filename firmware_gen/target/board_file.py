@@ -15,7 +15,7 @@ BOARDS = Path(__file__).parent / "boards"
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = chip.MIB
 MAX_EXTENDS = 8
-MAX_SETUP_COMMANDS = 210  # the ROM takes a DCD of at most 1768 bytes
+MAX_SETUP_COMMANDS = 210  # about as many as the ROM takes in a DCD
 FLASH_CLOCKS_MHZ = (30, 50, 60, 75, 80, 100, 120, 133, 166)
 LUT_SEQUENCES = {
     "read": 0,
@@ -27,6 +27,7 @@ LUT_SEQUENCES = {
     "erase_chip": 11,
 }
 WORD = range(1 << 32)
+REGISTER_ADDRESSES = range(0, 0xF0000000, 4)
 
 
 def shipped_boards() -> list[str]:
@@ -196,7 +197,7 @@ def _sdram(top: _Table) -> Sdram | None:
             setup.append(("wait", row.integer("wait", WORD), row.integer("mask", WORD)))
             continue
         repeat = row.integer("repeat", range(1, 256)) if "repeat" in row.values else 1
-        address, values = row.integer("write", WORD), row.words("values", 64) * repeat
+        address, values = row.integer("write", REGISTER_ADDRESSES), row.words("values", 64) * repeat
         setup += [("write", address + 4 * n, value) for n, value in enumerate(values)]
         if len(setup) > MAX_SETUP_COMMANDS:
             break

@@ -83,6 +83,7 @@ CDHIPR = Register("CCM", "CDHIPR", 0x400FC048,
                   AHB_PODF_BUSY=1, PERIPH2_CLK_SEL_BUSY=3, PERIPH_CLK_SEL_BUSY=5, ARM_PODF_BUSY=16)
 CLPCR = Register("CCM", "CLPCR", 0x400FC054, 0x79, LPM=(0, 2))
 CCGR = tuple(Register("CCM", f"CCGR{n}", 0x400FC068 + 4 * n) for n in range(7))  # taken to start closed
+GATES = {"OCOTP": (2, 6), "IOMUXC": (4, 1), "DCDC": (6, 3)}  # (CCGR register, gate within it)
 
 # The other LPUARTs repeat these at intervals of UART_STRIDE.
 UART_STRIDE = 0x4000
@@ -92,7 +93,7 @@ UART_STAT = Register("LPUART1", "STAT", 0x40184014, 0xC00000,
                      PF=16, FE=17, NF=18, OR=19, RDRF=21, TC=22, TDRE=23)
 UART_CTRL = Register("LPUART1", "CTRL", 0x40184018, RE=18, TE=19)
 UART_DATA = Register("LPUART1", "DATA", 0x4018401C, 0x1000, RXEMPT=12)
-UART_FIFO = Register("LPUART1", "FIFO", 0x40184028, 0xC00011, RXFE=3, TXFE=7)
+UART_FIFO = Register("LPUART1", "FIFO", 0x40184028, 0xC00011, RXFE=3, TXFE=7, RXFLUSH=14, TXFLUSH=15)
 UART_WATER = Register("LPUART1", "WATER", 0x4018402C, RXCOUNT=(24, 3))
 
 # The chip's unique id.

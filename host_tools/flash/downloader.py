@@ -151,5 +151,6 @@ class Downloader:
             )
         return EdgesmithError(
             f"The board on {self.port.port} is silent.",
-            f"Check its power, and that this port is its LPUART1. {SWITCH_TO_DOWNLOADER}",
+            "Check its power, and that this port is its LPUART1. Unplug its USB OTG port (J9 on the EVK): "
+            f"with a host there, the ROM ignores the UART. {SWITCH_TO_DOWNLOADER}",
         )

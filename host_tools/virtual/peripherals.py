@@ -19,7 +19,6 @@ MODELLED_BLOCKS = {
 }
 ROM_PLL_MULTIPLIER = 66  # the ROM hands over at 396 MHz
 PLL_SYS_HZ = 528_000_000
-MAX_IPG_HZ = 150_000_000
 DATA_CACHE_ID = 0xF01FE019
 RESET_KEY = 0x05FA
 _ANALOG_BLOCK = reg.PLL_ARM.address // BLOCK_BYTES
@@ -149,8 +148,8 @@ class Peripherals:
             raise BoardFault(
                 f"{mhz:g} MHz needs {chip.least_millivolts(mhz)} mV, and the core has {millivolts}"
             )
-        if self.core_hz / (self.field(reg.CBCDR, "IPG_PODF") + 1) > MAX_IPG_HZ:
-            raise BoardFault("the peripheral clock is over 150 MHz")
+        if mhz / (self.field(reg.CBCDR, "IPG_PODF") + 1) > chip.MAX_IPG_MHZ:
+            raise BoardFault(f"the peripheral clock is over {chip.MAX_IPG_MHZ} MHz")
 
     def _change_pll(self, before: int) -> None:
         runs = self.field(reg.PLL_ARM, "ENABLE") and not self.field(reg.PLL_ARM, "POWERDOWN")

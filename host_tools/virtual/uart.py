@@ -29,6 +29,7 @@ _REGISTERS = (
 )
 _GLOBAL, _BAUD, _STAT, _CTRL, _DATA, _FIFO, _WATER = (r.address % BLOCK_BYTES for r in _REGISTERS)
 _ONE_RECEIVED = reg.UART_WATER["RXCOUNT"].place(1)
+_FLUSHES = reg.UART_FIFO["RXFLUSH"].mask | reg.UART_FIFO["TXFLUSH"].mask  # they read as 0
 _READY, _OVERRUN = reg.UART_STAT["RDRF"].mask, reg.UART_STAT["OR"].mask
 
 
@@ -113,7 +114,9 @@ class Lpuart:
         elif offset in (_BAUD, _FIFO) and self._enabled("TE") | self._enabled("RE"):
             raise BoardFault(f"{self._name}'s baud rate or FIFO was changed while it was enabled")
         else:
-            self._words[offset] = value
+            if offset == _FIFO and reg.UART_FIFO["RXFLUSH"].read(value):
+                self._fifo.clear()
+            self._words[offset] = value & ~_FLUSHES if offset == _FIFO else value
             self.forget_checks()
 
     def _reset(self) -> None:
@@ -145,7 +148,7 @@ class Lpuart:
 
     def _catch_up(self) -> None:
         """Bytes that came while the firmware was busy, or sending, fill the receiver and then overrun it."""
-        busy, self._unheard_seconds = max(self._chip.clock.busy_seconds(), self._unheard_seconds), 0.0
+        busy, self._unheard_seconds = self._chip.clock.busy_seconds() + self._unheard_seconds, 0.0
         depth = FIFO_BYTES if reg.UART_FIFO["RXFE"].read(self._words[_FIFO]) else 1
         if busy > depth * self._byte_seconds:
             self._empty_polls = 0

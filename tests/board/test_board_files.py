@@ -1,6 +1,6 @@
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.firmware_gen.image.boot_header import image_space
+from edgesmith.firmware_gen.image.boot_header import device_config, image_space
 from edgesmith.firmware_gen.target.board import Span, load_board
 from edgesmith.firmware_gen.target.board_file import BOARDS, shipped_boards
 from support.firmware import EVK, board_file
@@ -63,3 +63,19 @@ def test_unknown_and_circular_boards(tmp_path):
         load_board("evk")
     with pytest.raises(EdgesmithError, match="extends itself"):
         load_board(board_file(tmp_path, "", base="my board.toml"))
+
+
+def test_an_image_ends_where_the_read_command_would_wrap(tmp_path):
+    large = "[flash]\nsize_kib = 32768\n"
+    assert image_space(load_board(board_file(tmp_path, large))).size == 16 << 20
+    four_byte_addresses = "[flash.lut]\nread = [0x0A2004EC, 0x26043206]"
+    assert image_space(load_board(board_file(tmp_path, large + four_byte_addresses))).size == 32 << 20
+
+
+def test_a_set_up_that_the_rom_would_refuse(tmp_path):
+    steps = "{write = 0x402F0090, values = [1]}, {wait = 0x402F003C, mask = 1}," * 80
+    board = load_board(board_file(tmp_path, f"[sdram]\nsetup = [{steps}]"))
+    with pytest.raises(EdgesmithError, match="takes 1,924 bytes"):
+        device_config(board.sdram.setup)
+    with pytest.raises(EdgesmithError, match=r"setup\[0\].write"):
+        load_board(board_file(tmp_path, "[sdram]\nsetup = [{write = 0xFFFFFFFC, values = [1, 2]}]"))

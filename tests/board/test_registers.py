@@ -83,6 +83,12 @@ def test_every_uart_its_gate_and_its_pads(svd):
         assert select is None or choices(select, pin.pad) == [pin.select_value]
 
 
+def test_the_other_clock_gates(svd):
+    for name, (register, gate) in registers.GATES.items():
+        fields = {field.findtext("name"): field for field in svd["CCM"][f"CCGR{register}"][1].iter("field")}
+        assert re.match(rf"{name}(_CTRL)? clock", fields[f"CG{gate}"].findtext("description"), re.IGNORECASE)
+
+
 def test_the_values_that_start_up_selects(svd):
     ccm = {name: element for name, (_, element) in svd["CCM"].items()}
     fields = {f.findtext("name"): f for name in ("CBCMR", "CSCDR1") for f in ccm[name].iter("field")}

@@ -12,7 +12,11 @@ from edgesmith.host_tools.virtual.wire import PtyWire
 from support.firmware import dense_graph, eiq_firmware, read_line
 
 # SPSDK pins its dependencies tightly, so it has an environment of its own.
-SDPHOST = ["uv", "tool", "run", "--from", "spsdk>=3,<4", "sdphost"]
+# It empties the port before each write, which on a pty drops what a busy board has not yet read.
+MAIN = (
+    "import serial, spsdk.apps.sdphost as s; serial.Serial.reset_output_buffer = lambda _: 0; s.safe_main()"
+)
+SDPHOST = ["uv", "tool", "run", "--from", "spsdk>=3,<4", "python", "-c", MAIN]
 
 
 @pytest.mark.skipif(sys.platform == "win32" or not shutil.which("uv"), reason="needs a pty, and uv for SPSDK")

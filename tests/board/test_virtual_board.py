@@ -101,8 +101,8 @@ def test_start_up_leaves_the_chip_as_documented(ready):
     on = [(reg.CCR, "IC"), (reg.CCR, "DC"), (reg.MPU_CTRL, "ENABLE"), (reg.DWT_CTRL, "CYCCNTENA")]
     off = [(reg.RTWDOG_CS, "EN"), (reg.WDOG1_WMCR, "PDE"), (reg.WDOG2_WMCR, "PDE")]
     assert [chip.field(*flag) for flag in on + off] == [1, 1, 1, 1, 0, 0, 0]
-    assert ready[0].machine.memory.mpu.attributes[:6] == [
-        *(0x1000003F, 0x03030021, 0x03030021, 0x0303C027, 0x1310002B, 0x0603002D)
+    assert ready[0].machine.memory.mpu.attributes[:7] == [
+        *(0x1000003F, 0x030B0021, 0x030B0021, 0x030BC027, 0x1310002B, 0x13100027, 0x060B002D)
     ]
 
 

@@ -14,8 +14,13 @@
     (reg = (reg & ~reg##_##field##_MASK) | (((uint32_t)(value) << reg##_##field##_SHIFT) & reg##_##field##_MASK))
 #define BARRIER() __asm__ volatile("dsb\n isb" ::: "memory")
 
+#define OPEN_GATE(name) (name##_GATE |= name##_GATE_MASK)
+#define CACHE_SETS 256
+#define CACHE_WAYS 4
+
 void uart_start(void);
 void uart_drain(void);
+void uart_stop(uint32_t rom_clock);
 
 static inline void stop_watchdogs(void)
 {
@@ -32,11 +37,26 @@ static inline void stop_watchdogs(void)
     SYST_CSR = 0; /* the ROM may leave SysTick running */
 }
 
-/* The ROM gets the chip as it left it: no MPU, the fuses' FlexRAM, and a stack in its own part of OCRAM. */
-__attribute__((noreturn)) static inline void enter_downloader(void)
+/* Dirty lines are written back. A data cache that is off is left alone, for its tags may hold anything. */
+static inline void stop_caches(void)
+{
+    const uint32_t was_on = GET(CCR, DC);
+    BARRIER();
+    CCR &= ~(CCR_IC_MASK | CCR_DC_MASK);
+    BARRIER();
+    for (uint32_t line = 0; was_on && line < CACHE_WAYS * CACHE_SETS; line++)
+        DCCISW = line / CACHE_SETS << 30 | line % CACHE_SETS << 5;
+    ICIALLU = 0;
+    BARRIER();
+}
+
+/* The ROM gets the chip as it left it: no caches or MPU, the fuses' FlexRAM, a stack in its own part of
+   OCRAM, and the UART's clock as it was in CSCDR1, since the ROM's baud rate rests on that. */
+__attribute__((noreturn)) static inline void enter_downloader(uint32_t rom_clock)
 {
     static const uint32_t argument = ROM_RUN_DOWNLOADER;
-    uart_drain();
+    uart_stop(rom_clock);
+    stop_caches();
     MPU_CTRL = 0;
     BARRIER();
     const uint32_t run_bootloader = WORD_AT(WORD_AT(ROM_API_POINTER) + 8);

@@ -37,10 +37,15 @@ static uint32_t sector[SECTOR_BYTES / 4];
 static uint32_t start_flash(void)
 {
     uint32_t options[2] = {FLASH_ROM_OPTION, 0};
+    stop_caches(); /* nothing may read ahead into flash while its controller changes */
     nor = (*(const nor_driver *const *const volatile *)ROM_API_POINTER)[4];
-    const uint32_t status = nor->get_config(FLEXSPI_INSTANCE, config, options);
+    uint32_t status = nor->get_config(FLEXSPI_INSTANCE, config, options);
     ((uint8_t *)config)[SAMPLE_CLOCK_OFFSET] = FLASH_SAMPLE_CLOCK;
-    return status ? status : nor->init(FLEXSPI_INSTANCE, config);
+    if (!status) status = nor->init(FLEXSPI_INSTANCE, config);
+    if (!status) nor->clear_cache(FLEXSPI_INSTANCE);
+    SET(CCR, IC, 1); /* the data cache stays off, so it cannot keep old bytes of flash */
+    BARRIER();
+    return status;
 }
 
 static uint32_t read_sector(uint32_t *to, uint32_t offset)
@@ -114,9 +119,9 @@ static uint32_t serve_flash(uint32_t kind, uint32_t *count)
     return read_sector(reply.words, offset);
 }
 
-__attribute__((noreturn)) static void start_image(uint32_t entry, uint32_t stack)
+__attribute__((noreturn)) static void start_image(uint32_t entry, uint32_t stack, uint32_t rom_clock)
 {
-    uart_drain();
+    uart_stop(rom_clock);
     nor->clear_cache(FLEXSPI_INSTANCE);
     ICIALLU = 0;
     BARRIER();
@@ -127,7 +132,9 @@ __attribute__((noreturn)) static void start_image(uint32_t entry, uint32_t stack
 __attribute__((used, noreturn, no_builtin)) void serve(void)
 {
     for (uint32_t *word = bss_start; word < bss_end; word++) *word = 0;
+    const uint32_t rom_clock = CSCDR1;
     stop_watchdogs();
+    OPEN_GATE(OCOTP);
     uart_start();
     const uint32_t flash_status = start_flash();
     uint32_t baud_on_trial = 0, noise = 0;
@@ -156,8 +163,8 @@ __attribute__((used, noreturn, no_builtin)) void serve(void)
         }
         frame_reply(&receiver, &reply, 4 + 4 * count);
         if (kind == FLASHER_BAUD) board_set_baud(words[0]);
-        if (kind == FLASHER_START) start_image(words[0], words[1]);
-        if (kind == FLASHER_LEAVE) enter_downloader();
+        if (kind == FLASHER_START) start_image(words[0], words[1], rom_clock);
+        if (kind == FLASHER_LEAVE) enter_downloader(rom_clock);
     }
 }
 

@@ -5,8 +5,6 @@
 #define TEXT(value) #value
 #define EXPANDED(value) TEXT(value)
 #define VECTORS 174
-#define CACHE_SETS 256
-#define CACHE_WAYS 4
 #define TCM_SIZE_512K 0xA
 #define CLOCK_BUSY                                                                                        \
     (CDHIPR_AHB_PODF_BUSY_MASK | CDHIPR_PERIPH2_CLK_SEL_BUSY_MASK | CDHIPR_PERIPH_CLK_SEL_BUSY_MASK | \
@@ -23,6 +21,7 @@ void Reset_Handler(void);
 void Fault_Handler(void);
 
 const uint32_t board_clock_hz = CORE_HZ;
+static uint32_t rom_uart_clock;
 
 __attribute__((section(".vectors"), used)) const void *const vector_table[VECTORS] = {
     stack_top, Reset_Handler, [2 ... VECTORS - 1] = Fault_Handler};
@@ -65,6 +64,7 @@ static void await_dividers(void)
 
 static void start_core_clock(void)
 {
+    OPEN_GATE(DCDC);
     if (GET(DCDC_REG3, TRG) < CORE_VOLTAGE_STEP) set_voltage(CORE_VOLTAGE_STEP);
 
     SET(CBCMR, PERIPH_CLK2_SEL, 1); /* the crystal drives the core while its PLL changes */
@@ -96,7 +96,7 @@ static void start_core_clock(void)
 static void start_mpu(void)
 {
     static const uint32_t regions[16][2] = {MPU_REGIONS};
-    BARRIER();
+    stop_caches(); /* whatever started the image may have left them on, under other rules */
     MPU_CTRL = 0;
     for (uint32_t i = 0; i < 16; i++) {
         MPU_RBAR = regions[i][0] | MPU_RBAR_VALID_MASK | i;
@@ -108,11 +108,8 @@ static void start_mpu(void)
 
 static void start_caches(void)
 {
-    ICIALLU = 0;
-    BARRIER();
     SET(CCR, IC, 1);
     BARRIER();
-    if (GET(CCR, DC)) return; /* invalidating a live cache would lose its dirty lines */
     for (uint32_t way = 0; way < CACHE_WAYS; way++)
         for (uint32_t set = 0; set < CACHE_SETS; set++) DCISW = way << 30 | set << 5;
     BARRIER();
@@ -144,12 +141,14 @@ static void start_cycle_counter(void)
 /* Apart from start_chip(), so that no use of the FPU can move ahead of enabling it. */
 __attribute__((noinline, noreturn)) static void run(void)
 {
+    const uint32_t uart_clock = CSCDR1;
     stop_watchdogs();
     start_core_clock();
     uart_start();
     start_mpu();
     start_caches();
     fill_ram();
+    rom_uart_clock = uart_clock;
     start_cycle_counter();
     main();
     uart_drain();
@@ -166,4 +165,4 @@ __attribute__((used, noreturn)) void start_chip(void)
 
 int board_is_virtual(void) { return CPUID == VIRTUAL_CPUID; }
 
-void board_enter_downloader(void) { enter_downloader(); }
+void board_enter_downloader(void) { enter_downloader(rom_uart_clock); }

@@ -39,23 +39,32 @@ void board_set_baud(uint32_t baud)
     UART_CTRL = 0;
     UART_BAUD = setting;
     UART_FIFO |= UART_FIFO_RXFE_MASK | UART_FIFO_TXFE_MASK;
+    UART_FIFO |= UART_FIFO_RXFLUSH_MASK | UART_FIFO_TXFLUSH_MASK;
     UART_CTRL = UART_CTRL_TE_MASK | UART_CTRL_RE_MASK;
+}
+
+/* `clock` is a value for CSCDR1. */
+static void reset_uart(uint32_t clock)
+{
+    if (CONSOLE_GATE & CONSOLE_GATE_MASK) uart_drain(); /* the ROM may still be sending its reply to a jump */
+    CONSOLE_GATE &= ~CONSOLE_GATE_MASK; /* a clock is switched only while it is gated */
+    CSCDR1 = clock;
+    OPEN_GATE(CONSOLE);
+    UART_GLOBAL = UART_GLOBAL_RST_MASK;
+    UART_GLOBAL = 0;
 }
 
 void uart_start(void)
 {
     static const uint32_t pin_settings[][2] = {CONSOLE_PIN_SETTINGS};
-    if (CONSOLE_GATE & CONSOLE_GATE_MASK) uart_drain(); /* the ROM may still be sending its reply to a jump */
-    CONSOLE_GATE &= ~CONSOLE_GATE_MASK; /* a clock is switched only while it is gated */
-    SET(CSCDR1, UART_CLK_SEL, 1);
-    SET(CSCDR1, UART_CLK_PODF, 0);
-    CONSOLE_GATE |= CONSOLE_GATE_MASK;
+    reset_uart((CSCDR1 & ~CSCDR1_UART_CLK_PODF_MASK) | CSCDR1_UART_CLK_SEL_MASK);
+    OPEN_GATE(IOMUXC);
     for (uint32_t i = 0; i < sizeof pin_settings / sizeof pin_settings[0]; i++)
         WORD_AT(pin_settings[i][0]) = pin_settings[i][1];
-    UART_GLOBAL = UART_GLOBAL_RST_MASK;
-    UART_GLOBAL = 0;
     board_set_baud(CONSOLE_BAUD);
 }
+
+void uart_stop(uint32_t rom_clock) { reset_uart(rom_clock); }
 
 void board_put_byte(uint8_t byte)
 {
