@@ -1,6 +1,6 @@
 """The Cortex-M7's issue rules, for the kernel scheduler and the virtual board alike."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -87,10 +87,3 @@ class Pipeline:
     def elapsed(self) -> float:
         """Cycles so far. A cycle whose second slot is still free counts as half."""
         return self.cycle + 0.5 * (self.older is not None)
-
-
-def issue_cycles(instructions: Iterable[Timing]) -> float:
-    pipeline = Pipeline()
-    for instruction in instructions:
-        pipeline.issue(instruction)
-    return pipeline.elapsed

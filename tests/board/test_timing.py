@@ -1,13 +1,14 @@
 """The cycle model: its rules one at a time, then whole models."""
 
+import time
 from dataclasses import replace
 
 import pytest
 import unicorn
-from edgesmith.firmware_gen.target.pipeline import issue_cycles
+from edgesmith.firmware_gen.target.pipeline import Pipeline
 from edgesmith.host_tools.estimate import estimate_latency
 from edgesmith.host_tools.ports import open_port
-from edgesmith.host_tools.virtual.server import serve_board
+from edgesmith.host_tools.virtual.server import serve_board, virtual_port
 from edgesmith.host_tools.virtual.timing import cache
 from edgesmith.host_tools.virtual.timing.decode import decode
 from support.firmware import EVK, c_firmware, conv_graph, dense_graph, printed_numbers, read_line
@@ -62,7 +63,10 @@ def test_each_rule():
     ],
 )
 def test_pairs_that_wait(code, cycles):
-    assert issue_cycles(instruction.timing for _, instruction in decode(bytes.fromhex(code), 0)) == cycles
+    pipeline = Pipeline()
+    for _, instruction in decode(bytes.fromhex(code), 0):
+        pipeline.issue(instruction.timing)
+    assert pipeline.elapsed == cycles
 
 
 def test_an_unpredictable_branch_costs():
@@ -81,6 +85,34 @@ def test_an_unpredictable_branch_costs():
     }"""
     steady, one_in_four = printed_numbers(c_firmware(source), 2)
     assert (one_in_four - steady) / 1000 == pytest.approx(8, abs=1.5)
+
+
+def test_an_access_that_is_skipped_need_not_be_aligned():
+    source = """int main(void) {
+        __asm__ volatile("tst %0, #3; it eq; ldrdeq r0, r1, [%0]" :: "r"(0x20001002) : "r0", "r1", "cc");
+        print_number(1);
+        print_number(board_cycles() > 0);
+    }"""
+    assert printed_numbers(c_firmware(source), 2) == [1, 1]
+
+
+def test_a_core_that_keeps_up_with_a_burst_loses_nothing():
+    """Neither the wait for the first byte nor the work on earlier ones is time in which it did not listen."""
+    source = """int main(void) {
+        board_set_baud(3000000);
+        print_number(0);
+        for (int count = 0; count < 3000;) {
+            const int byte = board_get_byte();
+            count += byte >= 0;
+            for (volatile int i = 0; byte == 'w' && i < 100; i++) {}
+        }
+        print_number(1);
+    }"""
+    with virtual_port(c_firmware(source).binary) as port:
+        read_line(port)
+        time.sleep(0.05)
+        port.write((b"w" + bytes(499)) * 6)
+        assert int(read_line(port), 16) == 1
 
 
 def test_addresses_worked_out_from_blocks_are_those_of_a_hook_on_every_load(monkeypatch):

@@ -31,8 +31,12 @@ class Cycles:
     waiting: float = 0  # for the UART
 
     @property
+    def working(self) -> float:
+        return self.issue + self.branches + self.unaligned + self.memory
+
+    @property
     def total(self) -> int:
-        return int(self.issue + self.branches + self.unaligned + self.memory + self.waiting)
+        return int(self.working + self.waiting)
 
 
 class HostClock:
@@ -76,7 +80,11 @@ class ModelledClock:
         self._trace = bytearray()
         self._last_priced = 0
         self._priced = 0
-        self._mark = (0, 0)  # blocks run and cycles, at the last call of busy_seconds()
+        self._mark = (
+            0,
+            0,
+            0.0,
+        )  # blocks run, blocks priced and their cycles, at the last call of busy_seconds()
 
     def start(self, cpu: Cpu) -> None:
         """Only while the core is stopped."""
@@ -93,12 +101,15 @@ class ModelledClock:
         self.cycles.waiting += seconds * self._hz
 
     def busy_seconds(self) -> float:
-        """Time since the last call, or 0 if the core has hardly run."""
-        blocks = self._priced + len(self._blocks)
-        since_blocks, since_cycles = self._mark
-        busy = self.now() - since_cycles if blocks - since_blocks > SHORT_GAP_BLOCKS else 0
-        self._mark = (blocks, self.cycles.total)
-        return busy / self._hz
+        """Time at work since the last call, or 0 if the core has hardly run."""
+        blocks, cycles = self._priced + len(self._blocks), 0.0
+        run_then, priced_then, cycles_then = self._mark
+        if blocks - run_then > SHORT_GAP_BLOCKS:
+            self._price()
+            # Some of what has been priced since then had already run.
+            cycles = (self.cycles.working - cycles_then) * (blocks - run_then) / (blocks - priced_then)
+        self._mark = (blocks, self._priced, self.cycles.working)
+        return cycles / self._hz
 
     def set_caches(self, instructions: bool, data: bool) -> None:
         self._price()

@@ -15,9 +15,6 @@ FLOAT_LATENCY = 3
 SLOW_FLOAT = {"vdiv": (16, 30), "vsqrt": (14, 28)}
 DOUBLE_MULTIPLY_CYCLES = 5
 
-_disassembler = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
-_disassembler.syntax = capstone.CS_OPT_SYNTAX_NOREGNAME
-
 _CONDITION = "eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le"
 _IF_THEN = re.compile("it[te]*")
 _REGISTER = re.compile(r"\b(?:[rsd]\d+|sp|lr|pc)\b")
@@ -48,6 +45,7 @@ class Access:
     index: str | None = None
     shift: int = 0
     writeback: int = 0
+    is_conditional: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +63,11 @@ class Instruction:
 
 def decode(code: bytes, address: int) -> list[tuple[int, Instruction]]:
     """Each instruction with its address."""
+    # It follows IT blocks, so boards in different threads cannot share one.
+    disassembler = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
+    disassembler.syntax = capstone.CS_OPT_SYNTAX_NOREGNAME
     decoded, under_it = [], 0
-    for at, _, mnemonic, operands in _disassembler.disasm_lite(code, address):
+    for at, _, mnemonic, operands in disassembler.disasm_lite(code, address):
         if mnemonic[0] in "bc" and "#0x" in operands and _BRANCH.fullmatch(mnemonic.split(".")[0]):
             operands = operands.rpartition("#")[0]  # without their targets, equal branches are described once
         decoded.append((at, _describe(mnemonic, operands, under_it > 0)))
@@ -97,7 +98,8 @@ def _describe(mnemonic: str, operands: str, under_it: bool) -> Instruction:
         instruction = Instruction(timing, registers[:1])
     else:
         instruction = _arithmetic(name, operands, registers)
-    return replace(instruction, uses_fpu=name.startswith("v"), is_conditional=under_it)
+    access = instruction.access and replace(instruction.access, is_conditional=under_it)
+    return replace(instruction, access=access, uses_fpu=name.startswith("v"), is_conditional=under_it)
 
 
 def _words(registers: tuple[str, ...]) -> int:

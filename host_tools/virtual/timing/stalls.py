@@ -118,6 +118,8 @@ def _misalignment_costs(stream: Stream) -> list[int]:
     """Cycles, for each value of the two lowest bits of the stream's first address."""
     costs = [0] * 4
     for distance, access in stream.accesses if stream.is_exact else ():
+        if access.must_align and access.is_conditional:
+            continue  # it may be skipped for that very reason
         cost = _FORBIDDEN if access.must_align else 0 if access.is_store else UNALIGNED_LOAD_CYCLES
         for low_bits in range(4):
             costs[low_bits] += cost * bool((low_bits + distance) % access.width)
