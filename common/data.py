@@ -2,8 +2,11 @@
 
 import io
 import itertools
+import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +21,8 @@ from .pictures import fit_picture, read_picture
 from .preprocessing import PictureShape, Preprocessing
 
 Shape = tuple[int, ...]
+_BYTES_WORTH_A_THREAD = 32 << 10
+_MOST_THREADS = 8  # each holds a whole photograph
 _FORMS = "Give a folder or archive of class folders, an .npy, .npz or HDF5 file, or CIFAR-10's batches."
 
 
@@ -114,7 +119,7 @@ class Dataset:
     ) -> Iterator[np.ndarray]:
         """Pictures as uint8 [size, height, width, channels], cropped and resized, not yet preprocessed."""
         assert self.holds_pictures
-        fitted = (fit_picture(arrays[0], height, width, channels) for _, arrays in self._samples())
+        fitted = self._fitted_pictures(height, width, channels)
         while pictures := list(itertools.islice(fitted, size)):
             yield np.stack(pictures)
 
@@ -150,8 +155,21 @@ class Dataset:
             yield [(np.moveaxis(values, -1, 1) if picture.channels_first else values).reshape(-1, *shapes[0])]
 
     def _samples(self) -> Iterator[tuple[str, list[np.ndarray]]]:
-        for name, content in self.source.read(self.indices):
-            yield name, [read_picture(io.BytesIO(content), name)] if isinstance(content, bytes) else content
+        return ((name, _decoded(name, content)) for name, content in self.source.read(self.indices))
+
+    def _fitted_pictures(self, height: int, width: int, channels: int) -> Iterator[np.ndarray]:
+        """Decoding a photograph takes longer than training on it, and Pillow lets threads share that."""
+
+        def fitted(sample: tuple[str, bytes | list[np.ndarray]]) -> np.ndarray:
+            return fit_picture(_decoded(*sample)[0], height, width, channels)
+
+        samples, threads = self.source.read(self.indices), min(_MOST_THREADS, os.cpu_count() or 1)
+        with ThreadPoolExecutor(threads) as pool:
+            while few := list(itertools.islice(samples, 4 * threads)):
+                large = any(len(content) > _BYTES_WORTH_A_THREAD for _, content in few)
+                with warnings.catch_warnings():  # threads would put back each other's filters
+                    pictures = list((pool.map if large else map)(fitted, few))
+                yield from pictures
 
     def _class_numbers(self, names: list[str], labels: Sequence[str] | None, count: int | None) -> list[int]:
         exact = {label: number for number, label in enumerate(labels or ())}
@@ -173,6 +191,10 @@ class Dataset:
                 "Give --labels, so that classes can be matched by name.",
             )
         return list(range(len(names)))
+
+
+def _decoded(name: str, content: bytes | list[np.ndarray]) -> list[np.ndarray]:
+    return [read_picture(io.BytesIO(content), name)] if isinstance(content, bytes) else content
 
 
 def _loosely(name: str) -> str:
