@@ -1,6 +1,7 @@
 """A headless OpenGL device: choosing it, its limits, its shaders and its timers."""
 
 import itertools
+import os
 import re
 import sys
 import threading
@@ -203,7 +204,9 @@ def _open_devices() -> list[Device]:
             devices.append(device)
         elif "device index" in failures[-1] or index >= 15:
             break
-    if not devices and (device := _create(failures)):
+    # Without DISPLAY, glcontext would try the first X server, which may be someone else's.
+    has_desktop = sys.platform != "linux" or os.environ.get("DISPLAY")
+    if not devices and has_desktop and (device := _create(failures)):
         devices.append(device)
     if not devices:
         remedy = (

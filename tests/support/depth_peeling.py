@@ -23,7 +23,11 @@ def peeled_picture(renderer, camera, size):
     context = renderer.device.context
     with temporary_allocations(renderer.device) as allocations:
         keep = allocations.keep
-        program = keep(context.program("#version 330 core\n" + shader_text("surface.vert"), PEEL))
+        program = keep(
+            context.program(
+                vertex_shader="#version 330 core\n" + shader_text("surface.vert"), fragment_shader=PEEL
+            )
+        )
         matrix = camera.clip_from_voxel(renderer.volume, size)
         set_uniforms(program, {"clip_from_voxel": matrix, "toward_eye": camera.toward_eye})
         faces = allocations.buffer(joined_faces(renderer.meshes, [mesh.faces for mesh in renderer.meshes]))
