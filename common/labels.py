@@ -10,11 +10,13 @@ from .errors import EdgesmithError, refuse_newer
 METADATA_KEY = "edgesmith.labels"
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 4 << 20
+LEAST_DISTINCT_SHARE = 0.99
 _NUMBERED = re.compile(r"(\d{1,9})[\s:,;]+(\S.*)")
+_HEADING = re.compile(r"[^\d,;\t]*[,;\t][^\d,;\t]+")  # of two columns, such as "id,name"
 
 
 def read_labels(path: Path, count: int | None = None) -> list[str]:
-    """One name a line. Empty lines are skipped, and so are line numbers that count from 0."""
+    """One name a line. Empty lines are skipped. So are class numbers from 0, and a heading above those."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise EdgesmithError(f"{path} is over {MAX_FILE_BYTES >> 20} MB.", "Give a file of class names.")
     try:
@@ -37,16 +39,19 @@ def read_labels(path: Path, count: int | None = None) -> list[str]:
 def _bare(line: str) -> str:
     """Without the padding, empty cells and quotes that a spreadsheet adds."""
     text = line.strip().rstrip(",;\t").strip()
-    is_quoted = re.fullmatch(r'"([^"]|"")*"', text)
+    is_quoted = re.fullmatch(r'"(?:[^"]++|"")*+"', text)
     return text[1:-1].replace('""', '"') if is_quoted else text
 
 
-def _without_numbers(labels: list[str]) -> list[str]:
-    matches = [match for label in labels if (match := _NUMBERED.fullmatch(label))]
-    names = [match[2] for match in matches]
-    counts_from_zero = [int(match[1]) for match in matches] == list(range(len(labels)))
-    # In "0 people", "1 person", "2 people" the numbers are what tells the classes apart.
-    return names if counts_from_zero and len(set(names)) == len(names) else labels
+def _without_numbers(lines: list[str]) -> list[str]:
+    rows = lines[1:] if lines and _HEADING.fullmatch(lines[0]) else lines
+    names = {int(match[1]): _bare(match[2]) for row in rows if (match := _NUMBERED.fullmatch(row))}
+    if sorted(names) != list(range(len(rows))):
+        return lines
+    # In "0 people", "1 person", "2 people" the numbers tell the classes apart. ImageNet has just two repeats.
+    if len(set(names.values())) < LEAST_DISTINCT_SHARE * len(names):
+        return lines
+    return [names[number] for number in range(len(names))]
 
 
 def labels_to_metadata(labels: Sequence[str]) -> dict[str, bytes]:

@@ -21,13 +21,6 @@ GREY_WEIGHTS = (19595, 38470, 7471)  # ITU-R BT.601, in 65536ths
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 
-def load_picture(
-    source: Path | IO[bytes], height: int, width: int, channels: int = 3, name: str | None = None
-) -> np.ndarray:
-    """A picture file as uint8 [height, width, channels], RGB or grey."""
-    return fit_picture(read_picture(source, name), height, width, channels)
-
-
 def read_picture(source: Path | IO[bytes], name: str | None = None) -> np.ndarray:
     """uint8 RGB [height, width, 3], upright, with white behind what is transparent."""
     name = name or str(source)

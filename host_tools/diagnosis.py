@@ -5,15 +5,17 @@ import time
 import serial
 
 from ..common.errors import EdgesmithError
+from ..firmware_gen.target import sdp
 from .link import read_available
 from .monitor.log_parser import LogParser
 from .monitor.sources import looks_garbled
 from .ports import SILENT_BOARD_REMEDY, reporting_loss
 
-# The boot ROM's status command has 16 bytes. With each repeat it starts one byte later,
-# because what was sent before may have left the ROM in the middle of a command.
-_ROM_STATUS_AT_EVERY_OFFSET = (b"\x05\x05" + bytes(15)) * 17
-_ROM_GREETINGS = (b"\x56\x78\x78\x56", b"\x12\x34\x34\x12")
+# With each repeat the command starts one byte later, because what was sent before may have left
+# the ROM in the middle of another.
+_ROM_STATUS_AT_EVERY_OFFSET = (sdp.Command(sdp.Operation.STATUS).encode() + bytes(1)) * (
+    sdp.COMMAND_BYTES + 1
+)
 ROM_WAIT_SECONDS = 0.5
 
 
@@ -22,7 +24,7 @@ def explain_silence(port: serial.Serial, heard: bytes) -> EdgesmithError:
     place = f"The board on {port.port}"
     if not heard:
         heard = _ask_the_rom(port)
-    if any(greeting in heard for greeting in _ROM_GREETINGS):
+    if any(greeting in heard for greeting in sdp.SECURITY_WORDS):
         return EdgesmithError(
             f"{place} is in its serial downloader, not running firmware.", SILENT_BOARD_REMEDY
         )

@@ -10,6 +10,7 @@ COMMAND_BYTES = _LAYOUT.size
 # Every reply starts with one of these two.
 SECURITY_OPEN = bytes.fromhex("56787856")
 SECURITY_CLOSED = bytes.fromhex("12343412")
+SECURITY_WORDS = (SECURITY_OPEN, SECURITY_CLOSED)
 
 WRITTEN = bytes.fromhex("128A8A12")
 FILE_WRITTEN = bytes.fromhex("88888888")

@@ -16,7 +16,6 @@ from ..link import BITS_PER_BYTE, SLOW_RUN_SECONDS, Link, NoReplyError
 REPLY_SECONDS = 1.0
 RESET_SECONDS = 0.5
 WAKE_SECONDS, WAKE_ATTEMPTS = 0.1, 30  # our firmware listens only between inferences
-_ROM_ANSWERS = (sdp.SECURITY_OPEN, sdp.SECURITY_CLOSED)
 SEND_BYTES = 1024  # at a time, so that a progress bar moves
 LOAD_ATTEMPTS = 3
 UNFINISHED_LOAD_BYTES = 4096  # more than the flasher has
@@ -32,10 +31,10 @@ class Downloader:
     def connect(self) -> None:
         """The ROM is asked first, because it has no way to skip what is meant for another."""
         heard = self._ask_status() or self._ask_status()  # it may have been starting
-        if not heard.startswith(_ROM_ANSWERS):
+        if not heard.startswith(sdp.SECURITY_WORDS):
             heard = self._restart(heard)
             again = self._ask_status() or self._realign()
-            heard = again if again.startswith(_ROM_ANSWERS) else heard + again
+            heard = again if again.startswith(sdp.SECURITY_WORDS) else heard + again
         if heard.startswith(sdp.SECURITY_CLOSED):
             raise EdgesmithError(
                 "The chip is closed by its security fuses, and runs only signed images.",

@@ -11,6 +11,7 @@ from ...firmware_gen.application.protocol import ESTIMATE_LINE
 
 MAX_LINE_BYTES = 4096
 _TIME, _DETECTED, _BANNER = b"Inference time:", b"Detected:", b" example using a "
+_NO_BREAK_SPACE = "\xa0".encode()  # in a log that was copied from a web page
 _ONE_LINE_ENDING = bytes.maketrans(b"\r", b"\n")
 # A few stray lines may stand between the two, but none that ends or begins another result.
 _RESULT = re.compile(
@@ -70,6 +71,8 @@ class LogParser:
             self._partial_line + data.replace(b"\0", b"").translate(_ONE_LINE_ENDING)
         ).rpartition(b"\n")
         self._partial_line = rest[-MAX_LINE_BYTES:]
+        if _NO_BREAK_SPACE[:1] in lines:  # one byte is far quicker to look for
+            lines = lines.replace(_NO_BREAK_SPACE, b" ")
         return self._parse(lines + newline)
 
     def finish(self) -> Findings:

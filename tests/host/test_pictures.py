@@ -105,11 +105,21 @@ def test_options_may_not_contradict_the_model():
         "tabby cat\rmüsli, dry\r",
         '  tabby cat ,,\n"müsli, dry",,\n,,\n',
         "0 tabby cat\n1 müsli, dry\n",
+        'id,name\n0,tabby cat\n1,"müsli, dry"\n',
+        ";label\n1;müsli, dry\n0;tabby cat\n",
     ],
 )
 def test_labels_as_people_save_them(tmp_path, text):
     (tmp_path / "labels.txt").write_bytes(text.encode())
     assert read_labels(tmp_path / "labels.txt", 2) == ["tabby cat", "müsli, dry"]
+
+
+def test_numbers_stay_only_where_they_tell_the_classes_apart(tmp_path):
+    counts = ["0 people", "1 person", "2 people"]
+    birds = ["crane", "crane", *(f"bird {number}" for number in range(998))]
+    for lines, labels in ((counts, counts), ([f"{n} {name}" for n, name in enumerate(birds)], birds)):
+        (tmp_path / "labels.txt").write_text("\n".join(lines), encoding="utf-8")
+        assert read_labels(tmp_path / "labels.txt") == labels
 
 
 def test_labels_of_the_wrong_length_are_refused(tmp_path):
