@@ -15,7 +15,7 @@ from ...common.errors import EdgesmithError, needs_extra
 from ...common.files import staged
 from ...models.pointnet.grid import voxels
 from .source import COLOURS, Chunk, Destination, Source, damaged
-from .units import unit_of
+from .units import Check, unit_of
 
 WRITABLE = {".las": "las", ".laz": "las", ".ply": "ply", ".pcd": "pcd"}
 WRITABLE |= dict.fromkeys((".xyz", ".pts", ".txt", ".csv", ".asc"), "text")
@@ -32,14 +32,14 @@ class Cloud:
     crs: str | None
     stations: np.ndarray | None  # the scanner's positions; fields["station"] says which saw each point
     count: int  # points in the file
-    invalid: int  # of those, the ones without finite coordinates
+    invalid: int  # of those, the ones that are withheld or have no finite coordinates
 
 
 class MetricChunks:
     """Iterates over a source's valid points in metres, and counts what it meets."""
 
-    def __init__(self, source: Source, units: str | None = None) -> None:
-        self.source, self.units = source, units
+    def __init__(self, source: Source, units: str | None = None, in_metres: Check | None = None) -> None:
+        self.source, self.units, self.in_metres = source, units, in_metres
         self.unit = np.ones(3)
         self.count = self.invalid = 0
 
@@ -50,16 +50,17 @@ class MetricChunks:
             valid = chunk.valid()
             points = chunk.xyz if valid.all() else chunk.xyz[valid]
             if len(points) and self.count == self.invalid:
-                self.unit = unit_of(self.source, self.units, points)
+                self.unit = unit_of(self.source, self.units, points, self.in_metres)
             self.count += len(valid)
             self.invalid += len(valid) - len(points)
             if len(points):
                 yield chunk, valid, points * self.unit
+        flaw = "NaN or infinite" if self.source.las_header is None else "withheld"
         if self.count == self.invalid:
-            cause = f"has {self.count:,} points, all NaN or infinite" if self.count else "has no points"
+            cause = f"has {self.count:,} points, all {flaw}" if self.count else "has no points"
             raise EdgesmithError(f"{self.source.path} {cause}.", "Export the scan again.")
         if self.invalid:
-            warn(f"{self.invalid:,} of {self.count:,} points in {self.source.path.name} have no coordinates.")
+            warn(f"{self.invalid:,} of {self.count:,} points in {self.source.path.name} are {flaw}.")
 
 
 def open_cloud(path: Path) -> Source:

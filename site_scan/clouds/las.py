@@ -4,28 +4,34 @@ import copy
 import itertools
 import struct
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import laspy
 import lazrs
 import numpy as np
-import pyproj
 from laspy.vlrs.vlrlist import VLRList
-from pyproj.crs import is_wkt
-from pyproj.exceptions import CRSError
 
 from ...common.console import warn
 from ...common.errors import EdgesmithError
-from .source import AXES, CHUNK_POINTS, COLOURS, Chunk, Destination, Source, damaged, scalar_fields
+from .las_crs import as_las_wkt, read_crs
+from .source import (
+    AXES,
+    CHUNK_POINTS,
+    COLOURS,
+    Chunk,
+    Destination,
+    Source,
+    damaged,
+    full_scale,
+    scalar_fields,
+)
 
 ERRORS = (laspy.LaspyException, lazrs.LazrsError)  # pyright: ignore[reportAttributeAccessIssue]
 HEADER_BYTES = 375
 SCALE = 0.0001
 MAX_NAME_BYTES = 32
-# GeoTIFF keys and EPSG codes, for files that state a unit that their coordinate system does not carry.
-HORIZONTAL_UNIT_KEY, VERTICAL_UNIT_KEY = 3076, 4099
-UNIT_CODES = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}
 
 
 class _Fields(Mapping[str, np.ndarray]):
@@ -51,11 +57,7 @@ def read(path: Path) -> Source:
     _check_record_counts(path)
     with laspy.open(path) as reader:
         header = reader.header
-    try:
-        crs = header.parse_crs()
-    except CRSError:
-        warn(f"The coordinate system in {path} is not understood. LAS and LAZ outputs keep it as it is.")
-        crs = None
+    crs, unit = read_crs(header, path)
 
     def chunks() -> Iterator[Chunk]:
         count = 0
@@ -67,8 +69,7 @@ def read(path: Path) -> Source:
         if count < header.point_count:
             raise damaged(path, f"it ends before the {header.point_count:,} points that its header promises")
 
-    wkt = crs.to_wkt() if crs else None
-    return Source(path, chunks, header.point_count, wkt, _stated_unit(header, crs), las_header=header)
+    return Source(path, chunks, header.point_count, crs, unit, las_header=header)
 
 
 def _check_record_counts(path: Path) -> None:
@@ -84,19 +85,16 @@ def _check_record_counts(path: Path) -> None:
         raise ValueError("its header lists more than the file holds")
 
 
-def _stated_unit(header: Any, crs: pyproj.CRS | None) -> tuple[float, float, float] | None:
-    keys = {key.id: key.value_offset for vlr in header.vlrs.get("GeoKeyDirectoryVlr") for key in vlr.geo_keys}
-    horizontal = UNIT_CODES.get(keys.get(HORIZONTAL_UNIT_KEY, 0))
-    if horizontal is None or (crs is not None and (crs.is_geographic or crs.is_compound)):
-        return None
-    return horizontal, horizontal, UNIT_CODES.get(keys.get(VERTICAL_UNIT_KEY, 0), horizontal)
-
-
 def write(destination: Destination, chunks: Iterable[Chunk]) -> None:
-    chunks = map(_without_copied_fields, chunks)
+    chunks = _with_16_bit_colours(map(_without_copied_fields, chunks))
     first = next(chunks)
     if destination.las_header is None:
         header = _new_header(first, destination.crs)
+    elif destination.las_header.global_encoding.waveform_data_packets_internal:
+        raise EdgesmithError(
+            "The scan holds waveforms, which a LAS output would lose.",
+            "Write PLY, or export the scan with its waveforms in a .wdp file or without them.",
+        )
     else:
         header = copy.deepcopy(destination.las_header)
         # A COPC index gives byte positions, which an added field moves.
@@ -132,6 +130,19 @@ def _without_copied_fields(chunk: Chunk) -> Chunk:
     return Chunk(chunk.xyz, {name: chunk.fields[name] for name in chunk.added}, chunk.record)
 
 
+def _with_16_bit_colours(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """LAS colours span 16 bits. The first points that are not black show what the source's span."""
+    brightest = 0.0
+    for chunk in chunks:
+        colours = {name: np.nan_to_num(chunk.fields[name]) for name in COLOURS if name in chunk.fields}
+        for values in () if brightest else colours.values():
+            brightest = max(brightest, 255.0 if values.dtype == np.uint8 else float(values.max(initial=0)))
+        scaled = {
+            name: np.round(values * (65535 / full_scale(brightest))) for name, values in colours.items()
+        }
+        yield replace(chunk, fields={**chunk.fields, **scaled})
+
+
 def _new_header(first: Chunk, crs: str | None) -> laspy.LasHeader:
     header = laspy.LasHeader(version="1.4", point_format=7 if set(COLOURS) <= first.fields.keys() else 6)
     header.generating_software = "edgesmith"
@@ -142,16 +153,8 @@ def _new_header(first: Chunk, crs: str | None) -> laspy.LasHeader:
     reach = np.abs(valid - header.offsets).max(initial=1.0)
     header.scales = np.full(3, max(SCALE, 10.0 ** np.ceil(np.log10(reach * 100 / 2**31))))
     if crs:
-        header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(_as_wkt(crs)))
+        header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(as_las_wkt(crs)))
     return header
-
-
-def _as_wkt(crs: str) -> str:
-    """E57 files often give a code, such as EPSG:2154, which LAS readers would not understand."""
-    try:
-        return crs if is_wkt(crs) else pyproj.CRS(crs).to_wkt()
-    except CRSError:
-        return crs
 
 
 def _dimension_names(fields: Mapping[str, np.ndarray], header: laspy.LasHeader) -> dict[str, str]:
@@ -175,7 +178,7 @@ def _fits(values: np.ndarray, dimension: Any) -> bool:
 
 
 def _record(chunk: Chunk, header: laspy.LasHeader, names: Mapping[str, str]) -> Any:
-    keep = chunk.valid()
+    keep = chunk.valid() if chunk.record is None else np.ones(len(chunk.xyz), bool)
     record = laspy.ScaleAwarePointRecord.zeros(int(keep.sum()), header=header)
     fields = scalar_fields(chunk)
     if chunk.record is not None:
@@ -191,7 +194,5 @@ def _record(chunk: Chunk, header: laspy.LasHeader, names: Mapping[str, str]) -> 
         values, dimension = values[keep], header.point_format.dimension_by_name(names[name])
         if dimension.is_standard and not _fits(values, dimension):
             raise EdgesmithError(f"Some values of {name} do not fit LAS's field.", "Write PLY instead.")
-        if name in COLOURS and values.dtype == np.uint8:
-            values = values.astype(np.uint16) * 257  # LAS colours span 16 bits
         record[names[name]] = values.astype(dimension.dtype or np.uint8)
     return record

@@ -30,8 +30,10 @@ class Chunk:
         return Chunk(self.xyz, ChainMap(dict(fields), cast(dict, self.fields)), self.record, tuple(fields))
 
     def valid(self) -> np.ndarray:
+        """The points to work with: they have coordinates, and LAS does not mark them as withheld."""
         x, y, z = np.abs(self.xyz.T)
-        return (x < MAX_COORDINATE) & (y < MAX_COORDINATE) & (z < MAX_COORDINATE)
+        placed = (x < MAX_COORDINATE) & (y < MAX_COORDINATE) & (z < MAX_COORDINATE)
+        return placed if self.record is None else placed & (np.asarray(self.record.withheld) == 0)
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ class Destination:
     crs: str | None = None
     las_header: Any = None
     legend: Sequence[str] = ()  # the names of the classes, from 0
+
+
+def full_scale(brightest: float) -> float:
+    """Files hold colours up to 1, 255 or 65535, and often do not say which."""
+    return 1.0 if brightest <= 1 else 255.0 if brightest <= 255 else 65535.0
 
 
 def damaged(path: Path, reason: object) -> EdgesmithError:

@@ -1,5 +1,7 @@
 """How many metres a cloud's coordinates stand for."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ...common.console import note
@@ -12,6 +14,8 @@ TALLEST_SITE = 500.0
 WIDEST_SPACING = 20.0
 SAMPLE_POINTS = 100_000
 
+Check = Callable[[np.ndarray], bool]
+
 
 def metres_per(unit: str) -> float:
     if unit.strip().lower() not in UNITS:
@@ -19,24 +23,29 @@ def metres_per(unit: str) -> float:
     return UNITS[unit.strip().lower()]
 
 
-def unit_of(source: Source, units: str | None, sample: np.ndarray) -> np.ndarray:
-    """Metres along x, y and z: as the user says, else as the file says, else 1 if `sample` allows."""
+def unit_of(
+    source: Source, units: str | None, sample: np.ndarray, in_metres: Check | None = None
+) -> np.ndarray:
+    """Metres along x, y and z: as the user says, else as the file says, else 1 if `sample` allows it."""
     if units is not None:
         return np.full(3, metres_per(units))
     stated = source.unit or _unit_of_crs(source)
     if stated is not None:
         return np.array(stated)
-    sample = sample[:: max(1, len(sample) // SAMPLE_POINTS)]
-    size = np.ptp(np.quantile(sample, [0.001, 0.999], axis=0), axis=0)
+    few = sample[:: max(1, len(sample) // SAMPLE_POINTS)]
+    size = np.ptp(np.quantile(few, [0.001, 0.999], axis=0), axis=0)
     extent = " x ".join(f"{length:,.1f}" for length in size)
-    if size[2] > TALLEST_SITE or _spacing(sample) > WIDEST_SPACING:
+    doubt = ""
+    if size[2] > TALLEST_SITE or _spacing(few) > WIDEST_SPACING:
+        doubt = "looks like millimetres, not metres"
+    elif in_metres and not in_metres(sample):
+        doubt = "could be metres or feet"
+    if doubt:
         raise EdgesmithError(
-            f"{source.path} states no unit and spans {extent}, which looks like millimetres, not metres.",
+            f"{source.path} states no unit and spans {extent}, which {doubt}.",
             f"Say which it is with --units ({', '.join(UNITS)}).",
         )
-    note(
-        f"{source.path.name} states no unit: read as metres ({extent} m). If it is in feet, give --units ft."
-    )
+    note(f"{source.path.name} states no unit: read as metres ({extent} m). --units gives another.")
     return np.ones(3)
 
 

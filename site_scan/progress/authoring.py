@@ -2,7 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import ifcopenshell.api
 import ifcopenshell.guid
@@ -26,9 +26,9 @@ def guid_of(name: str) -> str:
     return ifcopenshell.guid.compress(uuid.uuid5(uuid.NAMESPACE_OID, name).hex)
 
 
-def author_ifc(pieces: list[Piece]) -> Any:
-    """An IFC4 model in millimetres. A name always gives the same GUID."""
-    model = ifcopenshell.file(schema="IFC4")
+def author_ifc(pieces: list[Piece], schema: Literal["IFC4", "IFC4X3"] = "IFC4") -> Any:
+    """A model in millimetres. A name always gives the same GUID."""
+    model = ifcopenshell.file(schema=schema)
 
     def run(command: str, **arguments: Any) -> Any:
         return ifcopenshell.api.run(command, model, **arguments)

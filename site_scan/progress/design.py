@@ -15,14 +15,27 @@ import numpy as np
 from ...common.console import track, warn
 from ...common.errors import EdgesmithError
 from .elements import Element
-from .georeference import MapConversion, read_map_conversion
+from .georeference import MapConversion, into_frame_of, read_map_conversion
 from .ifc_files import open_ifc
 from .ifc_schedules import tasks_of
 from .meshes import Mesh
+from .poses import apply
 from .tasks import Task
 
-NOT_PHYSICAL = ("IfcFeatureElement", "IfcVirtualElement")
+NOT_PHYSICAL = (
+    "IfcFeatureElementSubtraction",
+    "IfcSurfaceFeature",
+    "IfcVirtualElement",
+    "IfcGeotechnicalElement",
+)
+NOT_PHYSICAL_TYPES = {"PROVISIONFORVOID", "PROVISIONFORSPACE", "TERRAIN", "SOIL_BORING_POINT"}
 NOT_SOLID = {"Axis", "FootPrint", "Annotation", "Box", "Clearance", "Profile", "Reference", "Lighting", "CoG"}
+HELD_BY = (
+    ("Decomposes", "RelatingObject"),
+    ("ProjectsElements", "RelatingElement"),
+    ("ContainedInStructure", "RelatingStructure"),
+    ("Nests", "RelatingObject"),
+)
 
 
 @dataclass(frozen=True)
@@ -49,11 +62,17 @@ def read_design(paths: Sequence[Path], properties: bool = False, schedule: bool 
     without_geometry = repeated = 0
     for path in paths:
         model = open_ifc(path)
-        map_conversion = map_conversion or read_map_conversion(model)
+        own_conversion = read_map_conversion(model)
+        to_first = into_frame_of(map_conversion, own_conversion)
+        map_conversion = map_conversion or own_conversion
         tasks += tasks_of(model) if schedule else []
         found, shapeless = _elements(model, path, properties)
         without_geometry += shapeless
         for element in found:
+            if element.mesh and to_first is not None:
+                element = replace(
+                    element, mesh=Mesh(apply(to_first, element.mesh.vertices), element.mesh.faces)
+                )
             repeated += element.guid in elements
             elements.setdefault(element.guid, element)
     meshes = [element.mesh for element in elements.values() if element.mesh]
@@ -81,7 +100,7 @@ def _elements(model: Any, path: Path, properties: bool) -> tuple[list[Element], 
     """The file's elements, and how many more it has that never had a body."""
     members = defaultdict(list)
     for entity in model.by_type("IfcElement"):
-        if not any(entity.is_a(kind) for kind in NOT_PHYSICAL) and not _is_grouping(entity):
+        if _is_physical(entity) and not _is_grouping(entity):
             members[_whole(entity).id()].append(entity)
     bodies = [entity for group in members.values() for entity in group if _has_body(entity)]
     meshes = dict(track(_meshes(model, bodies), f"Meshing {path.name}", len(bodies)))
@@ -98,11 +117,22 @@ def _elements(model: Any, path: Path, properties: bool) -> tuple[list[Element], 
     return elements, len(members) - len(elements)
 
 
+def _is_physical(entity: Any) -> bool:
+    """Whether it is something to build, and not a hole, a reserved space or the land."""
+    if entity.is_a("IfcBuildingElementProxy") or entity.is_a("IfcGeographicElement"):
+        kind = ifcopenshell.util.element.get_predefined_type(entity) or ""
+        return kind.upper() not in NOT_PHYSICAL_TYPES
+    return not any(entity.is_a(kind) for kind in NOT_PHYSICAL)
+
+
 def _is_grouping(entity: Any) -> bool:
     """An assembly of no stated kind only groups elements that are built one by one; a truss is one piece."""
     return (
         entity.is_a("IfcElementAssembly")
-        and entity.PredefinedType in (None, "NOTDEFINED")
+        and all(
+            getattr(one, "PredefinedType", None) in (None, "NOTDEFINED")
+            for one in (entity, ifcopenshell.util.element.get_type(entity))
+        )
         and entity.AssemblyPlace != "FACTORY"
         and not _has_body(entity)
     )
@@ -112,8 +142,7 @@ def _holders(entity: Any) -> list[Any]:
     """What an entity is part of or contained in, innermost first."""
     chain = [entity]
     while True:
-        parents = [relation.RelatingObject for relation in chain[-1].Decomposes]
-        parents += [relation.RelatingStructure for relation in getattr(chain[-1], "ContainedInStructure", ())]
+        parents = [getattr(link, end) for links, end in HELD_BY for link in getattr(chain[-1], links, ())]
         if not parents or parents[0] is None or parents[0] in chain:
             return chain[1:]
         chain.append(parents[0])
@@ -124,14 +153,23 @@ def _whole(entity: Any) -> Any:
     return wholes[-1] if wholes else entity
 
 
+def _solids(entity: Any) -> list[Any]:
+    """Its body, or else whichever representations may be solid."""
+    shapes = (entity.Representation and entity.Representation.Representations) or ()
+    bodies = [shape for shape in shapes if shape.RepresentationIdentifier == "Body"]
+    return bodies or [shape for shape in shapes if shape.RepresentationIdentifier not in NOT_SOLID]
+
+
 def _has_body(entity: Any) -> bool:
-    shapes = entity.Representation.Representations if entity.Representation else ()
-    return any(shape.RepresentationIdentifier not in NOT_SOLID for shape in shapes or ())
+    return bool(_solids(entity))
 
 
 def _meshes(model: Any, entities: list[Any]) -> Iterator[tuple[int, Mesh]]:
     if not entities:
         return
+    for entity in entities:  # the mesher would as soon take the clearance around a door as the door
+        if len(solids := _solids(entity)) < len(entity.Representation.Representations):
+            entity.Representation.Representations = solids
     settings = ifcopenshell.geom.settings()
     settings.set("use-world-coords", True)
     # The mesher overlooks the unit of a file that also holds a project library, so the scale is applied here.

@@ -17,6 +17,11 @@ class MapConversion:
     to_map: np.ndarray  # 4x4, design to map, both in metres
     crs: str | None
 
+    @property
+    def is_surveyed(self) -> bool:
+        """Exporters also write a conversion at or near zero for a design that has none."""
+        return bool(np.abs(self.to_map[:2, 3]).max() > 10_000)
+
 
 def read_map_conversion(model: Any) -> MapConversion | None:
     if not model.by_type("IfcProject"):
@@ -37,6 +42,7 @@ def read_map_conversion(model: Any) -> MapConversion | None:
     grid_scale = helmert.scale * map_unit / project_unit
     if abs(grid_scale - 1) < 0.01:  # many exporters leave Scale at 1 whatever the units
         to_map[:2, :2] *= grid_scale
+    to_map[:3, :3] *= [helmert.factor_x, helmert.factor_y, helmert.factor_z]
     world = ifcopenshell.util.geolocation.get_wcs(model)
     if world is not None:
         world[:3, 3] *= project_unit
@@ -58,6 +64,14 @@ def map_transform(conversion: MapConversion, scan_crs: str | None, centre: np.nd
         reprojection[:3, :3] = (moved[1:] - moved[0]).T / 10
         reprojection[:3, 3] = moved[0] - apply(reprojection, centre)
     return np.linalg.inv(conversion.to_map) @ reprojection
+
+
+def into_frame_of(first: MapConversion | None, other: MapConversion | None) -> np.ndarray | None:
+    """From a later file's coordinates to the first's, if each has its own origin on the map."""
+    if not (first and other and first.is_surveyed and other.is_surveyed):
+        return None
+    matrix = map_transform(first, other.crs, other.to_map[:3, 3]) @ other.to_map
+    return matrix if np.abs(matrix[:3, 3]).max() < 10_000 else None
 
 
 def _projection(name: str | None) -> pyproj.CRS | None:

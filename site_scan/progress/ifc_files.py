@@ -17,7 +17,7 @@ def open_ifc(path: Path) -> Any:
     # IfcOpenShell's own reader refuses a byte-order mark. What is not UTF-8 can only be in names.
     text = _contents(path).decode("utf-8-sig", errors="replace").strip()
     if not text.startswith("ISO-10303-21"):
-        raise EdgesmithError(f"{path} is not an IFC file.", "Export the design as IFC 2X3 or IFC 4 (.ifc).")
+        raise EdgesmithError(f"{path} is not an IFC file.", "Export the design as IFC 2X3, 4 or 4X3 (.ifc).")
     if "END-ISO-10303-21" not in text[-4096:]:
         raise EdgesmithError(f"{path} is cut short.", "Export or copy it again.")
     try:
@@ -26,7 +26,7 @@ def open_ifc(path: Path) -> Any:
     except (ifcopenshell.Error, RuntimeError) as error:
         raise EdgesmithError(
             f"{path} cannot be read: its header is damaged or its schema unknown.",
-            "Export the design as IFC 2X3 or IFC 4.",
+            "Export the design as IFC 2X3, 4 or 4X3.",
         ) from error
     return model
 
@@ -37,7 +37,9 @@ def _contents(path: Path) -> bytes:
         return path.read_bytes()
     try:
         with zipfile.ZipFile(path) as archive:
-            member = max(archive.infolist(), key=lambda info: info.file_size)
+            member = max(
+                archive.infolist(), key=lambda info: (info.filename.lower().endswith(".ifc"), info.file_size)
+            )
             _check_size(path, member.file_size)
             return archive.read(member)
     except (zipfile.BadZipFile, ValueError) as error:

@@ -10,15 +10,21 @@ from ...common.errors import EdgesmithError
 from ..clouds.units import UNITS, unit_of
 from .alignment import Aligner, Fit, describe_difference, prepare
 from .design import Design
+from .displacement import MAX_DISPLACEMENT
 from .georeference import map_transform
 from .ground import width_of
 from .meshes import Mesh
 from .poses import apply, pose, rigid, scale_of, separation
 from .scans import Scan
+from .surfels import Surfels
 
 Method = Literal["exact", "map", "guess", "search"]
 LIKELY_UNITS = ("m", "mm", "ft", "cm")
 CONVINCING = 0.4  # the merit at which no other unit is tried
+SURE_SHARE = (
+    0.85  # of the surfaces within the design's bounds; with fewer on it, an exact transform is checked
+)
+MAX_FOREIGN = 0.1  # other surfaces within those bounds, as a share of the design's own
 GUESS_REMEDY = "Give --guess FILE: a rough scan-to-design transform, four lines of four numbers, in metres."
 
 
@@ -49,19 +55,7 @@ def align(
         return placer.exactly(exact)
     if guess is None and (attempt := placer.by_map()):
         return placer.accept(attempt, "map")
-    attempts = []
-    starts = placer.starts(guess)
-    largest = max(scale_of(start) for _, start in starts)
-    for units, start in starts:
-        # What is the ground in one unit is the ground in all; shrunk, it would pass for a floor.
-        surfels = prepare(apply(start, scan.sample), placer.aligner.width * scale_of(start) / largest)
-        attempt = (
-            _Attempt(start, placer.aligner.locate(surfels, guess is not None), units) if surfels else None
-        )
-        attempts += [attempt] if attempt else []
-        if attempt and _merit(attempt) > CONVINCING:
-            break
-    best = max(attempts, key=_merit, default=None)
+    best = placer.search(guess)
     if best is None or best.fit.poor or best.fit.rival is not None:
         raise placer.refusal(best, guessed=guess is not None)
     return placer.accept(best, "search" if guess is None else "guess")
@@ -90,6 +84,21 @@ class _Placer:
         self.centre = np.median(scan.sample, axis=0)
         self.to_local = pose(shift=-design.origin)
 
+    def search(self, guess: np.ndarray | None) -> _Attempt | None:
+        """The best attempt, in any unit that the scan may have."""
+        attempts = []
+        starts = self.starts(guess)
+        largest = max(scale_of(start) for _, start in starts)
+        for units, start in starts:
+            # What is the ground in one unit is the ground in all; shrunk, it would pass for a floor.
+            if surfels := prepare(
+                apply(start, self.scan.sample), self.aligner.width * scale_of(start) / largest
+            ):
+                attempts.append(_Attempt(start, self.aligner.locate(surfels, guess is not None), units))
+                if _merit(attempts[-1]) > CONVINCING:
+                    break
+        return max(attempts, key=_merit, default=None)
+
     def accept(self, attempt: _Attempt, method: Method) -> Alignment:
         if self.scan.unit is None and attempt.units != "m":
             note(f"{self.scan.path.name} states no unit; it fits the design in {attempt.units}.")
@@ -114,11 +123,34 @@ class _Placer:
             )
         surfels = prepare(points, self.aligner.width)
         fit = self.aligner.measure(surfels, np.eye(4)) if surfels else None
-        if fit is None or fit.poor:
-            warn(
-                "Little of the scan lies on the design. Unless little is built, give --transform as --guess."
-            )
+        if surfels and fit and (fit.poor or fit.share < SURE_SHARE):
+            self._check_exact(matrix, surfels, fit)
         return Alignment(matrix, "exact", fit.residual if fit else 0.0, _unit_name(scale_of(matrix)))
+
+    def _check_exact(self, matrix: np.ndarray, surfels: Surfels, fit: Fit) -> None:
+        """Little lies on the design, which is right only if little is built or all stands slightly off."""
+        design = self.aligner.design
+        close = self.aligner.polish(surfels, np.eye(4))
+        if (
+            close.share >= SURE_SHARE
+            and separation(close.placement, np.eye(4), design.bounds) < MAX_DISPLACEMENT
+        ):
+            return
+        found = self.search(None)
+        if found and not found.fit.poor and found.fit.explained > max(CONVINCING, 1.5 * close.explained):
+            raise EdgesmithError(
+                f"With that transform {fit.explained:.0%} of what stands in the scan lies on the design, "
+                f"but {found.fit.explained:.0%} does with another.",
+                "Check that it goes from scan to design and check --units, or leave out --transform. "
+                f"This fits:\n\n{_matrix_text(pose(shift=self.design.origin) @ found.placement)}",
+            )
+        inside = surfels.areas[surfels.flat & design.surrounds(surfels.points, 0.05)].sum()
+        if close.poor and inside * (1 - close.share) > MAX_FOREIGN * design.area:
+            raise EdgesmithError(
+                f"With that transform something else stands in the design's place: {fit.share:.0%} of the "
+                "surfaces scanned there lie on it.",
+                "Check that this is the right design, and that the transform goes from scan to design.",
+            )
 
     def by_map(self) -> _Attempt | None:
         conversion = self.design.map_conversion
@@ -130,7 +162,7 @@ class _Placer:
         units = _unit_name(to_metres[0, 0])
         # Map coordinates in a file that does not name its system are recognised by where they land.
         on_site = np.abs(apply(start, self.centre)[:2]).max() < self.aligner.width + 200
-        is_map = self.scan.crs or np.abs(conversion.to_map[:2, 3]).max() > 10_000
+        is_map = self.scan.crs or conversion.is_surveyed
         if on_site and is_map and (surfels := prepare(apply(start, self.scan.sample), self.aligner.width)):
             fit = self.aligner.polish(surfels, np.eye(4))
             if fit.poor:

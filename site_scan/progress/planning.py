@@ -76,7 +76,7 @@ def join(tasks: list[Task], rules: list[Rule], elements: list[Element]) -> Plan:
     due: dict[str, Task] = {}
     unmatched = []
     for number, task in enumerate(tasks):
-        picked = mapped[number] if number in mapped else picker.pick(task.selector)
+        picked = mapped[number] if number in mapped else _own_elements(task, picker, has_mapping=bool(rules))
         if not picked and not task.is_summary:
             unmatched.append(task)
         if picked and task.finish is None:
@@ -84,6 +84,21 @@ def join(tasks: list[Task], rules: list[Rule], elements: list[Element]) -> Plan:
         for element in picked if task.finish else ():
             due[element.guid] = max(due.get(element.guid, task), task, key=_precedence)
     return Plan(due, unmatched)
+
+
+def _own_elements(task: Task, picker: "_Picker", has_mapping: bool) -> list[Element]:
+    """Those that the schedule itself gives a task."""
+    if has_mapping and task.loose_columns:
+        return []
+    picked = picker.pick(task.selector)
+    doubtful = [heading for heading in task.loose_columns if fold(heading) not in ("type", "file")]
+    if picked and doubtful:
+        raise EdgesmithError(
+            f"The schedule's column {doubtful[0]!r} would give task {task.name!r} {len(picked)} elements, "
+            "but may not be meant to say what a task builds.",
+            "If it is, call it 'storey' or 'IFC type', whichever it holds. Otherwise give --mapping.",
+        )
+    return picked
 
 
 def _precedence(task: Task) -> tuple[bool, date]:

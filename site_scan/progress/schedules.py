@@ -8,7 +8,7 @@ from ...common.tables import BLANKS, MAX_TABLE_BYTES, read_table
 from .dates import DateOrder, parse_dates
 from .ifc_files import IFC_SUFFIXES, open_ifc
 from .ifc_schedules import tasks_of
-from .tasks import Task, selectors_of
+from .tasks import Task, loose_columns_of, selectors_of
 
 NAME_COLUMNS = ("task name", "activity name", "task", "activity", "name", "description", "title")
 ID_COLUMNS = ("activity id", "task id", "task code", "id", "unique id", "uid", "wbs")
@@ -62,8 +62,11 @@ def _table(path: Path, order: DateOrder | None) -> list[Task]:
             start=None if start is None else dates.get(row[start]),
             finish=dates.get(row[finish]),
             selector=selector,
+            loose_columns=() if selector.guids else loose,
         )
-        for line, row, selector in zip(table.lines, table.rows, selectors, strict=True)
+        for line, row, selector, loose in zip(
+            table.lines, table.rows, selectors, loose_columns_of(table), strict=True
+        )
     ]
 
 

@@ -21,6 +21,8 @@ SELECTOR_COLUMNS = {
     "property": ("property",),
     "file": ("file",),
 }
+# In a planner's export these may be an outline level, a place of work, or a kind of task.
+LOOSE_COLUMNS = ("level", "floor", "type", "class", "file")
 _LONG_GUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -95,6 +97,23 @@ def selectors_of(table: Table) -> list[Selector]:
     return selectors
 
 
+def loose_columns_of(table: Table) -> list[tuple[str, ...]]:
+    """For each row of a schedule. Beside a column that is plainly a condition, `type` and `file` are too."""
+    columns = {name: table.find(*names) for name, names in SELECTOR_COLUMNS.items()}
+    found = []
+    for row in table.rows:
+        filled = {
+            name: table.columns[column]
+            for name, column in columns.items()
+            if column is not None and row[column]
+        }
+        loose = [heading for heading in filled.values() if fold(heading) in LOOSE_COLUMNS]
+        if len(loose) < len(filled):
+            loose = [heading for heading in loose if fold(heading) not in ("type", "file")]
+        found.append(tuple(loose))
+    return found
+
+
 def _guids(cell: str) -> frozenset[str]:
     """A damaged GUID is kept: it must match nothing, not leave the row to its wider conditions."""
     words = [word for word in re.findall(r"[\w$-]+", cell) if cell.casefold() not in BLANKS]
@@ -112,3 +131,4 @@ class Task:
     finish: date | None
     selector: Selector = Selector()
     is_summary: bool = False
+    loose_columns: tuple[str, ...] = ()  # those behind its selector that may have been meant otherwise

@@ -24,6 +24,7 @@ MIN_POINTS = 5
 AMPLE_POINTS = 25
 MIN_EXPECTED_POINTS = 12  # below this, an element that is there could have slipped between the rays
 MIN_SHARE = 0.01  # of the surface, hidden faces included
+MIN_AGREED = 0.05  # likewise, seen through from two guessed places
 AMPLE_AREA = 1.0  # square metres that are evidence enough, however large the element
 
 
@@ -119,9 +120,13 @@ def _verdict(
         if len(support.points) >= MIN_POINTS and is_ample:
             return Verdict("built", coverage, seen, float(lengths(shift + support.offset())))
     else:
-        is_ample = void.area >= min(
-            trust.least_share * mesh.area, AMPLE_AREA if trust.are_stations else np.inf
-        )
+        if trust.are_stations:
+            is_ample = void.area >= min(trust.least_share * mesh.area, AMPLE_AREA)
+        else:
+            # Any one guessed place may look round a corner that the scanner never did.
+            is_ample = (
+                void.area >= trust.least_share * mesh.area and void.agreed_area >= MIN_AGREED * mesh.area
+            )
         # Points too far apart to make a surface still show that something is there.
         strays = len(support.points) if present < standing_area(mesh) else 0
         if is_ample and void.expected_points >= MIN_EXPECTED_POINTS + 3 * strays:

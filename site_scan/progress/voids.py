@@ -19,6 +19,7 @@ SKIN = 0.005
 class Void:
     area: float = 0.0
     expected_points: float = 0.0  # that the element would have returned from that area
+    agreed_area: float = 0.0  # seen through from more than one viewpoint
 
 
 def find_void(
@@ -76,4 +77,5 @@ def find_void(
         weight = matcher.area(support) / shown[best]
     density = np.zeros(count)
     (np.add if trust.are_stations else np.maximum).at(density, sample[through], returns[through])
-    return Void(float(np.count_nonzero(density) * weight), float(density.sum() * weight))
+    agreed = np.sum(np.bincount(sample[through]) > 1)
+    return Void(*(float(amount * weight) for amount in (np.count_nonzero(density), density.sum(), agreed)))

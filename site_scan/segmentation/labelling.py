@@ -13,7 +13,7 @@ from ...common.errors import EdgesmithError
 from ...models.pointnet.context import REACH
 from ...models.pointnet.grid import cell_of, voxels
 from ...models.pointnet.segmenter import Segmenter
-from ..clouds.source import CHUNK_POINTS, MAX_COORDINATE
+from ..clouds.source import CHUNK_POINTS, MAX_COORDINATE, full_scale
 from ..scenes.shapes import TEMPORARY_CLASSES
 from ..workers import map_in_order
 from .buckets import Box, Buckets, Spool, scratch_file
@@ -62,11 +62,6 @@ def label_points(
         labeller.run(workers)
         classes, confidence = np.concatenate(list(labeller.results()), axis=1)
     return Labels(classes, confidence / np.float32(100), segmenter.names)
-
-
-def full_scale(brightest: float) -> float:
-    """Files hold colours up to 1, 255 or 65535, and often do not say which."""
-    return 1.0 if brightest <= 1 else 255.0 if brightest <= 255 else 65535.0
 
 
 class Labeller(ExitStack):

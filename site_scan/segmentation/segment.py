@@ -13,16 +13,17 @@ from ..clouds.files import MetricChunks, check_writable, colours_of, open_cloud,
 from ..clouds.source import Chunk, Destination
 from ..pictures import draw_cloud
 from .labelling import Labeller
+from .scale import is_clearly_in_metres
 
 CLASS_FIELD, CONFIDENCE_FIELD = "predicted_class", "predicted_confidence"
-NO_CLASS = 255  # for points without coordinates
+NO_CLASS = 255  # for points that are withheld or have no coordinates
 PICTURE_POINTS = 600_000
 
 
 @dataclass(frozen=True)
 class SegmentReport:
     points: int
-    invalid: int  # points without coordinates
+    invalid: int  # points that are withheld or have no coordinates
     classes: dict[str, int]  # points of each
     codes: dict[str, int]  # the value that stands for each in the field
     field: str
@@ -46,7 +47,7 @@ def segment_scan(
     source = open_cloud(scan)
     segmenter = Segmenter(model)
     names = segmenter.names
-    chunks = MetricChunks(source, units)
+    chunks = MetricChunks(source, units, is_clearly_in_metres)
     counts = np.zeros(NO_CLASS + 1, np.int64)
     drawn: list[np.ndarray] = []
 

@@ -15,14 +15,14 @@ from ...models.pointnet.examples import IGNORED
 from ...models.pointnet.grid import Groups, cell_of
 from ...models.pointnet.settings import MAX_CLASSES
 from ..clouds.files import READABLE, colours_of, read_cloud
+from ..clouds.source import full_scale
 from ..scenes import dataset
-from .labelling import full_scale
 
 LABEL_FIELDS = ("label", "class", "scalar label", "scalar class", "classification", "scalar classification")
-# ASPRS's codes. Those for unclassified points and for noise say nothing that could be learned.
+# ASPRS's codes. Those for unclassified points, noise, key points and overlap name no kind of object.
 LAS_NAMES = {2: "ground", 3: "vegetation", 4: "vegetation", 5: "vegetation", 6: "building", 9: "water"}
 LAS_NAMES |= {10: "rail", 11: "road", 13: "wire", 14: "wire", 15: "tower", 17: "bridge"}
-LAS_UNLABELLED = (0, 1, 7, 18)
+LAS_UNLABELLED = (0, 1, 7, 8, 12, 18)
 BLOCK_VOXELS = 640  # the most that a block of a cloud is across
 
 

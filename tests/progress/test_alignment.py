@@ -155,3 +155,15 @@ def test_a_tilted_placement_of_a_long_site_is_no_rival_of_the_true_one(design_of
     best, rivals = aligner.climb(Contest(aligner.index, scan), tilted)
     assert error(best, np.eye(4), design) < 0.02
     assert not rivals
+
+
+def test_an_exact_transform_that_misses_a_building_which_fits_is_refused(house, survey, scan_of):
+    with pytest.raises(EdgesmithError, match="does with another"):
+        align(scan_of(survey.points), house, exact=pose(shift=np.array([0, 0, 2.8])) @ survey.transform)
+
+
+def test_an_exact_transform_stands_if_nothing_is_built_or_all_is_a_little_off(house, survey, scan_of):
+    empty = survey_of(house, range(len(house.meshes)))
+    assert align(scan_of(empty.points), house, exact=empty.transform).method == "exact"
+    given = pose(shift=np.array([0.08, 0.06, 0])) @ survey.transform
+    assert (align(scan_of(survey.points), house, exact=given).transform == given).all()

@@ -1,4 +1,5 @@
 import zipfile
+from dataclasses import replace
 
 import ifcopenshell.api
 import numpy as np
@@ -115,3 +116,44 @@ def test_the_map_conversion_holds_across_projections(tmp_path):
     point = np.array([*next_zone.transform(600_000 - 2, 5_700_000 + 30), 13])
     transform = map_transform(conversion, pyproj.CRS(25832).to_wkt(), point + 20)
     np.testing.assert_allclose(apply(transform, point), [30, 2, 1], atol=0.001)
+
+
+def test_only_what_is_to_be_built_is_an_element(tmp_path):
+    kinds = ["IfcGeographicElement", "IfcBuildingElementProxy", "IfcGeotechnicalStratum"]
+    model = author_ifc([WALL, *(replace(BLOCKS[0], kind=kind, name=kind) for kind in kinds)], "IFC4X3")
+    model.by_type(kinds[0])[0].PredefinedType = "TERRAIN"
+    model.by_type(kinds[1])[0].ObjectType = "ProvisionForVoid"
+    assert [element.name for element in read_design([saved(model, tmp_path)]).elements] == ["Wall"]
+
+
+def test_a_projection_and_a_nested_part_belong_to_their_element_and_a_clearance_does_not(tmp_path):
+    model = author_ifc([WALL, replace(BLOCKS[0], kind="IfcProjectionElement"), BLOCKS[1]])
+    wall, ledge, part = (model.by_guid(guid_of(name)) for name in ("Wall", "Block 0", "Block 1"))
+    for link in model.by_type("IfcRelContainedInSpatialStructure"):
+        link.RelatedElements = [wall]
+    model.createIfcRelProjectsElement(RelatingElement=wall, RelatedFeatureElement=ledge)
+    model.createIfcRelNests(RelatingObject=wall, RelatedObjects=[part])
+    space = model.by_type("IfcGeometricRepresentationContext", include_subtypes=False)[0]
+    context = ifcopenshell.api.run(
+        "context.add_context", model, context_type="Model", context_identifier="Clearance", parent=space
+    )
+    clearance = ifcopenshell.api.run(
+        "geometry.add_wall_representation", model, context=context, thickness=9.0
+    )
+    wall.Representation.Representations = (clearance, *wall.Representation.Representations)
+    (element,) = read_design([saved(model, tmp_path)]).elements
+    np.testing.assert_allclose(np.ptp(element.mesh.bounds, axis=0), [4, 2.2, 3], atol=1e-6)
+    assert len(element.parts) == 2
+
+
+def test_files_with_origins_of_their_own_meet_on_the_map(tmp_path):
+    paths = []
+    for piece, eastings in zip(BLOCKS, (600_000.0, 600_020.0), strict=True):
+        model = author_ifc([piece], "IFC4X3")
+        ifcopenshell.api.run("georeference.add_georeferencing", model, ifc_class="IfcMapConversionScaled")
+        conversion = model.by_type("IfcMapConversion")[0]
+        conversion.Eastings, conversion.Northings, conversion.Scale = eastings, 5_700_000.0, 0.001
+        conversion.FactorX, conversion.FactorY, conversion.FactorZ = 0.9996, 0.9996, 1.0
+        paths.append(saved(model, tmp_path, f"{piece.name}.ifc"))
+    first, second = read_design(paths).meshes
+    np.testing.assert_allclose(second.bounds[0] - first.bounds[0], [1 + 20 / 0.9996, 0, 0], atol=1e-6)

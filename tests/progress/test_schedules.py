@@ -168,3 +168,16 @@ def test_the_basement_is_not_the_first_floor(saved, house):
     rules = read_mapping(saved("map.csv", "task,storey\nMurs R-1,r-1\nMurs R+1,R+1\n"))
     due = join(tasks, rules, elements).due
     assert {guid: task.finish.month for guid, task in due.items()} == {"R-1": 3, "R+1": 6}
+
+
+def test_a_planners_own_columns_do_not_pick_elements_unasked(saved, house):
+    elements = [replace(element, storey="2") for element in house.elements]
+    text = "Task,Finish,Level,Type\nWalls,2026-03-01,1,\nPaint,2026-06-01,2,\nClean,2026-07-01,,Wall\n"
+    tasks = read_schedule(saved("plan.csv", text))
+    with pytest.raises(EdgesmithError, match="column 'Level' would give task 'Paint' 23 elements"):
+        join(tasks, [], elements)
+    plan = join(tasks, read_mapping(saved("map.csv", "task,type\nWalls,Wall\n")), elements)
+    assert {task.name for task in plan.due.values()} == {"Walls"}
+    assert (
+        len(join(read_schedule(saved("plan.csv", text.replace("Level", "Storey"))), [], elements).due) == 23
+    )

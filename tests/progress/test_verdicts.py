@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 import trimesh
+from edgesmith.site_scan.progress.design import read_design
 from edgesmith.site_scan.progress.ground import find_ground
 from edgesmith.site_scan.progress.meshes import Mesh, lengths
+from edgesmith.site_scan.progress.poses import apply
+from edgesmith.site_scan.progress.simulation import simulate_survey
 from edgesmith.site_scan.progress.surfels import fit_surfels, thin
 from edgesmith.site_scan.progress.verdicts import judge
 from edgesmith.site_scan.scenes.scaffolds import scaffold_along
@@ -114,3 +117,20 @@ def test_a_wall_seen_only_where_a_missing_one_should_touch_it_is_built():
     design = wings | {"spur": (2, 2.4, -1.5, 2, 0, 2.5), "inner": (2, 2.4, 2, 6, 0, 2.5)}
     verdicts, _ = findings([*wings.values(), design["inner"]], design=design)
     assert (verdicts["spur"].status, verdicts["inner"].status) == ("missing", "built")
+
+
+def test_one_guessed_viewpoint_cannot_make_a_hidden_element_missing(real_data):
+    design = read_design([real_data / "bim/TallBuilding.ifc"])
+    meshes, rng = design.meshes, np.random.default_rng(0)
+    removed = set(rng.permutation(len(meshes))[:18].tolist())
+    survey = simulate_survey(
+        [mesh.moved(design.origin) for mesh in meshes], removed, rng, 2, 0, Scanner(step=0.5)
+    )
+    points = apply(survey.transform, survey.points) - design.origin
+    scan = fit_surfels(points[thin(points, 0.08)])
+    found = judge(
+        meshes, scan, find_ground(scan, 12), np.zeros(len(scan), bool), None, scan.shuffled().points
+    )
+    missing = {number for number, verdict in enumerate(found.verdicts) if verdict.status == "missing"}
+    assert len(missing) > 3
+    assert missing <= removed

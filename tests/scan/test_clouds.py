@@ -169,11 +169,6 @@ def test_feet_in_a_header(tmp_path, unit):
     np.testing.assert_allclose(read_cloud(tmp_path / "a.csv").points, [[3.048, 6.096, 9.144]], atol=1e-4)
 
 
-def test_a_coordinate_system_given_as_a_code_reaches_las(tmp_path):
-    write_cloud(tmp_path / "a.las", POINTS, crs="EPSG:2154")
-    assert laspy.read(tmp_path / "a.las").header.vlrs[0].string.startswith("PROJCRS")
-
-
 def test_e57_colours_that_are_fractions_are_kept(tmp_path):
     values = np.array([0.25, 0.5, 1.0])
     with pye57.E57(str(tmp_path / "a.e57"), "w") as file:

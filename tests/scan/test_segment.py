@@ -12,6 +12,7 @@ from edgesmith.site_scan.scenes.site import lay_out
 from edgesmith.site_scan.scenes.survey import Sampling, survey
 from edgesmith.site_scan.segmentation import labelling
 from edgesmith.site_scan.segmentation.labelling import label_points
+from edgesmith.site_scan.segmentation.scale import is_clearly_in_metres
 from edgesmith.site_scan.segmentation.segment import NO_CLASS, segment_scan
 
 SURVEY = np.array([770_400.0, 6_277_200.0, 120.0])
@@ -92,7 +93,7 @@ def test_nan_points_keep_their_places_and_are_counted(site, tmp_path, monkeypatc
     points = site[0][::10].copy()
     points[:1500] = points[3000] = np.nan
     write_cloud(tmp_path / "in.pcd", points, {"intensity": np.arange(len(points), dtype=np.float32)})
-    report = segment_scan(tmp_path / "in.pcd", tmp_path / "out.ply")
+    report = segment_scan(tmp_path / "in.pcd", tmp_path / "out.ply", units="m")
     chunks = list(open_cloud(tmp_path / "out.ply").chunks())
     classes = np.concatenate([chunk.fields["predicted_class"] for chunk in chunks])
     np.testing.assert_array_equal(np.concatenate([chunk.xyz for chunk in chunks]), points)
@@ -141,3 +142,18 @@ def test_refusals_leave_the_files_alone(tmp_path):
         segment_scan(scan, earlier, scan)
     assert earlier.read_bytes() == b"earlier"
     assert set(tmp_path.iterdir()) == {scan, earlier}
+
+
+def test_a_scan_without_a_unit_is_taken_for_metres_only_if_it_clearly_is(site, tmp_path):
+    write_cloud(tmp_path / "feet.ply", site[0] / 0.3048)
+    with pytest.raises(EdgesmithError, match=r"could be metres or feet.*--units"):
+        segment_scan(tmp_path / "feet.ply", tmp_path / "out.ply")
+    assert is_clearly_in_metres(site[0])
+
+
+def test_withheld_points_are_copied_but_not_labelled(site, tmp_path):
+    write_cloud(tmp_path / "in.las", site[0][:2000], {"withheld": np.arange(2000) % 4 == 0})
+    report = segment_scan(tmp_path / "in.las", tmp_path / "out.las", units="m")
+    result = laspy.read(tmp_path / "out.las")
+    np.testing.assert_array_equal(result.predicted_class == NO_CLASS, np.arange(2000) % 4 == 0)
+    assert (report.invalid, np.sum(result.withheld)) == (500, 500)
