@@ -20,12 +20,12 @@ from ..firmware_gen.application.protocol import CHUNK_BYTES, Command, Descriptio
 from ..firmware_gen.model_io import as_input, fingerprint
 from .diagnosis import explain_silence
 from .link import SLOW_RUN_SECONDS, Link, NoReplyError
-from .ports import DEFAULT_BAUD, open_port, reporting_loss
+from .ports import DEFAULT_BAUD, FAST_BAUD, open_port, reporting_loss
 
-FAST_BAUD = 921_600
 MAX_DESCRIPTION_BYTES = 1 << 20
 ROUNDS = 4  # of connecting again and starting a job over
 ATTEMPTS = 8  # of one request
+RELEASE_SECONDS = 0.5  # a board that is busy is not waited for: it gives up on its host by itself
 VIRTUAL_SLOWDOWN = 20  # of the time allowed for a run
 
 Result = TypeVar("Result")
@@ -140,7 +140,7 @@ class Board:
         with suppress(EdgesmithError):
             if self._last_reply is not None:
                 self._last_reply = None
-                self._link.request(Command.RELEASE, timeout=self._timeouts.reply, attempts=2)
+                self._link.request(Command.RELEASE, timeout=RELEASE_SECONDS, attempts=2)
         with suppress(EdgesmithError):
             self._use_baud(self._console_baud)
         if self._owns_port:

@@ -11,7 +11,7 @@ from serial.tools import list_ports as system_ports
 
 from ..common.errors import EdgesmithError
 
-DEFAULT_BAUD = 115200
+DEFAULT_BAUD, FAST_BAUD = 115200, 921600
 SILENT_BOARD_REMEDY = (
     "Set the boot switch (SW7 on the EVK, SW4 on the EVKB) to 0010 and press reset. "
     "A blank board needs `edgesmith flash` first."

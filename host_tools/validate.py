@@ -83,7 +83,7 @@ def validate(
 
     done = correct = judged = 0
     mismatched: list[int] = []
-    with _runner(graph, port, board, baud) as (start, place), progress("Validating", len(dataset)) as advance:
+    with progress("Validating", len(dataset)) as advance, _runner(graph, port, board, baud) as (start, place):
         for inputs in batches:
             collect = start(inputs)
             expected = reference.run_batch(inputs)

@@ -16,6 +16,7 @@ ROM_STACK = OCRAM_BASE + 4 * KIB
 # The part of OCRAM that the ROM's serial downloader will load: it works in the first 32 KiB itself.
 DOWNLOAD_BASE, DOWNLOAD_BYTES = OCRAM_BASE + 32 * KIB, FIXED_OCRAM_BYTES - 32 * KIB
 DOWNLOAD_BAUD = 115200
+BITS_PER_BYTE = 10  # on the UART, with the start and stop bits
 
 CRYSTAL_HZ = 24_000_000
 MAX_IPG_MHZ = 150  # the clock of the peripherals' bus

@@ -9,17 +9,16 @@ import serial
 
 from ...common.console import progress
 from ...common.errors import EdgesmithError
-from ...firmware_gen.image.boot_header import BootImage, image_space, read_capped, read_image
+from ...firmware_gen.image.boot_header import image_space
+from ...firmware_gen.image.boot_image import BootImage, read_capped, read_image
 from ...firmware_gen.target import chip
 from ...firmware_gen.target.board import DEFAULT_BOARD, BoardSpec, load_board
-from ..ports import open_port, reporting_loss
+from ..ports import FAST_BAUD, open_port, reporting_loss
 from .downloader import Downloader
 from .drive import copy_to_drive, find_drive
 from .probe import probe_flash
 from .programming import program
 from .serial_flash import SerialFlash
-
-FAST_BAUD = 921600
 
 Board = str | Path | BoardSpec
 Port = str | serial.Serial | None
@@ -61,10 +60,14 @@ def flash_serial(
             f"The flasher cannot run at {baud} baud.", "Try 115200, 460800, 921600 or 3000000."
         )
     with _opened(port) as link:
-        device = SerialFlash(link, spec)
-        device.connect(baud, image)
-        done = program(device, spec.flash, address - spec.chip.flash_base, data, verify, backup)
-        started = image is not None and device.start(image)
+        device, started = SerialFlash(link, spec), False
+        try:
+            device.connect(baud, image)
+            done = program(device, spec.flash, address - spec.chip.flash_base, data, verify, backup)
+            started = image is not None and device.start(image)
+        finally:
+            if not started:
+                device.slow_down()
     return Flashed("serial", address, len(data), verify, started, done.sectors, done.sectors_written)
 
 

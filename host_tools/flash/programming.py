@@ -30,7 +30,8 @@ def program(
     sector = flash.sector
     put_back_neighbours(device, sector)
     wanted = sector_checksums(data, sector)
-    found = device.checksums(offset, len(data))
+    with progress("Comparing"):
+        found = device.checksums(offset, len(data))
     if backup is not None:
         with progress("Saving the backup", len(data)) as advance:
             write_file(backup, device.read(offset, len(data), advance))

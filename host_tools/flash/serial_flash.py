@@ -8,11 +8,12 @@ import serial
 from ...common.console import note, progress
 from ...common.errors import EdgesmithError
 from ...firmware_gen.image import flasher
-from ...firmware_gen.image.boot_header import ERASED, BootImage
+from ...firmware_gen.image.boot_header import ERASED
+from ...firmware_gen.image.boot_image import BootImage
 from ...firmware_gen.image.flasher import Failure, Request
 from ...firmware_gen.target import chip
 from ...firmware_gen.target.board import BoardSpec
-from ..link import BITS_PER_BYTE, Link, NoReplyError
+from ..link import Link, NoReplyError
 from .device import Advance
 from .downloader import Downloader
 
@@ -55,7 +56,7 @@ class SerialFlash:
 
     def read(self, offset: int, length: int, advance: Advance) -> bytes:
         data = bytearray()
-        reply_seconds = REPLY_SECONDS + 2 * self._sector * BITS_PER_BYTE / self.port.baudrate
+        reply_seconds = REPLY_SECONDS + 2 * self._sector * chip.BITS_PER_BYTE / self.port.baudrate
         for at in range(offset, offset + length, self._sector):
             data += self._request(Request.READ, at, self._sector, seconds=reply_seconds)
             advance(self._sector)
@@ -79,6 +80,12 @@ class SerialFlash:
             self._request(Request.START, image.entry, stack, attempts=3)
             return True
         return False
+
+    def slow_down(self) -> None:
+        """For a flasher that is left running, so that the next `flash` reaches it without a reset."""
+        if self.port.baudrate != chip.DOWNLOAD_BAUD:
+            with suppress(EdgesmithError):
+                self._request(Request.BAUD, chip.DOWNLOAD_BAUD, attempts=TRIAL_ATTEMPTS)
 
     def _try_baud(self, baud: int) -> None:
         slow = self.port.baudrate

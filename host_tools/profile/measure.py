@@ -36,9 +36,8 @@ def profile_model(
 ) -> Profile:
     """Measured on the board at `port`, which must hold this model, or else estimated on the virtual board."""
     graph = load_graph(model, calibration, preprocessing)
-    with ExitStack() as stack:
+    with progress(f"Profiling {graph.name}"), ExitStack() as stack:
         device = None if port in (None, VIRTUAL) else stack.enter_context(Board(port, graph, baud=baud))
-        stack.enter_context(progress(f"Profiling {graph.name}"))
         firmware = build_firmware(graph, application(graph), board, ram_limit=ram)
         device = device or stack.enter_context(start_virtual(firmware))
         if device.description.code_checksum != code_checksum(firmware.model):

@@ -4,12 +4,12 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import serial
 
-from ...firmware_gen.image.boot_header import read_image
+from ...firmware_gen.image.boot_image import read_image
 from ...firmware_gen.target.board import DEFAULT_BOARD, BoardSpec, load_board
 from ..ports import open_port
 from .board import VirtualBoard
@@ -65,14 +65,13 @@ def programmed_flash(spec: BoardSpec, image: bytes | Path | None, file: Path | N
 
 def attend(board: VirtualBoard) -> None:
     """Keep the board on until Ctrl-C. Each line of input presses its reset button."""
-    try:
-        if sys.stdin is not None and _may_read_input():
-            for _ in sys.stdin:
-                board.reset()
+    with suppress(KeyboardInterrupt):
+        with suppress(OSError):  # under nohup or setsid there is no input to read
+            if sys.stdin is not None and _may_read_input():
+                for _ in sys.stdin:
+                    board.reset()
         while board.is_on:
             time.sleep(0.2)
-    except KeyboardInterrupt:
-        pass
 
 
 def _may_read_input() -> bool:

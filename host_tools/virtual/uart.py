@@ -13,7 +13,6 @@ from .peripherals import BLOCK_BYTES, Peripherals
 from .wire import Line
 
 FIFO_BYTES = 4
-BITS_PER_BYTE = 10
 PLL3_UART_HZ = 80_000_000
 LINE_FEED = 10
 IDLE_POLLS = 3  # empty ones in a row, after which the firmware is taken to be waiting
@@ -181,5 +180,5 @@ class Lpuart:
             raise BoardFault(f"{self._name} was used before its baud rate was set")
         baud = source / (self._chip.field(reg.CSCDR1, "UART_CLK_PODF") + 1) / divider
         self._line.set_baud(baud)
-        self._byte_seconds = BITS_PER_BYTE / baud
+        self._byte_seconds = chip.BITS_PER_BYTE / baud
         self._checked.add(pin.signal)

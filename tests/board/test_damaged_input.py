@@ -9,6 +9,7 @@ from unittest import mock
 
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.firmware_gen.image import boot_header
+from edgesmith.firmware_gen.image.boot_image import read_image
 from edgesmith.firmware_gen.image.c_headers import startup_settings
 from edgesmith.firmware_gen.image.flasher import Request
 from edgesmith.firmware_gen.target import chip, frames, sdp
@@ -53,7 +54,7 @@ def test_an_image_that_is_accepted_is_one_that_the_rom_can_read(firmware):
         with suppress(BoardEvent):
             started = fresh_rom(flash).boot_from_flash()
         with suppress(EdgesmithError):
-            entry = boot_header.read_image(bytes(image), EVK).entry
+            entry = read_image(bytes(image), EVK).entry
             assert started is None or started[0] == entry
             accepted += 1
     assert 0 < accepted < ROUNDS

@@ -3,6 +3,7 @@ import os
 import random
 import threading
 import time
+from contextlib import suppress
 from unittest import mock
 
 import pytest
@@ -12,6 +13,7 @@ from edgesmith.firmware_gen.target.board import load_board
 from edgesmith.firmware_gen.target.sdp import Command, Operation
 from edgesmith.host_tools.flash import downloader
 from edgesmith.host_tools.flash.flash import flash_drive, flash_serial, run_from_ram
+from edgesmith.host_tools.flash.serial_flash import SerialFlash
 from edgesmith.host_tools.ports import open_port
 from edgesmith.host_tools.virtual.events import Halt
 from edgesmith.host_tools.virtual.nor_flash import NorFlash
@@ -118,8 +120,13 @@ def test_a_rom_left_in_the_middle_of_a_command_needs_no_reset(two_images, stray)
 
 def test_a_flasher_left_running_needs_no_reset(two_images):
     with cabled_board(EVK) as (cable, _):
-        flash_serial(b"a backup is not started", cable, baud=115200, restore=True)
-        assert flash_serial(two_images[0], cable).verified
+        flash_serial(b"a backup is not started", cable, restore=True)
+        with (
+            mock.patch.object(SerialFlash, "write", side_effect=KeyboardInterrupt),
+            suppress(KeyboardInterrupt),
+        ):
+            flash_serial(two_images[0], cable)
+        assert flash_serial(two_images[0], cable).sectors_written > 0
 
 
 def test_a_long_run_of_our_firmware_is_waited_for(two_images):

@@ -10,6 +10,7 @@ import serial
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.firmware_gen.image import boot_header
+from edgesmith.firmware_gen.image.boot_image import read_image
 from edgesmith.firmware_gen.image.c_headers import mpu_attributes
 from edgesmith.firmware_gen.image.elf import flatten
 from edgesmith.firmware_gen.target.board import load_board
@@ -73,7 +74,7 @@ def test_a_damaged_image_is_read_or_refused(firmware, data):
         image[at] = data.draw(st.integers(0, 255))
     length = data.draw(st.sampled_from([0, 3, 0x1000, 0x1010, 0x2004, len(image)]))
     try:
-        read = boot_header.read_image(bytes(image[:length]), EVK)
+        read = read_image(bytes(image[:length]), EVK)
     except EdgesmithError as error:
         assert "is not an image for the MIMXRT1060-EVK" in error.cause
     else:

@@ -1,13 +1,16 @@
 """The virtual board is strict where silicon is."""
 
+import os
 import re
 import time
+from pathlib import Path
+from unittest import mock
 
 import pytest
 from edgesmith.firmware_gen.image.elf import sections
 from edgesmith.firmware_gen.target import registers as reg
 from edgesmith.host_tools.ports import open_port
-from edgesmith.host_tools.virtual.server import serve_board
+from edgesmith.host_tools.virtual.server import attend, serve_board
 from support.firmware import c_firmware, read_line
 
 MISTAKES = {
@@ -120,6 +123,15 @@ def test_resets(ready):
     time.sleep(0.05)
     board.reset()
     assert read_line(port) == "ready"
+
+
+def test_the_board_stays_on_with_an_input_that_cannot_be_read(monkeypatch):
+    board, is_on = mock.Mock(), mock.PropertyMock(return_value=False)
+    type(board).is_on = is_on
+    with Path(os.devnull).open("w", encoding="ascii") as write_only:
+        monkeypatch.setattr("sys.stdin", write_only)  # as nohup leaves it
+        attend(board)
+    assert is_on.called
 
 
 @pytest.mark.parametrize("timed", [True, False])

@@ -41,6 +41,10 @@ def parse(*pieces):
     return [inference for found in findings for inference in found.inferences()]
 
 
+def test_a_log_copied_from_a_web_page():
+    assert parse(LOG.replace(" ", "\xa0").encode()) == EXPECTED
+
+
 @contextmanager
 def serving(*connections):
     """A port that sends each text over a connection of its own, once the host has opened it."""

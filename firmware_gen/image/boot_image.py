@@ -1,0 +1,90 @@
+"""Reading an image, and checking that it is whole and meant for a board."""
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...common.errors import EdgesmithError
+from ..target import chip
+from ..target.board import BoardSpec
+from .boot_header import FCB_TAG, IVT_OFFSET, MAX_DCD_BYTES, dcd_commands, image_space, is_ivt
+
+
+@dataclass(frozen=True)
+class BootImage:
+    data: bytes
+    address: int  # of its first byte
+    in_ram: bool
+    entry: int  # the reset handler, with the Thumb bit
+    stack: int | None  # None if the IVT names the reset handler, and not a vector table
+    dcd: bytes
+
+
+def read_image(source: bytes | Path, board: BoardSpec, in_ram: bool = False) -> BootImage:
+    """Check that `source` is a whole image for this board's flash, or for its RAM."""
+    name, data = ("The data", source) if isinstance(source, bytes) else (source, read_capped(source, board))
+
+    def refusal(why: str, remedy: str = "Give the .bin that `edgesmith build` wrote.") -> EdgesmithError:
+        return EdgesmithError(f"{name} is not an image for the {board.name}: {why}.", remedy)
+
+    try:
+        image = _parse(data)
+    except ValueError as error:
+        raise refusal(str(error)) from error
+    if image.in_ram and not in_ram:
+        raise refusal("it runs from RAM", "Load it with `flash --ram`, or build it without --run-from-ram.")
+    if in_ram and not image.in_ram:
+        raise refusal("it runs from flash", "Build it with --run-from-ram, or flash it without --ram.")
+    space = image_space(board, image.in_ram)
+    fits = image.address >= space.start if image.in_ram else image.address == space.start
+    if not fits or image.address >= space.end:
+        raise refusal(
+            f"it is linked for {image.address:#010x}, and this board's images start at {space.start:#010x}",
+            "Give the same --board to `build` and to this command.",
+        )
+    if image.address + len(data) > space.end:
+        raise refusal(f"it has {len(data):,} bytes, and there is room for {space.end - image.address:,}")
+    return image
+
+
+def read_capped(path: Path, board: BoardSpec) -> bytes:
+    if path.stat().st_size > max(board.flash.size, chip.DOWNLOAD_BYTES):
+        raise EdgesmithError(
+            f"{path} has {path.stat().st_size:,} bytes, more than the {board.name}'s flash holds.",
+            "Check the path and --board.",
+        )
+    return path.read_bytes()
+
+
+def _parse(data: bytes) -> BootImage:
+    def words(offset: int, count: int, what: str) -> tuple[int, ...]:
+        if not 0 <= offset <= len(data) - 4 * count:
+            raise ValueError(f"its {what} is missing, so it is cut short or damaged")
+        return struct.unpack_from(f"<{count}I", data, offset)
+
+    in_ram = is_ivt(int.from_bytes(data[:4], "little"))
+    if not in_ram and not data.startswith(FCB_TAG):
+        kinds = {b"\x7fELF": "it is an ELF file", b":": "it is an Intel HEX file"}
+        found = next((kind for start, kind in kinds.items() if data.startswith(start)), None)
+        raise ValueError(found or ("it has no boot header" if data else "it is empty"))
+    ivt_offset = 0 if in_ram else IVT_OFFSET
+    header, entry, _, dcd_address, boot_data, own_address = words(ivt_offset, 6, "IVT")
+    if not is_ivt(header):
+        raise ValueError(f"it has no IVT at offset {IVT_OFFSET:#x}")
+    address = own_address - ivt_offset
+    start, length = words(boot_data - address, 2, "boot data")
+    # NXP's SDK gives the size of the flash, a power of two, in place of the image's own.
+    is_flash_size = not in_ram and length >= chip.MIB and length & (length - 1) == 0
+    if start + length > address + len(data) and not is_flash_size:
+        raise ValueError(f"it is cut short, at {len(data):,} of {start + length - address:,} bytes")
+    stack = None
+    if entry % 2 == 0:
+        stack, entry = words(entry - address, 2, "vector table")
+    if entry % 2 == 0 or not address <= entry < address + len(data):
+        raise ValueError(f"its reset handler, {entry:#010x}, is not code in the image")
+    dcd = b""
+    if dcd_address:
+        words(dcd_address - address, 1, "DCD")
+        dcd = data[dcd_address - address :][:MAX_DCD_BYTES]
+        dcd = dcd[: 4 + sum(4 + 4 * len(command) for _, _, command in dcd_commands(dcd))]
+    return BootImage(data, address, in_ram, entry, stack, dcd)
