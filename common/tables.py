@@ -18,14 +18,12 @@ import numpy as np
 from .errors import EdgesmithError
 
 MAX_TABLE_BYTES = 256 * 2**20
-MAX_LINE_CHARACTERS = 2**16
 HEAD_LINES = 200  # the layout is judged from these
 WHITESPACE = " "
 # On a tie the earlier one wins, since a comma may also be a decimal mark.
 SEPARATORS = ("\t", ";", "|", ",")
 BLANKS = {"", "na", "n/a", "nan", "null", "none", "-"}
 TOTALS = {"total", "totals", "grand total"}
-COMMENTS = ("#", "//", "```")
 
 _POINT_NUMBER = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)?(\.\d*)?(e[+-]?\d+)?", re.IGNORECASE)
 # A comma with no digit after it is a separator: "12.500, 8.250" does not start with 12500.
@@ -52,7 +50,7 @@ def parse_number(text: str, decimal: str = ".") -> float | None:
         return None
 
 
-def _is_number(text: str) -> bool:
+def is_number(text: str) -> bool:
     return parse_number(text) is not None or parse_number(text, ",") is not None
 
 
@@ -95,7 +93,7 @@ class Table:
         parsed = {cell: parse_number(cell, decimal) for cell in set(cells)}
         for line, cell in zip(self.lines, cells, strict=True):
             # A number in the other convention is a misread waiting to happen, so it is always refused.
-            if parsed[cell] is None and cell.casefold() not in BLANKS and (strict or _is_number(cell)):
+            if parsed[cell] is None and cell.casefold() not in BLANKS and (strict or is_number(cell)):
                 raise EdgesmithError(
                     f"{self.path}, line {line}: {cell!r} in column {self.columns[column]!r} is not a number "
                     "like the others.",
@@ -106,10 +104,10 @@ class Table:
     def _decimal_mark(self, column: int) -> str:
         """Taken from cells that read only one way: in this column first, then anywhere."""
         cells = self.texts(column)
-        mark = _evident_decimal_mark(set(cells))
-        doubtful = next((cell for cell in cells if "," in cell and _is_number(cell)), None)
+        mark = evident_decimal_mark(set(cells))
+        doubtful = next((cell for cell in cells if "," in cell and is_number(cell)), None)
         if mark is None and (doubtful or self.separator != ","):
-            mark = _evident_decimal_mark({cell for row in self.rows[:HEAD_LINES] for cell in row})
+            mark = evident_decimal_mark({cell for row in self.rows[:HEAD_LINES] for cell in row})
         if mark is None and doubtful:
             raise EdgesmithError(
                 f"{self.path}, line {self.lines[cells.index(doubtful)]}: the comma in {doubtful!r} could "
@@ -119,7 +117,7 @@ class Table:
         return mark or "."
 
 
-def _evident_decimal_mark(cells: Iterable[str]) -> str | None:
+def evident_decimal_mark(cells: Iterable[str]) -> str | None:
     votes: Counter[str] = Counter()
     for cell in cells:
         if "." in cell or "," in cell:
@@ -130,7 +128,7 @@ def _evident_decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
+def opened_text(path: Path) -> Iterator[TextIO]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             yield file
@@ -140,7 +138,7 @@ def _opened(path: Path) -> Iterator[TextIO]:
         raise EdgesmithError(f"{path} is not a table: {error}.", "Look for a quote left open.") from error
 
 
-def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def split_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """The rows that hold anything, each with its line number and without empty cells at its end."""
     if separator == WHITESPACE:
         lines = (" ".join(line.split()) for line in lines)
@@ -166,7 +164,7 @@ def _separator_of(head: list[str]) -> str:
     if agreement(best)[0] * 2 > len(filled) or any(best in line for line in filled[-1:]):
         return best
     words = [line.split() for line in filled[len(filled) // 2 :]]
-    with_numbers = sum(len(row) > 1 and any(map(_is_number, row)) for row in words)
+    with_numbers = sum(len(row) > 1 and any(map(is_number, row)) for row in words)
     return WHITESPACE if 2 * with_numbers > len(words) else best
 
 
@@ -180,7 +178,7 @@ def _header_index(rows: list[list[str]], expected: Iterable[str]) -> int:
     return names.index(max(names))
 
 
-def _is_units_row(row: list[str]) -> bool:
+def is_units_row(row: list[str]) -> bool:
     return all(re.fullmatch(r"|-|\(.*\)|\[.*\]", cell) for cell in row)
 
 
@@ -188,18 +186,18 @@ def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
     """Read a table that has a header. `expected` column names, if any are known, help to find it."""
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise EdgesmithError(f"{path} is over {MAX_TABLE_BYTES >> 20} MiB.", "Export fewer rows or columns.")
-    with _opened(path) as file:
+    with opened_text(path) as file:
         lines = file.readlines()
         declared = re.fullmatch(r"sep=(.)\n", lines[0]) if lines else None
         if declared:
             lines[0] = "\n"
         separator = declared[1] if declared else _separator_of(lines[:HEAD_LINES])
-        numbered = list(_split(lines, separator))
+        numbered = list(split_rows(lines, separator))
     if not numbered:
         raise EdgesmithError(f"{path} is empty.", "Export the table again.")
     start = _header_index([row for _, row in numbered[:HEAD_LINES]], expected)
     columns, body = numbered[start][1], numbered[start + 1 :]
-    if body and _is_units_row(body[0][1]):
+    if body and is_units_row(body[0][1]):
         body = body[1:]
     if body and fold(next(cell for cell in body[-1][1] if cell)) in TOTALS:
         body = body[:-1]
@@ -213,104 +211,6 @@ def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
             )
     rows = [row + [""] * (len(columns) - len(row)) for _, row in body]
     return Table(path, columns, rows, [line for line, _ in body], separator)
-
-
-@dataclass(frozen=True)
-class NumberFile:
-    """Rows of numbers, of any length, such as a text cloud. `columns` is empty without a header."""
-
-    path: Path
-    columns: list[str]
-    width: int
-    separator: str
-    decimal: str
-    first_line: int
-    named_rows: bool = False
-
-    def chunks(self, rows: int = 500_000) -> Iterator[np.ndarray]:
-        """float64 arrays of `width` columns. Blank cells are NaN; a line that cannot be read is refused."""
-        with _opened(self.path) as file:
-            remaining = itertools.islice(file, self.first_line - 1, None)
-            line = self.first_line
-            while batch := list(itertools.islice(remaining, rows)):
-                values = self._parse_at_once(batch)
-                if values is None:
-                    values = self._parse_by_line(batch, line)
-                if len(values):
-                    yield values
-                line += len(batch)
-
-    def read(self) -> np.ndarray:
-        return np.concatenate(list(self.chunks()))
-
-    def _parse_at_once(self, batch: list[str]) -> np.ndarray | None:
-        if self.named_rows or not any(line.strip() for line in batch):
-            return None
-        text = "".join(batch).replace(self.decimal, ".").replace(self.separator + "\n", "\n")
-        delimiter = None if self.separator == WHITESPACE else self.separator
-        try:
-            values = np.loadtxt(io.StringIO(text), delimiter=delimiter, comments=None, quotechar='"', ndmin=2)
-        except ValueError:
-            return None
-        return values if values.shape[1] == self.width else None
-
-    def _parse_by_line(self, batch: list[str], first_line: int) -> np.ndarray:
-        rows = []
-        for line, cells in _split(batch, self.separator):
-            # A PTS file gives a count of points before each of its scans.
-            if cells[0].startswith(COMMENTS) or (len(cells) == 1 < self.width and cells[0].isdigit()):
-                continue
-            numbers = cells[self.named_rows :]
-            values = [
-                math.nan if cell.casefold() in BLANKS else parse_number(cell, self.decimal)
-                for cell in numbers
-            ]
-            if len(values) != self.width or None in values:
-                raise EdgesmithError(
-                    f"{self.path}, line {first_line + line - 1}: expected {self.width} numbers, "
-                    f"found {self.separator.join(cells)[:80]!r}.",
-                    "Correct or delete that line.",
-                )
-            rows.append(values)
-        return np.array(rows, dtype=float).reshape(-1, self.width)
-
-
-def open_numbers(path: Path, min_columns: int = 1, named_rows: bool = False) -> NumberFile:
-    """Find the layout of a file of numbers. With `named_rows`, a name that starts each row is passed over."""
-    with _opened(path) as file:
-        head = [file.readline(MAX_LINE_CHARACTERS) for _ in range(HEAD_LINES)]
-        layouts = [
-            _number_layout(path, head, separator, min_columns, named)
-            for named in {False, named_rows}
-            for separator in (WHITESPACE, *SEPARATORS)
-        ]
-    _, layout = max(layouts, key=lambda scored: scored[0])
-    if layout is None:
-        cause = f"has no rows of {min_columns} or more numbers" if "".join(head).strip() else "is empty"
-        raise EdgesmithError(f"{path} {cause}.", "Give one row a line, with spaces, commas or semicolons.")
-    return layout
-
-
-def _number_layout(
-    path: Path, head: list[str], separator: str, min_columns: int, named: bool
-) -> tuple[int, NumberFile | None]:
-    """The layout under one separator, and how many lines it explains."""
-    rows = [(line, cells[named:]) for line, cells in _split(head, separator)]
-    numeric = [(line, row) for line, row in rows if len(row) >= min_columns and all(map(_is_number, row))]
-    if not numeric:
-        return 0, None
-    width = Counter(len(row) for _, row in numeric).most_common(1)[0][0]
-    cells = {cell for _, row in numeric for cell in row}
-    # Coordinates are not written with thousands commas, so a comma inside a cell marks decimals.
-    decimal = _evident_decimal_mark(cells) or ("," if any("," in cell for cell in cells) else ".")
-    # A row that is mostly numbers is damaged data, not a title: it must be refused, not passed over.
-    first_line = next(
-        line for line, row in rows if len(row) >= min_columns and 2 * sum(map(_is_number, row)) > len(row)
-    )
-    above = [row for line, row in rows if line < first_line and not _is_units_row(row)]
-    headers = [[name for cell in row if (name := cell.lstrip("#/ "))] for row in above]
-    columns = next((names for names in reversed(headers) if len(names) == width), [])
-    return len(numeric), NumberFile(path, columns, width, separator, decimal, first_line, named)
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 
 from ...common.console import warn
 from ...common.errors import EdgesmithError
-from ...common.tables import NumberFile, csv_text, fold, open_numbers
+from ...common.tables import csv_text, fold
+from .number_files import NumberFile, open_numbers
 from .source import AXES, COLOURS, Chunk, Destination, Source, scalar_fields
 from .units import UNITS
 
@@ -20,6 +21,7 @@ UNIT_NAMES = UNITS | {"usft": UNITS["us-ft"], "ftus": UNITS["us-ft"], "feet": UN
 UNIT_NAMES |= dict.fromkeys(("metre", "metres", "meter", "meters"), 1.0)
 POSITION_WORDS = {"pos", "position", "coord", "coordinate", "point", "points", "cartesian"}
 FIELD_NAMES = {"r": "red", "g": "green", "b": "blue"} | {name: name for name in (*COLOURS, "intensity")}
+ROW_NUMBER_NAMES = {"id", "no", "nr", "number", "index", "point", "point id", "pt"}
 PTS_FIELDS = {4: ("intensity",), 6: COLOURS, 7: ("intensity", *COLOURS)}
 ROWS_AT_ONCE = 50_000
 
@@ -28,13 +30,15 @@ def read(path: Path) -> Source:
     numbers = open_numbers(path, min_columns=3)
     names = numbers.columns or [*AXES, *_unnamed_fields(path, numbers.width)]
     words = [_words(name) for name in names]
-    found = [_axis_column(words, known) for known in AXIS_NAMES]
-    axes = [column for column in found if column is not None] if None not in found else [0, 1, 2]
-    if (None in found or not numbers.columns) and _starts_with_row_numbers(numbers):
+    named = axis_columns(numbers.columns)
+    axes = named or [0, 1, 2]
+    if not named and (fold(names[0]) in ROW_NUMBER_NAMES or _starts_with_row_numbers(numbers)):
         raise EdgesmithError(
             f"The first column of {path} numbers its points, and no header says which are x, y and z.",
             "Add a first line that names the columns, such as: id x y z (or: id northing easting z).",
         )
+    if numbers.words:
+        warn(f"Only numbers are read from {path.name}. Left out: {', '.join(numbers.words.values())}.")
     others: dict[str, int] = {}
     for column, name in enumerate(names):
         if column not in axes:
@@ -47,6 +51,13 @@ def read(path: Path) -> Source:
             yield Chunk(rows[:, axes], {name: rows[:, column] for name, column in others.items()})
 
     return Source(path, chunks, unit=(x, y, z) if x and y and z else None)
+
+
+def axis_columns(names: list[str]) -> list[int]:
+    """Those of x, y and z, or none unless all three are named."""
+    words = [_words(name) for name in names]
+    found = [column for known in AXIS_NAMES if (column := _axis_column(words, known)) is not None]
+    return found if len(found) == 3 else []
 
 
 def _words(name: str) -> list[str]:

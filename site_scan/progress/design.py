@@ -12,7 +12,7 @@ import ifcopenshell.util.element
 import ifcopenshell.util.unit
 import numpy as np
 
-from ...common.console import track, warn
+from ...common.console import progress, track, warn
 from ...common.errors import EdgesmithError
 from .elements import Element
 from .georeference import MapConversion, into_frame_of, read_map_conversion
@@ -61,7 +61,8 @@ def read_design(paths: Sequence[Path], properties: bool = False, schedule: bool 
     map_conversion = None
     without_geometry = repeated = 0
     for path in paths:
-        model = open_ifc(path)
+        with progress(f"Reading {path.name}"):
+            model = open_ifc(path)
         own_conversion = read_map_conversion(model)
         to_first = into_frame_of(map_conversion, own_conversion)
         map_conversion = map_conversion or own_conversion

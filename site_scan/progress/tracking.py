@@ -18,7 +18,8 @@ from .meshes import Mesh, lengths
 from .outputs import OUTPUT_FILES, write_outputs
 from .placing import align
 from .planning import Plan, Rule, join, read_mapping
-from .poses import apply, pose, read_stations, read_transform
+from .pose_files import read_stations, read_transform
+from .poses import apply, pose
 from .results import ElementResult, Progress, read_previous, result_file
 from .scans import Scan, read_scan
 from .schedules import read_schedule

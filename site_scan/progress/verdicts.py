@@ -52,16 +52,18 @@ def judge(
     returns: np.ndarray,
 ) -> Findings:
     """Without `stations`, they are inferred, helped by `returns`: a random sample of the scan as it came."""
-    matcher = Matcher(scan, ground, temporary, band=float(np.clip(4 * scan.noise, 0.035, 0.1)))
-    claims = matcher.claims(meshes)
-    supports = matcher.supports(meshes, claims)
-    clutter = Clutter(scan.points)
+    with progress("Matching points to elements"):
+        matcher = Matcher(scan, ground, temporary, band=float(np.clip(4 * scan.noise, 0.035, 0.1)))
+        claims = matcher.claims(meshes)
+        supports = matcher.supports(meshes, claims)
+        clutter = Clutter(scan.points)
 
     def site_of(numbers: list[int]) -> Site:
-        explained = matcher.counts([claims[number] for number in numbers]) > 0
-        return Site(
-            matcher, {number: meshes[number] for number in numbers}, clutter.tiles(~explained), ground
-        )
+        with progress("Finding what blocks the view"):
+            explained = matcher.counts([claims[number] for number in numbers]) > 0
+            return Site(
+                matcher, {number: meshes[number] for number in numbers}, clutter.tiles(~explained), ground
+            )
 
     standing = [
         number
@@ -74,13 +76,14 @@ def judge(
         positions, trust = (
             infer_viewpoints(site, probes, bounds, returns) if stations is None else (stations, GIVEN)
         )
-    views = [site.viewpoint(position, probes) for position in positions]
+        views = [site.viewpoint(position, probes) for position in positions]
 
-    shifts = displacements(matcher, meshes, claims, supports, positions)
-    if shifts.any():
-        meshes = [mesh.moved(shift) for mesh, shift in zip(meshes, shifts, strict=True)]
-        claims = matcher.claims(meshes)
-        supports = matcher.supports(meshes, claims)
+    with progress("Finding displaced elements"):
+        shifts = displacements(matcher, meshes, claims, supports, positions)
+        if shifts.any():
+            meshes = [mesh.moved(shift) for mesh, shift in zip(meshes, shifts, strict=True)]
+            claims = matcher.claims(meshes)
+            supports = matcher.supports(meshes, claims)
 
     # Whatever may be there blocks the view at first, and contests the points where it touches others.
     # Once some elements have proved missing, those that are still unseen get a second look.

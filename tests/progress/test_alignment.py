@@ -12,7 +12,8 @@ from edgesmith.site_scan.progress.design import read_design
 from edgesmith.site_scan.progress.georeference import MapConversion
 from edgesmith.site_scan.progress.meshes import Mesh, lengths
 from edgesmith.site_scan.progress.placing import align
-from edgesmith.site_scan.progress.poses import apply, pose, read_stations, read_transform
+from edgesmith.site_scan.progress.pose_files import read_stations, read_transform
+from edgesmith.site_scan.progress.poses import apply, pose
 from edgesmith.site_scan.progress.scans import read_scan
 from edgesmith.site_scan.progress.simulation import simulate_survey
 from edgesmith.site_scan.scenes.scanner import Scanner, simulate_scan
@@ -121,6 +122,7 @@ def test_the_map_conversion_places_a_scan_that_has_a_coordinate_system(house, su
     [
         ("1 0 0 0\n0 1 0 0\n0 0 1 0\n", "3 rows of 4"),
         ("1 0 0 0\n0 1 0 0\n0 0 1 0\n5 6 7 1\n", "not 0 0 0 1"),
+        ("1,0,0,n/a\n0,1,0,0\n0,0,1,0\n0,0,0,1\n", "lacks a number"),
         ("-1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n", "mirrors"),
     ],
 )
@@ -132,7 +134,14 @@ def test_a_bad_transform_is_refused(tmp_path, text, cause):
 
 @pytest.mark.parametrize(
     "text",
-    ["1.5 2 3\n", "# x y z\n1.5 2 3\n", "S1;1,5;2;3\n", "Z,Y,X,name\n3,2,1.5,S1\n", "id x y z\n7 1.5 2 3\n"],
+    [
+        "1.5 2 3\n",
+        "# x y z\n1.5 2 3\n",
+        "S1;1,5;2;3\n",
+        "Z,Y,X,name\n3,2,1.5,S1\n",
+        "id x y z\n7 1.5 2 3\n",
+        "Station,X (m),Y (m),Z (m),Remark\nS1,1.5,2,3,by the gate\n",
+    ],
 )
 def test_stations_as_surveyors_list_them(tmp_path, text):
     (tmp_path / "stations.txt").write_text(text, encoding="utf-8")

@@ -4,7 +4,8 @@ import io
 import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.common.tables import csv_text, open_numbers, read_table
+from edgesmith.common.tables import csv_text, read_table
+from edgesmith.site_scan.clouds.number_files import open_numbers
 
 
 @pytest.fixture

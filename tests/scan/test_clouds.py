@@ -87,6 +87,8 @@ def test_e57_scans_are_posed_and_give_their_stations(tmp_path):
         "Id,Pos_X,Pos_Y,Pos_Z\n1,1.5,2.25,3\n2,4,-5.5,6.125\n3,7,8,9.5\n",
         "1.500, 2.250, 3.000\n4.000, -5.500, 6.125\n7.000, 8.000, 9.500\n",
         "X (mm),Y (mm),Z (mm)\n1500,2250,3000\n4000,-5500,6125\n7000,8000,9500\n",
+        "Name,X,Y,Z,Code\nP1,1.5,2.25,3,kerb\nP2,4,-5.5,6.125,\nP3,7,8,9.5,top of wall\n",
+        "x;y;z;note\n1,5;2,25;3;a\n4;-5,5;6,125;b\n7;8;9,5;c\n",
         "1.5 2.25 3\nnan nan nan\n4 -5.5 6.125\n7 8 9.5\n",
     ],
 )
@@ -184,3 +186,16 @@ def test_e57_colours_that_are_fractions_are_kept(tmp_path):
         writer.write(3)
         writer.close()
     np.testing.assert_array_equal(read_cloud(tmp_path / "a.e57").fields["red"], values)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x,y,z\n1,2,3\n#DIV/0!,5,6\n7,8,9\n", "line 3"),
+        ("Nr;Rechts;Hoch;Z\n17;1;2;3\n", "numbers its points"),
+    ],
+)
+def test_text_that_would_be_misread_is_refused(tmp_path, text, cause):
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    with pytest.raises(EdgesmithError, match=cause):
+        read_cloud(tmp_path / "a.csv")
