@@ -14,7 +14,7 @@ from ..common.preprocessing import quantize
 from ..common.quiet import quietly
 from .graph.ir import Graph, Tensor
 from .graph.writer import write_tflite
-from .importers.source import GraphSource, Source, real_values, refusing
+from .importers.source import GraphSource, Source, loading_tensorflow, real_values, refusing
 from .importers.tensorflow_source import TensorFlowSource, allow_inlining
 from .rewrites import onnx_forms
 from .rewrites.driver import rewrite_once, substitute
@@ -112,7 +112,8 @@ def _replace_erfc(model: Any) -> None:
 
 
 def _from_graph(graph: Graph) -> Any:
-    import tf2onnx
+    with loading_tensorflow():
+        import tf2onnx
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.tflite"

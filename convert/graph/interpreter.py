@@ -1,6 +1,6 @@
 """A graph run in NumPy, with the bits that tflite-micro gives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,9 @@ from .checking import check_graph
 from .evaluation import prepare
 from .ir import Graph, Tensor
 
-_CHUNK_VALUES = 1 << 16  # of the largest tensor, over the samples that run together: this stays in cache
+# Over the samples that run together: a usual tensor stays in cache, and the largest stays moderate.
+_USUAL_CHUNK_VALUES = 1 << 16
+_LARGEST_CHUNK_VALUES = 1 << 20
 
 
 class Interpreter:
@@ -22,10 +24,10 @@ class Interpreter:
         tensors = self.graph.tensors()
         self._constants = {t: t.values.reshape(1, *t.shape) for t in tensors if t.is_constant}
         self._variables = [tensor for tensor in tensors if tensor.is_variable]
-        largest = max(
-            tensor.size for tensor in tensors if not tensor.is_constant or tensor in self.graph.outputs
-        )
-        self._chunk = 1 if self._variables else max(_CHUNK_VALUES // largest, 1)
+        sizes = [t.size for t in (*self.graph.outputs, *(t for t in tensors if not t.is_constant))]
+        fitting = min(_USUAL_CHUNK_VALUES * len(sizes) // sum(sizes), _LARGEST_CHUNK_VALUES // max(sizes))
+        self._chunk = 1 if self._variables else max(fitting, 1)
+        self._last_users = {t: op for op in self.graph.ops for t in (*op.inputs, *op.outputs) if t}
         self.reset()
 
     def reset(self) -> None:
@@ -50,7 +52,7 @@ class Interpreter:
         samples = len(arrays[0]) if arrays else 1
         results = {tensor: np.empty((samples, *tensor.shape), tensor.dtype) for tensor in wanted}
         for chunk in self._chunks(samples):
-            values = self._run_chunk([x[chunk] for x in arrays])
+            values = self._run_chunk([x[chunk] for x in arrays], results.keys())
             for tensor, result in results.items():
                 result[chunk] = values[tensor]
         return results
@@ -58,11 +60,14 @@ class Interpreter:
     def _chunks(self, samples: int) -> Iterator[slice]:
         return (slice(start, start + self._chunk) for start in range(0, samples, self._chunk))
 
-    def _run_chunk(self, inputs: list[np.ndarray]) -> dict[Tensor, np.ndarray]:
+    def _run_chunk(self, inputs: list[np.ndarray], wanted: Container[Tensor]) -> dict[Tensor, np.ndarray]:
         values = self._constants | self._state | dict(zip(self.graph.inputs, inputs, strict=True))
         for op, kernel in zip(self.graph.ops, self._kernels, strict=True):
             results = kernel([values[tensor] if tensor else None for tensor in op.inputs])
             values.update(zip(op.outputs, results, strict=True))
+            for tensor in filter(None, op.inputs):
+                if self._last_users[tensor] is op and tensor not in wanted:
+                    values.pop(tensor, None)  # the next result reuses memory that is still in cache
         return values
 
     def _conform(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:

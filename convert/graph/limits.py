@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -23,6 +24,8 @@ TFLM_RANKS = {
 }
 # What NumPy and the accessors of Op raise on operands that make no sense together.
 MALFORMED = (ValueError, LookupError, TypeError, AssertionError, ArithmeticError, MemoryError)
+# Every stage checks the graph that it is given, and most operators pass from one to the next unchanged.
+_PASSED: WeakKeyDictionary[Op, object] = WeakKeyDictionary()
 
 
 def failed_limits(op: Op) -> list[str]:
@@ -30,11 +33,24 @@ def failed_limits(op: Op) -> list[str]:
     if op.kind not in DEFINITIONS:
         name = f"The custom operator {op.option('custom_code')!r}" if op.kind == "CUSTOM" else op.kind
         return [f"{name} is not supported."]
+    form = _form(op)
+    if _PASSED.get(op) == form:
+        return list(_failures(op, [finite_weights]))  # an array can change in place
     # Each stage may rely on those before it.
     for stage in ([operands_present], [*GENERAL_LIMITS, *LIMITS[op.kind]], [consistent_shapes]):
         if failures := list(_failures(op, stage)):
             return failures
+    _PASSED[op] = form
     return []
+
+
+def _form(op: Op) -> object:
+    """Changes when the operator or one of its tensors is edited."""
+    tensors = [
+        t and (t, t.shape, t.dtype, t.quantization, id(t.data), t.is_variable)
+        for t in (*op.inputs, *op.outputs)
+    ]
+    return op.kind, tensors, dict(op.options)
 
 
 def rule_of(check: Limit) -> str:

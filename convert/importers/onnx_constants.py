@@ -44,5 +44,4 @@ def fold(proto: Any, node: Node) -> list[np.ndarray]:
             raise UnsupportedError(f"of constants that is past the limit of {_MAX_PRODUCTS:,} products")
     # The reference lacks some operators' earliest versions, which mean the same as the next.
     opset = max(node.opset, 19) if node.kind == "QuantizeLinear" else node.opset
-    with np.errstate(all="ignore"):
-        return [np.asarray(x) for x in ReferenceEvaluator(proto, opsets={"": opset}).run(None, feeds)]
+    return [np.asarray(x) for x in ReferenceEvaluator(proto, opsets={"": opset}).run(None, feeds)]

@@ -7,6 +7,7 @@ import numpy as np
 from ..building import constant, integers
 from ..graph.geometry import Window
 from ..graph.ir import Tensor
+from .onnx_file import check_size
 from .onnx_values import Node, UnsupportedError, Value, channels_last, imports, plain
 from .source import require_finite
 
@@ -50,7 +51,9 @@ def _geometry(node: Node, image: Tensor, taps: Any) -> tuple[list[Window], Margi
 
 
 def _padded(node: Node, image: Tensor, margins: Margins, value: float = 0.0) -> Tensor:
-    return node.pad(image, [(0, 0), *margins, (0, 0)], value)
+    amounts = np.array([(0, 0), *margins, (0, 0)])
+    check_size(amounts.sum(axis=1) + image.shape)
+    return node.pad(image, amounts, value)
 
 
 def _filters(node: Node) -> np.ndarray:

@@ -1,5 +1,6 @@
 """An .onnx file as a float graph, with channels last and every shape known."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -182,7 +183,8 @@ class OnnxSource(Source):
             raise _lacking(self.path, lacking)
         for node in nodes:
             try:
-                self._import_node(node)
+                with warnings.catch_warnings(action="ignore"):  # NumPy's, of values that checks refuse later
+                    self._import_node(node)
             except UnsupportedError as error:
                 raise EdgesmithError(
                     f"In {self.path.name}, node {_layer_name(node)!r} is a {node.op_type} {error}.",

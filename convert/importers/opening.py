@@ -7,7 +7,7 @@ from typing import Any
 from ...common.errors import EdgesmithError, needs_extra
 from ...common.zoo import resolve_model
 from ..graph.reader import MAX_FILE_BYTES, read_tflite
-from .source import GraphSource, Source
+from .source import GraphSource, Source, loading_tensorflow
 
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 
@@ -29,7 +29,8 @@ def open_source(model: Any, input_shape: Sequence[int] | None = None, zoo_form: 
             )
         from .tensorflow_graphs import open_saved_model
 
-        return open_saved_model(path, input_shape)
+        with loading_tensorflow():
+            return open_saved_model(path, input_shape)
     if path.stat().st_size > MAX_FILE_BYTES:
         raise EdgesmithError(
             f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB.", "Use a smaller model."
@@ -38,11 +39,13 @@ def open_source(model: Any, input_shape: Sequence[int] | None = None, zoo_form: 
         case suffix if suffix in KERAS_SUFFIXES:
             from .keras_models import open_keras_file
 
-            return open_keras_file(path, input_shape)
+            with loading_tensorflow():
+                return open_keras_file(path, input_shape)
         case ".pb":
             from .tensorflow_graphs import open_frozen_graph
 
-            return open_frozen_graph(path, input_shape)
+            with loading_tensorflow():
+                return open_frozen_graph(path, input_shape)
         case ".onnx":
             with needs_extra("convert"):
                 from .onnx_model import OnnxSource

@@ -1,5 +1,7 @@
 """What every kind of model offers: its graph, and its own results to check that graph against."""
 
+import gc
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -81,6 +83,20 @@ def refusing(
         raise
     except Exception as error:
         raise EdgesmithError(f"{what}: {first_line(error)}.", remedy) from error
+
+
+@contextmanager
+def loading_tensorflow() -> Iterator[None]:
+    """Its import makes a million lasting objects, and a fifth of its time would go on collecting them."""
+    if "tensorflow" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def first_line(error: BaseException) -> str:

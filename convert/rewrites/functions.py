@@ -87,7 +87,8 @@ def name_activations(graph: Graph) -> Graph:
         function = functions.get(op.output)
         if not function or len(function.ops) < 2 or op.output.dtype != FLOAT32 or op.output in roots:
             return None
-        return _named_activation(built, function.root, function(_PROBES))
+        with np.errstate(over="ignore"):
+            return _named_activation(built, function.root, function(_PROBES))
 
     return rewrite_once(graph, [rule])
 

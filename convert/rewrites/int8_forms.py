@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..building import BOOL, FLOAT32, constant
+from ..building import BOOL, FLOAT32, INT32, constant
 from ..graph.ir import Op, Tensor
 from ..graph.operators.movement import fill_value
 from ..weights import ACTIVATION, bias_of, by_output, is_weighted
@@ -38,6 +38,17 @@ def sum_as_additions(built: Rewriter, op: Op) -> Tensor | None:
     if op.kind != "ADD_N":
         return None
     return functools.reduce(lambda total, term: built.binary("ADD", total, term), filter(None, op.inputs))
+
+
+def plain_selection(built: Rewriter, op: Op) -> Tensor | None:
+    """tflite-micro has only SELECT_V2, and that not for int32, in which Keras's Embedding wraps indices."""
+    if op.kind not in ("SELECT", "SELECT_V2"):
+        return None
+    if op.output.dtype != INT32:
+        return built.copy(replace(op, kind="SELECT_V2")) if op.kind == "SELECT" else None
+    chosen = built.add("CAST", [op.input(0)], op.input(0).shape, INT32)
+    gap = built.binary("SUB", op.input(1), op.input(2))
+    return built.binary("ADD", op.input(2), built.binary("MUL", chosen, gap))
 
 
 def zeros_as_constant(built: Rewriter, op: Op) -> Tensor | None:
@@ -129,6 +140,7 @@ RULES: list[Rule] = [
     division_as_product,
     negation_as_product,
     sum_as_additions,
+    plain_selection,
     zeros_as_constant,
     fill_as_offset,
     mask_as_selection,

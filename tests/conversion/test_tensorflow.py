@@ -77,6 +77,17 @@ def test_a_tf2onnx_export_comes_back_without_transposes(tmp_path):
     assert convert_model(tmp_path / "int8.tflite", tmp_path / "qdq.onnx").types == "int8"
 
 
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_an_embedding_takes_whole_indices(tmp_path, dtype):
+    model = keras.Sequential([keras.Input((6,), dtype=dtype), keras.layers.Embedding(1000, 4)])
+    indices = np.random.default_rng(0).integers(-1000, 1000, (24, 1, 6), np.int32)
+    report = convert_model(model, tmp_path / "m.tflite", indices[:, 0])
+    ((levels,),) = run_tflm(report.output.read_bytes(), [[indices[0]]])
+    (output,) = report.outputs
+    real = (levels.astype(float) - output.zero_point) * output.scale
+    assert np.abs(real - model(indices[0])).max() <= output.scale
+
+
 def test_inputs_and_outputs_keep_their_order_and_names(tmp_path):
     picture, sequence = keras.Input((8, 8, 3), name="z"), keras.Input((3, 2), name="a")
     features = keras.layers.LayerNormalization()(keras.layers.Conv2D(16, 8, activation="mish")(picture))

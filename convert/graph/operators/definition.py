@@ -93,7 +93,7 @@ def data_operands(op: Op) -> list[Tensor]:
 
 
 def is_quantized(tensor: Tensor) -> bool:
-    return tensor.dtype.name in ("int8", "uint8", "int16")
+    return tensor.dtype.type in (np.int8, np.uint8, np.int16)
 
 
 def centred(x: np.ndarray, tensor: Tensor) -> np.ndarray:

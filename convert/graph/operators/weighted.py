@@ -33,6 +33,9 @@ def conv_2d(op: Op) -> Kernel:
 
     def run(x: np.ndarray, *_: np.ndarray) -> np.ndarray:
         image = padded_images(as_float(x, op.input(), number), rows, columns)
+        if rows.taps == columns.taps == groups == 1:
+            pixels = image[:, :: rows.stride, :: columns.stride].reshape(-1, depth)
+            return finish((pixels @ weights[0]).reshape(len(x), -1, rows.outputs, columns.outputs, filters))
         patches = sliding_window_view(image, (rows.span, columns.span), axis=(1, 2))
         patches = patches[:, :: rows.stride, :: columns.stride, :, :: rows.dilation, :: columns.dilation]
         patches = patches.reshape(*patches.shape[:3], groups, depth, rows.taps, columns.taps)
@@ -137,7 +140,7 @@ def reach(tensor: Tensor) -> int:
 
 
 def as_float(x: np.ndarray, tensor: Tensor, number: type[np.floating]) -> np.ndarray:
-    return np.subtract(x, tensor.zero_point, dtype=number)
+    return x if x.dtype == number else np.subtract(x, tensor.zero_point, dtype=number)
 
 
 def padded_images(x: np.ndarray, rows: Window, columns: Window, fill: float = 0) -> np.ndarray:
