@@ -70,6 +70,7 @@ class Cpu(UcAArch32):
         # With no prototype, references pass as they are; and the interpreter's lock is kept.
         read = ctypes.PYFUNCTYPE(ctypes.c_int)(("uc_reg_read_batch", uclib))
         read.argtypes = None  # pyright: ignore[reportAttributeAccessIssue]
+        assert self._uch is not None
         engine = ctypes.cast(self._uch, ctypes.POINTER(ctypes.c_char)).contents
         reader = partial(read, *map(ctypes.byref, (engine, numbers, pointers)), count)
         return reader, memoryview(values).cast("B").cast("I")

@@ -43,6 +43,11 @@ def test_the_header_has_nxps_words(firmware):
     assert (len(dcd), dcd[:4]) == (1040, bytes.fromhex("D2041041"))
 
 
+def test_a_ram_image_is_entered_at_its_reset_handler_as_spsdk_makes_them():
+    header = boot_header.boot_header(EVK, boot_header.image_space(EVK, True), True, False, 0x20209401)
+    assert struct.unpack_from("<2I", header) == (0x412000D1, 0x20209401)
+
+
 def test_mpu_sizes():
     assert [mpu_attributes(size, 0) for size in (128 << 10, 8 << 20, 1 << 32)] == [0x21, 0x2D, 0x3F]
     assert mpu_attributes(768 << 10, 0) == 0xC027  # 1 MiB less its last two eighths
