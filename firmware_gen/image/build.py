@@ -1,6 +1,7 @@
 """From a graph to a bootable image: compile, place, link, and add the boot header."""
 
 import math
+import struct
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -78,7 +79,8 @@ def build_firmware(
 
     image = replace(space, size=len(flatten(bytes(elf), space.start)))
     at = next(section.file_offset for section in sections(bytes(elf)) if section.name == ".boot")
-    elf[at : at + len(header)] = boot_header(spec, image, ram_image, with_sdram)
+    _, reset_handler = struct.unpack_from("<II", elf, at + len(header))  # the vector table follows
+    elf[at : at + len(header)] = boot_header(spec, image, ram_image, with_sdram, reset_handler)
     return Firmware(flatten(bytes(elf), space.start), bytes(elf), spec, model, placement, regions)
 
 

@@ -196,6 +196,7 @@ def test_what_is_no_image_is_refused_before_a_byte_is_sent(firmware):
 
 def test_run_from_ram():
     image = eiq_firmware(dense_graph(), ram_image=True).binary
+    assert image[4] % 2, "NXP's tools enter a RAM image at its reset handler, which has the Thumb bit"
     with serve_board() as (name, board), open_port(name) as port:
         assert run_from_ram(image, port).verified
         assert read_line(port, "Detected:")
