@@ -30,5 +30,6 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise EdgesmithError(
             f"This needs the '{extra}' extra, and {error.name} is not installed.",
-            f'In the edgesmith folder, run: uv sync --inexact --extra {extra} (or: pip install ".[{extra}]")',
+            f'In a clone, run: uv sync --inexact --extra {extra} (or: pip install ".[{extra}]"). '
+            f'Without one: pip install "edgesmith[{extra}] @ git+URL"',
         ) from error
