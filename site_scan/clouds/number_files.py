@@ -16,8 +16,10 @@ from ...common.tables import (
     BLANKS,
     HEAD_LINES,
     SEPARATORS,
+    TOTALS,
     WHITESPACE,
     evident_decimal_mark,
+    fold,
     is_number,
     is_units_row,
     opened_text,
@@ -48,6 +50,8 @@ class NumberFile:
             remaining = itertools.islice(file, self.first_line - 1, None)
             line = self.first_line
             while batch := list(itertools.islice(remaining, rows)):
+                if self.words and fold(batch[-1].split(self.separator)[0]) in TOTALS:
+                    batch[-1] = "\n"
                 values = self._parse_at_once(batch)
                 if values is None:
                     values = self._parse_by_line(batch, line)

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ...models.pointnet.grid import voxels
 from .contest import Contest
-from .ground import find_ground, width_of
+from .ground import Ground, find_ground, width_of
 from .meshes import Mesh, MeshIndex, lengths
 from .poses import apply, heading_of, levelled, pose, separation
 from .refinement import NEAR, balanced, band_of, distances, icp, settle, slides
@@ -14,6 +15,7 @@ from .search import Search, facing_histogram
 from .surfels import MAX_RADIUS, Surfels, fit_surfels, thin, tree_of
 
 VOXEL = 0.06
+FOOT = 0.2
 GROUND_POINTS = 40_000
 MAX_POINTS = 120_000
 MIN_POINTS = 100
@@ -36,6 +38,7 @@ class Fit:
     sharpness: float  # of the points near the design, the share that are on it
     share: float  # of the flat points within the design's bounds, the share that are on it
     explained: float  # of all the points above the ground, the share that are on it
+    wall_area: float  # of the upright surfaces that are on it
     rival: np.ndarray | None = None  # another placement that fits about as well
 
     @property
@@ -53,17 +56,29 @@ def prepare(points: np.ndarray, design_width: float) -> Surfels | None:
         return None
     tree = tree_of(points)
 
-    def sample(candidates: np.ndarray, count: int) -> Surfels:
-        rows = np.sort(np.random.default_rng(0).permutation(len(candidates))[:count])
-        return fit_surfels(candidates[rows], tree)
+    def sample(candidates: np.ndarray, count: int) -> np.ndarray:
+        return np.sort(np.random.default_rng(0).permutation(candidates)[:count])
 
-    scan = sample(points, GROUND_POINTS)
-    ground = find_ground(scan, design_width)
-    parts = [scan[ground.is_level_with(scan.points) & ~ground.holds(scan)]] if ground else []
-    standing = points[~ground.is_level_with(points)] if ground else points
-    scan = Surfels.joined(*parts, *([sample(standing, MAX_POINTS)] if len(standing) else []))
+    rows = sample(np.arange(len(points)), GROUND_POINTS)
+    rough = fit_surfels(points[rows], tree)
+    ground = find_ground(rough, design_width)
+    standing = _standing(points, ground) if ground else np.ones(len(points), bool)
+    scan = rough[~standing[rows]]
+    if standing.any():
+        scan = Surfels.joined(scan, fit_surfels(points[sample(np.flatnonzero(standing), MAX_POINTS)], tree))
+    scan = scan[~ground.holds(scan)] if ground else scan
     scan = scan[scan.radius < 2 * MAX_RADIUS]
     return scan.shuffled() if len(scan) >= MIN_POINTS else None
+
+
+def _standing(points: np.ndarray, ground: Ground) -> np.ndarray:
+    """What is clear of the ground, and its foot, which may be all that fixes the height of bare walls."""
+    standing = ~ground.is_level_with(points)
+    low = np.flatnonzero(np.abs(ground.clearance(points)) < ground.unevenness + FOOT)
+    if len(low):
+        columns = voxels(points[low, :2], FOOT)
+        standing[low] = columns.greatest(standing[low].astype(np.int8))[columns.index]
+    return standing
 
 
 class Aligner:
@@ -88,6 +103,7 @@ class Aligner:
         distance = distances(self.index, moved)
         on = distance < band_of(scan)
         inside = moved.flat & self.design.surrounds(moved.points, 0.05)
+        upright = moved.flat & (np.abs(moved.normals[:, 2]) < 0.3)
         gaps = moved.points[on] - self.index.closest(moved.points[on])[0]
         return Fit(
             placement,
@@ -96,6 +112,7 @@ class Aligner:
             sharpness=float(np.sum(on & moved.flat) / max(1, np.sum((distance < NEAR) & moved.flat))),
             share=float(np.sum(on & inside) / max(1, inside.sum())),
             explained=float(nearby.mean() * on.sum() / max(1, len(on))),
+            wall_area=float(moved.areas[on & upright].sum() * nearby.sum() / max(1, len(on))),
             rival=rival,
         )
 

@@ -63,5 +63,6 @@ class Contest:
     def _distances(self, placement: np.ndarray, count: int) -> np.ndarray:
         key = placement.tobytes(), min(count, len(self.scan))
         if key not in self._known:
-            self._known[key] = distances(self.design, self.scan[:count].moved(placement))
+            # At an edge the nearest face is a matter of chance, so a point there counts for neither side.
+            self._known[key] = distances(self.design, self.scan[:count].moved(placement), across=self.band)
         return self._known[key]

@@ -21,10 +21,9 @@ from .surfels import Surfels
 Method = Literal["exact", "map", "guess", "search"]
 LIKELY_UNITS = ("m", "mm", "ft", "cm")
 CONVINCING = 0.4  # the merit at which no other unit is tried
-SURE_SHARE = (
-    0.85  # of the surfaces within the design's bounds; with fewer on it, an exact transform is checked
-)
-MAX_FOREIGN = 0.1  # other surfaces within those bounds, as a share of the design's own
+SURE_SHARE = 0.85  # an exact transform that puts less on the design is checked
+MAX_FOREIGN = 0.1  # other surfaces within the design's bounds, as a share of its own
+MIN_WALLS, AMPLE_WALLS = 0.03, 100.0  # as such a share, and in square metres
 GUESS_REMEDY = "Give --guess FILE: a rough scan-to-design transform, four lines of four numbers, in metres."
 
 
@@ -137,7 +136,14 @@ class _Placer:
         ):
             return
         found = self.search(None)
-        if found and not found.fit.poor and found.fit.explained > max(CONVINCING, 1.5 * close.explained):
+        # A patch of ground or a container fits some part of any design.
+        is_building = found and found.fit.wall_area > min(MIN_WALLS * design.area, AMPLE_WALLS)
+        if (
+            found
+            and is_building
+            and not found.fit.poor
+            and found.fit.explained > max(CONVINCING, 1.5 * close.explained)
+        ):
             raise EdgesmithError(
                 f"With that transform {fit.explained:.0%} of what stands in the scan lies on the design, "
                 f"but {found.fit.explained:.0%} does with another.",

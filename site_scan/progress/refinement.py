@@ -86,12 +86,14 @@ def slides(design: MeshIndex, scan: Surfels, axis: np.ndarray, reach: float = 0.
     return shifts
 
 
-def distances(design: MeshIndex, scan: Surfels) -> np.ndarray:
-    """From each point to the design; inf where it is far off, or lies across the nearest face."""
+def distances(design: MeshIndex, scan: Surfels, across: float = np.inf) -> np.ndarray:
+    """From each point to the design; inf if far off, and at least `across` if it lies across the face."""
     near = design.mesh.surrounds(scan.points, NEAR)
     distance, scan = np.full(len(scan), np.inf), scan[near]
     feet, face = design.closest(scan.smoothed)
-    distance[near] = np.where(scan.agree(design.mesh.normals[face]), lengths(scan.smoothed - feet), np.inf)
+    distance[near] = np.maximum(
+        lengths(scan.smoothed - feet), np.where(scan.agree(design.mesh.normals[face]), 0, across)
+    )
     return distance
 
 

@@ -131,7 +131,8 @@ def _verdict(
                 void.area >= trust.least_share * mesh.area and void.agreed_area >= MIN_AGREED * mesh.area
             )
         # Points too far apart to make a surface still show that something is there.
-        strays = len(support.points) if present < standing_area(mesh) else 0
-        if is_ample and void.expected_points >= MIN_EXPECTED_POINTS + 3 * strays:
+        # And slender parts, such as a window's frame, have more points than their area suggests.
+        against = len(support.points) * (3 if present < standing_area(mesh) else 1)
+        if is_ample and void.expected_points >= MIN_EXPECTED_POINTS + against:
             return Verdict("missing", coverage, seen, None)
     return Verdict("unseen", None, seen, None)

@@ -176,3 +176,11 @@ def test_an_exact_transform_stands_if_nothing_is_built_or_all_is_a_little_off(ho
     assert align(scan_of(empty.points), house, exact=empty.transform).method == "exact"
     given = pose(shift=np.array([0.08, 0.06, 0])) @ survey.transform
     assert (align(scan_of(survey.points), house, exact=given).transform == given).all()
+
+
+def test_the_foot_of_a_wall_is_not_thinned_with_the_ground(rng):
+    ground = rng.uniform([-15, -15, 0], [15, 15, 0.002], (200_000, 3))
+    wall = rng.uniform([0, 0, 0.05], [10, 0.002, 2], (20_000, 3))
+    ground[:, 2] += 0.05 * np.sin(ground[:, 0])  # uneven, so that the lowest 15 cm are at ground level
+    heights = prepare(np.vstack([ground, wall]), 10).points[:, 2]
+    assert np.sum((heights > 0.1) & (heights < 0.16)) > 0.5 * np.sum((heights > 1) & (heights < 1.06))

@@ -75,6 +75,7 @@ def test_text_among_numbers_can_be_taken_as_blank(saved):
         "1,5 2,0 3,0\n4,0 5,0 -6,25\n",
         "1.5, 2, 3\n# moved\n4, 5, -6.25\n",
         "name,x,y,z\nS1,1.5,2,3\nS2,4,5,-6.25\n",
+        "name,x,y,z\nS1,1.5,2,3\nS2,4,5,-6.25\nTotal,5.5,7,-3.25\n",
     ],
 )
 def test_numbers_read_the_same_however_they_were_saved(saved, text):
