@@ -37,7 +37,7 @@ def _alu(assembly: str, c: str, late: str = "ab", shifted: str = "") -> Opcode:
 
 
 def _multiply(name: str, c: str) -> Opcode:
-    return Opcode(f"{name} {{d}}, {{a}}, {{b}}, {{c}}", f"{{c}} + {c}", Unit.MULTIPLY, "ab", latency=2)
+    return Opcode(f"{name} {{d}}, {{a}}, {{b}}, {{c}}", c, Unit.MULTIPLY, "ab", latency=2)
 
 
 def _simd(
@@ -69,19 +69,19 @@ OPCODES = {
     "add_asr": _alu("add {d}, {a}, {b}, asr #{n}", "{a} + ASR({b}, {n})", "a", "b"),
     "and": _alu("and {d}, {a}, {b}", "{a} & {b}"),
     "and_lsl": _alu("and {d}, {a}, {b}, lsl #{n}", "{a} & {b} << {n}", "a", "b"),
-    "smlawb": _multiply("smlawb", "TOP_PRODUCT({a}, {b} << 16, 0)"),
-    "smlawt": _multiply("smlawt", "TOP_PRODUCT({a}, {b} & 0xFFFF0000u, 0)"),
-    "smlad": _multiply("smlad", "PRODUCT(LOW({a}), LOW({b})) + PRODUCT(HIGH({a}), HIGH({b}))"),
-    "smlabb": _multiply("smlabb", "PRODUCT(LOW({a}), LOW({b}))"),
-    "smlabt": _multiply("smlabt", "PRODUCT(LOW({a}), HIGH({b}))"),
-    "smlatb": _multiply("smlatb", "PRODUCT(HIGH({a}), LOW({b}))"),
-    "smlatt": _multiply("smlatt", "PRODUCT(HIGH({a}), HIGH({b}))"),
-    "smmla": _multiply("smmla", "TOP_PRODUCT({a}, {b}, 0)"),
-    "smmlar": _multiply("smmlar", "TOP_PRODUCT({a}, {b}, 0x80000000)"),
+    "smlawb": _multiply("smlawb", "add_top_product({c}, {a}, {b} << 16, 0)"),
+    "smlawt": _multiply("smlawt", "add_top_product({c}, {a}, {b} & 0xFFFF0000u, 0)"),
+    "smlad": _multiply("smlad", "{c} + PRODUCT(LOW({a}), LOW({b})) + PRODUCT(HIGH({a}), HIGH({b}))"),
+    "smlabb": _multiply("smlabb", "{c} + PRODUCT(LOW({a}), LOW({b}))"),
+    "smlabt": _multiply("smlabt", "{c} + PRODUCT(LOW({a}), HIGH({b}))"),
+    "smlatb": _multiply("smlatb", "{c} + PRODUCT(HIGH({a}), LOW({b}))"),
+    "smlatt": _multiply("smlatt", "{c} + PRODUCT(HIGH({a}), HIGH({b}))"),
+    "smmla": _multiply("smmla", "add_top_product({c}, {a}, {b}, 0)"),
+    "smmlar": _multiply("smmlar", "add_top_product({c}, {a}, {b}, 0x80000000u)"),
     "sxtb16": _simd("sxtb16 {d}, {a}", "widen_bytes({a})", late="a"),
     "sxtb16_odd": _simd("sxtb16 {d}, {a}, ror #8", "widen_bytes({a} >> 8)", early="a"),
-    "sxtab16": _simd("sxtab16 {d}, {a}, {b}", "add_halves({a}, widen_bytes({b}))", "b", "a"),
-    "sxtab16_odd": _simd("sxtab16 {d}, {a}, {b}, ror #8", "add_halves({a}, widen_bytes({b} >> 8))", "b", "a"),
+    "sxtab16": _simd("sxtab16 {d}, {a}, {b}", "add_widened({a}, {b})", "b", "a"),
+    "sxtab16_odd": _simd("sxtab16 {d}, {a}, {b}, ror #8", "add_widened({a}, {b} >> 8)", "b", "a"),
     "pkhbt": _simd("pkhbt {d}, {a}, {b}, lsl #16", "({a} & 0xFFFFu) | {b} << 16", "b", "a"),
     "pkhtb": _simd("pkhtb {d}, {a}, {b}, asr #16", "({a} & 0xFFFF0000u) | {b} >> 16", "b", "a"),
     "bfi": _simd("bfi {d}, {b}, #{n}, #8", "({a} & ~(0xFFu << {n})) | ({b} & 0xFFu) << {n}", late="ab"),

@@ -1,9 +1,10 @@
 """Print a routine as C for any little-endian core, with its loops as they were written."""
 
 from collections.abc import Iterator
+from itertools import count
 
 from .opcodes import OPCODES
-from .routine import Body, Routine, Statement, Variable
+from .routine import Body, Routine, Statement, Variable, flatten
 
 
 def parameter_list(routine: Routine) -> str:
@@ -18,26 +19,36 @@ def c_body(routine: Routine) -> list[str]:
         f"{variable.c_type.replace('void', 'uint8_t')} {variable.name} = {variable.name}_;".replace("* ", "*")
         for variable in routine.parameters
     ]
-    return [*lines, *_lines(routine.live_body, 0)]
+    locals_: dict[str, None] = {}
+    names = {variable: variable.name for variable in routine.parameters}
+    body = list(_lines(routine.live_body, names, locals_, 0))
+    return [*lines, *(f"uint32_t {name};" for name in locals_), *body]
 
 
-def _lines(body: Body, depth: int) -> Iterator[str]:
-    for item in body:
+def _lines(body: Body, outer: dict[Variable, str], locals_: dict[str, None], depth: int) -> Iterator[str]:
+    """A value takes the name of one that is used no more, since at -O0 each name costs stack."""
+    last_use = {v: at for at, item in enumerate(body) for used in flatten([item]) for v in used.sources}
+    names = outer
+    for at, item in enumerate(body):
         if isinstance(item, Statement):
-            yield _statement(item)
-            continue
-        count = item.count.name if isinstance(item.count, Variable) else item.count
-        yield f"for (uint32_t i{depth} = 0; i{depth} < {count}; i{depth}++) {{"
-        yield from (f"    {line}" for line in _lines(item.body, depth + 1))
-        yield "}"
+            if item.result and item.result not in names:
+                name = next(f"v{number}" for number in count() if f"v{number}" not in names.values())
+                names = names | {item.result: name}
+                locals_[name] = None
+            yield _statement(item, names)
+        else:
+            turns = item.count.name if isinstance(item.count, Variable) else item.count
+            yield f"for (uint32_t i{depth} = 0; i{depth} < {turns}; i{depth}++) {{"
+            yield from (f"    {line}" for line in _lines(item.body, names, locals_, depth + 1))
+            yield "}"
+        names = {
+            value: name for value, name in names.items() if value in outer or last_use.get(value, 0) > at
+        }
 
 
-def _statement(statement: Statement) -> str:
-    names = dict(zip("abc", (source.name for source in statement.sources), strict=False))
+def _statement(statement: Statement, names: dict[Variable, str]) -> str:
+    operands = dict(zip("abc", (names[source] for source in statement.sources), strict=False))
     if statement.opcode == "advance":
-        return f"{names['a']} += {statement.immediate};"
-    code = OPCODES[statement.opcode].c.format(n=statement.immediate, **names)
-    if statement.result is None:
-        return f"{code};"
-    declaration = "" if statement.result in statement.sources else "uint32_t "
-    return f"{declaration}{statement.result.name} = (uint32_t)({code});"
+        return f"{operands['a']} += {statement.immediate};"
+    code = OPCODES[statement.opcode].c.format(n=statement.immediate, **operands)
+    return f"{names[statement.result]} = (uint32_t)({code});" if statement.result else f"{code};"

@@ -25,11 +25,14 @@ def classifier(seed=0, size=16):
     return b.graph()
 
 
-@pytest.mark.parametrize("toolchain", TOOLCHAINS)
-def test_each_toolchain_gives_the_same_bits_within_the_stated_stack(toolchain, tmp_path):
-    graphs = [classifier(), kernel_cases.network(5)]
+@pytest.mark.parametrize(
+    ("toolchain", "portable"), [*((toolchain, False) for toolchain in TOOLCHAINS), ("gcc -O0", True)]
+)
+def test_each_toolchain_gives_the_same_bits_within_the_stated_stack(toolchain, portable, tmp_path):
+    graphs = [classifier(), kernel_cases.network(5), kernel_cases.routing(1, (4, 5, 7, 3))]
     models = [compile_graph(graph, f"net{index}", selftest=True) for index, graph in enumerate(graphs)]
-    machine = CortexM7(models, tmp_path, toolchain)
+    flags = [f"-D{model.name.upper()}_PORTABLE" for model in models if portable]
+    machine = CortexM7(models, tmp_path, toolchain, flags)
     for model in models:
         runs = random_runs(model.graph, 3)
         assert_same(machine.run(model, runs), run_tflm(model.graph, runs))
