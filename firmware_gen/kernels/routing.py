@@ -20,6 +20,8 @@ from .requantize import PACKED_BITS, Requantizer, Scaling, requantizer_of_double
 STEP = 4  # terms that a turn of each loop takes
 GROUP = 4  # lanes whose sums are in registers at once; eight would leave too few to load ahead
 GROUP_FACTORS = 6  # halfwords that `agree` takes for a group
+MOST_DEPTH = 32  # of a capsule, whose terms are unrolled whole
+MOST_LANES = 256  # with more, a sum of `agree` could outgrow 32 bits
 MOST_TERMS = 96  # in a block; more would only cost scratch memory
 BLOCK_BYTES = CACHE_BYTES // 4  # one way of the cache, so no line of a block pushes out another
 

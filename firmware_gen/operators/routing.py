@@ -16,7 +16,7 @@ from ...convert.graph.requantization import weighted_requantization
 from ..kernels import routing as kernels
 from ..kernels.requantize import Requantizer
 from ..kernels.routing import GROUP, GROUP_FACTORS, Votes, uniform_requantizer
-from ..layer import Layer
+from ..layer import FUSED_PARTS, Layer
 from ..lowering import lowering
 from ..target.chip import BANK_BYTES, CACHE_LINE
 from .c_code import emit, loop, plus, times, unrolled
@@ -41,7 +41,8 @@ class Coupling:
     @staticmethod
     def prove(agreement: Op, product: Op, total: Op, softmax: Op, weighting: Op) -> "Coupling | None":
         weights = np.abs(agreement.input(1).values.astype(np.int16))
-        if weights.max() > 127 or reach(agreement.input()) > 254:  # or they could not be packed
+        # A weight of -128 cannot be packed, and a distance of 255 makes a factor of `agree` too wide.
+        if weights.max() > 127 or reach(agreement.input()) > 254:
             return None
         wanted = uniform_requantizer(
             weighted_requantization(agreement), int(weights.sum(-1).max()) * reach(agreement.input())
@@ -57,13 +58,19 @@ class Coupling:
 
 @dataclass(frozen=True)
 class Round:
-    """The operator's inputs are the capsules and, unless all couplings are even, the outputs so far."""
-
     votes: Votes
-    gather: Op
-    strides: tuple[int, int]  # in the input: from one capsule to the next, and from one of its components
-    coupling: Coupling | None
+    gather: Op  # the last product, whose output is the round's
+    capsules: Tensor
+    strides: tuple[int, int]  # in `capsules`: from one to the next, and from one of its components
+    coupling: Coupling | None  # None where all couplings are even
     backwards: bool = False  # every other round is, so that it starts on the weights that are still cached
+
+    def as_operator(self) -> Op:
+        """Its inputs are the capsules and, with a coupling, the outputs so far."""
+        agreements = [self.coupling.agreement] if self.coupling else []
+        options = {"round": self, FUSED_PARTS: [*agreements, self.gather]}
+        inputs: list[Tensor | None] = [self.capsules, *(op.input() for op in agreements)]
+        return Op(KIND, inputs, self.gather.outputs, options, self.gather.name)
 
 
 @lowering(KIND)
@@ -75,21 +82,14 @@ def routing(op: Op, layer: Layer) -> None:
     pieces = [layer.constant(words[at : at + per_piece], "votes") for at in range(0, blocks, per_piece)]
     terms, totals = layer.scratch(np.int16, votes.terms), layer.scratch(np.int32, votes.classes * votes.lanes)
 
-    # Weighted terms keep their zero point, so the totals start by taking it off.
-    starts = -round_.gather.input().zero_point * bool(coupling) * votes.padded().sum((1, 2), np.int32)
-    start = f"{layer.constant(starts, 'seeds')}[{{}}]" if starts.any() else "0"
     before = [
         f"static const uint32_t *const pieces[] = {{{', '.join(pieces)}}};",
-        unrolled(
-            "i",
-            votes.classes * votes.lanes,
-            lambda turns: (f"{totals}[{i}] = {start.format(i)};" for i in turns),
-        ),
+        _start_totals(round_, layer, totals),
     ]
     each_block = [
         f"const int b = {f'{blocks - 1} - turn' if round_.backwards else 'turn'};",
         f"const uint32_t *const weights = pieces[b / {per_piece}] + b % {per_piece} * {words.shape[1]};",
-        _stage_terms(round_, layer.read(op.input()), op.input(), terms),
+        _stage_terms(round_, layer.read(op.input()), terms),
     ]
     if coupling:
         factors = layer.scratch(np.int16, votes.classes * votes.lanes // GROUP * GROUP_FACTORS)
@@ -104,14 +104,25 @@ def routing(op: Op, layer: Layer) -> None:
     finish = finisher(gather, layer, votes.capsules * votes.depth * reach(gather.input()) * 128)
     result = f"{layer.write(op.output)}[c * {size} + s] = {finish(f'{totals}[c * {votes.lanes} + s]', 's')};"
     emit(layer, *before, loop("turn", blocks, *each_block), loop("c", votes.classes, loop("s", size, result)))
-    layer.cycles = (
-        votes.weights.size * 8 // 5 + 25 * votes.products if coupling else votes.weights.size * 2 // 3
-    )
+    macs = votes.weights.size
+    layer.cycles = macs * 8 // 5 + 25 * votes.products if coupling else macs * 2 // 3
 
 
-def _stage_terms(round_: Round, source: str, capsules: Tensor, terms: str) -> str:
+def _start_totals(round_: Round, layer: Layer, totals: str) -> str:
+    """Weighted terms keep their zero point, so the totals start by taking it off."""
+    zero_point = round_.gather.input().zero_point if round_.coupling else 0
+    starts = -zero_point * round_.votes.padded().sum((1, 2), np.int32)
+    seeds = layer.constant(starts, "seeds") if starts.any() else None
+
+    def fill(turns: list[str]) -> Iterator[str]:
+        return (f"{totals}[{i}] = {f'{seeds}[{i}]' if seeds else 0};" for i in turns)
+
+    return unrolled("i", starts.size, fill)
+
+
+def _stage_terms(round_: Round, source: str, terms: str) -> str:
     """Past the last capsule it repeats the first, which meets zero weights."""
-    votes, (across, along) = round_.votes, round_.strides
+    votes, capsules, (across, along) = round_.votes, round_.capsules, round_.strides
     number, gain = f"b * {votes.block} + n", 2 if round_.coupling else 1
 
     def copy(turns: list[str]) -> Iterator[str]:

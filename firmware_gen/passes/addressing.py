@@ -7,6 +7,7 @@ from ...convert.graph.ir import Graph, Op
 from ...convert.graph.operators.movement import fill_value
 from ..kernels.convolution import convolution_variants
 from ..kernels.geometry import FUSED_PADDING, image_axes
+from .tracing import keeps_values
 
 
 def fuse_padding(graph: Graph) -> Graph:
@@ -43,8 +44,3 @@ def skip_flattening(graph: Graph) -> Graph:
         return replace(op, inputs=[reshape.input(), *op.inputs[1:]]) if keeps_values(reshape) else op
 
     return remove_unused(replace(graph, ops=[direct(op) for op in graph.ops]))
-
-
-def keeps_values(op: Op) -> bool:
-    source, result = op.input(), op.output
-    return not op.has_state and (source.scale, source.zero_point) == (result.scale, result.zero_point)

@@ -7,7 +7,7 @@ Reshapes and transposes between the steps are followed by where each element com
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,41 +15,23 @@ from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op, Tensor
 from ...convert.graph.operators.reductions import reduced_axes
 from ...convert.graph.requantization import weights_zero_point
-from ..kernels.routing import Votes
-from ..layer import FUSED_PARTS
-from ..operators.routing import KIND, Coupling, Round
-from .addressing import keeps_values
-
-MOST_DEPTH, MOST_LANES = 32, 256  # keeps unrolled loops short, and weights within the reach of a load
-
-
-@dataclass(frozen=True)
-class _Origin:
-    """`places` says where each of some elements lies in `tensor`, which `op` makes."""
-
-    tensor: Tensor
-    op: Op | None
-    places: np.ndarray
-
-    def is_all_in_order(self) -> bool:
-        return np.array_equal(self.places.ravel(), np.arange(self.tensor.size))
-
-    def made_by(self, kind: str) -> Op | None:
-        return self.op if self.op and self.op.kind == kind and not self.op.has_state else None
+from ..kernels.routing import MOST_DEPTH, MOST_LANES, Votes
+from ..operators.routing import Coupling, Round
+from .tracing import Origin, places_in, trace
 
 
 def fuse_routing(graph: Graph) -> Graph:
     producers = graph.producers()
-    fused = {op: found for op in graph.ops if _is_product(op) and (found := _round(op, producers))}
-    layouts = {op.input(1): new.options["round"].votes for op, new in fused.items()}
-    for op in graph.ops:
-        if op not in fused and _is_product(op) and (votes := layouts.get(op.input(1))):
-            fused |= _even_round(op, votes)
-    if not fused:
+    products = [op for op in graph.ops if _is_product(op)]
+    coupled = {op: found for op in products if (found := _coupled_round(op, producers))}
+    if not coupled:
         return graph
-    for weights in layouts:
-        for op in [op for op in graph.ops if op in fused and op.input(1) is weights][1::2]:
-            fused[op].options["round"] = replace(fused[op].options["round"], backwards=True)
+
+    fused: dict[Op, Op] = {}
+    for weights, votes in {op.input(1): found.votes for op, found in coupled.items()}.items():
+        rounds = (coupled.get(op) or _even_round(op, votes) for op in products if op.input(1) is weights)
+        for number, found in enumerate(filter(None, rounds)):
+            fused[found.gather] = replace(found, backwards=number % 2 == 1).as_operator()
 
     def with_rounds(rounds: Mapping[Op, Op]) -> Graph:
         return remove_unused(replace(graph, ops=[rounds.get(op, op) for op in graph.ops]))
@@ -68,20 +50,21 @@ def _is_product(op: Op) -> bool:
     return plain and one_scale and op.output.size == weights.shape[0] * op.output.shape[-1]
 
 
-def _even_round(gather: Op, votes: Votes) -> dict[Op, Op]:
+def _even_round(gather: Op, votes: Votes) -> Round | None:
     """The first round, whose couplings are all alike, so that the classes share one row."""
     if gather.option("adj_y") or gather.input().size != votes.capsules * votes.depth:
-        return {}
-    options = {"round": Round(votes, gather, (1, votes.capsules), None), FUSED_PARTS: [gather]}
-    return {gather: Op(KIND, [gather.input()], gather.outputs, options, gather.name)}
+        return None
+    return Round(votes, gather, gather.input(), (1, votes.capsules), None)
 
 
-def _round(gather: Op, producers: Mapping[Tensor, Op]) -> Op | None:
+def _coupled_round(gather: Op, producers: Mapping[Tensor, Op]) -> Round | None:
     """Walks back from the last product. Every array of places is [class, component, capsule]."""
     classes, terms, size = gather.input(1).shape
     if gather.option("adj_y") or gather.input().size != classes * terms or size > MOST_LANES:
         return None
-    weighted = _trace(gather.input(), np.arange(classes * terms), producers)
+
+    # The capsules, each times its coupling with each class.
+    weighted = trace(gather.input(), np.arange(classes * terms), producers)
     if not (weighting := weighted.made_by("MUL")):
         return None
     shares, capsules = _factors(weighting, weighted.places, "SOFTMAX", producers)
@@ -95,52 +78,44 @@ def _round(gather: Op, producers: Mapping[Tensor, Op]) -> Op | None:
     of_class, component, capsule = np.indices((classes, depth, count)).reshape(3, -1)
     if not np.array_equal(shares.places, capsule * classes + of_class):
         return None
+    for across, along in ((depth, 1), (1, count)):
+        if np.array_equal(capsules.places, capsule * across + component * along):
+            break
+    else:
+        return None
 
-    logits = _trace(softmax.input(), shares.places, producers)
+    # The logits: the same capsules, each dotted with what each class's output wants of it.
+    logits = trace(softmax.input(), shares.places, producers)
     if not (total := logits.made_by("SUM")) or total.input().size != total.output.size * depth:
         return None
-    products = _trace(total.input(), _summed_places(total)[logits.places, component], producers)
+    products = trace(total.input(), _summed_places(total)[logits.places, component], producers)
     if not (product := products.made_by("MUL")):
         return None
     wanted, same_capsules = _factors(product, products.places, "BATCH_MATMUL", producers)
+    if not wanted.is_all_in_order() or not _same_capsules(capsules, same_capsules):
+        return None
+
+    # What is wanted: the outputs so far, sent back through the same weights.
     agreement = wanted.made_by("BATCH_MATMUL")
-    if not agreement or not _is_product(agreement) or not wanted.is_all_in_order():
+    if not agreement or not _is_product(agreement) or agreement.input(1) is not gather.input(1):
         return None
-    if agreement.input(1) is not gather.input(1) or not agreement.option("adj_y"):
-        return None
-    if agreement.input().size != classes * size or not _same_capsules(capsules, same_capsules):
+    if not agreement.option("adj_y") or agreement.input().size != classes * size:
         return None
 
-    layouts = [
-        s
-        for s in ((depth, 1), (1, count))
-        if np.array_equal(capsules.places, capsule * s[0] + component * s[1])
-    ]
-    coupling = Coupling.prove(agreement, product, total, softmax, weighting) if layouts else None
-    if coupling is None:
-        return None
+    coupling = Coupling.prove(agreement, product, total, softmax, weighting)
     votes = Votes(gather.input(1).values.reshape(classes, depth, count, size))
-    options = {"round": Round(votes, gather, layouts[0], coupling), FUSED_PARTS: [agreement, gather]}
-    return Op(KIND, [capsules.tensor, agreement.input()], gather.outputs, options, gather.name)
+    return coupling and Round(votes, gather, capsules.tensor, (across, along), coupling)
 
 
-def _same_capsules(a: _Origin, b: _Origin) -> bool:
+def _same_capsules(a: Origin, b: Origin) -> bool:
     usable = not a.tensor.is_constant and not a.tensor.is_variable
     return usable and a.tensor is b.tensor and np.array_equal(a.places, b.places)
 
 
-def _trace(tensor: Tensor, places: np.ndarray, producers: Mapping[Tensor, Op]) -> _Origin:
-    while (op := producers.get(tensor)) and op.kind in ("RESHAPE", "TRANSPOSE") and keeps_values(op):
-        tensor = op.input()
-        if op.kind == "TRANSPOSE":
-            places = _places_in(tensor).transpose(op.input(1).values.ravel()).ravel()[places]
-    return _Origin(tensor, op, places)
-
-
-def _factors(product: Op, places: np.ndarray, first: str, producers: Mapping[Tensor, Op]) -> list[_Origin]:
+def _factors(product: Op, places: np.ndarray, first: str, producers: Mapping[Tensor, Op]) -> list[Origin]:
     """The two factors of some elements of a MUL, beginning with one that a `first` makes."""
     factors = [
-        _trace(factor, np.broadcast_to(_places_in(factor), product.output.shape).ravel()[places], producers)
+        trace(factor, np.broadcast_to(places_in(factor), product.output.shape).ravel()[places], producers)
         for factor in (product.input(0), product.input(1))
     ]
     return factors if factors[0].made_by(first) else factors[::-1]
@@ -148,9 +123,5 @@ def _factors(product: Op, places: np.ndarray, first: str, producers: Mapping[Ten
 
 def _summed_places(total: Op) -> np.ndarray:
     """[output, addend]"""
-    axes = sorted(reduced_axes(total))
-    return np.moveaxis(_places_in(total.input()), axes, range(-len(axes), 0)).reshape(total.output.size, -1)
-
-
-def _places_in(tensor: Tensor) -> np.ndarray:
-    return np.arange(tensor.size).reshape(tensor.shape)
+    axes = reduced_axes(total)
+    return np.moveaxis(places_in(total.input()), axes, range(-len(axes), 0)).reshape(total.output.size, -1)
