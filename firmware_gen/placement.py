@@ -73,7 +73,9 @@ class Placement:
         return {region: kinds for region, kinds in table.items() if kinds}
 
 
-def place(items: Sequence[Item], budgets: Mapping[Region, int]) -> Placement | None:
+def place(
+    items: Sequence[Item], budgets: Mapping[Region, int], weights_in_sdram: bool = False
+) -> Placement | None:
     """Data first, then the rest by traffic for each byte. None if the data does not fit."""
     room = {region: budgets.get(region, 0) for region in Region}
     regions = {}
@@ -82,6 +84,8 @@ def place(items: Sequence[Item], budgets: Mapping[Region, int]) -> Placement | N
         choices = CHOICES[item.kind]
         if item.traffic == 0:  # it gains nothing from fast memory, so it takes none if it can help it
             choices = (Region.OCRAM, Region.DTCM, Region.SDRAM) if item.kind is Kind.DATA else (Region.FLASH,)
+        elif item.kind is Kind.WEIGHTS and not weights_in_sdram:
+            choices = tuple(choice for choice in choices if choice is not Region.SDRAM)
         region = next((r for r in choices if r is Region.FLASH or size <= room[r]), None)
         if region is None:
             return None
@@ -99,7 +103,7 @@ def place_in_project(program: Program, budgets: Mapping[str, int], external_aren
     items = model_items(program, limits.get(Region.DTCM, 0))
     items = [item for item in items if not (external_arena and item.name == ARENA)]
     data_bytes = sum(round_up(item.size, ITEM_ALIGNMENT) for item in items if item.kind is Kind.DATA)
-    placement = place(items, {Region.SDRAM: data_bytes} | limits)
+    placement = place(items, {Region.SDRAM: data_bytes} | limits, weights_in_sdram=Region.SDRAM in limits)
     if placement is None:
         raise EdgesmithError(
             f"The model's {data_bytes:,} bytes of working memory fit none of the budgets.",
@@ -119,11 +123,12 @@ def _region_named(name: str) -> Region:
 
 
 def place_on_board(
-    items: Sequence[Item], board: BoardSpec, kept: Mapping[Region, int], lowest: int, core_cycles: float
+    items: Sequence[Item], board: BoardSpec, kept: Mapping[Region, int], lowest: int, core_cycles: int | None
 ) -> Placement | None:
     """Try every split of FlexRAM. `kept` bytes of each region are left alone, as is OCRAM below `lowest`.
 
     `core_cycles` is the model's time without wait states, against which a gain from SDRAM is weighed.
+    With None, no weights go there.
     """
     prices = cycles_per_byte(board)
 
@@ -131,25 +136,25 @@ def place_on_board(
         waiting = sum(item.traffic * prices[region] for item, region in placement.regions.items())
         return placement.bytes_in(Region.SDRAM, Kind.DATA), waiting
 
-    def cheapest(withheld: Mapping[Region, int]) -> Placement | None:
+    def cheapest(weights_in_sdram: bool) -> Placement | None:
         best, least = None, None
         for flexram in _splits():
             spans = ram_spans(board, flexram, lowest)
             budgets = {region: span.size - kept.get(region, 0) for region, span in spans.items()}
-            placement = place(items, {**budgets, **withheld}) if budgets[Region.DTCM] >= 0 else None
+            placement = place(items, budgets, weights_in_sdram) if budgets[Region.DTCM] >= 0 else None
             if placement and (least is None or cost(placement) < least):
                 best, least = Placement(placement.regions, flexram), cost(placement)
             if least == (0, 0):
                 break
         return best
 
-    on_chip = cheapest({Region.SDRAM: 0})
-    if on_chip is None:
-        return cheapest({})
-    waiting = cost(on_chip)[1]
-    needed_gain = WORTH_STARTING_SDRAM * (core_cycles + waiting)
-    with_sdram = cheapest({}) if waiting > needed_gain else None
-    return with_sdram if with_sdram and waiting - cost(with_sdram)[1] > needed_gain else on_chip
+    without = cheapest(weights_in_sdram=False)
+    if without is None or core_cycles is None:
+        return without
+    data_in_sdram, waiting = cost(without)
+    needed_gain = 0 if data_in_sdram else WORTH_STARTING_SDRAM * (core_cycles + waiting)
+    with_sdram = cheapest(weights_in_sdram=True) if waiting > needed_gain else None
+    return with_sdram if with_sdram and waiting - cost(with_sdram)[1] > needed_gain else without
 
 
 def ram_spans(board: BoardSpec, flexram: FlexRam, lowest_ocram: int = chip.OCRAM_BASE) -> dict[Region, Span]:
@@ -199,9 +204,8 @@ def _group_traffic(
         for name, constant in layer.constants.items():
             size, read = constant.data.nbytes, constant.bytes_read
             first_in_band = min(size * variant.bands, read)
-            missed = max(first_in_band - size, 0) * constants_missed + (read - first_in_band) * miss_rate(
-                size
-            )
+            missed = max(first_in_band - size, 0) * constants_missed
+            missed += (read - first_in_band) * miss_rate(size)
             evictions = max(passing - size - USEFUL_CACHE_BYTES, 0) / chip.CACHE_BYTES
             yield name, min(size + missed + size * evictions, read)
         for name in layer.routines:

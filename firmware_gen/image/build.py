@@ -1,6 +1,5 @@
 """From a graph to a bootable image: compile, place, link, and add the boot header."""
 
-import math
 import struct
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -99,8 +98,10 @@ def _place(
     kept = dict(KEPT_BYTES)
     kept[Region.DTCM] += stack_bytes
     kept[Region.ITCM] += LONG_BRANCH_BYTES * sum(item.kind is Kind.CODE for item in items)
-    # What a RAM image leaves in place lies in OCRAM, so nothing of it is worth moving to SDRAM.
-    cycles = math.inf if _is_ram(space) else sum(variant.cycles for variant in model.program.plan.layers)
+    # Only an image that the ROM boots from flash moves weights to SDRAM. Those of a RAM image lie in
+    # OCRAM already, and a bootloader need not run the DCD that sets SDRAM up.
+    is_booted_by_rom = space.start == board.flash_span.start
+    cycles = sum(variant.cycles for variant in model.program.plan.layers) if is_booted_by_rom else None
     placement = place_on_board(items, board, kept, _lowest_ocram(space), cycles)
     if placement is None:
         needed = stack_bytes + sum(item.size for item in items if item.kind is Kind.DATA)

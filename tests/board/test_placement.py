@@ -15,8 +15,9 @@ from edgesmith.firmware_gen.image.elf import flatten, sections
 from edgesmith.firmware_gen.image.toolchain import Workspace
 from edgesmith.firmware_gen.placement import Item, Kind, Placement, place, place_on_board
 from edgesmith.firmware_gen.target import chip
+from edgesmith.firmware_gen.target.board import Span, load_board
 from edgesmith.firmware_gen.target.memory_costs import Region
-from support.firmware import EVK, c_firmware, conv_graph, printed_numbers
+from support.firmware import EVK, board_file, c_firmware, conv_graph, dense_graph, printed_numbers
 from support.graphs import GraphBuilder
 from unicorn import arm_const
 
@@ -76,6 +77,8 @@ def test_flexram_is_split_to_fit(code, data, split, region):
     [
         (2000, 5e6, EVK, Region.SDRAM),
         (2000, 5e8, EVK, Region.FLASH),
+        (2000, None, EVK, Region.FLASH),
+        (2000, 5e6, replace(EVK, reserved=(Span("frames", chip.SDRAM_BASE, 31 * K * K),)), Region.FLASH),
         (2000, 5e6, replace(EVK, sdram=None), Region.FLASH),
         (500, 0, EVK, Region.OCRAM),
     ],
@@ -89,13 +92,38 @@ def test_sdram_is_started_for_weights_only_where_it_pays(size, core_cycles, boar
 
 
 def test_weights_that_outgrow_the_chip_run_from_sdram_unless_kept_in_flash():
-    builder = GraphBuilder(0)
-    builder.dense(builder.input((1, 4096)), 260)
-    graph, main = builder.graph(), SUM + "int main(void) { print_number(answer()); }"
+    graph, main = dense_graph(4096, 260), SUM + "int main(void) { print_number(answer()); }"
     firmware = c_firmware(main, graph)
     assert firmware.memory["BOARD_SDRAM"] > 4096 * 260
     assert printed_numbers(firmware, 1, timed=False) == [expected_sum(graph)]
     assert c_firmware(main, graph, weights_in_flash=True).memory["BOARD_SDRAM"] == 0
+
+
+def test_an_image_that_a_bootloader_starts_keeps_its_weights_out_of_sdram(tmp_path):
+    """A bootloader jumps to the vector table, so nothing runs the DCD."""
+    board = load_board(
+        board_file(tmp_path, '[[reserved]]\nname = "loader"\nstart = 0x60000000\nsize = 0x10000')
+    )
+    firmware = c_firmware(SUM + "int main(void) { return answer(); }", dense_graph(4096, 260), board)
+    assert firmware.memory["BOARD_SDRAM"] == 0
+
+
+def test_weights_follow_the_arena_to_sdram_for_any_gain_unless_barred():
+    weights = Item("weights", Kind.WEIGHTS, 2000 * K, 2000 * K)
+    arena = Item("arena", Kind.DATA, 2000 * K, 2000 * K)
+    found = (place_on_board([weights, arena], EVK, {}, chip.OCRAM_BASE, cycles) for cycles in (5e9, None))
+    assert [placement.regions[weights] for placement in found] == [Region.SDRAM, Region.FLASH]
+
+
+def test_a_project_has_weights_in_sdram_only_with_a_budget_for_it():
+    graph = conv_graph(side=32, channels=2)
+    arena_bytes = compile_graph(graph).program.arena_bytes
+    without, given = (
+        compile_graph(graph, place={"dtcm": arena_bytes + 8} | more).placement.summary()
+        for more in ({}, {"sdram": 100 * K})
+    )
+    assert "BOARD_SDRAM" not in without
+    assert without["BOARD_FLASH"]["weights"] == given["BOARD_SDRAM"]["weights"]
 
 
 def test_itcm_keeps_room_for_long_branches_to_flash(monkeypatch):
