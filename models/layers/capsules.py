@@ -8,6 +8,7 @@ from .routing import length, route, route_votes, squash
 
 LARGE_KERNEL = 512 * 1024  # weights; as bytes, all of the RT1060's tightly coupled memory
 WEIGHTS_A_VOTE = 8
+MANY_ROUNDS = 3  # with fewer, the votes cost their memory and save no time
 
 register = keras.saving.register_keras_serializable("edgesmith")
 
@@ -45,7 +46,8 @@ class ClassCapsules(keras.layers.Layer):
 
     As a rule the votes are not formed. Couplings weight the inputs before the kernel, and agreement
     sends the outputs back through it. That is the same sum, but it reads the kernel in every round.
-    So a kernel too large for a microcontroller's fast memory is read once, if its votes are few.
+    So a kernel too large for a microcontroller's fast memory is read once, if it would be read
+    many times and its votes are few.
     """
 
     def __init__(self, classes: int, size: int, rounds: int = 3, **options: Any) -> None:
@@ -67,8 +69,10 @@ class ClassCapsules(keras.layers.Layer):
 
     def call(self, inputs: Any, training: bool = False) -> Any:
         kernel = ops.convert_to_tensor(self.kernel)
-        few_votes = math.prod(kernel.shape) > LARGE_KERNEL and inputs.shape[-1] >= WEIGHTS_A_VOTE
-        return (self._with_votes if few_votes and not training else self._without_votes)(inputs, kernel)
+        costly_kernel = math.prod(kernel.shape) > LARGE_KERNEL and self.rounds >= MANY_ROUNDS
+        if costly_kernel and inputs.shape[-1] >= WEIGHTS_A_VOTE and not training:
+            return self._with_votes(inputs, kernel)
+        return self._without_votes(inputs, kernel)
 
     def _with_votes(self, inputs: Any, kernel: Any) -> Any:
         _, capsules, depth = inputs.shape

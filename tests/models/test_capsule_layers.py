@@ -59,6 +59,12 @@ def test_a_large_kernel_routes_alike_with_its_votes_formed_or_not():
     np.testing.assert_allclose([formed, not_formed], [expected, expected], atol=1e-5)
 
 
+@pytest.mark.parametrize("rounds", [1, 2])
+def test_few_rounds_never_form_the_votes(rounds):
+    capsules, layer = squash(normal(2, 36, 8)), ClassCapsules(classes=200, size=16, rounds=rounds)
+    np.testing.assert_array_equal(layer(capsules), layer(capsules, training=True))
+
+
 def test_convolutional_routing_equals_a_3d_convolution_then_routing():
     capsules = squash(normal(2, 3, 4, 5, 4))
     layer = ConvCapsules3D(types=3, size=6)
