@@ -38,8 +38,8 @@ class Cloud:
 class MetricChunks:
     """Iterates over a source's valid points in metres, and counts what it meets."""
 
-    def __init__(self, source: Source, units: str | None = None, in_metres: Check | None = None) -> None:
-        self.source, self.units, self.in_metres = source, units, in_metres
+    def __init__(self, source: Source, units: str | None = None, in_feet: Check | None = None) -> None:
+        self.source, self.units, self.in_feet = source, units, in_feet
         self.unit = np.ones(3)
         self.count = self.invalid = 0
 
@@ -50,7 +50,7 @@ class MetricChunks:
             valid = chunk.valid()
             points = chunk.xyz if valid.all() else chunk.xyz[valid]
             if len(points) and self.count == self.invalid:
-                self.unit = unit_of(self.source, self.units, points, self.in_metres)
+                self.unit = unit_of(self.source, self.units, points, self.in_feet)
             self.count += len(valid)
             self.invalid += len(valid) - len(points)
             if len(points):

@@ -24,7 +24,7 @@ def metres_per(unit: str) -> float:
 
 
 def unit_of(
-    source: Source, units: str | None, sample: np.ndarray, in_metres: Check | None = None
+    source: Source, units: str | None, sample: np.ndarray, in_feet: Check | None = None
 ) -> np.ndarray:
     """Metres along x, y and z: as the user says, else as the file says, else 1 if `sample` allows it."""
     if units is not None:
@@ -38,14 +38,16 @@ def unit_of(
     doubt = ""
     if size[2] > TALLEST_SITE or _spacing(few) > WIDEST_SPACING:
         doubt = "looks like millimetres, not metres"
-    elif in_metres and not in_metres(sample):
-        doubt = "could be metres or feet"
+    elif in_feet and in_feet(sample):
+        doubt = "looks like feet, not metres"
     if doubt:
         raise EdgesmithError(
             f"{source.path} states no unit and spans {extent}, which {doubt}.",
             f"Say which it is with --units ({', '.join(UNITS)}).",
         )
-    note(f"{source.path.name} states no unit: read as metres ({extent} m). --units gives another.")
+    note(
+        f"{source.path.name} states no unit: read as metres ({extent} m). If it is in feet, give --units ft."
+    )
     return np.ones(3)
 
 

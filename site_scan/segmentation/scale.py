@@ -1,4 +1,4 @@
-"""Tell metres from feet, by how familiar the shapes in a scan look to the shipped model."""
+"""Notice a site that was scanned in feet, by how familiar the shapes in a scan look to the shipped model."""
 
 import numpy as np
 
@@ -7,11 +7,14 @@ from ...models.pointnet.segmenter import Segmenter
 from ..clouds.units import UNITS
 
 PATCH_VOXELS = 25_000
-# Doubt in metres over doubt in feet. Sites in metres gave under 0.15, and no scan in feet under 0.5.
-CLEAR = 0.4
+# The model's doubt, in percent, says little about scans unlike its own, so it takes a clear case.
+LEAST_DOUBT, LEAST_RATIO = 5, 2.5
+SMALLEST_SITE = 10.0  # metres across; anything smaller shrinks to a lump that the model is sure of
 
 
-def is_clearly_in_metres(points: np.ndarray) -> bool:
+def looks_like_feet(points: np.ndarray) -> bool:
+    if np.ptp(points[:, :2], axis=0).max() * UNITS["ft"] < SMALLEST_SITE:
+        return False
     segmenter = Segmenter("zoo:pointnet")
     voxel = segmenter.settings.voxel
     points = points[voxels(points, voxel).first]
@@ -23,4 +26,5 @@ def is_clearly_in_metres(points: np.ndarray) -> bool:
         _, confidence = segmenter.label(cells.mean(metres), None, np.arange(len(cells)))
         return 100 - float(confidence[cells.index].mean())
 
-    return doubt(patch) < CLEAR * doubt(patch * UNITS["ft"])
+    as_metres = doubt(patch)
+    return as_metres > LEAST_DOUBT and as_metres > LEAST_RATIO * doubt(patch * UNITS["ft"])

@@ -13,7 +13,7 @@ from ..clouds.files import MetricChunks, check_writable, colours_of, open_cloud,
 from ..clouds.source import Chunk, Destination
 from ..pictures import draw_cloud
 from .labelling import Labeller
-from .scale import is_clearly_in_metres
+from .scale import looks_like_feet
 
 CLASS_FIELD, CONFIDENCE_FIELD = "predicted_class", "predicted_confidence"
 NO_CLASS = 255  # for points that are withheld or have no coordinates
@@ -47,7 +47,7 @@ def segment_scan(
     source = open_cloud(scan)
     segmenter = Segmenter(model)
     names = segmenter.names
-    chunks = MetricChunks(source, units, is_clearly_in_metres)
+    chunks = MetricChunks(source, units, looks_like_feet)
     counts = np.zeros(NO_CLASS + 1, np.int64)
     drawn: list[np.ndarray] = []
 

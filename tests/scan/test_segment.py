@@ -12,7 +12,7 @@ from edgesmith.site_scan.scenes.site import lay_out
 from edgesmith.site_scan.scenes.survey import Sampling, survey
 from edgesmith.site_scan.segmentation import labelling
 from edgesmith.site_scan.segmentation.labelling import label_points
-from edgesmith.site_scan.segmentation.scale import is_clearly_in_metres
+from edgesmith.site_scan.segmentation.scale import looks_like_feet
 from edgesmith.site_scan.segmentation.segment import NO_CLASS, segment_scan
 
 SURVEY = np.array([770_400.0, 6_277_200.0, 120.0])
@@ -144,11 +144,16 @@ def test_refusals_leave_the_files_alone(tmp_path):
     assert set(tmp_path.iterdir()) == {scan, earlier}
 
 
-def test_a_scan_without_a_unit_is_taken_for_metres_only_if_it_clearly_is(site, tmp_path):
+def test_a_scan_without_a_unit_is_refused_if_it_is_a_site_in_feet(site, tmp_path):
     write_cloud(tmp_path / "feet.ply", site[0] / 0.3048)
-    with pytest.raises(EdgesmithError, match=r"could be metres or feet.*--units"):
+    with pytest.raises(EdgesmithError, match=r"looks like feet.*--units"):
         segment_scan(tmp_path / "feet.ply", tmp_path / "out.ply")
-    assert is_clearly_in_metres(site[0])
+    assert not looks_like_feet(site[0])
+
+
+@pytest.mark.parametrize("name", ["lamppost.pcd", "room_scan2.pcd", "samp11-utm.pcd", "source.ply"])
+def test_real_scans_in_metres_need_no_unit(name, real_data):
+    assert not looks_like_feet(read_cloud(real_data / "pointclouds" / name).points)
 
 
 def test_withheld_points_are_copied_but_not_labelled(site, tmp_path):
