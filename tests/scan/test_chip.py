@@ -34,7 +34,7 @@ def test_the_shipped_chip_model_fits_is_exact_and_labels(tmp_path):
     (scores,) = Interpreter(graph).run_batch([inputs])
     floats = Network(resolve_model("zoo:pointnet-chip", ".keras")).scores({"points": points})
     assert np.mean(scores[:, 0].argmax(-1) == floats.argmax(-1)) > 0.9
-    assert np.mean(floats.argmax(-1) == [piece.labels for piece in slices]) > 0.5
+    assert np.mean(floats.argmax(-1) == [piece.labels for piece in slices]) > 0.6
     assert inputs.shape[2] == 1024
     assert compile_graph(graph).ram_bytes <= 64 * 1024
     assert estimate_latency(graph).ms <= 100
