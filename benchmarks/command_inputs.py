@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+SEED = 41  # change it, and the sizes, after tuning on these inputs
 CLASSES = 10
 RULE = "-" * 40
 
@@ -16,7 +17,7 @@ def network(folder: Path, side: int, width: int, blocks: int) -> None:
     from edgesmith.models.backend import keras
 
     layers = keras.layers
-    keras.utils.set_random_seed(0)
+    keras.utils.set_random_seed(SEED)
     picture = keras.Input((side, side, 3))
     x = layers.Rescaling(1 / 255)(picture)
     for halvings in reversed(range(math.ceil(math.log2(side / 8)))):
@@ -29,7 +30,7 @@ def network(folder: Path, side: int, width: int, blocks: int) -> None:
 
 
 def pictures(folder: Path, count: int) -> None:
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(SEED)
     tints = random.integers(0, 128, (CLASSES, 3), np.uint8)
     for number in range(count):
         path = folder / "pictures" / str(number % CLASSES) / f"{number}.png"
@@ -59,7 +60,7 @@ def scan(folder: Path, points: int) -> None:
     from edgesmith.site_scan.clouds.source import Destination
     from scan_speed import sites
 
-    write_chunks(Destination(folder / "sites.laz", points), sites(points))
+    write_chunks(Destination(folder / "sites.laz", points), sites(points, SEED))
 
 
 def site(folder: Path, houses: int, degrees: float) -> None:
@@ -71,7 +72,7 @@ def site(folder: Path, houses: int, degrees: float) -> None:
     from edgesmith.site_scan.progress.simulation import simulate_survey
     from edgesmith.site_scan.scenes.scanner import Scanner
 
-    random = np.random.default_rng(5)
+    random = np.random.default_rng(SEED)
     pieces = []
     for number in range(houses):
         x, y = np.multiply(divmod(number, 3), (20, 15)) + random.uniform(0, 4, 2)
@@ -91,13 +92,13 @@ def site(folder: Path, houses: int, degrees: float) -> None:
 def volume(folder: Path, side: int) -> None:
     """A gyroid that fades towards the edges."""
     z, y, x = np.meshgrid(*[np.linspace(-9, 9, side, dtype=np.float32)] * 3, indexing="ij", sparse=True)
-    waves = np.sin(x) * np.cos(y) + np.sin(y) * np.cos(z) + np.sin(z) * np.cos(x)
+    waves = np.sin(x + SEED) * np.cos(y) + np.sin(y) * np.cos(z) + np.sin(z) * np.cos(x)
     fade = (1 - (x * x + y * y + z * z) / 81).clip(0)
     np.save(folder / "volume.npy", (170 * fade * waves.clip(0)).astype(np.uint8))
 
 
 def timings(folder: Path, rows: int) -> None:
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(SEED)
     a, b, c, d = settings = random.integers(1, 33, (4, rows))
     ms = (5 + a * b / c + 20 * (d % 4 > 0)) * random.lognormal(0, 0.02, rows)
     np.savetxt(folder / "times.csv", np.vstack([settings, ms]).T, "%g", ",", header="a,b,c,d,ms", comments="")

@@ -61,8 +61,8 @@ class Size:
 
 # Large: ten times 1,000 pictures, 1,000 slices, a scan of 5 million points and a 256x256x128 CT.
 SIZES = {
-    "small": Size((32, 32, 3), 200, 1, 250, 400_000, (1, 0.8), 48, 2_000),
-    "large": Size((96, 256, 40), 10_000, 1000, 10_000, 50_000_000, (10, 0.18), 442, 50_000),
+    "small": Size((40, 24, 4), 240, 1, 250, 400_000, (1, 0.75), 56, 2_400),
+    "large": Size((112, 288, 33), 10_000, 1000, 10_000, 50_000_000, (11, 0.19), 448, 48_000),
 }
 
 
@@ -136,7 +136,7 @@ def scan(folder: Path, size: Size) -> None:
     inputs.scan(folder, size.scan_points)
     run(
         folder,
-        f"scenes -o scenes.h5 --slices {size.slices}",
+        f"scenes -o scenes.h5 --slices {size.slices} --seed {inputs.SEED}",
         "train pointnet --data scenes.h5 -o pointnet.keras --epochs 1",
         "segment sites.laz -o labelled.laz --units m",
     )

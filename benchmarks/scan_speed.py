@@ -42,8 +42,8 @@ def measure(*arguments: object) -> tuple[float, float, float]:
     return time.perf_counter() - started, sum(cpu.values()), peak / 1e9
 
 
-def sites(points: int) -> Iterator[Chunk]:
-    rng = np.random.default_rng(7)
+def sites(points: int, seed: int = 7) -> Iterator[Chunk]:
+    rng = np.random.default_rng(seed)
     count = -(-points // SITE_POINTS)
     scans = [
         survey(lay_out(rng, {}), Sampling.SCANNER, SITE_POINTS, rng)
