@@ -44,7 +44,7 @@ def test_the_description_of_version_1_still_opens():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "newer"),
+        ({"version": 3}, "newer"),
         ({"rounds": 0}, "rounds cannot be 0"),
         ({"head_size": 10**9}, "head_size cannot be"),
         ({"activation": "os.system"}, "activation cannot be"),
