@@ -68,9 +68,9 @@ class LiveSource(Source):
             Parameter("azimuth", "float", "uniform", low=-180, high=360),
             Parameter("elevation", "float", "elevation", low=-90, high=90),
         ]
-        self.space = Space(
-            parameters, [("minimum", ["width", "height"]), ("view2cart", ["azimuth", "elevation"])]
-        )
+        sides = ["width", "height"]
+        generated = [("minimum", sides), ("tile_offsets", sides), ("view2cart", ["azimuth", "elevation"])]
+        self.space = Space(parameters, generated)
         self.device = asdict(gpu.info)
         self.inputs = scene.inputs
         is_file = scene.transfer and scene.transfer.lower() not in PRESETS

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...common.errors import EdgesmithError
 
+TILE_PIXELS = 64  # as llvmpipe deals a picture out to its threads
 MAX_PARAMETERS = 64
 MAX_CATEGORIES = 256
 
@@ -42,10 +43,21 @@ def _direction(azimuth: np.ndarray, polar: np.ndarray, radius: np.ndarray | floa
     return [ring * np.cos(azimuth), ring * np.sin(azimuth), radius * np.cos(polar)]
 
 
+def _tile_offsets(width: np.ndarray, height: np.ndarray) -> list[np.ndarray]:
+    """How far a picture's middle lies from the edges of its tile, as shares of the shorter side.
+
+    Tiles are drawn in parallel, so a small object within one is slower than the same across several.
+    """
+    half, side = TILE_PIXELS / 2, np.maximum(np.minimum(width, height), 1)
+    across, down = (np.abs((length / 2 + half) % TILE_PIXELS - half) / side for length in (width, height))
+    return [across, down, np.minimum(across, down)]
+
+
 # Name: the function, the numbers of arguments that it takes, and whether its results replace them.
 GENERATORS: dict[str, tuple[Callable[..., list[np.ndarray]], range, bool]] = {
     "multiply": (lambda *columns: [np.prod(columns, axis=0)], range(2, MAX_PARAMETERS), False),
     "minimum": (lambda *columns: [np.min(columns, axis=0)], range(2, MAX_PARAMETERS), False),
+    "tile_offsets": (_tile_offsets, range(2, 3), False),
     "sphere2cart": (_direction, range(2, 4), True),
     "view2cart": (lambda turn, rise: _direction(np.radians(turn), np.radians(90 - rise)), range(2, 3), True),
 }
