@@ -17,6 +17,7 @@ from .eiq.sdk import sdk_files
 from .emit import Interface, emit
 from .layer import round_up
 from .memory.planner import Planner
+from .operators import routing
 from .passes.addressing import fuse_padding, skip_flattening
 from .passes.channels import remove_idle_channels
 from .passes.points import repeat_point_layers, share_global_features
@@ -126,13 +127,12 @@ def optimise(graph: Graph) -> Graph:
 
 
 def plan_program(graph: Graph, ram: int | None = None) -> Program:
-    unfused = _rewritten(graph)
-    fused = fuse_routing(unfused)
-    program = _planned(fused, ram)
+    program = _planned(optimise(graph), ram)
     if ram is None or program.ram_bytes <= ram:
         return program
-    if fused is not unfused:  # with few capsules, a round's scratch is more than the tensors that it saves
-        program = min(program, _planned(unfused, ram), key=lambda each: each.ram_bytes)
+    if any(op.kind == routing.KIND for op in program.graph.ops):
+        # With few capsules, a round's scratch is more than the tensors that it saves.
+        program = min(program, _planned(_rewritten(graph), ram), key=lambda each: each.ram_bytes)
     if program.ram_bytes > ram:
         raise EdgesmithError(
             f"{graph.name} needs at least {program.ram_bytes:,} bytes of RAM, and {ram:,} are allowed.",

@@ -10,6 +10,7 @@ import numpy as np
 from ...common.errors import EdgesmithError
 from . import schema
 from .ir import Graph, Op, Tensor
+from .operators.recurrent import LSTM
 from .variables import expand_variables
 
 BUFFER_ALIGNMENT = 16
@@ -160,7 +161,7 @@ class _Writer:
 
 def _intermediates(op: Op) -> list[Tensor]:
     """LiteRT's int8 LSTM needs five, and takes the hidden state's scale from the last."""
-    if op.kind != "UNIDIRECTIONAL_SEQUENCE_LSTM" or op.output.dtype != np.int8:
+    if op.kind != LSTM or op.output.dtype != np.int8:
         return []
     gates = [Tensor(f"{op.name}/gate{index}", (0,), np.dtype(np.float32)) for index in range(4)]
     return [*gates, Tensor(f"{op.name}/hidden", (0,), op.output.dtype, op.output.quantization)]

@@ -80,11 +80,8 @@ class ModelledClock:
         self._trace = bytearray()
         self._last_priced = 0
         self._priced = 0
-        self._mark = (
-            0,
-            0,
-            0.0,
-        )  # blocks run, blocks priced and their cycles, at the last call of busy_seconds()
+        # Blocks run, blocks priced and their cycles, at the last call of busy_seconds().
+        self._mark = (0, 0, 0.0)
 
     def start(self, cpu: Cpu) -> None:
         """Only while the core is stopped."""
