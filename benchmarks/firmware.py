@@ -11,7 +11,7 @@ from edgesmith.cli.output import print_table
 from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.application.sources import application
 from edgesmith.firmware_gen.image.build import build_firmware
-from edgesmith.firmware_gen.target.board import DEFAULT_BOARD, BoardSpec, load_board
+from edgesmith.firmware_gen.targets.board import DEFAULT_BOARD, BoardSpec, load_board
 from edgesmith.host_tools.flash.flash import flash_serial
 from edgesmith.host_tools.virtual.server import virtual_port
 

@@ -148,7 +148,7 @@ def tune(
     as_json: options.Json = False,
 ) -> None:
     """Search for networks that are both accurate and quick on the board."""
-    from ..firmware_gen.target.board import load_board
+    from ..firmware_gen.targets.board import load_board
     from ..host_tools.estimate_network import estimate_network_ms
     from ..models.tuning import search
 

@@ -7,10 +7,10 @@ from enum import StrEnum
 from ..common.errors import EdgesmithError
 from .layer import Layer, Variant, round_up
 from .program import Program
-from .target import chip
-from .target.board import BoardSpec, Span
-from .target.chip import FlexRam
-from .target.memory_costs import USEFUL_CACHE_BYTES, Region, cycles_per_byte, miss_rate
+from .targets import chip
+from .targets.board import BoardSpec, Span
+from .targets.chip import FlexRam
+from .targets.memory_costs import USEFUL_CACHE_BYTES, Region, cycles_per_byte, miss_rate
 
 ARENA = "arena_words"  # as model.c names it
 ITEM_ALIGNMENT = 8

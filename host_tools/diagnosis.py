@@ -5,7 +5,7 @@ import time
 import serial
 
 from ..common.errors import EdgesmithError
-from ..firmware_gen.target import sdp
+from ..firmware_gen.targets.imxrt import sdp
 from .link import read_available
 from .monitor.log_parser import LogParser
 from .monitor.sources import looks_garbled

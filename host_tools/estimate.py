@@ -6,8 +6,8 @@ from pathlib import Path
 from ..common.errors import EdgesmithError
 from ..convert.graph.ir import Graph
 from ..firmware_gen.image.build import build_firmware
-from ..firmware_gen.image.toolchain import shipped
-from ..firmware_gen.target.board import DEFAULT_BOARD, BoardSpec
+from ..firmware_gen.targets.board import DEFAULT_BOARD, BoardSpec
+from ..firmware_gen.toolchain import shipped
 from .ports import open_port
 from .virtual.server import serve_board
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..convert.loading import load_graph
-from ..firmware_gen.target.board import DEFAULT_BOARD, BoardSpec
+from ..firmware_gen.targets.board import DEFAULT_BOARD, BoardSpec
 from .estimate import estimate_latency
 
 

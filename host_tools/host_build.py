@@ -12,7 +12,7 @@ import numpy as np
 
 from ..common.errors import EdgesmithError
 from ..convert.graph.ir import Graph, Tensor
-from ..firmware_gen.image.toolchain import Workspace
+from ..firmware_gen.toolchain import Workspace
 
 # Starts a batch of [samples, ...] for each input, and returns the function that waits for its outputs.
 Runner = Callable[[Sequence[np.ndarray]], Callable[[], list[np.ndarray]]]

@@ -7,8 +7,8 @@ import serial
 
 from ..common.errors import EdgesmithError
 from ..firmware_gen.application.protocol import BANNER, ESTIMATE_LINE
-from ..firmware_gen.target.chip import BITS_PER_BYTE
-from ..firmware_gen.target.frames import REPLY, Frame, FrameDecoder
+from ..firmware_gen.targets.chip import BITS_PER_BYTE
+from ..firmware_gen.targets.frames import REPLY, Frame, FrameDecoder
 from .ports import reporting_loss
 
 SLOW_RUN_SECONDS = 120.0  # for one run of a large model, above all on the virtual board

@@ -17,7 +17,7 @@ from ..convert.graph.ir import Graph
 from ..convert.loading import load_graph
 from ..firmware_gen.compiler import compile_graph
 from ..firmware_gen.model_io import class_count, predicted_classes, require_picture_input
-from ..firmware_gen.target.board import DEFAULT_BOARD
+from ..firmware_gen.targets.board import DEFAULT_BOARD
 from .host_build import Runner, host_runner
 from .ports import DEFAULT_BAUD
 

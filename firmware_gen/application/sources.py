@@ -21,7 +21,7 @@ from ..model_io import (
     require_picture_input,
     score_count,
 )
-from ..target.frames import frame_header
+from ..targets.frames import frame_header
 from . import protocol
 
 BLANK_SAMPLE_VALUES = 64  # repeated to fill an input

@@ -22,7 +22,7 @@ from ...convert.loading import load_graph
 from ..emit import TEMPLATES
 from ..model_io import class_names, picture_input, require_picture_input, score_count, show_preprocessing
 from ..picture_code import picture_values
-from ..target.board import DEFAULT_BOARD, load_board
+from ..targets.board import DEFAULT_BOARD, load_board
 from .arena import arena_size
 from .example import example_problems
 from .operators import Generation, is_available, needs_late_sdk, resolver_method

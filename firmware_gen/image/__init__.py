@@ -1,1 +1,1 @@
-"""The bootable image: start-up code, linker script, boot header and the build that joins them."""
+"""The bootable image: the linker script, and the build that joins a model to the start-up code."""

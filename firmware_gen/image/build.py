@@ -9,17 +9,17 @@ from pathlib import Path
 from ...common.errors import EdgesmithError
 from ...convert.graph.ir import Graph
 from ..compiler import CompiledModel, compile_graph
+from ..elf import flatten, sections
 from ..layer import round_up
 from ..placement import Item, Kind, Placement, model_items, place_on_board, ram_spans
-from ..target import chip
-from ..target.board import DEFAULT_BOARD, BoardSpec, Span, load_board
-from ..target.memory_costs import Region
-from .boot_header import boot_header, image_space
-from .c_headers import chip_headers, startup_settings
-from .elf import flatten, sections
+from ..targets import chip
+from ..targets.board import DEFAULT_BOARD, BoardSpec, Span, load_board
+from ..targets.imxrt.boot_header import boot_header, image_space
+from ..targets.imxrt.c_headers import chip_headers, startup_settings
+from ..targets.memory_costs import Region
+from ..toolchain import Workspace, shipped
 from .firmware import Firmware
 from .linker_script import linker_script, section_items
-from .toolchain import Workspace, shipped
 
 APPLICATION_STACK_BYTES = 2048
 RUNTIME_BYTES = 8 * chip.KIB  # of the compiler's library: long division, expf and the like

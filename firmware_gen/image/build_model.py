@@ -7,7 +7,7 @@ from ...common.files import refuse_overwrite
 from ...common.preprocessing import Preprocessing
 from ...convert.loading import load_graph
 from ..application.sources import application
-from ..target.board import DEFAULT_BOARD, BoardSpec, load_board
+from ..targets.board import DEFAULT_BOARD, BoardSpec, load_board
 from .build import build_firmware
 from .firmware import Firmware, output_paths
 

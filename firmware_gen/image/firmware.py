@@ -6,9 +6,9 @@ from pathlib import Path
 from ...common.errors import EdgesmithError
 from ...common.files import write_files
 from ..compiler import CompiledModel
+from ..elf import intel_hex, sections
 from ..placement import Placement
-from ..target.board import BoardSpec, Span
-from .elf import intel_hex, sections
+from ..targets.board import BoardSpec, Span
 
 
 @dataclass(frozen=True)

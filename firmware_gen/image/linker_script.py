@@ -6,12 +6,12 @@ from pathlib import Path
 
 import jinja2
 
+from ..elf import sections
 from ..placement import Item, Kind, Placement, model_items
 from ..program import Program
-from ..target.board import Span
-from ..target.memory_costs import Region
-from .elf import sections
-from .toolchain import shipped
+from ..targets.board import Span
+from ..targets.memory_costs import Region
+from ..toolchain import shipped
 
 SMALL_DATA_BYTES = 2048  # of the application's: counters and flags, which are worth their place in DTCM
 

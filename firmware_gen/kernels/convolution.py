@@ -9,7 +9,7 @@ from ...convert.graph.ir import Op
 from ..asm.routine import Routine, Variable
 from ..layer import ANYWHERE, Layer, Sweep, Variant, round_up
 from ..lowering import kernel
-from ..target.memory_costs import miss_rate
+from ..targets.memory_costs import miss_rate
 from . import staging
 from .dense import dense_variants
 from .depthwise import depthwise_variants

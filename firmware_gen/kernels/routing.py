@@ -13,7 +13,7 @@ import numpy as np
 from ...convert.graph.requantization import Requantization
 from ..asm.routine import Routine, Variable
 from ..layer import round_up
-from ..target.chip import CACHE_BYTES
+from ..targets.chip import CACHE_BYTES
 from .products import multiply, unroll_budget
 from .requantize import PACKED_BITS, Requantizer, Scaling, requantizer_of_doubled
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...convert.graph.ir import Tensor
 from ..layer import SAME_ADDRESS, Sweep, Variant, round_up
-from ..target.chip import CACHE_BYTES
+from ..targets.chip import CACHE_BYTES
 from .storage import Storage, in_arena
 
 Buffer = Tensor | Variant  # a variant stands for its scratch memory

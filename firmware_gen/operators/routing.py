@@ -18,7 +18,7 @@ from ..kernels.requantize import Requantizer
 from ..kernels.routing import GROUP, GROUP_FACTORS, Votes, uniform_requantizer
 from ..layer import FUSED_PARTS, Layer
 from ..lowering import lowering
-from ..target.chip import BANK_BYTES, CACHE_LINE
+from ..targets.chip import BANK_BYTES, CACHE_LINE
 from .c_code import emit, loop, plus, times, unrolled
 from .normalizations import int8_softmax, unroll_width
 from .scaling import centred, finisher, requantized

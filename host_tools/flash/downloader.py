@@ -8,10 +8,10 @@ import serial
 from ...common.console import progress
 from ...common.errors import EdgesmithError
 from ...firmware_gen.application import protocol
-from ...firmware_gen.image.boot_image import BootImage
-from ...firmware_gen.target import sdp
-from ...firmware_gen.target.chip import BITS_PER_BYTE
-from ...firmware_gen.target.sdp import Command, Operation
+from ...firmware_gen.targets.chip import BITS_PER_BYTE
+from ...firmware_gen.targets.imxrt import sdp
+from ...firmware_gen.targets.imxrt.boot_image import BootImage
+from ...firmware_gen.targets.imxrt.sdp import Command, Operation
 from ..link import SLOW_RUN_SECONDS, Link, NoReplyError
 
 REPLY_SECONDS = 1.0

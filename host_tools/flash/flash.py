@@ -9,10 +9,10 @@ import serial
 
 from ...common.console import progress
 from ...common.errors import EdgesmithError
-from ...firmware_gen.image.boot_header import image_space
-from ...firmware_gen.image.boot_image import BootImage, read_capped, read_image
-from ...firmware_gen.target import chip
-from ...firmware_gen.target.board import DEFAULT_BOARD, BoardSpec, load_board
+from ...firmware_gen.targets import chip
+from ...firmware_gen.targets.board import DEFAULT_BOARD, BoardSpec, load_board
+from ...firmware_gen.targets.imxrt.boot_header import image_space
+from ...firmware_gen.targets.imxrt.boot_image import BootImage, read_capped, read_image
 from ..ports import FAST_BAUD, open_port, reporting_loss
 from .downloader import Downloader
 from .drive import copy_to_drive, find_drive

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...common.errors import EdgesmithError, needs_extra
-from ...firmware_gen.image.boot_header import ERASED
-from ...firmware_gen.target.board import BoardSpec
-from ...firmware_gen.target.registers import OCOTP_CFG0, OCOTP_CFG1
+from ...firmware_gen.elf import ERASED
+from ...firmware_gen.targets.board import BoardSpec
+from ...firmware_gen.targets.imxrt.registers import OCOTP_CFG0, OCOTP_CFG1
 from .device import Advance, sector_checksums, unwatched
 
 READ_BYTES = 1 << 14

@@ -6,8 +6,8 @@ from pathlib import Path
 from ...common.console import progress
 from ...common.errors import EdgesmithError
 from ...common.files import write_file
-from ...firmware_gen.image.boot_header import ERASED
-from ...firmware_gen.target.board import Flash
+from ...firmware_gen.elf import ERASED
+from ...firmware_gen.targets.board import Flash
 from .device import FlashDevice, sector_checksums, unwatched
 from .rescue import keeping_neighbours, put_back_neighbours
 

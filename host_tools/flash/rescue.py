@@ -13,7 +13,8 @@ from pathlib import Path
 from ...common.console import note, warn
 from ...common.errors import EdgesmithError
 from ...common.files import write_file
-from ...firmware_gen.image.boot_header import ERASED, FCB_TAG
+from ...firmware_gen.elf import ERASED
+from ...firmware_gen.targets.imxrt.boot_header import FCB_TAG
 from .device import FlashDevice, sector_checksums, unwatched
 
 FORMAT_VERSION = 1

@@ -7,12 +7,12 @@ import serial
 
 from ...common.console import note, progress
 from ...common.errors import EdgesmithError
-from ...firmware_gen.image import flasher
-from ...firmware_gen.image.boot_header import ERASED
-from ...firmware_gen.image.boot_image import BootImage
-from ...firmware_gen.image.flasher import Failure, Request
-from ...firmware_gen.target import chip
-from ...firmware_gen.target.board import BoardSpec
+from ...firmware_gen.elf import ERASED
+from ...firmware_gen.targets import chip
+from ...firmware_gen.targets.board import BoardSpec
+from ...firmware_gen.targets.imxrt import flasher
+from ...firmware_gen.targets.imxrt.boot_image import BootImage
+from ...firmware_gen.targets.imxrt.flasher import Failure, Request
 from ..link import Link, NoReplyError
 from .device import Advance
 from .downloader import Downloader

@@ -16,7 +16,7 @@ from ...convert.loading import load_graph
 from ...firmware_gen.application.sources import application, code_checksum
 from ...firmware_gen.image.build import build_firmware
 from ...firmware_gen.image.firmware import Firmware
-from ...firmware_gen.target.board import DEFAULT_BOARD
+from ...firmware_gen.targets.board import DEFAULT_BOARD
 from ..board import Board, Run
 from ..connect import start_virtual
 from ..ports import DEFAULT_BAUD, VIRTUAL

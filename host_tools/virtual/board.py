@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
-from ...firmware_gen.target.board import BoardSpec
-from ...firmware_gen.target.chip import DOWNLOAD_BAUD
+from ...firmware_gen.targets.board import BoardSpec
+from ...firmware_gen.targets.chip import DOWNLOAD_BAUD
 from .events import BoardEvent, BoardFault, Halt, PowerOff, Reset, ResetToDownloader
-from .machine import Machine
+from .imxrt.machine import Machine
 from .nor_flash import NorFlash
 from .wire import POLL_SECONDS, Line, Wire
 

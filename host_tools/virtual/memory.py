@@ -6,9 +6,9 @@ import numpy as np
 import unicorn
 from unicorn.unicorn_py3.unicorn import Uc
 
-from ...firmware_gen.target import chip
-from ...firmware_gen.target import registers as reg
-from ...firmware_gen.target.board import BoardSpec
+from ...firmware_gen.targets import chip
+from ...firmware_gen.targets.board import BoardSpec
+from ...firmware_gen.targets.imxrt import registers as reg
 from .nor_flash import NorFlash
 
 READ, WRITE, EXECUTE = unicorn.UC_PROT_READ, unicorn.UC_PROT_WRITE, unicorn.UC_PROT_EXEC

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...common.errors import EdgesmithError
 from ...common.files import write_file
-from ...firmware_gen.image.boot_header import ERASED
-from ...firmware_gen.target.board import BoardSpec
+from ...firmware_gen.elf import ERASED
+from ...firmware_gen.targets.board import BoardSpec
 
 
 class NorFlash:

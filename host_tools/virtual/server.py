@@ -9,8 +9,8 @@ from pathlib import Path
 
 import serial
 
-from ...firmware_gen.image.boot_image import read_image
-from ...firmware_gen.target.board import DEFAULT_BOARD, BoardSpec, load_board
+from ...firmware_gen.targets.board import DEFAULT_BOARD, BoardSpec, load_board
+from ...firmware_gen.targets.imxrt.boot_image import read_image
 from ..ports import open_port
 from .board import VirtualBoard
 from .nor_flash import NorFlash

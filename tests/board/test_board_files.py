@@ -1,8 +1,8 @@
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.firmware_gen.image.boot_header import device_config, image_space
-from edgesmith.firmware_gen.target.board import Span, load_board
-from edgesmith.firmware_gen.target.board_file import BOARDS, shipped_boards
+from edgesmith.firmware_gen.targets.board import Span, load_board
+from edgesmith.firmware_gen.targets.board_file import BOARDS, shipped_boards
+from edgesmith.firmware_gen.targets.imxrt.boot_header import device_config, image_space
 from support.firmware import EVK, board_file
 
 

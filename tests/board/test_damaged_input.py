@@ -8,21 +8,21 @@ from contextlib import suppress
 from unittest import mock
 
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.firmware_gen.image import boot_header
-from edgesmith.firmware_gen.image.boot_image import read_image
-from edgesmith.firmware_gen.image.c_headers import startup_settings
-from edgesmith.firmware_gen.image.flasher import Request
-from edgesmith.firmware_gen.target import chip, frames, sdp
-from edgesmith.firmware_gen.target import registers as reg
-from edgesmith.firmware_gen.target.board import Span, load_board
-from edgesmith.firmware_gen.target.board_file import BOARDS
+from edgesmith.firmware_gen.targets import chip, frames
+from edgesmith.firmware_gen.targets.board import Span, load_board
+from edgesmith.firmware_gen.targets.board_file import BOARDS
+from edgesmith.firmware_gen.targets.imxrt import boot_header, sdp
+from edgesmith.firmware_gen.targets.imxrt import registers as reg
+from edgesmith.firmware_gen.targets.imxrt.boot_image import read_image
+from edgesmith.firmware_gen.targets.imxrt.c_headers import startup_settings
+from edgesmith.firmware_gen.targets.imxrt.flasher import Request
 from edgesmith.host_tools.flash.serial_flash import SerialFlash
 from edgesmith.host_tools.link import Link
-from edgesmith.host_tools.virtual.boot_rom import BootRom
 from edgesmith.host_tools.virtual.events import BoardEvent, PowerOff
+from edgesmith.host_tools.virtual.imxrt.boot_rom import BootRom
+from edgesmith.host_tools.virtual.imxrt.peripherals import Peripherals
 from edgesmith.host_tools.virtual.memory import Memory
 from edgesmith.host_tools.virtual.nor_flash import NorFlash
-from edgesmith.host_tools.virtual.peripherals import Peripherals
 from edgesmith.host_tools.virtual.timing.clock import HostClock
 from support.bench_link import cabled_board
 from support.firmware import EVK, used_flash

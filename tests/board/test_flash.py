@@ -8,9 +8,9 @@ from unittest import mock
 
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.firmware_gen.image.flasher import build_flasher
-from edgesmith.firmware_gen.target.board import load_board
-from edgesmith.firmware_gen.target.sdp import Command, Operation
+from edgesmith.firmware_gen.targets.board import load_board
+from edgesmith.firmware_gen.targets.imxrt.flasher import build_flasher
+from edgesmith.firmware_gen.targets.imxrt.sdp import Command, Operation
 from edgesmith.host_tools.flash import downloader
 from edgesmith.host_tools.flash.flash import flash_drive, flash_serial, run_from_ram
 from edgesmith.host_tools.flash.serial_flash import SerialFlash

@@ -1,12 +1,12 @@
 """The order of steps that silicon needs and the virtual board does not enforce, as NXP's SDK has them."""
 
 import pytest
-from edgesmith.firmware_gen.target import registers as reg
-from edgesmith.firmware_gen.target.pins import UART_PINS
+from edgesmith.firmware_gen.targets.imxrt import registers as reg
+from edgesmith.firmware_gen.targets.imxrt.pins import UART_PINS
 from edgesmith.host_tools.flash.flash import flash_serial
 from edgesmith.host_tools.ports import open_port
-from edgesmith.host_tools.virtual.peripherals import Peripherals
-from edgesmith.host_tools.virtual.rom_api import RomApi
+from edgesmith.host_tools.virtual.imxrt.peripherals import Peripherals
+from edgesmith.host_tools.virtual.imxrt.rom_api import RomApi
 from edgesmith.host_tools.virtual.server import serve_board
 from support.firmware import read_line
 

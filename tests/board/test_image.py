@@ -9,11 +9,11 @@ import pytest
 import serial
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.writer import write_tflite
-from edgesmith.firmware_gen.image import boot_header
-from edgesmith.firmware_gen.image.boot_image import read_image
-from edgesmith.firmware_gen.image.c_headers import mpu_attributes
-from edgesmith.firmware_gen.image.elf import flatten
-from edgesmith.firmware_gen.target.board import load_board
+from edgesmith.firmware_gen.elf import flatten
+from edgesmith.firmware_gen.targets.board import load_board
+from edgesmith.firmware_gen.targets.imxrt import boot_header
+from edgesmith.firmware_gen.targets.imxrt.boot_image import read_image
+from edgesmith.firmware_gen.targets.imxrt.c_headers import mpu_attributes
 from edgesmith.host_tools.virtual.server import virtual_port
 from hypothesis import given, settings
 from hypothesis import strategies as st

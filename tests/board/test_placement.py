@@ -10,13 +10,13 @@ from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.firmware_gen.compiler import compile_graph
+from edgesmith.firmware_gen.elf import flatten, sections
 from edgesmith.firmware_gen.image import build
-from edgesmith.firmware_gen.image.elf import flatten, sections
-from edgesmith.firmware_gen.image.toolchain import Workspace
 from edgesmith.firmware_gen.placement import Item, Kind, Placement, place, place_on_board
-from edgesmith.firmware_gen.target import chip
-from edgesmith.firmware_gen.target.board import Span, load_board
-from edgesmith.firmware_gen.target.memory_costs import Region
+from edgesmith.firmware_gen.targets import chip
+from edgesmith.firmware_gen.targets.board import Span, load_board
+from edgesmith.firmware_gen.targets.memory_costs import Region
+from edgesmith.firmware_gen.toolchain import Workspace
 from support.firmware import EVK, board_file, c_firmware, conv_graph, dense_graph, printed_numbers
 from support.graphs import GraphBuilder
 from unicorn import arm_const

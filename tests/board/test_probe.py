@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.firmware_gen.target.chip import CHIPS
+from edgesmith.firmware_gen.targets.chip import CHIPS
 from edgesmith.host_tools.flash.flash import flash_probe
 from support.firmware import EVK, used_flash
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from edgesmith.firmware_gen.image.toolchain import SHIPPED_SOURCES
-from edgesmith.firmware_gen.target import chip, pins, registers
+from edgesmith.firmware_gen.targets import chip
+from edgesmith.firmware_gen.targets.imxrt import pins, registers
+from edgesmith.firmware_gen.toolchain import SHIPPED_SOURCES
 from support.firmware import EVK
 
 pyocd = pytest.importorskip("pyocd")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import unicorn
-from edgesmith.firmware_gen.target.pipeline import Pipeline
+from edgesmith.firmware_gen.targets.pipeline import Pipeline
 from edgesmith.host_tools.estimate import estimate_latency
 from edgesmith.host_tools.ports import open_port
 from edgesmith.host_tools.virtual.server import serve_board, virtual_port

@@ -7,8 +7,8 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from edgesmith.firmware_gen.image.elf import sections
-from edgesmith.firmware_gen.target import registers as reg
+from edgesmith.firmware_gen.elf import sections
+from edgesmith.firmware_gen.targets.imxrt import registers as reg
 from edgesmith.host_tools.ports import open_port
 from edgesmith.host_tools.virtual.server import attend, serve_board
 from support.firmware import c_firmware, read_line

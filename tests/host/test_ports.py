@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import serial
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.firmware_gen.target.frames import Frame, FrameDecoder
+from edgesmith.firmware_gen.targets.frames import Frame, FrameDecoder
 from edgesmith.host_tools import ports
 from hypothesis import given
 from hypothesis import strategies as st

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.interpreter import Interpreter
-from edgesmith.firmware_gen.target.frames import Frame, FrameDecoder
+from edgesmith.firmware_gen.targets.frames import Frame, FrameDecoder
 from edgesmith.host_tools.board import FAST_BAUD, Board
 from support.graphs import GraphBuilder, random_runs
 from support.native_board import FaultyPort, build_native_board

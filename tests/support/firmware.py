@@ -4,8 +4,8 @@ import random
 
 from edgesmith.firmware_gen.application.sources import application
 from edgesmith.firmware_gen.image.build import build_firmware
-from edgesmith.firmware_gen.image.c_headers import chip_headers
-from edgesmith.firmware_gen.target.board import load_board
+from edgesmith.firmware_gen.targets.board import load_board
+from edgesmith.firmware_gen.targets.imxrt.c_headers import chip_headers
 from edgesmith.host_tools.virtual.nor_flash import NorFlash
 from edgesmith.host_tools.virtual.server import virtual_port
 from support.graphs import GraphBuilder

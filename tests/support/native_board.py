@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from edgesmith.common.files import write_files
 from edgesmith.firmware_gen.application.sources import application
 from edgesmith.firmware_gen.compiler import compile_graph
-from edgesmith.firmware_gen.image.toolchain import shipped
+from edgesmith.firmware_gen.toolchain import shipped
 from edgesmith.host_tools import board, diagnosis, link
 
 

@@ -4,9 +4,9 @@ import random
 from collections.abc import Iterable
 from itertools import cycle
 
-from ....firmware_gen.target import chip
-from ....firmware_gen.target.board import BoardSpec
-from ....firmware_gen.target.memory_costs import LineCost, Region, line_costs
+from ....firmware_gen.targets import chip
+from ....firmware_gen.targets.board import BoardSpec
+from ....firmware_gen.targets.memory_costs import LineCost, Region, line_costs
 
 LINE_BITS = chip.CACHE_LINE.bit_length() - 1
 MEGABYTE_BITS = 20

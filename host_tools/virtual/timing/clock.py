@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....firmware_gen.target.board import BoardSpec
+from ....firmware_gen.targets.board import BoardSpec
 from ..cpu import Cpu, OnBlock
 from ..events import BoardFault
 from .addresses import REGISTERS, find_streams

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....firmware_gen.target.pipeline import MISPREDICT_CYCLES, Pipeline, Timing, Unit
+from ....firmware_gen.targets.pipeline import MISPREDICT_CYCLES, Pipeline, Timing, Unit
 from .decode import PC, Instruction
 
 LEAD_IN = 6  # instructions of the block before that can still hold this one up

@@ -6,7 +6,7 @@ from functools import cache
 
 import capstone
 
-from ....firmware_gen.target.pipeline import Timing, Unit
+from ....firmware_gen.targets.pipeline import Timing, Unit
 
 SP, LR, PC = "sp", "lr", "pc"
 DIVIDE_CYCLES = 7

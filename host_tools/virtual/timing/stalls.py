@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ....firmware_gen.target import chip
-from ....firmware_gen.target.board import BoardSpec
-from ....firmware_gen.target.memory_costs import UNALIGNED_LOAD_CYCLES
+from ....firmware_gen.targets import chip
+from ....firmware_gen.targets.board import BoardSpec
+from ....firmware_gen.targets.memory_costs import UNALIGNED_LOAD_CYCLES
 from .addresses import MAX_TERMS, REGISTERS, Stream, Symbol
 from .cache import LINE_BITS, MEGABYTE_BITS, Buses, Cache
 

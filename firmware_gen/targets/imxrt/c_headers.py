@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..target import chip, registers
-from ..target.board import BoardSpec, Span, Uart
-from ..target.chip import FlexRam
-from ..target.pins import UART_GATES, UART_PAD_SETTINGS
-from .toolchain import shipped
+from ...toolchain import shipped
+from .. import chip
+from ..board import BoardSpec, Span, Uart
+from ..chip import FlexRam
+from . import registers
+from .pins import UART_GATES, UART_PAD_SETTINGS
 
 PERIPHERALS = Span("peripherals", 0x40000000, 4 * chip.MIB)
 FAST_GPIO = Span("GPIO6 to GPIO9", 0x42000000, chip.MIB)

@@ -4,13 +4,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from ...firmware_gen.target import chip
-from ...firmware_gen.target import registers as reg
-from ...firmware_gen.target.board import Uart
-from ...firmware_gen.target.pins import UART_GATES, UartPin
-from .events import BoardFault
+from ....firmware_gen.targets import chip
+from ....firmware_gen.targets.board import Uart
+from ....firmware_gen.targets.imxrt import registers as reg
+from ....firmware_gen.targets.imxrt.pins import UART_GATES, UartPin
+from ..events import BoardFault
+from ..wire import Line
 from .peripherals import BLOCK_BYTES, Peripherals
-from .wire import Line
 
 FIFO_BYTES = 4
 PLL3_UART_HZ = 80_000_000

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from ...firmware_gen.target import chip
-from ...firmware_gen.target import registers as reg
-from ...firmware_gen.target.pins import UART_PINS
-from ...firmware_gen.target.registers import Register
-from .events import BoardFault, Reset
-from .memory import MPU_REGIONS, Memory
-from .timing.clock import Clock
+from ....firmware_gen.targets import chip
+from ....firmware_gen.targets.imxrt import registers as reg
+from ....firmware_gen.targets.imxrt.pins import UART_PINS
+from ....firmware_gen.targets.imxrt.registers import Register
+from ..events import BoardFault, Reset
+from ..memory import MPU_REGIONS, Memory
+from ..timing.clock import Clock
 
 BLOCK_BYTES = 0x4000  # each peripheral has one
 UART_BLOCKS = tuple(reg.UART_DATA.address // BLOCK_BYTES + n for n in range(8))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .chip import DOWNLOAD_BAUD, Chip
-from .pins import UART_PINS, UartPin
+from .imxrt.pins import UART_PINS, UartPin
 
 DEFAULT_BOARD = "mimxrt1060-evk"
 _LUT_ADDRESS_OPCODES = (0x02, 0x22)  # single and double data rate

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from ...common.errors import EdgesmithError
 from . import chip
 from .board import BoardSpec, Flash, Sdram, Span, Uart
-from .pins import UART_PINS, UartPin
+from .imxrt.pins import UART_PINS, UartPin
 
 BOARDS = Path(__file__).parent / "boards"
 FORMAT_VERSION = 1

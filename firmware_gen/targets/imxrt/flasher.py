@@ -5,14 +5,14 @@ from enum import IntEnum
 from functools import cache
 from pathlib import Path
 
-from ..application.protocol import Command
-from ..target import chip
-from ..target.board import ROM_UART, BoardSpec, Span
-from ..target.frames import frame_header
+from ...application.protocol import Command
+from ...elf import flatten
+from ...toolchain import Workspace, shipped
+from .. import chip
+from ..board import ROM_UART, BoardSpec, Span
+from ..frames import frame_header
 from .boot_header import SHORT_HEADER_BYTES, image_vector_table
 from .c_headers import c_defines, chip_headers
-from .elf import flatten
-from .toolchain import Workspace, shipped
 
 ADDRESS = chip.DOWNLOAD_BASE
 

@@ -3,12 +3,12 @@
 import struct
 from collections.abc import Sequence
 
-from ...firmware_gen.image.boot_header import FCB_BYTES, FCB_TAG, flash_config
-from ...firmware_gen.target import chip
-from ...firmware_gen.target.board import BoardSpec
-from .events import BoardFault, Reset, ResetToDownloader
-from .memory import Memory
-from .nor_flash import NorFlash
+from ....firmware_gen.targets import chip
+from ....firmware_gen.targets.board import BoardSpec
+from ....firmware_gen.targets.imxrt.boot_header import FCB_BYTES, FCB_TAG, flash_config
+from ..events import BoardFault, Reset, ResetToDownloader
+from ..memory import Memory
+from ..nor_flash import NorFlash
 
 # In the order of the driver's table, after its version; the last is in the ROM's own table.
 ENTRIES = (

@@ -4,9 +4,9 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...common.errors import EdgesmithError
-from ..target import chip
-from ..target.board import BoardSpec
+from ....common.errors import EdgesmithError
+from .. import chip
+from ..board import BoardSpec
 from .boot_header import FCB_TAG, IVT_OFFSET, MAX_DCD_BYTES, dcd_commands, image_space, is_ivt
 
 

@@ -4,10 +4,11 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...common.errors import EdgesmithError
-from ..target import chip
-from ..target.board import BoardSpec, Flash, Span
-from ..target.board_file import FLASH_CLOCKS_MHZ
+from ....common.errors import EdgesmithError
+from ...elf import ERASED
+from .. import chip
+from ..board import BoardSpec, Flash, Span
+from ..board_file import FLASH_CLOCKS_MHZ
 
 FCB_TAG, FCB_VERSION, FCB_BYTES = b"FCFB", 0x56010400, 512
 FCB_LUT, FCB_FLASH_SIZE = 0x80, 0x50
@@ -19,7 +20,6 @@ MAX_DCD_BYTES = 1768
 DCD_TAG, DCD_VERSION, DCD_WRITE, DCD_CHECK, DCD_NOP = 0xD2, 0x41, 0xCC, 0xCF, 0xC0
 DCD_WORD_WRITE, DCD_UNTIL_ANY_SET = 0x04, 0x1C
 _DCD_HEAD = struct.Struct(">BHB")
-ERASED = b"\xff"
 
 
 def flash_config(flash: Flash) -> bytes:

@@ -2,13 +2,14 @@
 
 import struct
 
-from ...firmware_gen.image import boot_header as header
-from ...firmware_gen.target import chip, sdp
-from ...firmware_gen.target.board import BoardSpec
-from ...firmware_gen.target.sdp import Command, Operation
-from .memory import Memory
+from ....firmware_gen.targets import chip
+from ....firmware_gen.targets.board import BoardSpec
+from ....firmware_gen.targets.imxrt import boot_header as header
+from ....firmware_gen.targets.imxrt import sdp
+from ....firmware_gen.targets.imxrt.sdp import Command, Operation
+from ..memory import Memory
+from ..wire import Line
 from .peripherals import BLOCK_BYTES, MODELLED_BLOCKS, Peripherals
-from .wire import Line
 
 MAX_TRANSFER_BYTES = 32 * chip.MIB
 _DCD_CLEAR, _DCD_SET = 0x08, 0x18

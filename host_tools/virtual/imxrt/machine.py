@@ -9,19 +9,19 @@ import unicorn
 from unicorn import arm_const as arm
 from unicorn.unicorn_py3.unicorn import Uc, UcError
 
-from ...firmware_gen.target import registers as reg
-from ...firmware_gen.target.board import ROM_UART, BoardSpec
+from ....firmware_gen.targets.board import ROM_UART, BoardSpec
+from ....firmware_gen.targets.imxrt import registers as reg
+from ..cpu import Cpu, register_number
+from ..events import BoardEvent, BoardFault, Halt
+from ..memory import EXECUTE, READ, WRITE, Memory
+from ..nor_flash import NorFlash
+from ..timing.clock import HostClock, ModelledClock
+from ..timing.decode import decode
+from ..wire import Line
 from . import rom_api
 from .boot_rom import BootRom
-from .cpu import Cpu, register_number
-from .events import BoardEvent, BoardFault, Halt
-from .memory import EXECUTE, READ, WRITE, Memory
-from .nor_flash import NorFlash
 from .peripherals import BLOCK_BYTES, MODELLED_BLOCKS, UART_BLOCKS, Peripherals
-from .timing.clock import HostClock, ModelledClock
-from .timing.decode import decode
 from .uart import Lpuart
-from .wire import Line
 
 HARD_FAULT = 3
 PAGE_BYTES = 1024  # Unicorn's, and so the finest MPU region that the board honours

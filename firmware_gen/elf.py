@@ -7,8 +7,7 @@ from pathlib import Path
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from .boot_header import ERASED
-
+ERASED = b"\xff"
 HEX_RECORD_BYTES = 16
 
 

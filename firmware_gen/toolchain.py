@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ...common.errors import EdgesmithError
+from ..common.errors import EdgesmithError
 
-SHIPPED_SOURCES = Path(__file__).parent / "c"
+SHIPPED_SOURCES = Path(__file__).parent / "targets" / "imxrt" / "c"
 TARGET = ("-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m7+fp_armv8d16")
 COMPILE_FLAGS = (
     "-g0",

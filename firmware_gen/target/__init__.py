@@ -1,1 +1,0 @@
-"""Facts about the chip and its boards, each stated once."""

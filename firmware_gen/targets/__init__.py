@@ -1,0 +1,1 @@
+"""What code is compiled for: cores, chips and boards, each fact stated once."""
