@@ -23,6 +23,7 @@ def demo(
         Path | None,
         typer.Option("--output", "-o", metavar="DIR", help="Keep the model, firmware and pictures."),
     ] = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Build a bundled model's firmware and run it on the virtual board."""
@@ -32,7 +33,7 @@ def demo(
     from ..host_tools.demo.tour import run_demo
     from ..host_tools.monitor.view import stdout
 
-    report(asdict(run_demo(image, output, stderr if as_json else stdout)), as_json, lambda: None)
+    report(asdict(run_demo(image, output, stderr if as_json else stdout, force)), as_json, lambda: None)
 
 
 @app.command()

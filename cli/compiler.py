@@ -48,6 +48,7 @@ def compile_command(
     ] = False,
     calibration: options.Calibration = None,
     preprocessing: options.MeanStdBgr = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Compile a model to C that gives the same bits as TensorFlow Lite Micro."""
@@ -65,6 +66,7 @@ def compile_command(
         sdk=sdk,
         calibration=calibration,
         preprocessing=preprocessing,
+        force=force,
     )
     if picture := picture_input(compiled.graph):
         show_preprocessing(picture)

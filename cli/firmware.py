@@ -33,6 +33,7 @@ def build(
     run_from_ram: Annotated[
         bool, typer.Option("--run-from-ram", help="Make an image for flash --ram.")
     ] = False,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Make a bootable image that runs the model and prints its results on the UART."""
@@ -50,6 +51,7 @@ def build(
         weights_in_flash=weights_in_flash,
         ram_image=run_from_ram,
         ram_limit=ram,
+        force=force,
     )
     files = [str(path) for path in output_paths(output)]
     result = {

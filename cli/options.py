@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or zoo:NAME for a shipped one.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Also replace files beside the output that edgesmith did not write.")
+]
 Calibration = Annotated[
     Path | None, typer.Option(metavar="DATA", help="Quantize a float model on the way, with these samples.")
 ]

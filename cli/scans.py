@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..common.errors import needs_extra
-from .options import Json
+from .options import Force, Json
 from .output import print_table, report
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ def scenes(
     procedural: Annotated[bool, typer.Option(help="Add built-in shapes to your meshes.")] = True,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Generate labelled construction sites to train on."""
@@ -68,6 +69,7 @@ def scenes(
         procedural=procedural,
         workers=workers,
         scheduler=scheduler,
+        force=force,
     )
 
     def show() -> None:
@@ -91,13 +93,14 @@ def segment(
     units: Annotated[str | None, typer.Option(help=f"The scan's unit: {UNIT_NAMES}.")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Give every point of a scan a class."""
     with needs_extra("scan"):
         from ..site_scan.segmentation.segment import segment_scan
 
-    result = segment_scan(scan, output, model, units=units, workers=workers, scheduler=scheduler)
+    result = segment_scan(scan, output, model, units=units, workers=workers, scheduler=scheduler, force=force)
 
     def show() -> None:
         _print_classes(result.classes, result.codes)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from ..common.errors import EdgesmithError, needs_extra
-from .options import Json
+from .options import Force, Json
 from .output import print_table, report
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ def progress(
     example: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write a simulated site here, and report on it.")
     ] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Say what is built, missing and late, from a scan, an IFC design and a schedule."""
@@ -73,7 +74,7 @@ def progress(
 
     day: datetime.date | None = parse_dates([("--date", date)], date_order)[date] if date else None
     if example:
-        site = simulated.write_example(example)
+        site = simulated.write_example(example, force)
         scan, designs, stations = site.scan, [site.design], site.stations
         schedule, mapping = schedule or site.schedule, mapping or site.mapping
         day, output = day or simulated.DATE, output or example / "report"
@@ -93,6 +94,7 @@ def progress(
         previous=previous,
         model=None if model.casefold() == "none" else model,
         output=output,
+        force=force,
     )
     report(result.as_json(), as_json, lambda: _show(result, output))
 

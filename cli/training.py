@@ -67,6 +67,7 @@ def train(
     colour: scans.Colour = False,
     normals: scans.Normals = False,
     classify: scans.Classify = False,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Train a network. Run the same command again to resume it after an interruption."""
@@ -93,6 +94,7 @@ def train(
             units=units,
             limit=limit,
             start_from=start_from,
+            force=force,
         )
         return scans.report_training(segmenter, as_json)
     _refuse_unused(network, classes=classes, test=test, units=units, voxel=voxel != 0.1)
@@ -108,6 +110,7 @@ def train(
         flip=flip,
         plain_head=plain_head,
         start_from=start_from,
+        force=force,
     )
     history = trained.history
     result = {
@@ -145,6 +148,7 @@ def tune(
     flip: Flip = True,
     seed: Seed = 0,
     board: options.Board = options.DEFAULT_BOARD,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Search for networks that are both accurate and quick on the board."""
@@ -166,6 +170,7 @@ def tune(
         limit=limit,
         flip=flip,
         seed=seed,
+        force=force,
     )
     listed = [
         vars(trial) | {"architecture": tuning.architectures.get(trial.number)} for trial in tuning.trials

@@ -1,11 +1,14 @@
 """A picture of a labelled cloud: from the side and from above, with a legend."""
 
+import struct
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont, PngImagePlugin
 from scipy import ndimage
+
+from ..common.files import MARK, is_marked
 
 HEIGHT, SIDE_WIDTH, PLAN_WIDTH, LEGEND_WIDTH = 720, 1000, 560, 220
 MARGIN, LINE = 12, 26
@@ -55,7 +58,15 @@ def draw_cloud(
         draw.rectangle((left, top, left + 16, top + 16), tuple(palette[index]))
         share = counts[index] / counts.sum()
         draw.text((left + 24, top - 1), f"{' '.join(names[index].split())}  {share:.1%}", "black", font)
-    picture.save(path, "PNG", compress_level=3)
+    marked = PngImagePlugin.PngInfo()
+    marked.add_text("Software", MARK)
+    picture.save(path, "PNG", compress_level=3, pnginfo=marked)
+
+
+def is_our_picture(content: bytes) -> bool:
+    """Those up to 0.2.0 have no mark. They are RGB of one unusual size, with no chunk before the pixels."""
+    unmarked = content[12:26] == b"IHDR" + struct.pack(">IIBB", 1780, 720, 8, 2) and content[37:41] == b"IDAT"
+    return is_marked(content) or unmarked
 
 
 def _view(points: np.ndarray, colours: np.ndarray, heading: float, tilt: float, width: int) -> Image.Image:

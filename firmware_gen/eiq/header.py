@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from ...common.c_text import c_string
-from ...common.console import warn
+from ...common.console import note, warn
 from ...common.errors import EdgesmithError
-from ...common.files import refuse_overwrite, write_files
+from ...common.files import keep_original, refuse_overwrite, write_files
 from ...common.pictures import read_picture
 from ...common.preprocessing import Preprocessing
 from ...common.zoo import resolve_model
@@ -86,6 +86,9 @@ def write_headers(
     files = {output / name: TEMPLATES.get_template(f"eiq/{name}.j2").render(values) for name in names}
     for path in files:
         refuse_overwrite(path, [source, labels, image])
+    for path in files:
+        if copy := keep_original(path):
+            note(f"The earlier {path.name} is kept as {copy.name}.")
     write_files(files)
 
     warnings = [*_runtime_problems(graph, kinds, generation), *example_problems(graph)]

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from ...common.console import progress
-from ...common.files import refuse_overwrite
+from ...common.files import protect_users_file, refuse_overwrite
 from ...common.preprocessing import Preprocessing
 from ...convert.loading import load_graph
 from ..application.sources import application
 from ..targets.board import DEFAULT_BOARD, BoardSpec, load_board
 from .build import build_firmware
-from .firmware import Firmware, output_paths
+from .firmware import Firmware, is_our_firmware, output_paths
 
 
 def build_model(
@@ -24,11 +24,14 @@ def build_model(
     weights_in_flash: bool = False,
     ram_image: bool = False,
     ram_limit: int | None = None,
+    force: bool = False,
 ) -> Firmware:
     """Write `output`, a .bin, with an .elf and a .hex beside it."""
     inputs = [model, labels, image, calibration, None if isinstance(board, BoardSpec) else board]
     for path in output_paths(output):
         refuse_overwrite(path, inputs)
+        if path != output:
+            protect_users_file(path, force, is_our_firmware)
     spec = load_board(board)
     graph = load_graph(model, calibration, preprocessing)
     sources = application(graph, labels, image)

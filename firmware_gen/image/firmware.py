@@ -1,5 +1,6 @@
 """A finished image, and its three files."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from ..compiler import CompiledModel
 from ..elf import intel_hex, sections
 from ..placement import Placement
 from ..targets.board import BoardSpec, Span
+
+BANNER = b"a compiled edgesmith model"  # our application prints it at reset
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,14 @@ def output_paths(path: Path) -> list[Path]:
             "Name the .bin, such as firmware.bin; the .elf and .hex go beside it.",
         )
     return [path, path.with_suffix(".elf"), path.with_suffix(".hex")]
+
+
+def is_our_firmware(content: bytes) -> bool:
+    """Any of the three files. A user's own project may hold our model, but not our application."""
+    if content.startswith(b":"):
+        records = re.findall(rb"^:\w{6}00((?:[0-9A-F]{2})*)\w{2}\s*$", content, re.MULTILINE)
+        content = bytes.fromhex(b"".join(records).decode())
+    return BANNER in content
 
 
 def _size(count: int) -> str:

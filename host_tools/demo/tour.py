@@ -7,11 +7,12 @@ import numpy as np
 from rich.console import Console
 
 from ...common.console import stderr
-from ...common.files import refuse_overwrite, write_files
+from ...common.files import protect_users_file, refuse_overwrite, write_files
 from ...common.zoo import resolve_model
 from ...convert.loading import load_graph
 from ...firmware_gen.application.sources import application
 from ...firmware_gen.image.build import build_firmware
+from ...firmware_gen.image.firmware import is_our_firmware, output_paths
 from ...firmware_gen.model_io import class_names, picture_input, predicted_classes
 from ..board import Board
 from ..connect import VIRTUAL_TIMEOUTS
@@ -20,6 +21,7 @@ from ..virtual.server import virtual_port
 from . import SAMPLES
 
 MODEL = "zoo:demo"
+FIRMWARE = "demo.bin"
 EMBEDDED_SAMPLE = SAMPLES / "star" / "0.png"
 
 
@@ -33,9 +35,13 @@ class Demo:
     memory: dict[str, int]
 
 
-def run_demo(image: Path | None = None, output: Path | None = None, console: Console = stderr) -> Demo:
+def run_demo(
+    image: Path | None = None, output: Path | None = None, console: Console = stderr, force: bool = False
+) -> Demo:
     """`image` replaces the embedded picture. `output` is a folder in which to keep the files."""
     image = image or EMBEDDED_SAMPLE
+    samples = {path.relative_to(SAMPLES).as_posix(): path for path in sorted(SAMPLES.glob("*/*.png"))}
+    copies = _copies(samples, output, image, force) if output is not None else {}
     graph = load_graph(MODEL)
     labels, picture = class_names(graph, None), picture_input(graph)
     assert picture
@@ -44,14 +50,9 @@ def run_demo(image: Path | None = None, output: Path | None = None, console: Con
     console.print(f"1. Building firmware from {MODEL} ({', '.join(labels)}) and {shown}", style="bold")
     firmware = build_firmware(graph, application(graph, image=image))
     console.out(firmware.memory_table(), highlight=False)
-    samples = {path.relative_to(SAMPLES).as_posix(): path for path in sorted(SAMPLES.glob("*/*.png"))}
     if output is not None:
-        copies = {output / "pictures" / name: path for name, path in samples.items()}
-        copies[output / "demo.tflite"] = resolve_model(MODEL)
-        for target in copies:
-            refuse_overwrite(target, [image])
-        firmware.write(output / "demo.bin")
-        write_files({target: source.read_bytes() for target, source in copies.items()})
+        firmware.write(output / FIRMWARE)
+        write_files(copies)
 
     console.print(
         f"\n2. Booting those {len(firmware.binary):,} bytes on the virtual board. Its UART:", style="bold"
@@ -72,3 +73,15 @@ def run_demo(image: Path | None = None, output: Path | None = None, console: Con
     console.print("\nNext, with your own model:", style="bold")
     console.out("edgesmith profile model.tflite\nedgesmith build model.tflite -o fw.bin", highlight=False)
     return Demo(latest.label, latest.score, latest.ms, True, answers, dict(firmware.memory))
+
+
+def _copies(samples: dict[str, Path], output: Path, image: Path, force: bool) -> dict[Path, bytes]:
+    """The model and the pictures to keep in `output`, once it is clear that nothing there would be lost."""
+    copies = {output / "pictures" / name: path.read_bytes() for name, path in samples.items()}
+    copies[output / "demo.tflite"] = resolve_model(MODEL).read_bytes()
+    for target, content in copies.items():
+        refuse_overwrite(target, [image])
+        protect_users_file(target, force, content.__eq__)
+    for target in output_paths(output / FIRMWARE):
+        protect_users_file(target, force, is_our_firmware)
+    return copies

@@ -28,6 +28,10 @@ def describe_trial(description: str, optimizer: str, learning_rate: float, steps
     return json.dumps(json.loads(description) | {"version": VERSION_WITH_RECIPE, "recipe": recipe}, indent=1)
 
 
+def is_description(content: bytes) -> bool:
+    return content.startswith(b'{\n "version": ') and b'"levels": [' in content
+
+
 def read_description(text: bytes, source: object) -> Architecture:
     with _refusing(source):
         fields = dict(json.loads(text))

@@ -9,9 +9,9 @@ from ...common.errors import EdgesmithError
 from ...common.files import refuse_overwrite
 from ...common.labels import labels_from_metadata, labels_to_metadata
 from ...common.zoo import resolve_model
-from ..storage import check_model_path, load_model, read_metadata
+from ..storage import load_model, read_metadata
 from ..training.checkpoint import checkpoint_path
-from ..training.run import TrainedModel, finish_run
+from ..training.run import TrainedModel, check_outputs, finish_run
 from ..training.task import FINE_TUNING_RATE, Recipe
 from .description import METADATA_KEY, describe, read_description, with_described_recipe
 from .examples import load_examples, with_batch_size
@@ -30,6 +30,7 @@ def train_classifier(
     flip: bool = True,
     plain_head: bool = False,
     start_from: str | Path | None = None,
+    force: bool = False,
 ) -> TrainedModel:
     """Train a preset, an `Architecture` or a .json from `tune`. Writes `output` (.keras) and an .html.
 
@@ -43,7 +44,7 @@ def train_classifier(
         recipe = recipe if start_from else with_described_recipe(recipe, text, file)
     elif isinstance(architecture, str):
         architecture = preset(architecture)
-    check_model_path(output)
+    check_outputs(output, force)
     source = resolve_model(start_from, ".keras") if start_from else None
     refuse_overwrite(output, [data, source])
     if source:

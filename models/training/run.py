@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...common.files import write_file
-from ..storage import save_model
+from ...common.files import protect_users_file, write_file
+from ...common.html_report import is_our_page
+from ..storage import check_model_path, save_model
 from .checkpoint import checkpoint_path
 from .report import training_page
 from .task import History
@@ -18,6 +19,12 @@ class TrainedModel:
     report: Path
     parameters: int
     history: History
+
+
+def check_outputs(output: Path, force: bool) -> None:
+    """Refuse before the training what `finish_run` could not write after it."""
+    check_model_path(output)
+    protect_users_file(output.with_suffix(".html"), force, is_our_page)
 
 
 def finish_run(model: Any, output: Path, metadata: Mapping[str, bytes], history: History) -> TrainedModel:

@@ -9,8 +9,9 @@ import numpy as np
 
 from ...common.console import note
 from ...common.errors import EdgesmithError
-from ...common.files import write_files
-from ..rcnx.description import describe, describe_trial
+from ...common.files import protect_users_file, write_files
+from ...common.html_report import is_our_page
+from ..rcnx.description import describe, describe_trial, is_description
 from ..rcnx.examples import Examples, load_examples, with_batch_size
 from ..rcnx.presets import Architecture, preset
 from ..training.task import Epoch, Recipe
@@ -22,6 +23,7 @@ from .study import Trial, ended_trials, is_outrun, open_study, optuna, read_tria
 Estimate = Callable[[Any, np.ndarray], float]
 
 CALIBRATION_SAMPLES = 24
+REPORT = "tuning.html"
 RANDOM_TRIALS = 6  # before the sampler starts to learn
 
 
@@ -47,8 +49,12 @@ def tune(
     limit: int | None = None,
     flip: bool = True,
     seed: int = 0,
+    force: bool = False,
 ) -> Tuning:
     """Search around the preset `network` until the study holds `trials`, whoever ran them."""
+    protect_users_file(folder / REPORT, force, is_our_page)
+    for path in folder.glob("trial-[0-9]*.json"):
+        protect_users_file(path, force, is_description)
     base, recipe = preset(network), Recipe(epochs, seed=seed)
     examples = load_examples(data, size, seed=seed, limit=limit)
     if not len(examples.validation):
@@ -128,7 +134,7 @@ def _run_trial(
 
 
 def _write_results(trials: list[Trial], name: str, folder: Path, steps: int) -> Tuning:
-    report = folder / "tuning.html"
+    report = folder / REPORT
     best = [trial for trial in trials if trial.best]
     paths = {trial.number: folder / f"trial-{trial.number}.json" for trial in best}
     files = {report: tuning_page(name, trials)}

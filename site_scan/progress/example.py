@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...common.errors import EdgesmithError
 from ...common.files import write_file
 from ..clouds.files import write_cloud
 from ..scenes.scanner import Scanner
 from .authoring import Box, Piece, author_ifc
 from .design import read_design
+from .example_files import protect_edits, record_files
 from .simulation import simulate_survey
 
 DATE = datetime.date(2026, 4, 20)
@@ -85,12 +85,11 @@ def house() -> list[Piece]:
     return pieces
 
 
-def write_example(folder: Path) -> Example:
+def write_example(folder: Path, force: bool = False) -> Example:
     names = ("scan.laz", "house.ifc", "schedule.csv", "mapping.csv", "stations.txt")
-    example = Example(*(folder / name for name in names))
-    is_ours = example.schedule.exists() and example.schedule.read_bytes() == SCHEDULE.encode()
-    if not is_ours and any((folder / name).exists() for name in names):
-        raise EdgesmithError(f"{folder} holds files that the example would replace.", "Name a new folder.")
+    files = [folder / name for name in names]
+    example = Example(*files)
+    protect_edits(folder, files, force)
     write_file(example.schedule, SCHEDULE)
     write_file(example.mapping, MAPPING)
     write_file(example.design, author_ifc(house()).to_string())
@@ -105,4 +104,5 @@ def write_example(folder: Path) -> Example:
     survey = simulate_survey(meshes, removed, np.random.default_rng(0), 5, 3, Scanner(step=0.5))
     write_cloud(example.scan, survey.points)
     write_file(example.stations, "".join(f"{x:.3f} {y:.3f} {z:.3f}\n" for x, y, z in survey.stations))
+    record_files(folder, files)
     return example

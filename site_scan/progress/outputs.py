@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageColor
 
-from ...common.files import staged
-from ...common.html_report import render_page
+from ...common.files import Recogniser, staged
+from ...common.html_report import is_our_page, render_page
 from ..clouds.files import write_cloud
 from .design import Design
 from .meshes import Mesh
@@ -16,7 +16,13 @@ from .pictures import Camera, as_png, draw_elements, draw_points
 from .results import RESULT_FILE, ElementResult, Progress
 from .search import facing_histogram
 
-OUTPUT_FILES = ("report.html", "elements.csv", RESULT_FILE, "coloured.laz")
+# Each with the way to know an earlier one of ours.
+OUTPUT_FILES: dict[str, Recogniser] = {
+    "report.html": is_our_page,
+    "elements.csv": lambda content: content.startswith("guid,name,type,storey,status,".encode("utf-8-sig")),
+    RESULT_FILE: lambda content: content.startswith(b'{\n "version": ') and b'"counts": {' in content,
+    "coloured.laz": lambda content: content[58:67] == b"edgesmith",  # the generating software, in its header
+}
 COLOURS = {
     "built": "#4fae8b",
     "out of tolerance": "#8465b5",

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...common.console import note, progress, warn
 from ...common.errors import EdgesmithError
-from ...common.files import refuse_overwrite
+from ...common.files import protect_users_file, refuse_overwrite
 from ..segmentation.labelling import label_points
 from .dates import DateOrder
 from .design import Design, read_design
@@ -48,6 +48,7 @@ def check_progress(
     previous: Path | None = None,
     model: str | Path | None = "zoo:pointnet",
     output: Path | None = None,
+    force: bool = False,
 ) -> Progress:
     """Compare a scan with the design. `output` is a folder for the report, the tables and the cloud."""
     if guess and transform:
@@ -56,7 +57,9 @@ def check_progress(
         raise EdgesmithError(f"A tolerance of {tolerance:g} m is not usable.", "Give metres, such as 0.02.")
     previous = result_file(previous) if previous else None
     if output:
-        _check_output(output, [scan, *designs, schedule, mapping, stations, guess, transform, previous])
+        _check_output(
+            output, [scan, *designs, schedule, mapping, stations, guess, transform, previous], force
+        )
 
     # The small files come first, so that a mistake in one shows at once.
     date = date or datetime.date.today()
@@ -127,11 +130,12 @@ def check_progress(
     return result
 
 
-def _check_output(folder: Path, inputs: list[Path | None]) -> None:
+def _check_output(folder: Path, inputs: list[Path | None], force: bool) -> None:
     if folder.is_file() or folder.suffix.lower() in (".html", ".csv", ".json"):
         raise EdgesmithError(f"{folder} is not a folder.", f"Name a folder for {', '.join(OUTPUT_FILES)}.")
-    for name in OUTPUT_FILES:
+    for name, is_ours in OUTPUT_FILES.items():
         refuse_overwrite(folder / name, inputs)
+        protect_users_file(folder / name, force, is_ours)
 
 
 def _plan(tasks: list[Task], rules: list[Rule], design: Design, schedule: Path | None) -> Plan:

@@ -9,10 +9,10 @@ import numpy as np
 
 from ...common.console import progress
 from ...common.errors import EdgesmithError
-from ...common.files import staged
+from ...common.files import protect_users_file, staged
 from ...models.pointnet.grid import slice_order
 from ...models.pointnet.settings import MAX_SLICE_POINTS
-from ..pictures import draw_cloud
+from ..pictures import draw_cloud, is_our_picture
 from ..workers import map_in_order
 from .dataset import SUFFIXES, Scene, write_scenes
 from .meshes import load_meshes
@@ -49,9 +49,12 @@ def generate_scenes(
     procedural: bool = True,
     workers: int | None = None,
     scheduler: str | None = None,
+    force: bool = False,
 ) -> ScenesReport:
     """Write labelled synthetic sites to `output`, and a picture of the first beside it."""
     sampling = _checked(output, slices, slice_points, seed, sampling)
+    picture = output.with_suffix(".png")
+    protect_users_file(picture, force, is_our_picture)
     if meshes is None and not procedural:
         raise EdgesmithError("Without procedural shapes there is nothing to place.", "Give --meshes.")
     classes, elements = (list(CLASSES), {}) if meshes is None else load_meshes(meshes, CLASSES, units, up)
@@ -60,7 +63,6 @@ def generate_scenes(
     useful_workers = len(sizes) if workers else 1 + slices * slice_points // POINTS_WORTH_A_WORKER
     made = map_in_order(make, enumerate(sizes), useful_workers, workers, scheduler)
     counts, unplaced = np.zeros(len(classes), np.int64), []
-    picture = output.with_suffix(".png")
 
     with staged(output) as draft, staged(picture) as picture_draft, progress("scenes", slices) as advance:
 

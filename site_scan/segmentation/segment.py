@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from ...common.console import progress
-from ...common.files import refuse_overwrite, staged
+from ...common.files import protect_users_file, refuse_overwrite, staged
 from ...models.pointnet.segmenter import Segmenter
 from ..clouds.files import MetricChunks, check_writable, colours_of, open_cloud, write_chunks
 from ..clouds.source import Chunk, Destination
-from ..pictures import draw_cloud
+from ..pictures import draw_cloud, is_our_picture
 from .labelling import Labeller
 from .scale import looks_like_feet
 
@@ -39,11 +39,13 @@ def segment_scan(
     units: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    force: bool = False,
 ) -> SegmentReport:
     """Copy `scan` to `output` with a class and a confidence added to each point, and draw a picture of it."""
     picture = output.with_suffix(".png")
     check_writable(output)
     refuse_overwrite(output, [scan, model])
+    protect_users_file(picture, force, is_our_picture)
     source = open_cloud(scan)
     segmenter = Segmenter(model)
     names = segmenter.names

@@ -1,6 +1,8 @@
 """`edgesmith train pointnet`."""
 
 import math
+import re
+import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,13 +12,14 @@ import numpy as np
 
 from ...common.console import note, track
 from ...common.errors import EdgesmithError
-from ...common.files import refuse_overwrite, staged
+from ...common.files import protect_users_file, refuse_overwrite, staged
 from ...common.labels import labels_to_metadata
 from ...common.zoo import resolve_model
 from ...models.pointnet.examples import Example, prepare
 from ...models.pointnet.segmenter import Segmenter
 from ...models.pointnet.settings import PRESETS, Settings
-from ...models.storage import check_model_path
+from ...models.storage import read_metadata
+from ...models.training.run import check_outputs, finish_run
 from ...models.training.task import FINE_TUNING_RATE, History, Recipe
 from ..scenes.shapes import CLASSES, GROUND
 from ..workers import map_in_order
@@ -51,17 +54,22 @@ def train_pointnet(
     limit: int | None = None,
     start_from: str | Path | None = None,
     workers: int | None = None,
+    force: bool = False,
 ) -> TrainedPointNet:
     """Train on generated scenes or labelled clouds. The same call resumes an interrupted run.
 
     `validation` is the share of the scenes to hold out, or other data. `classes` names the clouds' codes.
     `limit` caps the scenes trained on. `start_from` is a model to fine-tune, whose settings then apply.
     """
-    check_model_path(output)
+    check_outputs(output, force)
     files = data_files([data] if isinstance(data, Path) else data)
     source = resolve_model(start_from, ".keras") if start_from else None
     refuse_overwrite(output, [*files, source])
     settings = Segmenter(source).settings if source else settings or Settings()
+    if not settings.has_context:
+        slices = output.with_suffix(".npy")
+        refuse_overwrite(slices, files)
+        protect_users_file(slices, force, partial(_is_calibration_of, output))
     recipe = recipe or Recipe()
     recipe = replace(recipe, batch_size=recipe.batch_size or PRESETS[settings.preset].batch_size)
     if source:
@@ -87,7 +95,6 @@ def train_pointnet(
 
     from ...models.pointnet.fitting import fit_pointnet
     from ...models.training.checkpoint import checkpoint_path
-    from ...models.training.run import finish_run
 
     model, history = fit_pointnet(training, checks, names, settings, recipe, checkpoint_path(output), source)
     trained = finish_run(model, output, settings.to_metadata() | labels_to_metadata(names), history)
@@ -97,6 +104,14 @@ def train_pointnet(
     return TrainedPointNet(
         output, trained.report, trained.parameters, history, held_names, scores, calibration
     )
+
+
+def _is_calibration_of(model: Path, content: bytes) -> bool:
+    """An .npy has no room for a mark: ours holds a few slices, and lies beside a model that we trained."""
+    slices = re.search(rb"'<f4', 'fortran_order': False, 'shape': \((\d+), \d+, \d+\)", content[:128])
+    if slices is None or int(slices[1]) > CALIBRATION_SLICES:
+        return False
+    return zipfile.is_zipfile(model) and Settings().to_metadata().keys() <= read_metadata(model).keys()
 
 
 def _write_calibration(path: Path, slices: Sequence[Example]) -> Path:

@@ -139,7 +139,7 @@ def test_no_input_is_overwritten(example, tmp_path):
         (tmp_path / name).write_bytes(b"mine")
     with pytest.raises(EdgesmithError, match="is an input"):
         check_progress(example.scan, [example.design], previous=tmp_path, output=tmp_path)
-    with pytest.raises(EdgesmithError, match="would replace"):
+    with pytest.raises(EdgesmithError, match="would be replaced"):
         write_example(tmp_path)
 
 
