@@ -66,10 +66,10 @@ def scan(folder: Path, points: int) -> None:
 def site(folder: Path, houses: int, degrees: float) -> None:
     """Houses at uneven distances, with a third of their elements not yet built."""
     from edgesmith.site_scan.clouds.files import write_cloud
-    from edgesmith.site_scan.progress.authoring import author_ifc
-    from edgesmith.site_scan.progress.design import read_design
+    from edgesmith.site_scan.progress.design.reading import read_design
     from edgesmith.site_scan.progress.example import house
-    from edgesmith.site_scan.progress.simulation import simulate_survey
+    from edgesmith.site_scan.progress.simulation.authoring import author_ifc
+    from edgesmith.site_scan.progress.simulation.surveys import simulate_survey
     from edgesmith.site_scan.scenes.scanner import Scanner
 
     random = np.random.default_rng(SEED)

@@ -18,11 +18,11 @@ from pathlib import Path
 
 import numpy as np
 from edgesmith.site_scan.clouds.files import write_cloud
-from edgesmith.site_scan.progress.design import read_design
-from edgesmith.site_scan.progress.meshes import Mesh, MeshIndex, dot, lengths
-from edgesmith.site_scan.progress.poses import apply, pose
-from edgesmith.site_scan.progress.simulation import Survey, simulate_survey
-from edgesmith.site_scan.progress.surfels import thin
+from edgesmith.site_scan.progress.design.reading import read_design
+from edgesmith.site_scan.progress.geometry.meshes import Mesh, MeshIndex, dot, lengths
+from edgesmith.site_scan.progress.geometry.poses import apply, pose
+from edgesmith.site_scan.progress.geometry.surfels import thin
+from edgesmith.site_scan.progress.simulation.surveys import Survey, simulate_survey
 from edgesmith.site_scan.scenes.scanner import Scanner
 
 BUILDINGS = {

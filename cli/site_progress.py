@@ -69,7 +69,7 @@ def progress(
         )
     with needs_extra("scan"):
         from ..site_scan.progress import example as simulated
-        from ..site_scan.progress.dates import parse_dates
+        from ..site_scan.progress.schedule.dates import parse_dates
         from ..site_scan.progress.tracking import check_progress
 
     day: datetime.date | None = parse_dates([("--date", date)], date_order)[date] if date else None

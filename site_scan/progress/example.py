@@ -9,10 +9,10 @@ import numpy as np
 from ...common.files import write_file
 from ..clouds.files import write_cloud
 from ..scenes.scanner import Scanner
-from .authoring import Box, Piece, author_ifc
-from .design import read_design
+from .design.reading import read_design
 from .example_files import protect_edits, record_files
-from .simulation import simulate_survey
+from .simulation.authoring import Box, Piece, author_ifc
+from .simulation.surveys import simulate_survey
 
 DATE = datetime.date(2026, 4, 20)
 SCHEDULE = """\

@@ -10,22 +10,22 @@ from ...common.console import note, progress, warn
 from ...common.errors import EdgesmithError
 from ...common.files import protect_users_file, refuse_overwrite
 from ..segmentation.labelling import label_points
-from .dates import DateOrder
-from .design import Design, read_design
-from .elements import Element
-from .ground import find_ground, width_of
-from .meshes import Mesh, lengths
-from .outputs import OUTPUT_FILES, write_outputs
-from .placing import align
-from .planning import Plan, Rule, join, read_mapping
-from .pose_files import read_stations, read_transform
-from .poses import apply, pose
+from .alignment.placing import align
+from .design.elements import Element
+from .design.reading import Design, read_design
+from .evidence.verdicts import Verdict, judge
+from .geometry.ground import find_ground, width_of
+from .geometry.meshes import Mesh, lengths
+from .geometry.poses import apply, pose
+from .geometry.surfels import NEIGHBOURS, fit_surfels, nearest, thin, tree_of
+from .report.outputs import OUTPUT_FILES, write_outputs
 from .results import ElementResult, Progress, read_previous, result_file
-from .scans import Scan, read_scan
-from .schedules import read_schedule
-from .surfels import NEIGHBOURS, fit_surfels, nearest, thin, tree_of
-from .tasks import Task
-from .verdicts import Verdict, judge
+from .schedule.dates import DateOrder
+from .schedule.planning import Plan, Rule, join, read_mapping
+from .schedule.reading import read_schedule
+from .schedule.tasks import Task
+from .survey.pose_files import read_stations, read_transform
+from .survey.scans import Scan, read_scan
 
 LABEL_VOXEL = 0.08
 MIN_CONFIDENCE = 0.6

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from edgesmith.site_scan.progress.design import read_design
+from edgesmith.site_scan.progress.design.reading import read_design
 from edgesmith.site_scan.progress.example import write_example
 
 

@@ -5,17 +5,17 @@ import pyproj
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.site_scan.clouds.files import write_cloud
-from edgesmith.site_scan.progress.alignment import Aligner, prepare
-from edgesmith.site_scan.progress.authoring import Piece, author_ifc
-from edgesmith.site_scan.progress.contest import Contest
-from edgesmith.site_scan.progress.design import read_design
-from edgesmith.site_scan.progress.georeference import MapConversion
-from edgesmith.site_scan.progress.meshes import Mesh, lengths
-from edgesmith.site_scan.progress.placing import align
-from edgesmith.site_scan.progress.pose_files import read_stations, read_transform
-from edgesmith.site_scan.progress.poses import apply, pose
-from edgesmith.site_scan.progress.scans import read_scan
-from edgesmith.site_scan.progress.simulation import simulate_survey
+from edgesmith.site_scan.progress.alignment.aligner import Aligner, prepare
+from edgesmith.site_scan.progress.alignment.contest import Contest
+from edgesmith.site_scan.progress.alignment.placing import align
+from edgesmith.site_scan.progress.design.georeference import MapConversion
+from edgesmith.site_scan.progress.design.reading import read_design
+from edgesmith.site_scan.progress.geometry.meshes import Mesh, lengths
+from edgesmith.site_scan.progress.geometry.poses import apply, pose
+from edgesmith.site_scan.progress.simulation.authoring import Piece, author_ifc
+from edgesmith.site_scan.progress.simulation.surveys import simulate_survey
+from edgesmith.site_scan.progress.survey.pose_files import read_stations, read_transform
+from edgesmith.site_scan.progress.survey.scans import read_scan
 from edgesmith.site_scan.scenes.scanner import Scanner, simulate_scan
 from scipy.spatial.transform import Rotation
 

@@ -11,12 +11,12 @@ import pye57
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.site_scan.clouds.files import read_cloud
-from edgesmith.site_scan.progress.authoring import guid_of
 from edgesmith.site_scan.progress.example import write_example
-from edgesmith.site_scan.progress.pose_files import read_stations
-from edgesmith.site_scan.progress.poses import apply
+from edgesmith.site_scan.progress.geometry.poses import apply
 from edgesmith.site_scan.progress.results import read_previous
-from edgesmith.site_scan.progress.scans import read_scan
+from edgesmith.site_scan.progress.simulation.authoring import guid_of
+from edgesmith.site_scan.progress.survey.pose_files import read_stations
+from edgesmith.site_scan.progress.survey.scans import read_scan
 from edgesmith.site_scan.progress.tracking import check_progress
 
 GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "what-is-late.md"

@@ -6,11 +6,11 @@ import numpy as np
 import pyproj
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.site_scan.progress.authoring import Piece, author_ifc, guid_of
-from edgesmith.site_scan.progress.design import read_design
-from edgesmith.site_scan.progress.georeference import map_transform
-from edgesmith.site_scan.progress.meshes import Mesh
-from edgesmith.site_scan.progress.poses import apply
+from edgesmith.site_scan.progress.design.georeference import map_transform
+from edgesmith.site_scan.progress.design.reading import read_design
+from edgesmith.site_scan.progress.geometry.meshes import Mesh
+from edgesmith.site_scan.progress.geometry.poses import apply
+from edgesmith.site_scan.progress.simulation.authoring import Piece, author_ifc, guid_of
 
 WALL = Piece("IfcWall", "Wall", "Ground", (0, 4, 0, 0.2, 0, 3), ((1, 2, 0, 0.2, 0, 2),))
 BLOCKS = [Piece("IfcBuildingElementPart", f"Block {x}", "Ground", (x, x + 1, 2, 2.2, 0, 1)) for x in (0, 1)]

@@ -2,7 +2,7 @@ import ifcopenshell
 import ifcopenshell.api
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.site_scan.progress.ifc_schedules import tasks_of
+from edgesmith.site_scan.progress.schedule.ifc_tasks import tasks_of
 
 
 class Programme:

@@ -4,12 +4,12 @@ from datetime import date
 import ifcopenshell.guid
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.site_scan.progress.authoring import guid_of
-from edgesmith.site_scan.progress.dates import parse_dates
-from edgesmith.site_scan.progress.design import read_design
-from edgesmith.site_scan.progress.planning import join, read_mapping
-from edgesmith.site_scan.progress.schedules import read_schedule
-from edgesmith.site_scan.progress.tasks import Selector, name_matches
+from edgesmith.site_scan.progress.design.reading import read_design
+from edgesmith.site_scan.progress.schedule.dates import parse_dates
+from edgesmith.site_scan.progress.schedule.planning import join, read_mapping
+from edgesmith.site_scan.progress.schedule.reading import read_schedule
+from edgesmith.site_scan.progress.schedule.tasks import Selector, name_matches
+from edgesmith.site_scan.progress.simulation.authoring import guid_of
 
 PROJECT_XML = """<Project xmlns="http://schemas.microsoft.com/project"><Tasks>
 <Task><ID>1</ID><Name>Shell</Name><Summary>1</Summary><Finish>2026-06-01T17:00:00</Finish></Task>

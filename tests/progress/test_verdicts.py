@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import trimesh
-from edgesmith.site_scan.progress.design import read_design
-from edgesmith.site_scan.progress.ground import find_ground
-from edgesmith.site_scan.progress.meshes import Mesh, lengths
-from edgesmith.site_scan.progress.poses import apply
-from edgesmith.site_scan.progress.simulation import simulate_survey
-from edgesmith.site_scan.progress.surfels import fit_surfels, thin
-from edgesmith.site_scan.progress.verdicts import judge
+from edgesmith.site_scan.progress.design.reading import read_design
+from edgesmith.site_scan.progress.evidence.verdicts import judge
+from edgesmith.site_scan.progress.geometry.ground import find_ground
+from edgesmith.site_scan.progress.geometry.meshes import Mesh, lengths
+from edgesmith.site_scan.progress.geometry.poses import apply
+from edgesmith.site_scan.progress.geometry.surfels import fit_surfels, thin
+from edgesmith.site_scan.progress.simulation.surveys import simulate_survey
 from edgesmith.site_scan.scenes.scaffolds import scaffold_along
 from edgesmith.site_scan.scenes.scanner import Scanner, simulate_scan
 

@@ -1,0 +1,1 @@
+"""Put a scan into the design's frame."""

@@ -1,0 +1,229 @@
+"""Choose among the placements of a scan, and say how far the choice can be trusted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ....models.pointnet.grid import voxels
+from ..geometry.ground import Ground, find_ground, width_of
+from ..geometry.meshes import Mesh, MeshIndex, lengths
+from ..geometry.poses import apply, heading_of, levelled, pose, separation
+from ..geometry.surfels import MAX_RADIUS, Surfels, fit_surfels, thin, tree_of
+from .contest import Contest
+from .refinement import NEAR, balanced, band_of, distances, icp, settle, slides
+from .search import Search, facing_histogram
+
+VOXEL = 0.06
+FOOT = 0.2
+GROUND_POINTS = 40_000
+MAX_POINTS = 120_000
+MIN_POINTS = 100
+CANDIDATES = 24
+FINALISTS = 5
+MAX_STEPS = 4  # of refinement, or from one placement to a better one beside it
+SETTLED = 0.003
+REPEAT_REACH = 10.0
+GUESS_REACH = 3.0
+GUESS_TURN = np.radians(25)
+MIN_SHARPNESS = 0.65
+MIN_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Fit:
+    placement: np.ndarray
+    residual: float  # root mean square distance of the points on the design
+    matched: int
+    sharpness: float  # of the points near the design, the share that are on it
+    share: float  # of the flat points within the design's bounds, the share that are on it
+    explained: float  # of all the points above the ground, the share that are on it
+    wall_area: float  # of the upright surfaces that are on it
+    rival: np.ndarray | None = None  # another placement that fits about as well
+
+    @property
+    def poor(self) -> bool:
+        return self.matched < MIN_POINTS or self.sharpness < MIN_SHARPNESS or self.share < MIN_SHARE
+
+
+def prepare(points: np.ndarray, design_width: float) -> Surfels | None:
+    """A sample, in random order, of what stands on the ground, or None if there is too little of it.
+
+    On a large site only the sample is sparser. Neighbours stay close, or a wall's two sides would blur.
+    """
+    points = points[thin(points, VOXEL)]
+    if len(points) < MIN_POINTS:
+        return None
+    tree = tree_of(points)
+
+    def sample(candidates: np.ndarray, count: int) -> np.ndarray:
+        return np.sort(np.random.default_rng(0).permutation(candidates)[:count])
+
+    rows = sample(np.arange(len(points)), GROUND_POINTS)
+    rough = fit_surfels(points[rows], tree)
+    ground = find_ground(rough, design_width)
+    standing = _standing(points, ground) if ground else np.ones(len(points), bool)
+    scan = rough[~standing[rows]]
+    if standing.any():
+        scan = Surfels.joined(scan, fit_surfels(points[sample(np.flatnonzero(standing), MAX_POINTS)], tree))
+    scan = scan[~ground.holds(scan)] if ground else scan
+    scan = scan[scan.radius < 2 * MAX_RADIUS]
+    return scan.shuffled() if len(scan) >= MIN_POINTS else None
+
+
+def _standing(points: np.ndarray, ground: Ground) -> np.ndarray:
+    """What is clear of the ground, and its foot, which may be all that fixes the height of bare walls."""
+    standing = ~ground.is_level_with(points)
+    low = np.flatnonzero(np.abs(ground.clearance(points)) < ground.unevenness + FOOT)
+    if len(low):
+        columns = voxels(points[low, :2], FOOT)
+        standing[low] = columns.greatest(standing[low].astype(np.int8))[columns.index]
+    return standing
+
+
+class Aligner:
+    """Takes scans from `prepare`."""
+
+    def __init__(self, design: Mesh) -> None:
+        self.design, self.index = design, MeshIndex(design)
+        self.width = width_of(design.sample(20_000)[0])
+
+    @cached_property
+    def search(self) -> Search:
+        return Search(self.design)
+
+    @property
+    def axes(self) -> np.ndarray:
+        """Up, then along the main walls."""
+        return self.search.squared[[2, 0, 1], :3]
+
+    def measure(self, scan: Surfels, placement: np.ndarray, rival: np.ndarray | None = None) -> Fit:
+        nearby = self.design.surrounds(apply(placement, scan.points), NEAR)
+        moved = scan[nearby][:20_000].moved(placement)
+        distance = distances(self.index, moved)
+        on = distance < band_of(scan)
+        inside = moved.flat & self.design.surrounds(moved.points, 0.05)
+        upright = moved.flat & (np.abs(moved.normals[:, 2]) < 0.3)
+        gaps = moved.points[on] - self.index.closest(moved.points[on])[0]
+        return Fit(
+            placement,
+            residual=float(np.sqrt(np.sum(gaps**2) / max(1, on.sum()))),
+            matched=int(on.sum()),
+            sharpness=float(np.sum(on & moved.flat) / max(1, np.sum((distance < NEAR) & moved.flat))),
+            share=float(np.sum(on & inside) / max(1, inside.sum())),
+            explained=float(nearby.mean() * on.sum() / max(1, len(on))),
+            wall_area=float(moved.areas[on & upright].sum() * nearby.sum() / max(1, len(on))),
+            rival=rival,
+        )
+
+    def polish(self, scan: Surfels, placement: np.ndarray) -> Fit:
+        """Refine a placement that is already within a few decimetres."""
+        sample = self._sample(scan, placement, 4000)
+        if len(sample) >= MIN_POINTS:
+            placement = self._finish(scan, icp(self.index, sample, placement, [0.3, 0.15]), 30_000)
+        return self.measure(scan, placement)
+
+    def locate(self, scan: Surfels, guessed: bool) -> Fit:
+        """The best placement. If `guessed`, the scan is roughly in place, and that decides between equals."""
+        if guessed:
+            near = scan[self.design.surrounds(scan.points, GUESS_REACH + 0.2 * self.width)]
+            if len(near) < MIN_POINTS:
+                return self.measure(scan, np.eye(4))
+            scan = near
+            rough = [np.eye(4), *self.search.placements(scan, GUESS_REACH, GUESS_TURN)]
+        else:
+            rough = self.search.placements(scan)
+        contest, error = Contest(self.index, scan), self.search.space.cell
+        settled = [
+            settle(self.index, self._sample(scan, start, 1200), start, self.axes, error)
+            for start in rough[:CANDIDATES]
+        ]
+        finalists = contest.ranked(self._finalists(contest, settled))
+        best, beside = self.climb(contest, finalists[0])
+        if guessed:
+            # The guess says which of several like places is meant, but is too rough to say more.
+            probes = scan.points[:2000]
+            equals = self._equals(contest, best, finalists)
+            equals = [other for other in equals if separation(other, best, probes) > 0.5]
+            meant = min([best, *equals], key=lambda other: separation(other, np.eye(4), probes))
+            best, rivals = best if meant is best else self.climb(contest, meant)[0], []
+        else:
+            finalists = contest.ranked(
+                [best, *finalists, *self._finalists(contest, self._repeats(scan, best))]
+            )
+            if contest.differ(finalists[0], best):
+                best, beside = self.climb(contest, finalists[0])
+            rivals = self._equals(contest, best, finalists) + beside
+        return self.measure(scan, self._finish(scan, best, 30_000), rivals[0] if rivals else None)
+
+    def _sample(self, scan: Surfels, placement: np.ndarray, count: int) -> Surfels:
+        """Of the points that the placement brings near the design."""
+        near = np.flatnonzero(self.design.surrounds(apply(placement, scan.points), 0.8))
+        scan = scan[near[: 10 * count]]
+        return balanced(scan, count, np.radians(facing_histogram(scan.normals).argmax() / 2))
+
+    def _finish(self, scan: Surfels, placement: np.ndarray, count: int = 3000) -> np.ndarray:
+        """Refine until it stops moving: only then can it be compared with another."""
+        band, sample = band_of(scan), self._sample(scan, placement, count)
+        if not len(sample):
+            return placement
+        for _ in range(MAX_STEPS):
+            start, placement = placement, icp(self.index, sample, placement, [2.5 * band, 1.5 * band, band])
+            if separation(start, placement, sample.points) < SETTLED:
+                break
+        return placement
+
+    def _finalists(self, contest: Contest, starts: list[np.ndarray]) -> list[np.ndarray]:
+        return [self._finish(contest.scan, one) for one in contest.ranked(starts, roughly=True)[:FINALISTS]]
+
+    def climb(self, contest: Contest, best: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The best placement close by, and those beside it that fit as well and do not slide back to it."""
+        beside: list[np.ndarray] = []
+        for _ in range(MAX_STEPS):
+            beside = self._equals(contest, best, self._neighbours(contest.scan, best), floor=0)
+            start = best
+            best, *beside = contest.ranked([best, *(self._finish(contest.scan, one) for one in beside)])
+            if not contest.differ(best, start):
+                break
+        return best, self._equals(contest, best, beside, floor=0)
+
+    def _neighbours(self, scan: Surfels, placement: np.ndarray) -> list[np.ndarray]:
+        """The placement on the other side of the walls, nudged in case nothing holds it, and set level."""
+        sample = self._sample(scan, placement, 8000)
+        if not len(sample):
+            return []
+        moved, level = sample.moved(placement), levelled(placement, sample.points.mean(axis=0))
+        shifts = [shift for axis in self.axes for shift in slides(self.index, moved, axis)[:2]]
+        shifts += [sign * 0.15 * axis for axis in self.axes for sign in (1, -1)]
+        return [pose(shift=shift) @ placement for shift in shifts if lengths(shift) > 0.04] + [
+            pose(shift=shift) @ level for shift in slides(self.index, sample.moved(level), self.axes[0])[:1]
+        ]
+
+    def _repeats(self, scan: Surfels, placement: np.ndarray) -> list[np.ndarray]:
+        """Where a building would repeat itself: a storey or a bay further on, or turned about its middle."""
+        sample = self._sample(scan, placement, 4000).moved(placement)
+        shifts = [shift for axis in self.axes for shift in slides(self.index, sample, axis, REPEAT_REACH)]
+        moves = [pose(shift=shift) for shift in shifts if lengths(shift) > 0.5]
+        squared = apply(self.search.squared, self.design.vertices)
+        middle = apply(self.search.squared.T, (squared.min(axis=0) + squared.max(axis=0)) / 2)
+        moves += [pose(turn * np.pi / 2, middle) @ pose(shift=-middle) for turn in (1, 2, 3)]
+        return [move @ placement for move in moves]
+
+    def _equals(
+        self, contest: Contest, best: np.ndarray, others: list[np.ndarray], floor: float = 0.002
+    ) -> list[np.ndarray]:
+        # The less of the scan a placement explains, the more it may owe to chance.
+        lead = 1.5 if self.measure(contest.scan[:8000], best).share > 0.85 else 3.0
+        return contest.unbeaten(best, others, lead, floor)
+
+
+def describe_difference(first: np.ndarray, second: np.ndarray, centre: np.ndarray) -> str:
+    """How the second placement differs from the first, at a point of the design."""
+    change = second @ np.linalg.inv(first)
+    turn = abs(np.degrees(heading_of(change)))
+    shift = change[:3, :3] @ centre + change[:3, 3] - centre
+    if turn > 1:
+        return f"turned by {turn:.0f} degrees"
+    if abs(shift[2]) > lengths(shift[:2]):
+        return f"{abs(shift[2]):.2f} m {'higher' if shift[2] > 0 else 'lower'}"
+    return f"{lengths(shift):.2f} m to one side"

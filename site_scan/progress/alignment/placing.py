@@ -1,0 +1,236 @@
+"""Put a scan file into the design's frame: its unit, then its position."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ....common.console import note, warn
+from ....common.errors import EdgesmithError
+from ...clouds.units import UNITS, unit_of
+from ..design.georeference import map_transform
+from ..design.reading import Design
+from ..evidence.displacement import MAX_DISPLACEMENT
+from ..geometry.ground import width_of
+from ..geometry.meshes import Mesh
+from ..geometry.poses import apply, pose, rigid, scale_of, separation
+from ..geometry.surfels import Surfels
+from ..survey.scans import Scan
+from .aligner import Aligner, Fit, describe_difference, prepare
+
+Method = Literal["exact", "map", "guess", "search"]
+LIKELY_UNITS = ("m", "mm", "ft", "cm")
+CONVINCING = 0.4  # the merit at which no other unit is tried
+SURE_SHARE = 0.85  # an exact transform that puts less on the design is checked
+MAX_FOREIGN = 0.1  # other surfaces within the design's bounds, as a share of its own
+MIN_WALLS, AMPLE_WALLS = 0.03, 100.0  # as such a share, and in square metres
+GUESS_REMEDY = "Give --guess FILE: a rough scan-to-design transform, four lines of four numbers, in metres."
+
+
+@dataclass(frozen=True)
+class Alignment:
+    transform: np.ndarray  # from the coordinates in the scan's file to the design's, in metres
+    method: Method
+    residual: float
+    units: str
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    start: np.ndarray  # file coordinates to the frame that `fit` starts from
+    fit: Fit
+    units: str
+
+    @property
+    def placement(self) -> np.ndarray:
+        return self.fit.placement @ self.start
+
+
+def align(
+    scan: Scan, design: Design, guess: np.ndarray | None = None, exact: np.ndarray | None = None
+) -> Alignment:
+    placer = _Placer(scan, design)
+    if exact is not None:
+        return placer.exactly(exact)
+    if guess is None and (attempt := placer.by_map()):
+        return placer.accept(attempt, "map")
+    best = placer.search(guess)
+    if best is None or best.fit.poor or best.fit.rival is not None:
+        raise placer.refusal(best, guessed=guess is not None)
+    return placer.accept(best, "search" if guess is None else "guess")
+
+
+def _merit(attempt: _Attempt) -> float:
+    """In the wrong unit a corner of the building may still fit, but little of the scan is explained."""
+    fit = attempt.fit
+    likeliness = (2 if attempt.units == "m" else 1) * (1 if fit.rival is None else 0.5)
+    return -1.0 if fit.poor else likeliness * fit.explained
+
+
+def _scaling(factors: np.ndarray | float) -> np.ndarray:
+    return np.diag([*np.broadcast_to(factors, 3), 1.0])
+
+
+def _unit_name(metres: float) -> str:
+    name = min(UNITS, key=lambda name: abs(np.log(UNITS[name] / metres)))
+    return name if np.isclose(UNITS[name], metres, rtol=0.01) else f"{metres:g} m"
+
+
+class _Placer:
+    def __init__(self, scan: Scan, design: Design) -> None:
+        self.scan, self.design = scan, design
+        self.aligner = Aligner(Mesh.joined(design.meshes))
+        self.centre = np.median(scan.sample, axis=0)
+        self.to_local = pose(shift=-design.origin)
+
+    def search(self, guess: np.ndarray | None) -> _Attempt | None:
+        """The best attempt, in any unit that the scan may have."""
+        attempts = []
+        starts = self.starts(guess)
+        largest = max(scale_of(start) for _, start in starts)
+        for units, start in starts:
+            # What is the ground in one unit is the ground in all; shrunk, it would pass for a floor.
+            if surfels := prepare(
+                apply(start, self.scan.sample), self.aligner.width * scale_of(start) / largest
+            ):
+                attempts.append(_Attempt(start, self.aligner.locate(surfels, guess is not None), units))
+                if _merit(attempts[-1]) > CONVINCING:
+                    break
+        return max(attempts, key=_merit, default=None)
+
+    def accept(self, attempt: _Attempt, method: Method) -> Alignment:
+        if self.scan.unit is None and attempt.units != "m":
+            note(f"{self.scan.path.name} states no unit; it fits the design in {attempt.units}.")
+        transform = pose(shift=self.design.origin) @ attempt.placement
+        return Alignment(transform, method, attempt.fit.residual, attempt.units)
+
+    def _with_unit(self, matrix: np.ndarray) -> np.ndarray:
+        """A transform that does not scale is taken to act on the scan in metres."""
+        if abs(scale_of(matrix) - 1) >= 0.05:
+            return matrix
+        unit = self.scan.unit
+        return matrix @ _scaling(unit_of(self.scan.source, None, self.scan.sample) if unit is None else unit)
+
+    def exactly(self, matrix: np.ndarray) -> Alignment:
+        matrix = self._with_unit(matrix)
+        points = apply(self.to_local @ matrix, self.scan.sample)
+        low, high = self.aligner.design.bounds
+        if not np.all((points > low - 10) & (points < high + 10), axis=1).any():
+            raise EdgesmithError(
+                f"With that transform no point of {self.scan.path} is within 10 m of the design.",
+                "Check that it goes from scan to design and check --units, or give it as --guess.",
+            )
+        surfels = prepare(points, self.aligner.width)
+        fit = self.aligner.measure(surfels, np.eye(4)) if surfels else None
+        if surfels and fit and (fit.poor or fit.share < SURE_SHARE):
+            self._check_exact(matrix, surfels, fit)
+        return Alignment(matrix, "exact", fit.residual if fit else 0.0, _unit_name(scale_of(matrix)))
+
+    def _check_exact(self, matrix: np.ndarray, surfels: Surfels, fit: Fit) -> None:
+        """Little lies on the design, which is right only if little is built or all stands slightly off."""
+        design = self.aligner.design
+        close = self.aligner.polish(surfels, np.eye(4))
+        if (
+            close.share >= SURE_SHARE
+            and separation(close.placement, np.eye(4), design.bounds) < MAX_DISPLACEMENT
+        ):
+            return
+        found = self.search(None)
+        # A patch of ground or a container fits some part of any design.
+        is_building = found and found.fit.wall_area > min(MIN_WALLS * design.area, AMPLE_WALLS)
+        if (
+            found
+            and is_building
+            and not found.fit.poor
+            and found.fit.explained > max(CONVINCING, 1.5 * close.explained)
+        ):
+            raise EdgesmithError(
+                f"With that transform {fit.explained:.0%} of what stands in the scan lies on the design, "
+                f"but {found.fit.explained:.0%} does with another.",
+                "Check that it goes from scan to design and check --units, or leave out --transform. "
+                f"This fits:\n\n{_matrix_text(pose(shift=self.design.origin) @ found.placement)}",
+            )
+        inside = surfels.areas[surfels.flat & design.surrounds(surfels.points, 0.05)].sum()
+        if close.poor and inside * (1 - close.share) > MAX_FOREIGN * design.area:
+            raise EdgesmithError(
+                f"With that transform something else stands in the design's place: {fit.share:.0%} of the "
+                "surfaces scanned there lie on it.",
+                "Check that this is the right design, and that the transform goes from scan to design.",
+            )
+
+    def by_map(self) -> _Attempt | None:
+        conversion = self.design.map_conversion
+        if conversion is None:
+            return None
+        to_metres = _scaling(1.0 if self.scan.unit is None else self.scan.unit)
+        start = self.to_local @ map_transform(conversion, self.scan.crs, apply(to_metres, self.centre))
+        start = start @ to_metres
+        units = _unit_name(to_metres[0, 0])
+        # Map coordinates in a file that does not name its system are recognised by where they land.
+        on_site = np.abs(apply(start, self.centre)[:2]).max() < self.aligner.width + 200
+        is_map = self.scan.crs or conversion.is_surveyed
+        if on_site and is_map and (surfels := prepare(apply(start, self.scan.sample), self.aligner.width)):
+            fit = self.aligner.polish(surfels, np.eye(4))
+            if fit.poor:
+                fit = self.aligner.locate(surfels, guessed=True)
+            if not fit.poor:
+                moved = separation(fit.placement, np.eye(4), self.aligner.design.bounds)
+                note(f"Placed by the map conversion, then refined by {moved:.3f} m.")
+                return _Attempt(start, fit, units)
+        if self.scan.crs:
+            warn("The design's map conversion does not put the scan on the building. Searching instead.")
+        return None
+
+    def starts(self, guess: np.ndarray | None) -> list[tuple[str, np.ndarray]]:
+        """The units worth trying, likeliest first, each with the transform to start from."""
+        if guess is not None and abs(scale_of(guess) - 1) > 0.2:
+            name = _unit_name(scale_of(guess))
+            scales = {name: UNITS.get(name, scale_of(guess))}
+        elif self.scan.unit is not None:
+            scales = {_unit_name(self.scan.unit[0]): self.scan.unit}
+        else:
+            width = width_of(self.scan.sample[:: len(self.scan.sample) // 50_000 + 1] - self.centre)
+            widest = max(400.0, 5 * self.aligner.width)
+            narrowest = min(2.5, self.aligner.width / 2)
+            scales = {name: UNITS[name] for name in LIKELY_UNITS if narrowest < width * UNITS[name] < widest}
+            scales = scales or {"m": 1.0}
+        if guess is None:
+            return [(name, _scaling(scale) @ pose(shift=-self.centre)) for name, scale in scales.items()]
+        starts = []
+        for name, scale in scales.items():
+            start = rigid(guess) @ _scaling(scale)
+            # Rounded entries must not throw the scan about when it lies far from its own origin.
+            given = guess if abs(scale_of(guess) - 1) > 0.2 else guess @ _scaling(scale)
+            start[:3, 3] += apply(given - start, self.centre)
+            starts.append((name, self.to_local @ start))
+        return starts
+
+    def refusal(self, attempt: _Attempt | None, guessed: bool) -> EdgesmithError:
+        if attempt is None:
+            return EdgesmithError(
+                f"{self.scan.path} has too few points above the ground to be aligned.",
+                "Use a denser scan. If nothing is built yet, give the scan's position with --transform.",
+            )
+        if not attempt.fit.poor and (rival := attempt.fit.rival) is not None:
+            centre = self.aligner.design.bounds.mean(axis=0)
+            options = [
+                pose(shift=self.design.origin) @ placement @ attempt.start
+                for placement in (attempt.fit.placement, rival)
+            ]
+            return EdgesmithError(
+                "The alignment is ambiguous: the scan fits as well "
+                f"{describe_difference(attempt.fit.placement, rival, centre)}.",
+                f"{GUESS_REMEDY} Two that fit:\n\n" + "\n\n".join(map(_matrix_text, options)),
+            )
+        fit = attempt.fit
+        return EdgesmithError(
+            f"The alignment is poor: at best, {fit.share:.0%} of the surfaces scanned within the design lie "
+            f"on it, and {fit.sharpness:.0%} of those close to it.",
+            "Check that --guess goes from scan to design, within 3 m and 25 degrees, and check --units."
+            if guessed
+            else f"Check that this is the right design and that z is up. {GUESS_REMEDY}",
+        )
+
+
+def _matrix_text(matrix: np.ndarray) -> str:
+    return "\n".join(" ".join(f"{value:.10g}" for value in row) for row in matrix.round(10) + 0.0)

@@ -1,0 +1,1 @@
+"""The design, from IFC files."""

@@ -1,0 +1,1 @@
+"""From points and rays to a verdict on each element."""

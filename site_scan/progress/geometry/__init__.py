@@ -1,0 +1,1 @@
+"""Meshes, transforms and the surfaces of a scan."""

@@ -1,0 +1,1 @@
+"""Schedules, and which elements their tasks build."""

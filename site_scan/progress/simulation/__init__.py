@@ -1,0 +1,1 @@
+"""Simulated sites, for the example, the tests and the benchmark."""

@@ -1,0 +1,1 @@
+"""What the surveyor brings: scans, stations and transforms."""

@@ -1,0 +1,1 @@
+"""Where the scanner stood, and what it could see."""
