@@ -12,6 +12,7 @@ import numpy as np
 
 from .data_source import Source, Split, choose_split, split_in, split_named
 from .errors import EdgesmithError
+from .unpacking import check_ratio, check_zip
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf")
 MAX_UNPACKED_BYTES = 16 * 2**30
@@ -36,7 +37,7 @@ class ArrayFile(Source):
 
     def __init__(self, path: Path, split: Split) -> None:
         self.path = path
-        with self._open() as arrays:
+        with self._open(vet=True) as arrays:
             self.split = choose_split(split, {split_in(key) for key in arrays if _input_keys([key])})
             keys = [key for key in arrays if split_in(key) == self.split]
             self.input_keys = _input_keys(keys) or (keys if len(keys) == 1 else [])
@@ -89,14 +90,13 @@ class ArrayFile(Source):
         self.targets = targets
 
     @contextmanager
-    def _open(self) -> Iterator[Mapping[str, Any]]:
+    def _open(self, vet: bool = False) -> Iterator[Mapping[str, Any]]:
         try:
             if self.path.suffix.lower() == ".npy":
                 yield {"x": np.lib.format.open_memmap(self.path, mode="r")}
             elif self.path.suffix.lower() == ".npz":
-                with zipfile.ZipFile(self.path) as packed:
-                    if sum(entry.file_size for entry in packed.infolist()) > MAX_UNPACKED_BYTES:
-                        raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
+                if vet:
+                    check_zip(self.path, MAX_UNPACKED_BYTES)
                 with np.load(self.path) as archive:
                     yield archive
             else:
@@ -105,7 +105,10 @@ class ArrayFile(Source):
                 from .data_hdf5 import own_arrays
 
                 with h5py.File(self.path, "r") as file:
-                    yield own_arrays(file, self.path)
+                    arrays = own_arrays(file, self.path)
+                    if vet:
+                        check_ratio(self.path, sum(array.nbytes for array in arrays.values()))
+                    yield arrays
         except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
             raise EdgesmithError(
                 f"{self.path} cannot be read as arrays: {str(error).rstrip('.')}.",

@@ -18,6 +18,7 @@ from .console import progress
 from .data_source import Source, Split, choose_split, split_in, split_named
 from .errors import EdgesmithError
 from .pictures import PICTURE_SUFFIXES
+from .unpacking import BoundedTarInfo, check_ratio, read_member
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_FILES = 5_000_000
@@ -195,8 +196,15 @@ def _walk(root: Path) -> Iterator[Member]:
 @contextmanager
 def _open_archive(path: Path) -> Iterator[tarfile.TarFile | zipfile.ZipFile]:
     try:
-        with zipfile.ZipFile(path) if path.suffix.lower() == ".zip" else tarfile.open(path) as archive:
-            yield archive
+        if path.suffix.lower() == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                check_ratio(path, sum(entry.file_size for entry in archive.infolist()))
+                yield archive
+        else:
+            with tarfile.open(path, tarinfo=BoundedTarInfo) as archive:
+                yield archive
+    except ValueError as error:
+        raise EdgesmithError(f"The archive {path} is not read: {error}.", "Pack it again.") from error
     except _DAMAGE as error:
         raise EdgesmithError(
             f"The archive {path} is damaged or cut short.", "Download or pack it again."
@@ -220,7 +228,7 @@ def _extract(archive: tarfile.TarFile | zipfile.ZipFile, member: Member) -> byte
     if isinstance(archive, zipfile.ZipFile):
         assert isinstance(member.handle, zipfile.ZipInfo)
         try:
-            return archive.read(member.handle)
+            return read_member(archive, member.handle)
         except (RuntimeError, NotImplementedError) as error:
             raise EdgesmithError(
                 f"{member.label} is encrypted or packed in an unusual way.", "Unpack the archive first."

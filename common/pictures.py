@@ -19,6 +19,7 @@ PICTURE_SUFFIXES = frozenset(
 MAX_PIXELS = 150_000_000
 GREY_WEIGHTS = (19595, 38470, 7471)  # ITU-R BT.601, in 65536ths
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_TILE_WIDTH, _TILE_LENGTH = 322, 323
 
 
 def read_picture(source: Path | IO[bytes], name: str | None = None) -> np.ndarray:
@@ -29,7 +30,9 @@ def read_picture(source: Path | IO[bytes], name: str | None = None) -> np.ndarra
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Pillow warns of large pictures and odd EXIF blocks
             with Image.open(source, formats=_FORMATS) as picture:
-                if picture.width * picture.height > MAX_PIXELS:
+                tags = getattr(picture, "tag_v2", {})  # a TIFF's tiles may be larger than its picture
+                tile_pixels = int(tags.get(_TILE_WIDTH, 0)) * int(tags.get(_TILE_LENGTH, 0))
+                if max(picture.width * picture.height, tile_pixels) > MAX_PIXELS:
                     raise too_large
                 ImageOps.exif_transpose(picture, in_place=True)
                 return _as_rgb(picture, name)
@@ -37,7 +40,7 @@ def read_picture(source: Path | IO[bytes], name: str | None = None) -> np.ndarra
         raise too_large from error
     except (FileNotFoundError, PermissionError, IsADirectoryError):
         raise
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError) as error:
         raise EdgesmithError(
             f"{name} is not a picture, or is damaged.", "Give a PNG, JPEG, BMP, GIF, TIFF, WebP or PPM file."
         ) from error

@@ -14,6 +14,7 @@ import h5py
 
 from ..common.data_hdf5 import own_arrays
 from ..common.errors import EdgesmithError
+from ..common.unpacking import check_zip
 
 MAX_CONFIG_BYTES = 64 << 20
 MAX_WEIGHT_BYTES = 1 << 30
@@ -80,6 +81,7 @@ def read_keras_file(path: Path) -> KerasFile:
 
 
 def _read_zip(path: Path) -> tuple[bytes, str]:
+    check_zip(path, MAX_WEIGHT_BYTES)
     with zipfile.ZipFile(path) as archive:
         if (
             max(archive.getinfo(name).file_size for name in ("config.json", "metadata.json"))
@@ -88,10 +90,10 @@ def _read_zip(path: Path) -> tuple[bytes, str]:
             raise ValueError("the description is too large")
         for name in archive.namelist():
             if name.endswith(".h5"):
-                if archive.getinfo(name).file_size > MAX_WEIGHT_BYTES:
-                    raise ValueError("the weights are too large")
                 with h5py.File(io.BytesIO(archive.read(name)), "r") as weights:
-                    own_arrays(weights, path)
+                    own_arrays(weights, path, MAX_WEIGHT_BYTES)
+            elif name.endswith(".npz"):
+                check_zip(io.BytesIO(archive.read(name)), MAX_WEIGHT_BYTES)
         return archive.read("config.json"), str(json.loads(archive.read("metadata.json"))["keras_version"])
 
 
@@ -102,7 +104,7 @@ def _read_hdf5(path: Path) -> tuple[Any, str]:
                 f"{path} holds weights or data, but no description of a model.",
                 "Save the whole model with model.save(), not model.save_weights().",
             )
-        own_arrays(file, path)
+        own_arrays(file, path, MAX_WEIGHT_BYTES)
         version = file.attrs.get("keras_version", "2.0")
         return file.attrs["model_config"], version.decode() if isinstance(version, bytes) else str(version)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..common.errors import EdgesmithError
 from ..common.files import staged
+from ..common.unpacking import read_member
 from ..common.zoo import resolve_model
 from .keras_file import read_keras_file
 
@@ -56,7 +57,9 @@ def read_metadata(model: str | Path) -> dict[str, bytes]:
             members = [item for item in archive.infolist() if item.filename.startswith(METADATA_FOLDER)]
             if sum(item.file_size for item in members) > MAX_METADATA_BYTES:
                 raise zipfile.BadZipFile
-            return {item.filename.removeprefix(METADATA_FOLDER): archive.read(item) for item in members}
+            return {
+                item.filename.removeprefix(METADATA_FOLDER): read_member(archive, item) for item in members
+            }
     except zipfile.BadZipFile as error:
         raise EdgesmithError(
             f"{path} is not a .keras file, or is damaged.", "Give the model as Keras 3 saved it."

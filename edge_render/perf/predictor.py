@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-import zlib
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from ...common.errors import EdgesmithError, refuse_newer
 from ...common.files import staged
+from ...common.unpacking import check_zip
 from .blend import Blend
 from .ensemble import CHUNK, Ensemble
 from .features import Encoder, category_key
@@ -138,9 +138,7 @@ def _restored(value: Any, arrays: Any) -> Any:
 
 def load_predictor(path: Path) -> Predictor:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
-                raise ValueError("too large")
+        check_zip(path, MAX_BYTES)
         with np.load(path, allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].tobytes())
             if header["format"] == FORMAT:
@@ -150,7 +148,7 @@ def load_predictor(path: Path) -> Predictor:
             return predictor
     except (
         zipfile.BadZipFile,
-        zlib.error,
+        MemoryError,
         ValueError,
         LookupError,
         TypeError,

@@ -13,9 +13,11 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ...common.data_hdf5 import own_arrays
 from ...common.errors import EdgesmithError
+from ...common.unpacking import check_zip
 
-MAX_MEMBER_BYTES = 256 << 20
+MAX_UNPACKED_BYTES = 256 << 20
 ROWS_IN_CACHE = 384
 ROW_BY_ROW = ("Dense", "GroupMax", "ReLU", "Add", "Concatenate")
 OUTPUT = "scores"
@@ -121,11 +123,10 @@ class Network:
 
 
 def _read_steps(path: Path) -> list[_Step]:
+    check_zip(path, MAX_UNPACKED_BYTES)
     with zipfile.ZipFile(path) as archive:
-        if any(member.file_size > MAX_MEMBER_BYTES for member in archive.infolist()):
-            raise ValueError(f"a part of it is over {MAX_MEMBER_BYTES >> 20} MiB")
         layers = json.loads(archive.read("config.json"))["config"]["layers"]
-        weights = _read_weights(archive.read("model.weights.h5"))
+        weights = _read_weights(archive.read("model.weights.h5"), path)
     steps = []
     for layer in layers:
         if layer["class_name"] != "InputLayer":
@@ -137,16 +138,13 @@ def _read_steps(path: Path) -> list[_Step]:
     return steps
 
 
-def _read_weights(data: bytes) -> dict[str, list[np.ndarray]]:
+def _read_weights(data: bytes, path: Path) -> dict[str, list[np.ndarray]]:
     weights = {}
-    room = MAX_MEMBER_BYTES
     with h5py.File(io.BytesIO(data)) as file:
+        own_arrays(file, path, MAX_UNPACKED_BYTES)
         layers: Any = file["layers"]
         for variables in (layer["vars"] for layer in layers.values()):
             arrays = [variables[str(index)] for index in range(len(variables))]
-            room -= sum(array.nbytes for array in arrays)
-            if room < 0 or any(array.external or array.is_virtual for array in arrays):
-                raise ValueError("its weights are too large, or stored elsewhere")
             weights[variables.attrs.get("name")] = [np.asarray(array, np.float32) for array in arrays]
     return weights
 

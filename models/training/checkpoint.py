@@ -12,9 +12,11 @@ import numpy as np
 from ...common.console import note
 from ...common.errors import EdgesmithError, refuse_newer
 from ...common.files import staged
+from ...common.unpacking import check_zip
 from .task import Epoch, Position
 
 VERSION = 2  # 1 has no position: it was written between epochs
+MAX_BYTES = 2**32
 
 
 def checkpoint_path(output: Path) -> Path:
@@ -34,6 +36,7 @@ def restore_checkpoint(path: Path, run: str, variables: Sequence[Any]) -> tuple[
     """Load the saved values into `variables`, and return the finished epochs and the place in the next."""
     start_again = "Delete it to start again, or choose another output."
     try:
+        check_zip(path, MAX_BYTES)
         with np.load(path) as saved:
             header = json.loads(str(saved["header"]))
             refuse_newer(header["version"], VERSION, path)

@@ -9,6 +9,7 @@ import pye57
 from pye57 import libe57  # pyright: ignore[reportAttributeAccessIssue] (compiled, without stubs)
 from pye57.utils import convert_spherical_to_cartesian
 
+from ...common.unpacking import check_ratio
 from .source import CHUNK_POINTS, Chunk, Source
 
 CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ")
@@ -35,6 +36,7 @@ def read(path: Path) -> Source:
     with pye57.E57(str(path)) as file:
         scans = [file.get_header(index) for index in range(file.scan_count)]
         count = sum(scan.point_count for scan in scans)
+        check_ratio(path, 12 * count)  # a field that never varies takes no room in the file
         present = {
             name: _type_of(name, scans) for name in FIELDS if any(name in scan.point_fields for scan in scans)
         }

@@ -15,6 +15,7 @@ from laspy.vlrs.vlrlist import VLRList
 
 from ...common.console import warn
 from ...common.errors import EdgesmithError
+from ...common.unpacking import check_ratio
 from .las_crs import as_las_wkt, read_crs
 from .source import (
     AXES,
@@ -32,6 +33,7 @@ ERRORS = (laspy.LaspyException, lazrs.LazrsError)  # pyright: ignore[reportAttri
 HEADER_BYTES = 375
 SCALE = 0.0001
 MAX_NAME_BYTES = 32
+MAX_CHUNK_BYTES = 2**28
 
 
 class _Fields(Mapping[str, np.ndarray]):
@@ -57,12 +59,15 @@ def read(path: Path) -> Source:
     _check_record_counts(path)
     with laspy.open(path) as reader:
         header = reader.header
+    check_ratio(path, header.point_count * header.point_format.size)
+    backend = _decompressor(path, header) if header.are_points_compressed else None
+    at_once = min(CHUNK_POINTS, MAX_CHUNK_BYTES // header.point_format.size)
     crs, unit = read_crs(header, path)
 
     def chunks() -> Iterator[Chunk]:
         count = 0
-        with laspy.open(path) as reader:
-            for record in reader.chunk_iterator(CHUNK_POINTS):
+        with laspy.open(path, laz_backend=backend) as reader:
+            for record in reader.chunk_iterator(at_once):
                 count += len(record)
                 xyz = np.stack([np.asarray(record[axis]) for axis in AXES], axis=1)
                 yield Chunk(xyz, _Fields(record), record)
@@ -83,6 +88,27 @@ def _check_record_counts(path: Path) -> None:
     size = path.stat().st_size
     if not 54 * records <= first_point <= size or (extended and first_extended + 60 * extended > size):
         raise ValueError("its header lists more than the file holds")
+
+
+def _decompressor(path: Path, header: Any) -> laspy.LazBackend | None:
+    """lazrs reserves whatever the table of chunks claims, and ends the process if it cannot."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(header.offset_to_point_data)
+        (table,) = struct.unpack("<q", file.read(8))
+        if table < 0:  # a writer that could not seek puts the table's place last
+            file.seek(size - 8)
+            (table,) = struct.unpack("<q", file.read(8))
+        if not header.offset_to_point_data < table <= size - 8:
+            return None
+        file.seek(table + 4)
+        if struct.unpack("<I", file.read(4))[0] > size:
+            raise ValueError("its table of chunks lists more than the file holds")
+        file.seek(header.offset_to_point_data)
+        layout = lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data)  # pyright: ignore[reportAttributeAccessIssue]
+        chunks = lazrs.read_chunk_table(file, layout)  # pyright: ignore[reportAttributeAccessIssue]
+    fits = all(points * layout.item_size() <= MAX_CHUNK_BYTES and packed <= size for points, packed in chunks)
+    return None if fits else laspy.LazBackend.Lazrs  # which goes point by point
 
 
 def write(destination: Destination, chunks: Iterable[Chunk]) -> None:

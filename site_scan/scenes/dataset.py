@@ -15,12 +15,13 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ...common.data_hdf5 import own_arrays
 from ...common.errors import EdgesmithError, refuse_newer
 
 FORMAT = "edgesmith.scenes"
 FORMAT_VERSION = 1
 SUFFIXES = (".h5", ".hdf5")
-MAX_SCENE_BYTES = 1 << 30
+MAX_SCENE_BYTES = 1 << 31
 
 Scene = Mapping[str, np.ndarray]
 
@@ -43,10 +44,8 @@ def list_scenes(path: Path) -> tuple[list[str], list[str]]:
 
 def read_scene(path: Path, name: str) -> Scene:
     with _opened(path) as file:
-        arrays = {key: file["scenes"][name][key] for key in ("points", "labels", "colours", "stations")}
-        if any(array.nbytes > MAX_SCENE_BYTES or array.external for array in arrays.values()):
-            raise ValueError("a scene is too large, or stored elsewhere")
-        scene = {key: array[()] for key, array in arrays.items()}
+        arrays = own_arrays(file["scenes"][name], path, MAX_SCENE_BYTES)
+        scene = {key: arrays[key][()] for key in ("points", "labels", "colours", "stations")}
         if scene["labels"].max() >= len(file.attrs["classes"]) or not np.isfinite(scene["points"]).all():
             raise ValueError("a scene has unknown classes or NaN points")
         return scene

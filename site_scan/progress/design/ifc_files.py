@@ -1,12 +1,14 @@
 """Open IFC files."""
 
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
 import ifcopenshell
 
 from ....common.errors import EdgesmithError
+from ....common.unpacking import read_member
 
 MAX_IFC_BYTES = 2**30
 IFC_SUFFIXES = (".ifc", ".ifczip")
@@ -41,8 +43,8 @@ def _contents(path: Path) -> bytes:
                 archive.infolist(), key=lambda info: (info.filename.lower().endswith(".ifc"), info.file_size)
             )
             _check_size(path, member.file_size)
-            return archive.read(member)
-    except (zipfile.BadZipFile, ValueError) as error:
+            return read_member(archive, member)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, ValueError) as error:
         raise EdgesmithError(f"{path} is not a zipped IFC file.", "Export or copy it again.") from error
 
 
