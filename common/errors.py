@@ -1,7 +1,11 @@
 """The one error type."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+# What an extra's wheels link to and a bare Debian lacks. The loader names only the first that is absent.
+SYSTEM_PACKAGES = {"scan": "libusb-1.0-0 libegl1 libgl1"}
 
 
 class EdgesmithError(Exception):
@@ -32,4 +36,15 @@ def needs_extra(extra: str) -> Iterator[None]:
             f"This needs the '{extra}' extra, and {error.name} is not installed.",
             f'In a clone, run: uv sync --inexact --extra {extra} (or: pip install ".[{extra}]"). '
             f'Without one: pip install "edgesmith[{extra}] @ git+URL"',
+        ) from error
+    except ImportError as error:
+        library = re.search(r"(\S+): cannot open shared object file", str(error))
+        if not library:
+            raise
+        packages = SYSTEM_PACKAGES.get(extra)
+        raise EdgesmithError(
+            f"The '{extra}' extra needs the system library {library[1]}, which is not installed.",
+            f"On Debian or Ubuntu, run: sudo apt-get install {packages}"
+            if packages
+            else "Install it with your system's package manager.",
         ) from error

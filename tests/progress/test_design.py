@@ -157,3 +157,31 @@ def test_files_with_origins_of_their_own_meet_on_the_map(tmp_path):
         paths.append(saved(model, tmp_path, f"{piece.name}.ifc"))
     first, second = read_design(paths).meshes
     np.testing.assert_allclose(second.bounds[0] - first.bounds[0], [1 + 20 / 0.9996, 0, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("names_its_unit", [True, False])
+def test_a_map_conversion_without_a_scale_is_read_by_the_units_with_a_warning(
+    tmp_path, capsys, names_its_unit
+):
+    model = author_ifc([WALL])
+    metre = model.createIfcSIUnit(UnitType="LENGTHUNIT", Name="METRE") if names_its_unit else None
+    crs = model.createIfcProjectedCRS("EPSG:25832", MapUnit=metre)
+    space = model.by_type("IfcGeometricRepresentationContext", include_subtypes=False)[0]
+    model.createIfcMapConversion(space, crs, 600_000.0, 5_700_000.0, 0.0, 1.0, 0.0)
+    conversion = read_design([saved(model, tmp_path)]).map_conversion
+    np.testing.assert_allclose(apply(conversion.to_map, np.array([4.0, 0, 3])), [600_004, 5_700_000, 3])
+    assert "design.ifc has no scale" in " ".join(capsys.readouterr().err.split())
+
+
+def test_shapes_that_hang_on_sites_are_elements_unless_they_are_a_buildings_terrain(tmp_path):
+    model = author_ifc([replace(BLOCKS[0], kind="IfcSlab")])
+    (slab,), (site,) = model.by_type("IfcSlab"), model.by_type("IfcSite")
+    site.Representation, slab.Representation = slab.Representation, None
+    road = saved(model, tmp_path, "road.ifc")
+    assert [element.kinds[0] for element in read_design([road]).elements] == ["IfcSite"]
+    both = read_design([saved(author_ifc([WALL]), tmp_path), road])
+    assert [element.name for element in both.elements] == ["Wall"]
+
+
+def test_a_real_road(real_data):
+    assert len(read_design([real_data / "bim/road.ifc"]).meshes) == 64

@@ -9,7 +9,10 @@ import numpy as np
 import pyproj
 from pyproj.exceptions import CRSError
 
+from ....common.console import warn
 from ..geometry.poses import apply, pose
+
+SURVEYED = 10_000  # metres from the origin of a map
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,10 @@ class MapConversion:
     @property
     def is_surveyed(self) -> bool:
         """Exporters also write a conversion at or near zero for a design that has none."""
-        return bool(np.abs(self.to_map[:2, 3]).max() > 10_000)
+        return bool(np.abs(self.to_map[:2, 3]).max() > SURVEYED)
 
 
-def read_map_conversion(model: Any) -> MapConversion | None:
+def read_map_conversion(model: Any, name: str) -> MapConversion | None:
     if not model.by_type("IfcProject"):
         return None
     helmert = ifcopenshell.util.geolocation.get_helmert_transformation_parameters(model)
@@ -35,8 +38,14 @@ def read_map_conversion(model: Any) -> MapConversion | None:
     map_unit = project_unit / helmert.scale
     if hasattr(crs.get("MapUnit"), "is_a"):
         map_unit = ifcopenshell.util.unit.get_unit_scale(crs["MapUnit"])
-    elif abs(map_unit - 1) < 0.01:
+    elif abs(map_unit - 1) < 0.01 or (helmert.scale == 1 and _are_metres(helmert.e, helmert.n, map_unit)):
         map_unit = 1.0
+    if helmert.scale == 1 and not np.isclose(map_unit, project_unit, rtol=0.01):
+        warn(
+            f"The map conversion in {name} has no scale, though the design's unit is {project_unit:g} m and "
+            f"the map's is {map_unit:g} m. It is read with a scale of {project_unit / map_unit:g}; "
+            "other programs may misplace the design."
+        )
     shift = np.array([helmert.e, helmert.n, helmert.h], float) * map_unit
     to_map = pose(np.arctan2(helmert.xao, helmert.xaa), shift)
     grid_scale = helmert.scale * map_unit / project_unit
@@ -48,6 +57,12 @@ def read_map_conversion(model: Any) -> MapConversion | None:
         world[:3, 3] *= project_unit
         to_map = to_map @ np.linalg.inv(world)
     return MapConversion(to_map, crs.get("Name"))
+
+
+def _are_metres(easting: float, northing: float, project_unit: float) -> bool:
+    """Whether map coordinates of no stated unit make sense in metres, and not in the design's unit."""
+    size = max(abs(easting), abs(northing))
+    return size * project_unit < SURVEYED < size and project_unit < 0.1
 
 
 def map_transform(conversion: MapConversion, scan_crs: str | None, centre: np.ndarray) -> np.ndarray:

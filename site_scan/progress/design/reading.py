@@ -29,6 +29,7 @@ NOT_PHYSICAL = (
     "IfcGeotechnicalElement",
 )
 NOT_PHYSICAL_TYPES = {"PROVISIONFORVOID", "PROVISIONFORSPACE", "TERRAIN", "SOIL_BORING_POINT"}
+NEVER_BUILT = ("IfcSpace", "IfcSpatialZone", "IfcAnnotation", "IfcGrid", "IfcPort", "IfcStructuralItem")
 NOT_SOLID = {"Axis", "FootPrint", "Annotation", "Box", "Clearance", "Profile", "Reference", "Lighting", "CoG"}
 HELD_BY = (
     ("Decomposes", "RelatingObject"),
@@ -63,11 +64,11 @@ def read_design(paths: Sequence[Path], properties: bool = False, schedule: bool 
     for path in paths:
         with progress(f"Reading {path.name}"):
             model = open_ifc(path)
-        own_conversion = read_map_conversion(model)
+        own_conversion = read_map_conversion(model, path.name)
         to_first = into_frame_of(map_conversion, own_conversion)
         map_conversion = map_conversion or own_conversion
         tasks += tasks_of(model) if schedule else []
-        found, shapeless = _elements(model, path, properties)
+        found, shapeless = _elements(model, path, properties, is_only_file=len(paths) == 1)
         without_geometry += shapeless
         for element in found:
             if element.mesh and to_first is not None:
@@ -97,13 +98,16 @@ def read_design(paths: Sequence[Path], properties: bool = False, schedule: bool 
     return Design(centred, origin, map_conversion, tasks, without_geometry, repeated)
 
 
-def _elements(model: Any, path: Path, properties: bool) -> tuple[list[Element], int]:
+def _elements(model: Any, path: Path, properties: bool, is_only_file: bool) -> tuple[list[Element], int]:
     """The file's elements, and how many more it has that never had a body."""
     members = defaultdict(list)
     for entity in model.by_type("IfcElement"):
         if _is_physical(entity) and not _is_grouping(entity):
             members[_whole(entity).id()].append(entity)
     bodies = [entity for group in members.values() for entity in group if _has_body(entity)]
+    if not bodies:
+        bodies = _other_bodies(model, is_only_file)
+        members |= {entity.id(): [entity] for entity in bodies}
     meshes = dict(track(_meshes(model, bodies), f"Meshing {path.name}", len(bodies)))
     elements, broken_parts = [], 0
     for number, group in sorted(members.items()):
@@ -116,6 +120,16 @@ def _elements(model: Any, path: Path, properties: bool) -> tuple[list[Element], 
     if broken_parts:
         warn(f"{broken_parts} parts in {path.name} failed to mesh; their elements are judged by the rest.")
     return elements, len(members) - len(elements)
+
+
+def _other_bodies(model: Any, is_only_file: bool) -> list[Any]:
+    """Civil designs may hang their shapes on sites. One such shape beside other files is the terrain."""
+    others = [
+        entity
+        for entity in model.by_type("IfcProduct")
+        if not any(entity.is_a(kind) for kind in ("IfcElement", *NEVER_BUILT)) and _has_body(entity)
+    ]
+    return others if is_only_file or len(others) > 1 else []
 
 
 def _is_physical(entity: Any) -> bool:
