@@ -26,11 +26,16 @@ def show_profile(profile: Profile) -> None:
         for layer in profile.layers
     ]
     print_table(("Layer", "Operator", ">Cycles", ">ms", ">Share", ">Cycles/MAC", ">Weights", ">RAM"), rows)
-    rate = f", {profile.cycles / profile.macs:.2f} a MAC" if profile.macs else ""
+    rate = f", {profile.cycles / profile.macs:.2f} per MAC" if profile.macs else ""
     print(f"Time      {profile.ms:.3f} ms at {profile.clock_mhz:g} MHz, {profile.source}")
     print(f"Cycles    {profile.cycles:,}{rate}")
-    print(f"Model     {profile.ram_bytes:,} bytes of RAM, about {profile.flash_bytes:,} of flash")
+    copied = profile.ram_bytes - profile.working_ram_bytes
+    parts = f"{profile.working_ram_bytes:,} of working memory, {copied:,} of copied code and weights"
+    print(f"RAM       {profile.ram_bytes:,} bytes: {parts}")
+    print(f"Flash     about {profile.flash_bytes:,} bytes")
     print(f"Firmware  {', '.join(f'{name} {used:,}' for name, used in profile.memory.items() if used)}")
+    if least := profile.least_ram:
+        print(f"With the least RAM, {least.ram_bytes:,} bytes, it takes an estimated {least.ms:.3f} ms.")
 
 
 def show_comparison(first: Profile, second: Profile) -> None:

@@ -112,13 +112,9 @@ def profile(
         str | None, typer.Option(metavar="MODEL|FILE.json", help="Set another model or profile beside it.")
     ] = None,
     max_ms: Annotated[float | None, typer.Option(min=0, help="Exit with 1 if a run takes longer.")] = None,
-    max_ram: Annotated[
-        int | None,
-        typer.Option(
-            metavar="BYTES", parser=options.byte_count, help="Exit with 1 if the model needs more RAM."
-        ),
-    ] = None,
+    max_ram: options.MaxRam = None,
     ram: options.Ram = None,
+    weights_in_flash: options.WeightsInFlash = False,
     board: options.Board = options.DEFAULT_BOARD,
     baud: Baud = 115200,
     calibration: options.Calibration = None,
@@ -138,6 +134,8 @@ def profile(
         board=board,
         baud=baud,
         ram=ram,
+        max_ram=max_ram,
+        weights_in_flash=weights_in_flash,
         calibration=calibration,
         preprocessing=preprocessing,
     )

@@ -27,9 +27,8 @@ def build(
     calibration: options.Calibration = None,
     preprocessing: options.MeanStdBgr = None,
     ram: options.Ram = None,
-    weights_in_flash: Annotated[
-        bool, typer.Option("--weights-in-flash", help="Copy no weights to RAM.")
-    ] = False,
+    max_ram: options.MaxRam = None,
+    weights_in_flash: options.WeightsInFlash = False,
     run_from_ram: Annotated[
         bool, typer.Option("--run-from-ram", help="Make an image for flash --ram.")
     ] = False,
@@ -49,14 +48,16 @@ def build(
         calibration=calibration,
         preprocessing=preprocessing,
         weights_in_flash=weights_in_flash,
-        ram_image=run_from_ram,
-        ram_limit=ram,
+        run_from_ram=run_from_ram,
+        ram=ram,
+        max_ram=max_ram,
         force=force,
     )
     files = [str(path) for path in output_paths(output)]
     result = {
         "board": firmware.board.name,
         "files": files,
+        "ram_bytes": firmware.ram_bytes,
         "memory": firmware.memory,
         "placement": firmware.placement.summary(),
     }

@@ -54,5 +54,18 @@ def byte_count(text: str) -> int:
 
 Ram = Annotated[
     int | None,
-    typer.Option(metavar="BYTES", parser=byte_count, help="Be as fast as fits this RAM, such as 48K."),
+    typer.Option(
+        metavar="BYTES",
+        parser=byte_count,
+        help="Be as fast as fits this working memory (data and stack), such as 48K.",
+    ),
 ]
+MaxRam = Annotated[
+    int | None,
+    typer.Option(
+        metavar="BYTES",
+        parser=byte_count,
+        help="Be as fast as fits this RAM, copied code and weights included. Exit with 1 if none fits.",
+    ),
+]
+WeightsInFlash = Annotated[bool, typer.Option("--weights-in-flash", help="Copy no weights to RAM.")]

@@ -37,6 +37,7 @@ class CompiledModel:
     program: Program = field(repr=False)
     files: dict[str, str] = field(repr=False)
     placement: Placement | None = field(default=None, repr=False)
+    limits: tuple[object, ...] = ()  # on a firmware's placement, which is chosen after the C is compiled
 
     @property
     def ram_bytes(self) -> int:
@@ -107,14 +108,18 @@ def compile_graph(
     external_arena: bool = False,
     selftest: bool = False,
     place: Mapping[str, int] | None = None,
+    program: Program | None = None,
 ) -> CompiledModel:
-    """`ram` bounds static data and stack, at the least cost in cycles. `place` has budgets by region."""
+    """`ram` bounds static data and stack, at the least cost in cycles. `place` has budgets by region.
+
+    `program` is a plan of this graph that the caller has chosen already.
+    """
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,30}", name):
         raise EdgesmithError(
             f"{name!r} cannot start the names in C.",
             "Give a name of up to 31 letters, digits and underscores that starts with a letter.",
         )
-    program = plan_program(graph, ram)
+    program = program or plan_program(graph, ram)
     placement = place_in_project(program, place, external_arena) if place else None
     interface = Interface(
         name, external_arena, graph if selftest else None, picture_declarations(graph, name), placement
@@ -130,17 +135,23 @@ def optimise(graph: Graph) -> Graph:
 
 
 def plan_program(graph: Graph, ram: int | None = None) -> Program:
+    program = nearest_program(graph, ram)
+    if ram is not None and program.ram_bytes > ram:
+        raise EdgesmithError(
+            f"{graph.name} needs at least {program.ram_bytes:,} bytes of RAM, and {ram:,} are allowed.",
+            f"Pass --ram {program.ram_bytes}, or shrink the model's input or its widest layers.",
+        )
+    return program
+
+
+def nearest_program(graph: Graph, ram: int | None) -> Program:
+    """The fastest within `ram`, or else the smallest."""
     program = _planned(optimise(graph), ram)
     if ram is None or program.ram_bytes <= ram:
         return program
     if any(op.kind == routing.KIND for op in program.graph.ops):
         # With few capsules, a round's scratch is more than the tensors that it saves.
-        program = min(program, _planned(_rewritten(graph), ram), key=lambda each: each.ram_bytes)
-    if program.ram_bytes > ram:
-        raise EdgesmithError(
-            f"{graph.name} needs at least {program.ram_bytes:,} bytes of RAM, and {ram:,} are allowed.",
-            f"Pass --ram {program.ram_bytes}, or shrink the model's input or its widest layers.",
-        )
+        return min(program, _planned(_rewritten(graph), ram), key=lambda each: each.ram_bytes)
     return program
 
 

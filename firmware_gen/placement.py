@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from math import inf
 
 from ..common.errors import EdgesmithError
 from .layer import Layer, Variant, round_up
@@ -67,6 +68,11 @@ class Placement:
         ram = [region for region in Region if region is not Region.FLASH]
         return sum(self.bytes_in(region, kind) for region in ram for kind in (Kind.CODE, Kind.WEIGHTS))
 
+    def waiting_cycles(self, board: BoardSpec) -> float:
+        """An estimate of the wait states in one inference."""
+        prices = cycles_per_byte(board)
+        return sum(item.traffic * prices[region] for item, region in self.regions.items())
+
     def summary(self) -> dict[str, dict[str, int]]:
         """{region: {kind: bytes}}, for what is not empty."""
         table = {r.value: {k.value: n for k in Kind if (n := self.bytes_in(r, k))} for r in Region}
@@ -74,15 +80,20 @@ class Placement:
 
 
 def place(
-    items: Sequence[Item], budgets: Mapping[Region, int], weights_in_sdram: bool = False
+    items: Sequence[Item], budgets: Mapping[Region, int], weights_in_sdram: bool = False, copies: float = inf
 ) -> Placement | None:
-    """Data first, then the rest by traffic for each byte. None if the data does not fit."""
+    """Data first, then at most `copies` bytes of the rest, by traffic for each byte.
+
+    None if the data does not fit.
+    """
     room = {region: budgets.get(region, 0) for region in Region}
     regions = {}
     for item in sorted(items, key=_urgency):
         size = round_up(item.size, ITEM_ALIGNMENT)
         choices = CHOICES[item.kind]
-        if item.traffic == 0:  # it gains nothing from fast memory, so it takes none if it can help it
+        if item.kind is not Kind.DATA and size > copies:
+            choices = (Region.FLASH,)
+        elif item.traffic == 0:  # it gains nothing from fast memory, so it takes none if it can help it
             choices = (Region.OCRAM, Region.DTCM, Region.SDRAM) if item.kind is Kind.DATA else (Region.FLASH,)
         elif item.kind is Kind.WEIGHTS and not weights_in_sdram:
             choices = tuple(choice for choice in choices if choice is not Region.SDRAM)
@@ -91,6 +102,8 @@ def place(
             return None
         regions[item] = region
         room[region] -= size
+        if item.kind is not Kind.DATA and region is not Region.FLASH:
+            copies -= size
     return Placement(regions)
 
 
@@ -123,25 +136,28 @@ def _region_named(name: str) -> Region:
 
 
 def place_on_board(
-    items: Sequence[Item], board: BoardSpec, kept: Mapping[Region, int], lowest: int, core_cycles: int | None
+    items: Sequence[Item],
+    board: BoardSpec,
+    kept: Mapping[Region, int],
+    lowest: int,
+    core_cycles: int | None,
+    copies: float = inf,
 ) -> Placement | None:
     """Try every split of FlexRAM. `kept` bytes of each region are left alone, as is OCRAM below `lowest`.
 
     `core_cycles` is the model's time without wait states, against which a gain from SDRAM is weighed.
     With None, no weights go there.
     """
-    prices = cycles_per_byte(board)
 
     def cost(placement: Placement) -> tuple[int, float]:
-        waiting = sum(item.traffic * prices[region] for item, region in placement.regions.items())
-        return placement.bytes_in(Region.SDRAM, Kind.DATA), waiting
+        return placement.bytes_in(Region.SDRAM, Kind.DATA), placement.waiting_cycles(board)
 
     def cheapest(weights_in_sdram: bool) -> Placement | None:
         best, least = None, None
         for flexram in _splits():
             spans = ram_spans(board, flexram, lowest)
             budgets = {region: span.size - kept.get(region, 0) for region, span in spans.items()}
-            placement = place(items, budgets, weights_in_sdram) if budgets[Region.DTCM] >= 0 else None
+            placement = place(items, budgets, weights_in_sdram, copies) if budgets[Region.DTCM] >= 0 else None
             if placement and (least is None or cost(placement) < least):
                 best, least = Placement(placement.regions, flexram), cost(placement)
             if least == (0, 0):

@@ -72,8 +72,9 @@ def application(
 
 
 def code_checksum(model: CompiledModel) -> int:
-    """Tells whether a board's layers are those of a model compiled here."""
-    return zlib.crc32(repr([(layer.kind, layer.macs, layer.bands) for layer in model.layers]).encode())
+    """Tells whether a board's code and its placement are those of a model compiled here."""
+    layers = [(layer.kind, layer.macs, layer.bands) for layer in model.layers]
+    return zlib.crc32(repr((layers, model.ram_bytes, model.limits)).encode())
 
 
 def _fixed_sources() -> list[Path]:

@@ -4,14 +4,16 @@ import struct
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from math import inf, isqrt
 from pathlib import Path
 
 from ...common.errors import EdgesmithError
 from ...convert.graph.ir import Graph
-from ..compiler import CompiledModel, compile_graph
+from ..compiler import CompiledModel, compile_graph, nearest_program, plan_program
 from ..elf import flatten, sections
 from ..layer import round_up
 from ..placement import Item, Kind, Placement, model_items, place_on_board, ram_spans
+from ..program import Program
 from ..targets import chip
 from ..targets.board import DEFAULT_BOARD, BoardSpec, Span, load_board
 from ..targets.imxrt.boot_header import boot_header, image_space
@@ -38,20 +40,26 @@ def build_firmware(
     profile: bool = True,
     weights_in_flash: bool = False,
     ram_image: bool = False,
-    ram_limit: int | None = None,
+    ram: int | None = None,
+    max_ram: int | None = None,
 ) -> Firmware:
     """`application` gives the C files that hold main(), and with `profile` model_profile_layer() too.
 
-    A `ram_image` is for the ROM's downloader to load and run, and leaves flash alone.
+    A `ram_image` is for the ROM's downloader to load and run, and leaves flash alone. `ram` bounds the
+    working memory. `max_ram` also counts code and weights that are copied to RAM; where the model
+    cannot fit it, the build is the smallest there is.
     """
     spec = load_board(board)
-    model = compile_graph(graph, ram=ram_limit)
     space = image_space(spec, ram_image)
-    stack_bytes = round_up(model.stack_bytes + APPLICATION_STACK_BYTES, 8)
+    if max_ram is None or ram is not None:
+        program = plan_program(graph, ram)
+    else:
+        program = _fastest_within(graph, max_ram, spec, space, weights_in_flash)
+    model = replace(compile_graph(graph, program=program), limits=(weights_in_flash, max_ram))
     # Refuse what cannot fit before the C compiler spends time on it.
     estimate = model_items(model.program)
     _check_image_size(graph, spec, space, sum(item.size for item in estimate if item.kind is Kind.WEIGHTS))
-    _place(model, [item for item in estimate if item.kind is Kind.DATA], spec, stack_bytes, space)
+    _place(program, [item for item in estimate if item.kind is Kind.DATA], spec, space)
 
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
@@ -60,9 +68,7 @@ def build_firmware(
         objects = workspace.compile({**model.files, **application(model)}, flags)
         of_model = [path for path in objects if path.stem in model.files]
         items = section_items(model.program, of_model, [path for path in objects if path not in of_model])
-        if weights_in_flash:
-            items = [replace(item, traffic=0) if item.kind is Kind.WEIGHTS else item for item in items]
-        placement = _place(model, items, spec, stack_bytes, space)
+        placement = _place(program, items, spec, space, weights_in_flash, max_ram)
         assert placement.flexram is not None
         regions = (space, *ram_spans(spec, placement.flexram, _lowest_ocram(space)).values())
 
@@ -74,13 +80,34 @@ def build_firmware(
         objects += workspace.compile(start_up, ["-Os"])
         stored = (part.size for path in objects for part in sections(path) if not part.is_zeros)
         _check_image_size(graph, spec, space, sum(round_up(size, 8) for size in stored) + RUNTIME_BYTES)
-        elf = bytearray(workspace.link(objects, linker_script(placement, regions, stack_bytes)))
+        elf = bytearray(workspace.link(objects, linker_script(placement, regions, _stack_bytes(program))))
 
     image = replace(space, size=len(flatten(bytes(elf), space.start)))
     at = next(section.file_offset for section in sections(bytes(elf)) if section.name == ".boot")
     _, reset_handler = struct.unpack_from("<II", elf, at + len(header))  # the vector table follows
     elf[at : at + len(header)] = boot_header(spec, image, ram_image, with_sdram, reset_handler)
     return Firmware(flatten(bytes(elf), space.start), bytes(elf), spec, model, placement, regions)
+
+
+def _fastest_within(
+    graph: Graph, max_ram: int, board: BoardSpec, space: Span, weights_in_flash: bool
+) -> Program:
+    """A smaller arena costs cycles, but leaves room for weights and code that would wait on flash."""
+    least = nearest_program(graph, 0)
+    if least.ram_bytes >= max_ram:
+        return least
+    largest = nearest_program(graph, max_ram)
+    between = nearest_program(graph, isqrt(least.ram_bytes * largest.ram_bytes))
+
+    def cycles(program: Program) -> float:
+        placement = _place(program, model_items(program), board, space, weights_in_flash, max_ram)
+        return program.plan.cycles + placement.waiting_cycles(board)
+
+    return min((least, between, largest), key=cycles)
+
+
+def _stack_bytes(program: Program) -> int:
+    return round_up(program.stack_bytes + APPLICATION_STACK_BYTES, 8)
 
 
 def _lowest_ocram(space: Span) -> int:
@@ -93,22 +120,31 @@ def _is_ram(space: Span) -> bool:
 
 
 def _place(
-    model: CompiledModel, items: Sequence[Item], board: BoardSpec, stack_bytes: int, space: Span
+    program: Program,
+    items: Sequence[Item],
+    board: BoardSpec,
+    space: Span,
+    weights_in_flash: bool = False,
+    max_ram: int | None = None,
 ) -> Placement:
+    if weights_in_flash:
+        items = [replace(item, traffic=0) if item.kind is Kind.WEIGHTS else item for item in items]
+    stack_bytes = _stack_bytes(program)
     kept = dict(KEPT_BYTES)
     kept[Region.DTCM] += stack_bytes
     kept[Region.ITCM] += LONG_BRANCH_BYTES * sum(item.kind is Kind.CODE for item in items)
     # Only an image that the ROM boots from flash moves weights to SDRAM. Those of a RAM image lie in
     # OCRAM already, and a bootloader need not run the DCD that sets SDRAM up.
     is_booted_by_rom = space.start == board.flash_span.start
-    cycles = sum(variant.cycles for variant in model.program.plan.layers) if is_booted_by_rom else None
-    placement = place_on_board(items, board, kept, _lowest_ocram(space), cycles)
+    cycles = sum(variant.cycles for variant in program.plan.layers) if is_booted_by_rom else None
+    copies = inf if max_ram is None else max_ram - program.ram_bytes
+    placement = place_on_board(items, board, kept, _lowest_ocram(space), cycles, copies)
     if placement is None:
         needed = stack_bytes + sum(item.size for item in items if item.kind is Kind.DATA)
         spans = ram_spans(board, chip.FlexRam(1, 1, chip.BANKS - 2), _lowest_ocram(space)).values()
         raise EdgesmithError(
-            f"{model.graph.name} needs {needed:,} bytes of RAM, and the largest stretch on the {board.name} "
-            f"has {max(span.size for span in spans):,}.",
+            f"{program.graph.name} needs {needed:,} bytes of RAM, and the largest stretch on the "
+            f"{board.name} has {max(span.size for span in spans):,}.",
             "Trade time for memory with --ram, shrink the model's input, or use a board with more SDRAM.",
         )
     return placement

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ...common.console import progress
+from ...common.errors import EdgesmithError
 from ...common.files import protect_users_file, refuse_overwrite
 from ...common.preprocessing import Preprocessing
 from ...convert.loading import load_graph
@@ -22,11 +23,14 @@ def build_model(
     calibration: Path | None = None,
     preprocessing: Preprocessing | None = None,
     weights_in_flash: bool = False,
-    ram_image: bool = False,
-    ram_limit: int | None = None,
+    run_from_ram: bool = False,
+    ram: int | None = None,
+    max_ram: int | None = None,
     force: bool = False,
 ) -> Firmware:
     """Write `output`, a .bin, with an .elf and a .hex beside it."""
+    if run_from_ram and max_ram is not None:
+        raise EdgesmithError("--max-ram cannot hold an image that lies in RAM as a whole.", "Leave one out.")
     inputs = [model, labels, image, calibration, None if isinstance(board, BoardSpec) else board]
     for path in output_paths(output):
         refuse_overwrite(path, inputs)
@@ -37,7 +41,18 @@ def build_model(
     sources = application(graph, labels, image)
     with progress("Building"):
         firmware = build_firmware(
-            graph, sources, spec, weights_in_flash=weights_in_flash, ram_image=ram_image, ram_limit=ram_limit
+            graph,
+            sources,
+            spec,
+            weights_in_flash=weights_in_flash,
+            ram_image=run_from_ram,
+            ram=ram,
+            max_ram=max_ram,
+        )
+    if max_ram is not None and firmware.ram_bytes > max_ram:
+        raise EdgesmithError(
+            f"{graph.name} needs {firmware.ram_bytes:,} bytes of RAM, over --max-ram {max_ram:,}.",
+            "Raise the limit, or shrink the model's input or its widest layers.",
         )
     firmware.write(output)
     return firmware

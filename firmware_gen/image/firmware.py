@@ -28,6 +28,11 @@ class Firmware:
         return intel_hex(self.binary, self.regions[0].start)
 
     @property
+    def ram_bytes(self) -> int:
+        """All that the model takes: its data and stack, and the code and weights that are copied to RAM."""
+        return self.model.ram_bytes + self.placement.copied_bytes
+
+    @property
     def memory(self) -> dict[str, int]:
         """Bytes used in each region."""
         parts = sections(self.elf)

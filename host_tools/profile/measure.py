@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..board import Board, Run
 from ..connect import start_virtual
 from ..ports import DEFAULT_BAUD, VIRTUAL
 from .page import profile_page
-from .record import LayerProfile, Placed, Profile, read_profile
+from .record import LayerProfile, LeastRam, Placed, Profile, read_profile
 
 
 def profile_model(
@@ -31,21 +32,43 @@ def profile_model(
     board: str | Path = DEFAULT_BOARD,
     baud: int = DEFAULT_BAUD,
     ram: int | None = None,
+    max_ram: int | None = None,
+    weights_in_flash: bool = False,
+    least_ram: bool = True,
     calibration: Path | None = None,
     preprocessing: Preprocessing | None = None,
 ) -> Profile:
-    """Measured on the board at `port`, which must hold this model, or else estimated on the virtual board."""
+    """Measured on the board at `port`, which must hold this model, or else estimated on the virtual board.
+
+    With `least_ram`, an estimate also gives the time of the build that takes the least RAM.
+    """
     graph = load_graph(model, calibration, preprocessing)
-    with progress(f"Profiling {graph.name}"), ExitStack() as stack:
-        device = None if port in (None, VIRTUAL) else stack.enter_context(Board(port, graph, baud=baud))
-        firmware = build_firmware(graph, application(graph), board, ram_limit=ram)
-        device = device or stack.enter_context(start_virtual(firmware))
-        if device.description.code_checksum != code_checksum(firmware.model):
-            raise EdgesmithError(
-                f"The board holds {graph.name} compiled with other options, or by another version.",
-                "Give the --ram that it was built with, or build and flash it again.",
-            )
-        run = device.run([_typical_input(tensor) for tensor in graph.inputs], by_layer=True)
+    build = partial(build_firmware, graph, application(graph), board, weights_in_flash=weights_in_flash)
+    with progress(f"Profiling {graph.name}"):
+        if port is None or port == VIRTUAL:
+            profile = _estimate(build(ram=ram, max_ram=max_ram))
+            if not least_ram:
+                return profile
+            least = _estimate(build(max_ram=0))
+            return replace(profile, least_ram=LeastRam(least.ram_bytes, least.cycles, least.ms))
+        with Board(port, graph, baud=baud) as device:
+            for limit in dict.fromkeys([max_ram, None]):  # as a gate, it need not have shaped the build
+                firmware = build(ram=ram, max_ram=limit)
+                if device.description.code_checksum == code_checksum(firmware.model):
+                    return _measure(firmware, device)
+    raise EdgesmithError(
+        f"The board holds {graph.name} compiled with other options, or by another version.",
+        "Give the --ram, --max-ram and --weights-in-flash that it was built with, or build and flash again.",
+    )
+
+
+def _estimate(firmware: Firmware) -> Profile:
+    with start_virtual(firmware) as device:
+        return _measure(firmware, device)
+
+
+def _measure(firmware: Firmware, device: Board) -> Profile:
+    run = device.run([_typical_input(tensor) for tensor in firmware.model.graph.inputs], by_layer=True)
     return _assemble(firmware, run, device.clock_hz)
 
 
@@ -59,6 +82,8 @@ def profile_and_compare(
     board: str | Path = DEFAULT_BOARD,
     baud: int = DEFAULT_BAUD,
     ram: int | None = None,
+    max_ram: int | None = None,
+    weights_in_flash: bool = False,
     calibration: Path | None = None,
     preprocessing: Preprocessing | None = None,
 ) -> tuple[Profile, Profile | None]:
@@ -79,6 +104,9 @@ def profile_and_compare(
             board=board,
             baud=baud,
             ram=ram,
+            max_ram=max_ram,
+            weights_in_flash=weights_in_flash,
+            least_ram=compare is None,
             calibration=calibration,
             preprocessing=preprocessing,
         )
@@ -125,7 +153,8 @@ def _assemble(firmware: Firmware, run: Run, clock_hz: int) -> Profile:
         cycles=run.cycles,
         ms=run.ms,
         macs=sum(layer.macs for layer in layers),
-        ram_bytes=compiled.ram_bytes,
+        ram_bytes=firmware.ram_bytes,
+        working_ram_bytes=compiled.ram_bytes,
         flash_bytes=compiled.flash_bytes,
         layers=layers,
         memory=firmware.memory,

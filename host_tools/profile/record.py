@@ -35,6 +35,15 @@ class Placed:
 
 
 @dataclass(frozen=True)
+class LeastRam:
+    """A second build, on the virtual board: the smallest plan, with all code and weights left in flash."""
+
+    ram_bytes: int
+    cycles: int
+    ms: float
+
+
+@dataclass(frozen=True)
 class Profile:
     model: str
     board: str
@@ -43,13 +52,15 @@ class Profile:
     cycles: int
     ms: float
     macs: int
-    ram_bytes: int  # the model's own, as `compile` reports them
+    ram_bytes: int  # all that the model takes in the build that was timed
+    working_ram_bytes: int  # of that, its data and stack; the rest is code and weights copied from flash
     flash_bytes: int
     layers: list[LayerProfile]
     memory: dict[str, int]  # what the whole firmware uses of each region
     region_sizes: dict[str, int]
     placement: list[Placed]
     buffers: list[BufferUse]
+    least_ram: LeastRam | None = None
 
     @property
     def source(self) -> str:
@@ -77,6 +88,9 @@ def read_profile(path: Path) -> Profile:
         refuse_newer(stored["version"], FORMAT_VERSION, path)
         for key, kind in (("layers", LayerProfile), ("placement", Placed), ("buffers", BufferUse)):
             stored[key] = [_build(kind, entry) for entry in stored[key]]
+        if "working_ram_bytes" not in stored:
+            _count_copies(stored)
+        stored["least_ram"] = _build(LeastRam, stored["least_ram"]) if stored.get("least_ram") else None
         profile = _build(Profile, stored)
         if not all(type(size) is int for size in (*profile.memory.values(), *profile.region_sizes.values())):
             raise TypeError("a size is not a number")
@@ -85,6 +99,13 @@ def read_profile(path: Path) -> Profile:
         raise EdgesmithError(
             f"{path} is not a profile.", "Save one with `edgesmith profile MODEL -o FILE.json`."
         ) from error
+
+
+def _count_copies(stored: dict[str, Any]) -> None:
+    """Up to 0.2.0, `ram_bytes` left out the code and weights that were copied to RAM."""
+    in_ram = [placed for placed in stored["placement"] if placed.region != "BOARD_FLASH"]
+    stored["working_ram_bytes"] = stored["ram_bytes"]
+    stored["ram_bytes"] += sum(placed.size for placed in in_ram if placed.content in ("code", "weights"))
 
 
 def _build(kind: Any, stored: dict[str, Any]) -> Any:

@@ -111,7 +111,7 @@ def test_profile_reports_saves_and_sets_the_exit_status(edgesmith, port, tmp_pat
     assert [layer["name"] for layer in found["layers"]][:3] == ["conv1", "conv2", "conv3"]
     assert sum(layer["cycles"] for layer in found["layers"]) == found["cycles"] > found["macs"] / 2
     assert found["estimated"] and found["ms"] == pytest.approx(found["cycles"] / 600e3)
-    assert found["memory"]["SRAM_DTC"] > found["ram_bytes"]
+    assert found["memory"]["SRAM_DTC"] > found["working_ram_bytes"]
     assert found["ms"] == pytest.approx(next(read_inferences(port)).ms, rel=0.1)
     assert "estimated on the virtual board" in page.read_text(encoding="utf-8")
 
