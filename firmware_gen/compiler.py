@@ -1,21 +1,24 @@
 """The compiler's pipeline, from a graph to C files."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from ..common.console import progress
 from ..common.errors import EdgesmithError
 from ..common.files import is_users_file, protect_users_file, refuse_overwrite, write_files
 from ..common.preprocessing import Preprocessing
-from ..convert.graph.ir import Graph
+from ..convert.graph.ir import Graph, Op
 from ..convert.loading import load_graph
-from . import kernels, operators  # noqa: F401  (importing them fills the table of lowerings)
+from . import operators
+from .backends.armv7em import offers
 from .costs import BufferUse, LayerCost, buffer_uses, layer_costs
 from .eiq.sdk import sdk_files
 from .emit import Interface, emit
-from .layer import round_up
+from .layer import Variant, round_up
+from .lowering import c_variants
 from .memory.planner import Planner
 from .operators import routing
 from .passes.addressing import fuse_padding, skip_flattening
@@ -26,7 +29,12 @@ from .picture_code import picture_declarations, picture_files
 from .placement import Placement, place_in_project
 from .program import FRAME_BYTES, Program, state_tensors
 
-PASSES = (remove_idle_channels, fuse_padding, skip_flattening, share_global_features)
+PASSES: tuple[Callable[[Graph], Graph], ...] = (
+    remove_idle_channels,
+    partial(fuse_padding, is_taken=offers.takes),
+    skip_flattening,
+    partial(share_global_features, is_taken=offers.takes),
+)
 OPTIONAL_FILES = ("_image.c", "_eiq.c", "_eiq.h", ".cmake")
 
 
@@ -134,6 +142,11 @@ def optimise(graph: Graph) -> Graph:
     return fuse_routing(_rewritten(graph))
 
 
+def variants(op: Op) -> list[Variant]:
+    """The ways to run an operator: the back end's kernels, or else its lowering to C."""
+    return offers.variants(op) or c_variants(op)
+
+
 def plan_program(graph: Graph, ram: int | None = None) -> Program:
     program = nearest_program(graph, ram)
     if ram is not None and program.ram_bytes > ram:
@@ -164,7 +177,7 @@ def _rewritten(graph: Graph) -> Graph:
 
 def _planned(graph: Graph, ram: int | None) -> Program:
     """If none fits `ram`, the smallest."""
-    planner = Planner([graph, *filter(None, [repeat_point_layers(graph)])])
+    planner = Planner([graph, *filter(None, [repeat_point_layers(graph)])], variants)
     fixed_bytes = FRAME_BYTES + sum(round_up(tensor.nbytes) for tensor in state_tensors(graph))
     if ram is None:
         return Program(planner.best_trade(fixed_bytes))

@@ -11,7 +11,6 @@ import numpy as np
 
 from ..common.c_text import c_comment
 from ..convert.graph.ir import Graph, Tensor
-from .asm.portable import c_body, parameter_list
 from .layer import Layer, Operand, Variant, c_type, round_up
 from .placement import SDK_SECTIONS, Placement
 from .program import Program
@@ -61,8 +60,8 @@ def emit(program: Program, interface: Interface) -> dict[str, str]:
             {
                 "name": kernel.name,
                 "assembly": kernel.assembly,
-                "parameters": parameter_list(kernel.routine),
-                "c_body": c_body(kernel.routine),
+                "parameters": kernel.assembly.c_parameters,
+                "c_body": kernel.assembly.c_body,
             }
             for kernel in program.kernels.values()
         ],

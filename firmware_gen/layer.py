@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..convert.graph.ir import Op, Tensor
-from .asm.routine import Routine
 
 ALIGNMENT = 4  # of every tensor; a piece that starts inside one is aligned as its offset is
 ANYWHERE = 1
@@ -59,6 +60,28 @@ class Operand:
     tensor: Tensor
     writes: bool
     ring: bool = False  # the name is the storage's start, and `<name>_ring` its size in bytes
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """A routine in a core's own instructions, and the same steps in C for any other core."""
+
+    lines: list[str]
+    code_bytes: int  # at most
+    stack_bytes: int
+    c_parameters: str
+    c_body: list[str]
+
+
+class Routine(Protocol):
+    """A function that a back end has generated. Equal routines have equal names."""
+
+    kind: str
+
+    @cached_property
+    def name(self) -> str: ...
+
+    def assemble(self) -> Assembly: ...
 
 
 @dataclass

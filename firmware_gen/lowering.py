@@ -1,4 +1,4 @@
-"""The table of lowerings, and the variants that each operator offers the planner."""
+"""The table of lowerings to C, and the variants that they offer the planner."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,13 +9,11 @@ from .layer import ALIGNMENT, SAME_ADDRESS, Layer, Sweep, Variant
 
 Lowering = Callable[[Op, Layer], None]
 RowRule = Callable[[Op, int], list[int] | None]
-KernelFamily = Callable[[Op], list[Variant]]
 
 CALL_CYCLES = 20
 BAND_ROWS = (1, 2, 4, 8, 16, 64)
 
 _LOWERINGS: dict[str, tuple[Lowering, RowRule | None]] = {}
-_KERNELS: dict[str, list[KernelFamily]] = {}
 
 
 def lowering(*kinds: str, by_rows: RowRule | None = None) -> Callable[[Lowering], Lowering]:
@@ -33,20 +31,7 @@ def lowering(*kinds: str, by_rows: RowRule | None = None) -> Callable[[Lowering]
     return register
 
 
-def kernel(*kinds: str) -> Callable[[KernelFamily], KernelFamily]:
-    """Register a generator of fast variants. Where none offers any, the lowering serves."""
-
-    def register(function: KernelFamily) -> KernelFamily:
-        for kind in kinds:
-            _KERNELS.setdefault(kind, []).append(function)
-        return function
-
-    return register
-
-
-def variants(op: Op) -> list[Variant]:
-    if fast := [variant for family in _KERNELS.get(op.kind, []) for variant in family(op)]:
-        return fast
+def c_variants(op: Op) -> list[Variant]:
     if op.kind not in _LOWERINGS:
         raise EdgesmithError(
             f"Layer '{op.name}' is a {op.kind}, which cannot be compiled.",

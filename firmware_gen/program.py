@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 from ..convert.graph.ir import Graph, Tensor
-from .asm.routine import Routine
-from .asm.thumb import Assembly, assemble
-from .layer import Constant, Layer, Variant, round_up
+from .layer import Assembly, Constant, Layer, Routine, Variant, round_up
 from .memory.planner import Plan
 
 FRAME_BYTES = 256  # saved registers and nested helpers, as large as -O0 makes them
@@ -45,7 +43,7 @@ class Program:
             ).bytes_read += constant.bytes_read
         for name, (routine, calls) in layer.routines.items():
             if name not in self.kernels:
-                self.kernels[name] = Kernel(routine, assemble(routine), 0)
+                self.kernels[name] = Kernel(routine, routine.assemble(), 0)
             self.kernels[name].calls += calls
 
     @property

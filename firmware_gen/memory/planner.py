@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import combinations
 
-from ...convert.graph.ir import Graph, Tensor
+from ...convert.graph.ir import Graph, Op, Tensor
 from ..layer import Variant
-from ..lowering import BAND_ROWS, variants
+from ..lowering import BAND_ROWS
 from .group import Buffer, Conflict, Group
 from .layout import Layout, lay_out
 from .storage import Storage
@@ -64,7 +64,7 @@ class Plan:
 class Planner:
     """Plans for any of several graphs that give the same bits."""
 
-    def __init__(self, graphs: Sequence[Graph]) -> None:
+    def __init__(self, graphs: Sequence[Graph], variants: Callable[[Op], list[Variant]]) -> None:
         options = cache(variants)  # the graphs share most of their operators
         self._searches = [_Search(graph, [options(op) for op in graph.ops]) for graph in graphs]
 

@@ -1,6 +1,6 @@
 """Products whose right side is not plain constant weights: BATCH_MATMUL, and such dense layers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,16 +8,13 @@ import numpy as np
 from ...convert.graph.ir import Op
 from ...convert.graph.operators.weighted import reach
 from ...convert.graph.requantization import weights_zero_point
-from ..asm.routine import Routine, Variable
+from ..backends.armv7em.kernels.matmul import DOT_ORDER, dot_products, scaled_rows
 from ..layer import Layer, c_type, round_up
 from ..lowering import lowering
 from .c_code import Axis, broadcast_axes, emit, loop, nest, offset, plus, times, unrolled
-from .products import store_sums
 from .scaling import centred, finisher
 
-COLUMNS = 4  # in a block
 TRANSPOSING_PAYS_FROM = 8  # rows that meet one right side
-_EVEN_THEN_ODD = (0, 2, 1, 3)  # the order in which SXTB16 takes the bytes of a word
 
 
 @dataclass(frozen=True)
@@ -135,14 +132,14 @@ def _in_bytes(product: Matmul, layer: Layer) -> str:
     vector, sums = layer.scratch(np.int16, length), layer.scratch(np.int32, columns)
     zero_point = weights_zero_point(op)
     routine = (
-        _scaled_rows(terms, columns, zero_point) if by_columns else _dot_products(length, columns, zero_point)
+        scaled_rows(terms, columns, zero_point) if by_columns else dot_products(length, columns, zero_point)
     )
     finish = finisher(op, layer, _bound(product))
 
     def widen(turns: list[str]) -> Iterator[str]:
         for lane, term in enumerate(turns):
             yield f"const int v{lane} = {centred(product.left(term), op.input())};"
-        for place, lane in enumerate(range(4) if by_columns else _EVEN_THEN_ODD):
+        for place, lane in enumerate(range(4) if by_columns else DOT_ORDER):
             yield f"{vector}[{plus(turns[0], place)}] = {f'(int16_t)v{lane}' if lane < len(turns) else 0};"
 
     def store(turns: list[str]) -> Iterator[str]:
@@ -159,57 +156,3 @@ def _in_bytes(product: Matmul, layer: Layer) -> str:
 def _copy_column(product: Matmul, target: str) -> str:
     copy = unrolled("k", product.terms, lambda turns: (f"to[{k}] = {product.right(k, 'c')};" for k in turns))
     return f"int8_t *const to = {target};\n{copy}"
-
-
-def _widener(code: Routine, zero_point: int) -> Callable[[Variable], Iterator[Variable]]:
-    """From a word of bytes to its even, then its odd ones as halfwords, less the zero point."""
-    if not zero_point:
-        return lambda word: (code.do(opcode, word) for opcode in ("sxtb16", "sxtb16_odd"))
-    offsets = code.number((-zero_point & 0xFFFF) * 0x10001)
-    return lambda word: (code.do(opcode, offsets, word) for opcode in ("sxtab16", "sxtab16_odd"))
-
-
-def _dot_products(length: int, columns: int, zero_point: int) -> Routine:
-    """A vector times each of `columns` rows of bytes."""
-    code = Routine("dot_products", unroll_budget=192)
-    vector, matrix, out = code.source("vector"), code.source("matrix"), code.target("sums", cold=True)
-    widen = _widener(code, zero_point)
-    most = max(min(COLUMNS, 2048 // length), 1)  # keeps the rows within the reach of a load's offset
-    for count, width in filter(all, ((columns // most, most), (1, columns % most))):
-        with code.repeat(count):
-            sums = [code.number(0) for _ in range(width)]
-            with code.repeat(length // 4):
-                halves = code.do("ldr", vector), code.do("ldr", vector, n=4)
-                for lane, total in enumerate(sums):
-                    for half, values in zip(
-                        halves, widen(code.do("ldr", matrix, n=lane * length)), strict=True
-                    ):
-                        code.update(total, "smlad", half, values, total)
-                code.advance(vector, 8)
-                code.advance(matrix, 4)
-            code.advance(vector, -2 * length)
-            code.advance(matrix, (width - 1) * length)
-            store_sums(code, sums, out)
-    return code
-
-
-def _scaled_rows(terms: int, columns: int, zero_point: int) -> Routine:
-    """The sum of the rows of a matrix of bytes, each times its term of a vector."""
-    code = Routine("scaled_rows", unroll_budget=192)
-    vector, matrix, out = code.source("vector"), code.source("matrix"), code.target("sums", cold=True)
-    widen = _widener(code, zero_point)
-    with code.repeat(columns // 4):
-        sums = [code.number(0) for _ in range(4)]
-        for count, halves in filter(all, ((terms // 2, "bt"), (terms % 2, "b"))):
-            with code.repeat(count):
-                factors = code.do("ldr", vector)
-                for half in halves:
-                    for lane, values in enumerate(widen(code.do("ldr", matrix))):
-                        code.update(sums[lane], f"smla{half}b", factors, values, sums[lane])
-                        code.update(sums[lane + 2], f"smla{half}t", factors, values, sums[lane + 2])
-                    code.advance(matrix, columns)
-                code.advance(vector, 2 * len(halves))
-        code.advance(vector, -2 * terms)
-        code.advance(matrix, 4 - terms * columns)
-        store_sums(code, sums, out)
-    return code

@@ -8,13 +8,11 @@ import numpy as np
 from ...convert.graph.fixed_point import INT32_MAX
 from ...convert.graph.ir import Tensor
 from ...convert.graph.operators.weighted import reach
-from ..asm.routine import Routine, Variable
-from ..kernels.products import multiply, unroll_budget
+from ..backends.armv7em.kernels import vector_products
 from ..layer import Layer, round_up
 from .c_code import loop, plus, times, unrolled
 from .scaling import centred
 
-PAIRS = 4  # of filters in a block: eight sums, and just enough registers left to feed them
 FLOAT_BLOCK = 8
 SAFE_TERMS = 508  # products of int16 and int8 that always fit 32 bits
 
@@ -101,15 +99,13 @@ def _integer_product(
     seeds = np.pad((biases * (not wide)).reshape(groups, filters), [(0, 0), (0, lanes - filters)])
     packed = bound < 1 << 23 and weights.min() > -128
     parts = [
-        _stream(part, seed, packed)
+        vector_products.matrix_stream(part, seed, packed)
         for group, seed in zip(padded, seeds, strict=True)
         for part in np.hsplit(group, pieces)
     ]
     table = layer.constant(np.concatenate(parts), "weights", bytes_read=calls * pieces * parts[0].nbytes)
-    cycles = int(pieces * lanes * (length * (0.55 if packed else 0.66) + 3)) + 30
-    kernel = layer.call(
-        _routine(lanes, length, packed, min(unroll_budget(calls * cycles), 512)), calls * pieces
-    )
+    cycles = vector_products.matrix_cycles(pieces * lanes, length, packed)
+    kernel = layer.call(vector_products.matrix_routine(lanes, length, packed, calls * cycles), calls * pieces)
     vector, sums = layer.scratch(np.int16, pieces * length), layer.scratch(np.int32, pieces * lanes)
 
     def run(group: str) -> str:
@@ -132,39 +128,6 @@ def _integer_product(
     return Product(vector, run, total, bound, cycles)
 
 
-def _stream(weights: np.ndarray, seeds: np.ndarray, packed: bool) -> np.ndarray:
-    """Each block's first sums, then its weights, in the words that `kernels.products.multiply` reads."""
-    low, high = weights[0::2].astype(np.int32), weights[1::2].astype(np.int32)
-    words = np.ascontiguousarray((high * 256 + (low if packed else low & 0xFF)).astype("<i2")).view("<u4")
-    starts = seeds.reshape(-1, 2).copy()
-    if packed:
-        starts[:, 1] = starts[:, 0] + 256 * starts[:, 1]
-    blocks = [slice(at, at + PAIRS) for at in range(0, len(words), PAIRS)]
-    return np.concatenate(
-        [part.ravel() for at in blocks for part in (starts[at].astype(np.uint32), words[at].T)]
-    )
-
-
-def _routine(lanes: int, length: int, packed: bool, budget: int) -> Routine:
-    code = Routine("product", budget)
-    vector, stream, out = code.source("vector"), code.source("weights"), code.target("sums", cold=True)
-    full, rest = divmod(lanes, 2 * PAIRS)
-    for count, width in filter(all, ((full, 2 * PAIRS), (1, rest))):
-        with code.repeat(count):
-            sums = [[code.do("ldr", stream, n=4 * lane)] for lane in range(width)]
-            code.advance(stream, 4 * width)
-            with code.repeat(length // 2):
-                multiply(code, sums, stream, packed, lambda _: code.do("ldr", vector))
-                code.advance(vector, 4)
-            code.advance(vector, -2 * length)
-            for lane, (total,) in enumerate(sums):
-                if packed and lane % 2:
-                    total = code.do("asr_n", code.do("sub", total, sums[lane - 1][0]), n=8)
-                code.store("str", total, out, 4 * lane)
-            code.advance(out, 4 * width)
-    return code
-
-
 def channel_product(
     layer: Layer, source: Tensor, weights: np.ndarray, biases: np.ndarray, calls: int
 ) -> Product | None:
@@ -177,30 +140,11 @@ def channel_product(
     )
     if bound > INT32_MAX:
         return None
-    width = 4 if channels % 4 == 0 else 2
-    code = Routine("channel_product", unroll_budget=128)
-    values, stream, out = code.source("vector"), code.source("weights"), code.target("sums")
-    with code.repeat(channels // width):
-        totals = [code.do("ldr", stream, n=4 * lane) for lane in range(width)]
-        code.advance(stream, 4 * width)
-        with code.repeat(taps):
-            for lane in range(0, width, 2):
-                pair, factors = code.do("ldr", values, n=2 * lane), code.do("ldr", stream, n=2 * lane)
-                code.update(totals[lane], "smlabb", pair, factors, totals[lane])
-                code.update(totals[lane + 1], "smlatt", pair, factors, totals[lane + 1])
-            code.advance(values, 2 * channels)
-            code.advance(stream, 2 * width)
-        code.advance(values, 2 * (width - taps * channels))
-        store_sums(code, totals, out)
-    blocks = weights.reshape(taps, -1, width).swapaxes(0, 1).astype("<i2", "C").reshape(channels // width, -1)
-    words = np.hstack([biases.astype(np.uint32).reshape(-1, width), blocks.view("<u4")])
+    code, words = (
+        vector_products.channel_routine(taps, channels),
+        vector_products.channel_stream(weights, biases),
+    )
     table = layer.constant(words, "weights", bytes_read=calls * words.nbytes)
     vector, sums = layer.scratch(np.int16, weights.size), layer.scratch(np.int32, channels)
     call = f"{layer.call(code, calls)}({vector}, {table}, {sums});"
     return Product(vector, lambda _: call, lambda index, _: f"{sums}[{index}]", bound, 5 * weights.size // 4)
-
-
-def store_sums(code: Routine, sums: list[Variable], out: Variable) -> None:
-    for total in sums:
-        code.store("str", total, out)
-        code.advance(out, 4)

@@ -13,9 +13,9 @@ from ...convert.graph.operators.arithmetic import product_requantization
 from ...convert.graph.operators.reductions import total_requantization
 from ...convert.graph.operators.weighted import reach
 from ...convert.graph.requantization import weighted_requantization
-from ..kernels import routing as kernels
-from ..kernels.requantize import Requantizer
-from ..kernels.routing import GROUP, GROUP_FACTORS, Votes, uniform_requantizer
+from ..backends.armv7em.kernels import routing as kernels
+from ..backends.armv7em.kernels.requantize import Requantizer
+from ..backends.armv7em.kernels.routing import GROUP, GROUP_FACTORS, Votes, uniform_requantizer
 from ..layer import FUSED_PARTS, Layer
 from ..lowering import lowering
 from ..targets.chip import BANK_BYTES, CACHE_LINE

@@ -9,7 +9,7 @@ from ...convert.graph.fixed_point import every_value
 from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op, Tensor
 from ...convert.graph.operators.definition import ANY, DEFINITIONS, Kernel, Role, operator
-from ..asm.routine import Routine
+from ..backends.armv7em.kernels.look_up import look_up_routine
 from ..layer import ALIGNMENT, Layer
 from .c_code import emit, unrolled
 from .mapping import Source, map_values
@@ -70,24 +70,9 @@ def look_up(op: Op, layer: Layer, source: Tensor, table: np.ndarray) -> None:
         flip = f"((four_bytes *){y})[{{0}}] = ((const four_bytes *){x})[{{0}}] ^ 0x80808080u;"
         emit(layer, unrolled("i", words, lambda turns: map(flip.format, turns)))
     else:
-        emit(
-            layer,
-            f"{layer.call(_routine(words))}({x}, {layer.constant(table, bytes_read=output.size)}, {y});",
-        )
+        entries = layer.constant(table, bytes_read=output.size)
+        emit(layer, f"{layer.call(look_up_routine(words))}({x}, {entries}, {y});")
     layer.cycles, layer.in_place = 2 * output.size, True
-
-
-def _routine(words: int) -> Routine:
-    code = Routine("look_up", unroll_budget=96)
-    source, table, out = code.source("in"), code.source("table"), code.target("out")
-    with code.repeat(words):
-        word, *others = [code.do("look_up", table, code.do("ldrb", source, n=lane)) for lane in range(4)]
-        for lane, entry in enumerate(others, 1):
-            word = code.do("orr_lsl", word, entry, n=8 * lane)
-        code.store("str", word, out)
-        code.advance(source, 4)
-        code.advance(out, 4)
-    return code
 
 
 def _is_byte(tensor: Tensor) -> bool:

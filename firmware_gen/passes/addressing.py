@@ -1,16 +1,16 @@
 """Operators that become the addressing of the layer after them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op
 from ...convert.graph.operators.movement import fill_value
-from ..kernels.convolution import convolution_variants
-from ..kernels.geometry import FUSED_PADDING, image_axes
+from ..int8_layers import FUSED_PADDING, image_axes
 from .tracing import keeps_values
 
 
-def fuse_padding(graph: Graph) -> Graph:
+def fuse_padding(graph: Graph, is_taken: Callable[[Op], bool]) -> Graph:
     """A border of zero points around an image is what a convolution pads with anyway."""
     producers = graph.producers()
 
@@ -26,9 +26,7 @@ def fuse_padding(graph: Graph) -> Graph:
         y, x = image_axes(op)
         options = op.options | {FUSED_PADDING: (y.pad + rows[0], x.pad + columns[0])}
         candidate = replace(op, inputs=[pad.input(), *op.inputs[1:]], options=options)
-        return (
-            candidate if convolution_variants(candidate) else op
-        )  # only the generated kernels know the option
+        return candidate if is_taken(candidate) else op  # only a back end knows the option
 
     return remove_unused(replace(graph, ops=[fused(op) for op in graph.ops]))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...convert.graph.ir import Graph, Op, Tensor
 from ...convert.graph.operators.reductions import reduced_axes
-from ..kernels.geometry import filter_weights, image_axes, is_int8_layer, layer_biases, layer_scaling
+from ..int8_layers import filter_weights, image_axes, is_int8_layer, layer_biases, layer_scaling
 
 CHANNEL_UNIT = 4  # the kernels are fastest on whole words, so a few idle channels may stay
 

@@ -1,6 +1,7 @@
 """Rewrites for networks that treat many points alike and join them through a global feature."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +9,12 @@ import numpy as np
 from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op, Tensor
 from ...convert.graph.operators.definition import DEFINITIONS
-from ..kernels.geometry import image_axes, is_int8_layer
-from ..kernels.shared_vector import shared_vector_variants
+from ..int8_layers import image_axes, is_int8_layer
 
 WORTH_REPEATING = 4  # a tensor is made again only from one that is so many times smaller
 
 
-def share_global_features(graph: Graph) -> Graph:
+def share_global_features(graph: Graph, is_taken: Callable[[Op], bool]) -> Graph:
     """A layer that reads [each point's features, one vector repeated] takes the vector once instead."""
     producers = graph.producers()
 
@@ -47,7 +47,7 @@ def share_global_features(graph: Graph) -> Graph:
             shared = replace(
                 op, inputs=[features, replace(op.input(1), data=values), op.optional_input(2), vector]
             )
-            if shared_vector_variants(shared):
+            if is_taken(shared):
                 return [Op("RESHAPE", [source], [features], name=op.name), shared]
         return [op]
 

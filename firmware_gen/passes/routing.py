@@ -15,7 +15,7 @@ from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op, Tensor
 from ...convert.graph.operators.reductions import reduced_axes
 from ...convert.graph.requantization import weights_zero_point
-from ..kernels.routing import MOST_DEPTH, MOST_LANES, Votes
+from ..backends.armv7em.kernels.routing import MOST_DEPTH, MOST_LANES, Votes
 from ..operators.routing import Coupling, Round
 from .tracing import Origin, places_in, trace
 

@@ -80,7 +80,7 @@ def test_assembly_and_portable_c_equal_tflite_micro(kind, tmp_path):
 
 @pytest.mark.skipif(FIRST_SEED != 0, reason="other seeds need not reach everything")
 def test_the_cases_reach_every_kernel_and_every_opcode():
-    from edgesmith.firmware_gen.asm.opcodes import OPCODES
+    from edgesmith.firmware_gen.backends.armv7em.asm.opcodes import OPCODES
 
     kernels = [
         kernel for kind in CASES for model in models(kind) for kernel in model.program.kernels.values()

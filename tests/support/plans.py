@@ -2,9 +2,8 @@
 
 import numpy as np
 from edgesmith.convert.graph.ir import Tensor
-from edgesmith.firmware_gen.compiler import CompiledModel, optimise
+from edgesmith.firmware_gen.compiler import CompiledModel, optimise, variants
 from edgesmith.firmware_gen.emit import Interface, emit
-from edgesmith.firmware_gen.lowering import variants
 from edgesmith.firmware_gen.memory.group import Group
 from edgesmith.firmware_gen.memory.planner import Plan
 from edgesmith.firmware_gen.memory.storage import Storage, in_arena

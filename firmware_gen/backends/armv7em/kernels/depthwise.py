@@ -5,10 +5,12 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from ..asm.routine import Routine, Variable
-from ..layer import Layer, Sweep, Variant, round_up
+from ....int8_layers import Axis
+from ....layer import Layer, Sweep, Variant, round_up
+from ..asm.routine import Routine
+from ..asm.statements import Variable
 from . import staging
-from .geometry import Axis, Convolution
+from .geometry import Convolution
 from .products import store_bytes, unroll_budget
 from .requantize import Requantizer, find_requantizer
 from .staging import Bands
@@ -18,6 +20,11 @@ FREE_REGISTERS = 10  # beside two pointers and two loads in flight
 LONGEST_ROW = 256  # taps; a row of them is straight code, which must fit the instruction cache
 
 Taps = tuple[int | None, int | None]  # of a kernel row: those that meet a word's low and high half
+
+
+def takes_depthwise(layer: Convolution) -> bool:
+    unpacked = np.zeros(len(layer.weights), bool)
+    return bool(_block_pixels(layer.x)) and find_requantizer(layer.scaling, unpacked) is not None
 
 
 def depthwise_variants(layer: Convolution) -> list[Variant]:

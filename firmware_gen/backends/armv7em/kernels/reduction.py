@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...convert.graph.ir import Op
-from ...convert.graph.operators.reductions import reduced_axes, total_requantization
-from ...convert.graph.requantization import activation_range
-from ..asm.routine import Routine, Variable
-from ..layer import Layer, Sweep, Variant
-from ..lowering import CALL_CYCLES, band_heights, kernel, row_axis
-from .requantize import Scaling, find_requantizer
+from .....convert.graph.ir import Op
+from .....convert.graph.operators.reductions import reduced_axes, total_requantization
+from .....convert.graph.requantization import activation_range
+from ....layer import Layer, Sweep, Variant
+from ....lowering import CALL_CYCLES, band_heights, row_axis
+from ....staircase import Scaling
+from ..asm.routine import Routine
+from ..asm.statements import Variable
+from .requantize import find_requantizer
 from .staging import fill_routine
 
 HALFWORD_SUM = 256  # so many bytes can be added up in 16 bits
@@ -34,7 +36,6 @@ def join_bytes(code: Routine, values: Sequence[Variable]) -> Variable:
     return word
 
 
-@kernel("MEAN", "SUM", "REDUCE_MAX")
 def reduction_variants(op: Op) -> list[Variant]:
     source = op.input()
     if source.dtype != np.int8 or (axis := row_axis(source)) is None or source.shape[-1] % 4:

@@ -5,7 +5,7 @@ In the templates, `d` is the result, `a`, `b` and `c` are the sources and `n` is
 
 from dataclasses import dataclass
 
-from ..targets.pipeline import Unit
+from ....targets.pipeline import Unit
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..asm.routine import Routine, Variable
-from .requantize import Requantizer, Scaling, find_requantizer
+from ....staircase import Scaling
+from ..asm.routine import Routine
+from ..asm.statements import Variable
+from .requantize import Requantizer, find_requantizer
 
 Sums = list[list[Variable]]  # [filter][pixel]
 

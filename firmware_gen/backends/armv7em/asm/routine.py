@@ -7,38 +7,12 @@ folds the moves into addresses, so neither costs anything unless it must.
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 
-
-@dataclass(eq=False)
-class Variable:
-    name: str
-    c_type: str = "uint32_t"
-    cold: bool = False  # may live on the stack when registers are short
-
-
-@dataclass(frozen=True)
-class Statement:
-    """An opcode, or "advance", which moves the pointer `result` by `immediate` bytes."""
-
-    opcode: str
-    result: Variable | None
-    sources: tuple[Variable, ...] = ()
-    immediate: int = 0
-
-
-@dataclass
-class Loop:
-    count: int | Variable  # a variable is at least 1, and is used up
-    body: "Body" = field(default_factory=list)
-
-
-Body = list[Statement | Loop]
-
-
-def flatten(body: Body) -> list[Statement]:
-    return [s for item in body for s in (flatten(item.body) if isinstance(item, Loop) else [item])]
+from ....layer import Assembly
+from . import portable, thumb
+from .statements import Body, Function, Loop, Statement, Variable, flatten
 
 
 class Routine:
@@ -100,6 +74,12 @@ class Routine:
             outer.extend(loop.body)
         elif count != 0 and loop.body:
             outer.append(loop)
+
+    def assemble(self) -> Assembly:
+        function = Function(self.parameters, self.live_body, self.unroll_budget)
+        code = thumb.assemble(function)
+        c_form = portable.parameter_list(function), portable.c_body(function)
+        return Assembly(code.lines, code.code_bytes, code.stack_bytes, *c_form)
 
     @cached_property
     def live_body(self) -> Body:

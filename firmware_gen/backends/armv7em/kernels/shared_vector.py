@@ -2,17 +2,21 @@
 
 from dataclasses import replace
 
-from ...convert.graph.ir import Op
-from ..layer import Layer, Sweep, Variant, round_up
-from ..lowering import kernel
+from .....convert.graph.ir import Op
+from ....int8_layers import Axis, filter_weights, layer_scaling
+from ....layer import Layer, Sweep, Variant, round_up
 from .convolution import Banded
 from .dense import PAIRS, add_piece, dense_cycles, quad_taps
-from .geometry import POINT, Axis, Convolution, filter_weights, layer_scaling
+from .geometry import POINT, Convolution
 from .products import pair_filters
 from .staging import candidate_heights
 
 
-@kernel("CONV_2D", "FULLY_CONNECTED")
+def takes_shared_vector(op: Op) -> bool:
+    weights = filter_weights(op)
+    return bool(op.optional_input(3) and pair_filters(weights, layer_scaling(op, weights), groups=1))
+
+
 def shared_vector_variants(op: Op) -> list[Variant]:
     """For the operators of `passes.points`, whose fourth input is the vector."""
     if (vector := op.optional_input(3)) is None:

@@ -4,7 +4,7 @@ from bisect import insort
 from collections.abc import Callable, Hashable
 from functools import cache
 
-from ..targets.pipeline import Pipeline, Timing, Unit, can_pair
+from ....targets.pipeline import Pipeline, Timing, Unit, can_pair
 from .opcodes import OPCODES
 from .unroll import Instruction
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from .allocate import REGISTERS, allocate
 from .opcodes import OPCODES
-from .routine import Routine
 from .schedule import schedule
+from .statements import Function
 from .unroll import Instruction, Unroller
 
 REGISTER_NAMES = [*(f"r{number}" for number in range(13)), "lr"]
@@ -14,13 +14,13 @@ SPARE_REGISTERS = 1  # beyond the least that the code needs, so that loads can r
 
 
 @dataclass(frozen=True)
-class Assembly:
+class Thumb:
     lines: list[str]
     code_bytes: int  # at most: some instructions have a short form
     stack_bytes: int
 
 
-def assemble(routine: Routine) -> Assembly:
+def assemble(routine: Function) -> Thumb:
     code = _allocated(routine)
     frame = (code.slots | 1) * 4  # with the saved registers, a multiple of 8
     lines = ["push {r4-r11, lr}", f"sub sp, sp, #{frame}"]
@@ -32,14 +32,14 @@ def assemble(routine: Routine) -> Assembly:
         if block.branches_to is not None:
             lines.append(f"bne {block.branches_to}b")
     lines += [f"add sp, sp, #{frame}", "pop {r4-r11, pc}"]
-    return Assembly(lines, 4 * sum(not line.endswith(":") for line in lines), SAVED_BYTES + frame)
+    return Thumb(lines, 4 * sum(not line.endswith(":") for line in lines), SAVED_BYTES + frame)
 
 
-def _allocated(routine: Routine) -> Unroller:
+def _allocated(routine: Function) -> Unroller:
     """Spill all that can be, to learn how many registers are left, then give those to the busiest."""
     code = Unroller(routine, set())
     needed = allocate(code.blocks, len(routine.parameters))
-    assert needed <= REGISTERS, f"{routine.name} needs {needed} registers"
+    assert needed <= REGISTERS, f"a routine needs {needed} registers"
     spare = REGISTERS - SPARE_REGISTERS - needed
     if spare <= 0 or not code.spilled:
         return code

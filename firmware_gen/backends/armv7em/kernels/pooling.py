@@ -5,13 +5,13 @@ from itertools import groupby
 
 import numpy as np
 
-from ...convert.graph.fixed_point import divide_rounding
-from ...convert.graph.ir import Op
-from ...convert.graph.requantization import activation_range
-from ..asm.routine import Routine, Variable
-from ..layer import Layer, Sweep, Variant
-from ..lowering import kernel
-from .geometry import Axis, image_axes
+from .....convert.graph.fixed_point import divide_rounding
+from .....convert.graph.ir import Op
+from .....convert.graph.requantization import activation_range
+from ....int8_layers import Axis, image_axes
+from ....layer import Layer, Sweep, Variant
+from ..asm.routine import Routine
+from ..asm.statements import Variable
 from .reduction import add_bytes, global_pool_variants, join_bytes, keep_greater
 from .requantize import Clamp
 
@@ -20,7 +20,6 @@ ROW_CYCLES = 60
 MOST_WINDOW_SHAPES = 100  # that the borders cut; each gets loops of its own
 
 
-@kernel("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def pooling_variants(op: Op) -> list[Variant]:
     source = op.input()
     if source.dtype != np.int8 or source.shape[0] > 1:

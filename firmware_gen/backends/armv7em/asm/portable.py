@@ -4,24 +4,24 @@ from collections.abc import Iterator
 from itertools import count
 
 from .opcodes import OPCODES
-from .routine import Body, Routine, Statement, Variable, flatten
+from .statements import Body, Function, Statement, Variable, flatten
 
 
-def parameter_list(routine: Routine) -> str:
+def parameter_list(routine: Function) -> str:
     declarations = (
         f"{variable.c_type} {variable.name}_".replace("* ", "*") for variable in routine.parameters
     )
     return ", ".join(declarations)
 
 
-def c_body(routine: Routine) -> list[str]:
+def c_body(routine: Function) -> list[str]:
     lines = [
         f"{variable.c_type.replace('void', 'uint8_t')} {variable.name} = {variable.name}_;".replace("* ", "*")
         for variable in routine.parameters
     ]
     locals_: dict[str, None] = {}
     names = {variable: variable.name for variable in routine.parameters}
-    body = list(_lines(routine.live_body, names, locals_, 0))
+    body = list(_lines(routine.body, names, locals_, 0))
     return [*lines, *(f"uint32_t {name};" for name in locals_), *body]
 
 

@@ -10,7 +10,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ..asm.routine import Routine, Variable
+from ....staircase import Scaling
+from ..asm.routine import Routine
+from ..asm.statements import Variable
 
 PACKED_BITS = 8  # the high filter of a packed pair accumulates 256 times its sum
 _WORD = 1 << 32
@@ -21,49 +23,6 @@ class Form(Enum):
     ONE_SHIFT = auto()  # SMMLA, then SSAT with the layer's shift
     OWN_SHIFT = auto()  # SMMLA, ASR by the channel's shift, SSAT
     TWO_ROUNDINGS = auto()  # TFLite's own steps, for staircases that go on below zero
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """output = clamp(round((sum + bias) * multiplier * 2**(shift - 31)) + zero_point), for each channel."""
-
-    biases: np.ndarray
-    multipliers: np.ndarray
-    shifts: np.ndarray
-    lowest_sums: np.ndarray
-    highest_sums: np.ndarray
-    zero_point: int
-    lowest: int
-    highest: int
-
-    def select(self, channels: np.ndarray) -> "Scaling":
-        arrays = {
-            name: value[channels] for name, value in vars(self).items() if isinstance(value, np.ndarray)
-        }
-        return replace(self, **arrays)
-
-    def step_positions(self) -> np.ndarray:
-        """[channel, level]: the least biased sum that reaches each level above the lowest."""
-        right, left = np.maximum(-self.shifts, 0)[:, None], np.maximum(self.shifts, 0)[:, None]
-        levels = np.arange(self.lowest + 1, self.highest + 1, dtype=np.int64) - self.zero_point
-        scaled = (levels << right) - (1 << right >> 1) + ((levels <= 0) & (right > 0))
-        needed = (np.clip(scaled, -(1 << 31), 1 << 31) << 31) - (1 << 30)
-        factors = self.multipliers[:, None] << left
-        return np.where(
-            factors > 0, -(-needed // np.maximum(factors, 1)), np.where(levels > 0, _WORD, -_WORD)
-        )
-
-    def output_range(self) -> tuple[np.ndarray, np.ndarray]:
-        steps = self.step_positions()
-        low, high = (
-            (steps <= (s + self.biases)[:, None]).sum(1) for s in (self.lowest_sums, self.highest_sums)
-        )
-        return self.lowest + low, self.lowest + high
-
-    def overflows(self) -> bool:
-        """Whether the accumulator could wrap in 32 bits, so that the output is no staircase."""
-        reach = np.maximum(abs(self.lowest_sums + self.biases), abs(self.highest_sums + self.biases))
-        return bool((self.shifts > 20).any() or (reach << np.clip(self.shifts, 0, 20) >= 1 << 31).any())
 
 
 @dataclass(frozen=True)

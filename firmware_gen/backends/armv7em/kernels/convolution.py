@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ...convert.graph.ir import Op
-from ..asm.routine import Routine, Variable
-from ..layer import ANYWHERE, Layer, Sweep, Variant, round_up
-from ..lowering import kernel
-from ..targets.memory_costs import miss_rate
+from .....convert.graph.ir import Op
+from ....layer import ANYWHERE, Layer, Sweep, Variant, round_up
+from ....targets.memory_costs import miss_rate
+from ..asm.routine import Routine
+from ..asm.statements import Variable
 from . import staging
 from .dense import dense_variants
-from .depthwise import depthwise_variants
+from .depthwise import depthwise_variants, takes_depthwise
 from .geometry import Convolution, describe
 from .products import Filters, Sums, block_cycles, finish, multiply, pair_filters, start_sums, unroll_budget
 from .staging import Bands
@@ -22,7 +22,14 @@ MISS_CYCLES = 0.3  # a byte of staged rows; the arena is behind the cache only i
 BLOCKS = ((4, 1), (3, 1), (2, 2), (1, 4))  # pixels by pairs of filters; eight sums fill the registers
 
 
-@kernel("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+def takes_convolution(op: Op) -> bool:
+    if (convolution := describe(op)) is None:
+        return False
+    if convolution.is_depthwise:
+        return takes_depthwise(convolution)
+    return pair_filters(convolution.weights, convolution.scaling, convolution.groups) is not None
+
+
 def convolution_variants(op: Op) -> list[Variant]:
     convolution = describe(op)
     if convolution is None:

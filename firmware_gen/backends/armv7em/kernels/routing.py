@@ -10,12 +10,14 @@ from math import gcd
 
 import numpy as np
 
-from ...convert.graph.requantization import Requantization
-from ..asm.routine import Routine, Variable
-from ..layer import round_up
-from ..targets.chip import CACHE_BYTES
+from .....convert.graph.requantization import Requantization
+from ....layer import round_up
+from ....staircase import Scaling
+from ....targets.chip import CACHE_BYTES
+from ..asm.routine import Routine
+from ..asm.statements import Variable
 from .products import multiply, unroll_budget
-from .requantize import PACKED_BITS, Requantizer, Scaling, requantizer_of_doubled
+from .requantize import PACKED_BITS, Requantizer, requantizer_of_doubled
 
 STEP = 4  # terms that a turn of each loop takes
 GROUP = 4  # lanes whose sums are in registers at once; eight would leave too few to load ahead

@@ -5,12 +5,12 @@ from itertools import product
 
 import numpy as np
 
-from ...convert.graph.evaluation import evaluate
-from ...convert.graph.ir import Op
-from ...convert.graph.requantization import activation_range
+from .....convert.graph.evaluation import evaluate
+from .....convert.graph.ir import Op
+from .....convert.graph.requantization import activation_range
+from ....layer import SAME_ADDRESS, Layer, Sweep, Variant
+from ....lowering import CALL_CYCLES, band_heights, row_axis
 from ..asm.routine import Routine
-from ..layer import SAME_ADDRESS, Layer, Sweep, Variant
-from ..lowering import CALL_CYCLES, band_heights, kernel, row_axis
 from .reduction import join_bytes
 from .requantize import Clamp
 
@@ -29,7 +29,6 @@ class _Line:
     clamp: Clamp
 
 
-@kernel("ADD", "SUB")
 def addition_variants(op: Op) -> list[Variant]:
     a, b, out = op.input(0), op.input(1), op.output
     if out.dtype != np.int8 or out.size % 4 or any(t.size != out.size or t.is_constant for t in (a, b)):

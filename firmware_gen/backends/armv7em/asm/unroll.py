@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from .opcodes import OPCODES, READS_ITS_RESULT
-from .routine import Body, Loop, Routine, Statement, Variable, flatten
+from .statements import Body, Function, Loop, Statement, Variable, flatten
 
 LOWEST_OFFSET, HIGHEST_OFFSET = -255, 4095
 RELOAD_DISTANCE = 12  # a spilled pointer stays in a register between uses this close
@@ -32,7 +32,7 @@ Spillable = Variable | int  # a cold pointer, or the depth of a loop's counter
 class Unroller:
     """Virtual registers 0 to 3 hold the parameters. Each other one is set once, then changed in place."""
 
-    def __init__(self, routine: Routine, in_registers: set[Spillable]) -> None:
+    def __init__(self, routine: Function, in_registers: set[Spillable]) -> None:
         self.blocks = [Block()]
         self.slots = 0
         self.spilled: dict[Spillable, int] = {}  # with how often each would be touched
@@ -48,7 +48,7 @@ class Unroller:
         for variable in routine.parameters:
             if variable.cold and variable not in in_registers:
                 self._slot[variable] = self._spill(self._register[variable])
-        self._expand(routine.live_body)
+        self._expand(routine.body)
 
     def _expand(self, body: Body) -> None:
         for item in body:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ..asm.routine import Routine, Variable
-from ..layer import Layer, Sweep, Variant, round_up
-from ..lowering import CALL_CYCLES, band_heights, row_axis
+from ....layer import Layer, Sweep, Variant, round_up
+from ....lowering import CALL_CYCLES, band_heights, row_axis
+from ..asm.routine import Routine
+from ..asm.statements import Variable
 from .geometry import Convolution
 from .products import Filters, Sums, block_cycles, finish, multiply, start_sums, unroll_budget
 from .staging import QUAD_ORDER

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from ..asm.routine import Routine, Variable
-from ..layer import Layer, Sweep
-from .geometry import Axis
+from ....int8_layers import Axis
+from ....layer import Layer, Sweep
+from ..asm.routine import Routine
+from ..asm.statements import Variable
 
 QUAD_ORDER = (0, 2, 1, 3)  # how SXTB16 deals out the bytes of a word
 STAGE_BUDGET = 48

@@ -1,0 +1,42 @@
+"""What a routine is made of: statements in nested loops."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(eq=False)
+class Variable:
+    name: str
+    c_type: str = "uint32_t"
+    cold: bool = False  # may live on the stack when registers are short
+
+
+@dataclass(frozen=True)
+class Statement:
+    """An opcode, or "advance", which moves the pointer `result` by `immediate` bytes."""
+
+    opcode: str
+    result: Variable | None
+    sources: tuple[Variable, ...] = ()
+    immediate: int = 0
+
+
+@dataclass
+class Loop:
+    count: int | Variable  # a variable is at least 1, and is used up
+    body: "Body" = field(default_factory=list)
+
+
+Body = list[Statement | Loop]
+
+
+def flatten(body: Body) -> list[Statement]:
+    return [s for item in body for s in (flatten(item.body) if isinstance(item, Loop) else [item])]
+
+
+@dataclass(frozen=True)
+class Function:
+    """A complete routine, as the printers take it."""
+
+    parameters: list[Variable]
+    body: Body
+    unroll_budget: int  # instructions that one unrolled loop may take

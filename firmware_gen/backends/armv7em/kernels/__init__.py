@@ -1,0 +1,1 @@
+"""Generated kernels, specialised to each layer's shape, weights and scales."""

@@ -1,0 +1,30 @@
+"""Which generated kernels take which operators."""
+
+from collections.abc import Callable
+
+from ....convert.graph.ir import Op
+from ...layer import Variant
+from .kernels.addition import addition_variants
+from .kernels.convolution import convolution_variants, takes_convolution
+from .kernels.pooling import pooling_variants
+from .kernels.reduction import reduction_variants
+from .kernels.shared_vector import shared_vector_variants, takes_shared_vector
+
+FAMILIES: dict[str, tuple[Callable[[Op], list[Variant]], ...]] = {
+    "CONV_2D": (convolution_variants, shared_vector_variants),
+    "FULLY_CONNECTED": (convolution_variants, shared_vector_variants),
+    "DEPTHWISE_CONV_2D": (convolution_variants,),
+    **dict.fromkeys(("ADD", "SUB"), (addition_variants,)),
+    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D"), (pooling_variants,)),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX"), (reduction_variants,)),
+}
+
+
+def variants(op: Op) -> list[Variant]:
+    """Empty where no kernel can be proven exact for the operator."""
+    return [variant for family in FAMILIES.get(op.kind, ()) for variant in family(op)]
+
+
+def takes(op: Op) -> bool:
+    """Whether a layer that a pass has fused is within the kernels' limits. This generates nothing."""
+    return takes_convolution(op) or takes_shared_vector(op)
