@@ -31,7 +31,18 @@ def convert(
     labels: options.Labels = None,
     preprocessing: options.MeanStdBgr = None,
     input_shape: Annotated[
-        str | None, typer.Option(metavar="96x96x3", help="The input's sizes, if the model leaves them open.")
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]96x96x3", help="An input's sizes, if they are open. Repeat it for each."
+        ),
+    ] = None,
+    input_value: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=16000", help="Make an ONNX input a constant. Repeat it for each."),
+    ] = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(metavar="IN=OUT", help="Keep an output as the next run's input. Repeat it for each."),
     ] = None,
     samples: Annotated[int, typer.Option(min=1, help="The most calibration samples to use.")] = 1000,
     keep_float: Annotated[bool, typer.Option("--float", help="Write a float32 .tflite.")] = False,
@@ -57,13 +68,44 @@ def convert(
         evaluation,
         preprocessing,
         labels,
-        input_shape=None if input_shape is None else _sizes(input_shape),
+        input_shape=_input_shape(input_shape or []),
+        input_value={name: _numbers(text) for name, text in _named(input_value, "--input-value").items()},
+        state=_named(state, "--state"),
         keep_float=keep_float,
         samples=samples,
         tuning=Tuning(epochs, learning_rate, prune) if qat or prune else None,
         keep_poor=keep_poor,
     )
     report(asdict(result), as_json, lambda: _show(result))
+
+
+def _named(texts: list[str] | None, option: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts or []:
+        name, _, value = (part.strip() for part in text.rpartition("="))
+        if not name or not value:
+            raise typer.BadParameter(
+                f"{text!r} does not start with an input's name and =.", param_hint=option
+            )
+        if pairs.setdefault(name, value) != value:
+            raise typer.BadParameter(f"{name!r} is given twice.", param_hint=option)
+    return pairs
+
+
+def _input_shape(texts: list[str]) -> list[int] | dict[str, list[int]] | None:
+    if len(texts) == 1 and "=" not in texts[0]:
+        return _sizes(texts[0])
+    return {name: _sizes(text) for name, text in _named(texts, "--input-shape").items()} or None
+
+
+def _numbers(text: str) -> list[float]:
+    words = text.lower().replace("true", "1").replace("false", "0").strip("[]() ").split(",")
+    try:
+        return [float(word) for word in words]
+    except ValueError:
+        raise typer.BadParameter(
+            f"{text!r} is not a number, or a list of them.", param_hint="--input-value"
+        ) from None
 
 
 def _sizes(text: str) -> list[int]:

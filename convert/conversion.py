@@ -1,9 +1,11 @@
 """`convert`: any model to a checked int8 .tflite, or to .onnx."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+from numpy.typing import ArrayLike
 
 from ..common.console import note, warn
 from ..common.errors import EdgesmithError
@@ -17,11 +19,14 @@ from .graph.ir import Graph
 from .graph.limits import runs_in_tflm
 from .graph.reader import operator_kinds, read_tflite
 from .graph.writer import write_tflite
+from .importers.input_shapes import InputShape
 from .importers.opening import KERAS_SUFFIXES, open_source
 from .importers.source import GraphSource, Source
 from .quantization.quantizer import Calibration, quantize_graph
 from .quantization.tuning_plan import Tuning
 from .rewrites.pins import float_layers, has_pins
+from .rewrites.pipeline import prepare_for_float
+from .rewrites.state import with_state
 from .samples import Data, Samples, as_dataset
 from .stages import (
     CALIBRATION_SAMPLES,
@@ -70,7 +75,9 @@ def convert_model(
     preprocessing: Preprocessing | None = None,
     labels: str | Path | Sequence[str] | None = None,
     *,
-    input_shape: Sequence[int] | None = None,
+    input_shape: InputShape | None = None,
+    input_value: Mapping[str, ArrayLike] | None = None,
+    state: Mapping[str, str] | None = None,
     keep_float: bool = False,
     samples: int = CALIBRATION_SAMPLES,
     tuning: Tuning | None = None,
@@ -79,18 +86,22 @@ def convert_model(
     """Convert `model`, a path, `zoo:NAME` or a Keras model, to the format that `output`'s suffix names.
 
     Data is a DATA path, an array [samples, ...], a list of such arrays (one an input) or a Dataset.
+    `input_shape` is the first input's, or one for each name. `input_value` makes named inputs constants.
+    `state` maps inputs to the outputs that they take from the run before.
     `tuning` fine-tunes on all of `calibration`, of which at most `samples` set the ranges.
     `keep_poor` writes an int8 model even if its error is as large as its output.
     """
     output = Path(output)
     to_onnx = _check_request(model, output, [calibration, evaluation, labels], keep_float, tuning)
+    if to_onnx and (input_value or state):
+        raise EdgesmithError("--input-value and --state make a .tflite.", "Name a .tflite as the output.")
     # Before the wait for a framework, so that a wrong path is reported at once.
     calibration = None if calibration is None else as_dataset(calibration, "train")
     evaluation = None if evaluation is None else as_dataset(evaluation, "test")
     names = read_labels(Path(labels)) if isinstance(labels, str | Path) else labels
 
     needs_float = to_onnx or keep_float or tuning is not None
-    source = open_source(model, input_shape, ".keras" if needs_float else ".tflite")
+    source = open_source(model, input_shape, ".keras" if needs_float else ".tflite", input_value, state)
     settled = settle_preprocessing(source.metadata, preprocessing)
     metadata = source.metadata | (settled.to_metadata() if settled else {})
     metadata |= labels_to_metadata(names) if names else {}
@@ -101,10 +112,12 @@ def convert_model(
     _check_labels(graph, names)
     if not needs_conversion(graph):
         note(f"{graph.name} is already quantized: it is checked and written with its weights as they are.")
-        return _write_unquantized(check_graph(graph), output, evaluation)
+        return _write_unquantized(with_state(check_graph(graph), state), output, evaluation)
     graph, error = float_graph(graph, source)
+    graph = with_state(graph, state)
     if keep_float:
-        return replace(_write_unquantized(graph, output, evaluation), source_difference=error)
+        report = _write_unquantized(prepare_for_float(graph), output, evaluation)
+        return replace(report, source_difference=error)
     if calibration is None and (tuning or not has_pins(graph)):
         raise _needs_calibration(graph.name)
 

@@ -133,7 +133,7 @@ def _differences(
     content: bytes, source: Source, inputs: list[Tensor], outputs: list[Tensor] | None
 ) -> list[float]:
     """On each probe. `outputs` are needed if they may be quantized."""
-    from .importers.onnx_model import start_session
+    from .importers.onnx_file import start_session
 
     session, errors = start_session(content), []
     names = [spec.name for spec in session.get_inputs()]

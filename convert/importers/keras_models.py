@@ -2,7 +2,7 @@
 
 import importlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from ...common.errors import EdgesmithError
 from ...common.quiet import quietly
 from ...models.keras_file import KerasFile, read_keras_file
 from ...models.storage import read_metadata
+from .input_shapes import InputShape, static_shapes
 from .model_optimization import import_keras_2, import_model_optimization
 from .source import refusing, require_finite
 from .tensorflow_source import Input, TensorFlowSource
@@ -20,12 +21,15 @@ _SHARED_ACTIVATIONS = re.compile(
     r"(relu6?|leaky_relu|[gs]?elu|silu|swish|sigmoid|tanh|(?:log_)?softmax|softplus|softsign)(?:_v2)?"
 )
 _CUSTOM_REMEDY = (
-    "Where that class is defined, write a SavedModel with model.export() and convert that, "
-    "or pass the model itself to edgesmith.convert.conversion.convert_model."
+    'Where that class is defined, run model(x); model.export("model") with x one typical batch, and convert '
+    "the folder that it writes. Or pass the model itself to edgesmith.convert_model."
+)
+_WRAP_REMEDY = (
+    "Wrap it, with your input's shape: x = keras.Input((96, 96, 3)); model = keras.Model(x, model(x))"
 )
 
 
-def open_keras_file(path: Path, input_shape: Sequence[int] | None) -> TensorFlowSource:
+def open_keras_file(path: Path, input_shape: InputShape | None) -> TensorFlowSource:
     file = read_keras_file(path)
     with progress(f"Loading {path.name}"), quietly("convert"), refusing(f"Keras cannot load {path}"):
         model = _load_keras_2(file) if file.is_keras_2 else _load_keras_3(file)
@@ -35,14 +39,12 @@ def open_keras_file(path: Path, input_shape: Sequence[int] | None) -> TensorFlow
     return source
 
 
-def open_keras_model(
-    model: Any, input_shape: Sequence[int] | None, name: str | None = None
-) -> TensorFlowSource:
+def open_keras_model(model: Any, input_shape: InputShape | None, name: str | None = None) -> TensorFlowSource:
     name = name or str(model.name)
-    with quietly("convert"), refusing(f"{name} has no known inputs", "Build it from a keras.Input."):
+    with quietly("convert"), refusing(f"{name} has no known inputs", _WRAP_REMEDY):
         import tensorflow as tf
 
-        model = _without_training_wrappers(model)
+        model = _without_training_wrappers(_with_known_inputs(model, input_shape))
         tensors = list(model.inputs)
         layers = list(model._flatten_layers())
         for layer in reversed(layers):  # a model lists its layers' weights too, and comes before them
@@ -68,6 +70,20 @@ def open_keras_model(
     if len(set(names)) != len(model.outputs):
         names = [f"output_{index}" for index in range(len(model.outputs))]
     return TensorFlowSource(name, function, inputs, names, input_shape)
+
+
+def _with_known_inputs(model: Any, stated: InputShape | None) -> Any:
+    """A subclassed model has no inputs of its own. It is given one of the shape that it was built for."""
+    if getattr(model, "inputs", None):
+        return model
+    built_for = (model.get_build_config() or {}).get("input_shape")
+    if built_for is None and stated is None:
+        raise ValueError("it is subclassed, and has not been called on a single array")
+    is_keras_2 = any(kind.__module__.startswith("tf_keras") for kind in type(model).__mro__)
+    keras = import_keras_2() if is_keras_2 else importlib.import_module("keras")
+    (shape,) = static_shapes({"input": built_for and (None, *built_for[1:])}, stated)
+    x = keras.Input(shape[1:], name="input")
+    return keras.Model(x, model(x), name=model.name)
 
 
 def _without_training_wrappers(model: Any) -> Any:

@@ -6,16 +6,17 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .onnx_file import as_array, check_size
+from .onnx_file import as_array, check_size, start_session
 from .onnx_values import Node, UnsupportedError, Value
 
 CONSTANT_ONLY = ("Constant", "ConstantOfShape", "Range", "Mod", "ReduceProd", "Sign", "Trilu", "Xor")
-# Their importers take constants too. ONNX's reference runs them in Python loops, or needs no values.
+# Their importers take constants too, and either bound the work or need no values.
 _NOT_FOLDED = (
-    *("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize", "Upsample", "LSTM", "GRU"),
+    *("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize", "Upsample", "LSTM", "GRU", "RNN"),
     *("DequantizeLinear", "Shape", "Size"),
 )
 _MAX_PRODUCTS = 1 << 32
+_IR_VERSION = 8  # onnx's newest can be ahead of ONNX Runtime's
 
 
 def is_foldable(node: Node) -> bool:
@@ -23,25 +24,27 @@ def is_foldable(node: Node) -> bool:
 
 
 def fold(proto: Any, node: Node) -> list[np.ndarray]:
+    """ONNX Runtime does it: onnx's own evaluator gives many operators their newest meaning at any opset."""
     if node.kind == "Constant" and "value" in node.attributes:
         return [as_array(node.attributes["value"])]
     if "sparse_value" in node.attributes:
         raise UnsupportedError("that is stored sparse")
     if node.kind == "Identity":
         return [node.array(0)]
-    from onnx.reference import ReferenceEvaluator
-
     feeds: dict[str, Any] = {name: x for name, x in zip(proto.input, node.operands, strict=True) if name}
     known = [numpy_helper.from_array(x, name) for name, x in feeds.items()]
-    outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
     graph = helper.make_graph([proto], "constant", [], outputs, known)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", node.opset)])
+    model = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", node.opset)], ir_version=_IR_VERSION
+    )
     # Before any memory is spent. Strictly, or a node whose shape cannot be inferred would pass.
     for output in onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.output:
         shape = [size.dim_value for size in output.type.tensor_type.shape.dim]
         check_size(shape)
         if node.kind in ("MatMul", "Gemm") and np.prod(shape) * max(node.array(0).shape) > _MAX_PRODUCTS:
             raise UnsupportedError(f"of constants that is past the limit of {_MAX_PRODUCTS:,} products")
-    # The reference lacks some operators' earliest versions, which mean the same as the next.
-    opset = max(node.opset, 19) if node.kind == "QuantizeLinear" else node.opset
-    return [np.asarray(x) for x in ReferenceEvaluator(proto, opsets={"": opset}).run(None, feeds)]
+    try:
+        return list(start_session(model.SerializeToString()).run(None, {}))
+    except Exception as error:  # its exceptions share no other base
+        raise ValueError(str(error).rpartition(" : ")[2]) from error

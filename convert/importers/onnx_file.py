@@ -43,6 +43,19 @@ def read_onnx(path: Path) -> Any:
     return model
 
 
+def start_session(content: bytes) -> Any:
+    """ONNX Runtime, running the model as it is written."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(
+        content, options, providers=["CPUExecutionProvider"], enable_fallback=False
+    )
+
+
 def checked_opset(path: Path, model: Any) -> int:
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     if opset not in OPSETS:
@@ -80,7 +93,7 @@ def _inlined_size(model: Any) -> tuple[int, int]:
 
     def of_nodes(nodes: Any) -> tuple[int, int]:
         count = size = 0
-        for node in _with_subgraphs(nodes):
+        for node in with_subgraphs(nodes):
             key = (node.domain, node.op_type, node.overload)
             inner_count, inner_size = of_function(key) if key in bodies else (0, 0)
             count, size = count + max(inner_count, 1), size + inner_size + node.ByteSize()
@@ -89,22 +102,29 @@ def _inlined_size(model: Any) -> tuple[int, int]:
     return of_nodes(model.graph.node)
 
 
-def _with_subgraphs(nodes: Any) -> Iterator[Any]:
+def with_subgraphs(nodes: Any) -> Iterator[Any]:
     for node in nodes:
         yield node
-        for entry in node.attribute:
-            for graph in (entry.g, *entry.graphs):
-                yield from _with_subgraphs(graph.node)
+        for graph in subgraphs(node):
+            yield from with_subgraphs(graph.node)
+
+
+def subgraphs(node: Any) -> list[Any]:
+    return [graph for entry in node.attribute for graph in (entry.g, *entry.graphs)]
 
 
 def _load_external_weights(path: Path, model: Any) -> None:
     """Any that were left would be looked for later, in the current folder."""
-    attributes = [entry for node in model.graph.node for entry in node.attribute]
+    nodes = list(with_subgraphs(model.graph.node))
+    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
+    attributes = [entry for node in nodes for entry in node.attribute]
     sparse = [entry.sparse_tensor for entry in attributes]
+    sparse += [tensor for graph in graphs for tensor in graph.sparse_initializer]
     attached = [part for tensor in sparse for part in (tensor.values, tensor.indices)]
     attached += [tensor for entry in attributes for tensor in (entry.t, *entry.tensors)]
+    attached += [tensor for graph in graphs for tensor in graph.initializer]
     folder, loaded = str(path.parent), 0
-    for tensor in filter(external_data_helper.uses_external_data, [*model.graph.initializer, *attached]):
+    for tensor in filter(external_data_helper.uses_external_data, attached):
         location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
         try:
             external_data_helper.load_external_data_for_tensor(tensor, folder)  # stays in that folder

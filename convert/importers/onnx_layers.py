@@ -66,33 +66,38 @@ def _filters(node: Node) -> np.ndarray:
 def convolution(node: Node) -> Value:
     image, weights = _image(node), _filters(node)
     _, margins, options = _geometry(node, image, weights.shape[2:])
+    return _from_image(node, _convolved(node, _padded(node, image, margins), weights, options))
+
+
+def _convolved(node: Node, image: Tensor, weights: np.ndarray, options: dict[str, Any]) -> Tensor:
     bias = constant(node.array(2, np.zeros(len(weights))))
     if node.setting("group", default=1) == image.shape[3] > 1:
         kind, filters = "DEPTHWISE_CONV_2D", weights.transpose(1, 2, 3, 0)
     else:
         kind, filters = "CONV_2D", weights.transpose(0, 2, 3, 1)
-    operands = [_padded(node, image, margins), constant(filters), bias]
-    return _from_image(node, node.windowed(kind, operands, len(weights), **options))
+    return node.windowed(kind, [image, constant(filters), bias], len(weights), **options)
 
 
 @imports("ConvTranspose", ignoring=("kernel_shape",))
 def transposed_convolution(node: Node) -> Value:
     image, weights = _image(node), _filters(node)
-    if node.setting("group", default=1) != 1 or _pair(node, "dilations", 1) != [1, 1]:
-        raise UnsupportedError("with groups or dilation")
+    dilations = _pair(node, "dilations", 1)
+    reaches = (np.array(weights.shape[2:]) - 1) * dilations
     strides, extra, margins = (
         _pair(node, "strides", 1),
         _pair(node, "output_padding", 0),
         _stated_margins(node),
     )
     sizes = np.array(image.shape[1:3])
-    full = (sizes - 1) * strides + weights.shape[2:] + extra
+    full = (sizes - 1) * strides + reaches + 1 + extra
     if node.setting("auto_pad", default="").startswith("SAME") or node.setting("output_shape"):
         wanted = _pair(node, "output_shape", 1) if node.setting("output_shape") else sizes * strides
         full = np.maximum(full, wanted)  # what no tap reaches holds the bias
         halves = [(int(cut) // 2, int(cut) - int(cut) // 2) for cut in full - wanted]
         margins = halves if node.setting("auto_pad") == "SAME_UPPER" else [half[::-1] for half in halves]
     kept = [range(before, size - after) for size, (before, after) in zip(full.tolist(), margins, strict=True)]
+    if node.setting("group", default=1) != 1 or dilations != [1, 1] or strides == [1, 1]:
+        return _from_image(node, _as_convolution(node, _spread(node, image, strides), weights, kept))
     is_same = all(
         (span.start, len(span)) == (max(taps - stride, 0) // 2, size * stride)
         for span, taps, stride, size in zip(kept, weights.shape[2:], strides, sizes, strict=True)
@@ -105,6 +110,30 @@ def transposed_convolution(node: Node) -> Value:
     for axis, span in () if is_same else enumerate(kept, 1):
         result = node.slice(result, axis, span)
     return _from_image(node, result)
+
+
+def _spread(node: Node, image: Tensor, strides: list[int]) -> Tensor:
+    """With zeros after each row and column, so that they lie `strides` apart."""
+    for axis, stride in enumerate(strides, 1):
+        shape = list(image.shape)
+        shape[axis] *= stride
+        check_size(shape)
+        pieces = node.reshape(image, (int(np.prod(image.shape[: axis + 1])), 1, -1))
+        image = node.reshape(node.pad(pieces, [(0, 0), (0, stride - 1), (0, 0)]), shape)
+    return image
+
+
+def _as_convolution(node: Node, image: Tensor, weights: np.ndarray, kept: list[range]) -> Tensor:
+    """The positions `kept` of a transposed convolution of stride 1. TFLite's has no groups or dilation."""
+    groups, dilations, margins = node.setting("group", default=1), _pair(node, "dilations", 1), []
+    for axis, (span, taps, dilation) in enumerate(zip(kept, weights.shape[2:], dilations, strict=True), 1):
+        first, size = span.start - (taps - 1) * dilation, image.shape[axis]
+        margins.append((max(-first, 0), max(span.stop - size, 0)))
+        image = node.slice(image, axis, range(max(first, 0), min(span.stop, size)))
+    by_group = weights[:, :, ::-1, ::-1].reshape(groups, -1, *weights.shape[1:])
+    turned = by_group.swapaxes(1, 2).reshape(-1, len(weights) // groups, *weights.shape[2:])
+    options = {"padding": "VALID", "dilation_h_factor": dilations[0], "dilation_w_factor": dilations[1]}
+    return _convolved(node, _padded(node, image, margins), turned, options)
 
 
 @imports("MaxPool", "AveragePool", ignoring=("storage_order",))

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from ..building import integers
+from ..graph.ir import Tensor
 from .onnx_file import check_size
 from .onnx_values import Node, UnsupportedError, Value, imports, plain
 
@@ -94,6 +95,37 @@ def gather(node: Node) -> Value:
         below_zero = node.binary("MAXIMUM", node.binary("MINIMUM", picked, integers(0)), integers(-1))
         picked = node.binary("ADD", picked, node.binary("MUL", below_zero, integers(-size)))
     return Value.of(node.gather(node.stored(x, plain(x.rank)), axis, picked))
+
+
+@imports("ScatterND")
+def scatter(node: Node) -> Value:
+    """As PyTorch exports `x[a:b, c] = y`: the indices are known, and usually cover a box."""
+    x, indices = node.value(0), node.array(1)
+    if node.setting("reduction", default="none") != "none":
+        raise UnsupportedError("with a reduction")
+    positions = np.arange(x.tensor.size).reshape(x.shape)
+    written = positions[tuple(np.moveaxis(indices, -1, 0))].ravel()
+    corners = np.unravel_index(written[[0, -1]], x.shape)
+    box = [slice(first, last + 1) for first, last in corners]
+    if np.array_equal(positions[tuple(box)].ravel(), written):
+        updates = node.stored(node.reshaped(node.value(2), positions[tuple(box)].shape), x.order)
+        return x.holding(_pasted(node, x.tensor, updates, [int(box[axis].start) for axis in x.order]))
+    parts = [node.reshape(node.stored(value, plain(value.rank)), [-1]) for value in (x, node.value(2))]
+    positions.flat[written] = positions.size + np.arange(written.size)
+    return Value.of(node.reshape(node.gather(node.concatenate(parts, 0), 0, positions.ravel()), x.shape))
+
+
+def _pasted(node: Node, x: Tensor, patch: Tensor, corner: list[int]) -> Tensor:
+    """`x` with `patch` at `corner`."""
+    axis = next((axis for axis, size in enumerate(patch.shape) if size != x.shape[axis]), None)
+    if axis is None:
+        return patch
+    start, end = corner[axis], corner[axis] + patch.shape[axis]
+    before, after = (
+        [node.slice(x, axis, span)] if span else [] for span in (range(start), range(end, x.shape[axis]))
+    )
+    middle = _pasted(node, node.slice(x, axis, range(start, end)), patch, corner)
+    return node.concatenate([*before, middle, *after], axis)
 
 
 @imports("Pad")

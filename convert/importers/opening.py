@@ -1,20 +1,35 @@
 """Picks the importer for a MODEL. Each imports its framework only when it is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from numpy.typing import ArrayLike
 
 from ...common.errors import EdgesmithError, needs_extra
 from ...common.zoo import resolve_model
 from ..graph.reader import MAX_FILE_BYTES, read_tflite
+from .foreign_files import refuse_foreign_file, refuse_foreign_object
+from .input_shapes import InputShape
 from .source import GraphSource, Source, loading_tensorflow
 
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 
 
-def open_source(model: Any, input_shape: Sequence[int] | None = None, zoo_form: str = ".tflite") -> Source:
-    """`model` is a path, `zoo:NAME` or a Keras model."""
+def open_source(
+    model: Any,
+    input_shape: InputShape | None = None,
+    zoo_form: str = ".tflite",
+    input_values: Mapping[str, ArrayLike] | None = None,
+    states: Mapping[str, str] | None = None,
+) -> Source:
+    """`model` is a path, `zoo:NAME` or a Keras model. Of `states`, only the layout is settled here."""
+    if input_values and not (isinstance(model, str | Path) and Path(model).suffix.lower() == ".onnx"):
+        raise EdgesmithError(
+            "--input-value is for .onnx models.", "Make that input a constant in the source model."
+        )
     if not isinstance(model, str | Path):
+        refuse_foreign_object(model)
         from .keras_models import open_keras_model
 
         return open_keras_model(model, input_shape)
@@ -50,10 +65,6 @@ def open_source(model: Any, input_shape: Sequence[int] | None = None, zoo_form: 
             with needs_extra("convert"):
                 from .onnx_model import OnnxSource
 
-                return OnnxSource(path, input_shape)
-        case ".pt" | ".pth" | ".ckpt" | ".safetensors":
-            raise EdgesmithError(
-                f"{path} is a checkpoint, not a whole model.",
-                "Export it with torch.onnx.export or model.save().",
-            )
+                return OnnxSource(path, input_shape, input_values, states)
+    refuse_foreign_file(path)
     return GraphSource(read_tflite(path.read_bytes(), path.stem))

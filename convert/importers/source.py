@@ -50,28 +50,6 @@ def real_values(arrays: Sequence[np.ndarray], tensors: Sequence[Tensor]) -> list
     return [dequantize(x, tensor) if tensor.scale else x for x, tensor in zip(arrays, tensors, strict=True)]
 
 
-def static_shape(
-    name: str, declared: Sequence[int | None] | None, stated: Sequence[int] | None
-) -> tuple[int, ...]:
-    """An input's shape with an open batch as 1, and other open sizes taken from the user's `stated` shape."""
-    shown = "unknown" if declared is None else f"[{', '.join(str(size or '?') for size in declared)}]"
-    if stated is not None:
-        shape = tuple(stated) if declared is not None and len(stated) == len(declared) else (1, *stated)
-        pairs = zip(declared or shape, shape, strict=False)
-        if len(shape) != len(declared or shape) or any(size not in (None, given) for size, given in pairs):
-            raise EdgesmithError(
-                f"The input {name!r} has shape {shown}, which --input-shape {list(stated)} does not fit.",
-                "Give the sizes in the model's own order, without the batch.",
-            )
-        return shape
-    if declared is None or None in declared[1:]:
-        raise EdgesmithError(
-            f"The input {name!r} has shape {shown}, and memory is planned ahead.",
-            "Give its sizes without the batch: edgesmith convert --input-shape 96x96x3",
-        )
-    return tuple(size or 1 for size in declared)
-
-
 @contextmanager
 def refusing(
     what: str, remedy: str = "Check that the model loads and runs where it was made."

@@ -1,11 +1,11 @@
 """SavedModel folders and frozen .pb files."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ...common.errors import EdgesmithError
 from ...common.quiet import quietly
+from .input_shapes import InputShape
 from .source import refusing, require_finite
 from .tensorflow_effects import check_graph_effects, check_saved_model
 from .tensorflow_source import Input, TensorFlowSource, allow_inlining
@@ -13,7 +13,7 @@ from .tensorflow_source import Input, TensorFlowSource, allow_inlining
 _NO_RESULT = ("NoOp", "Const", "Assert", "Placeholder")
 
 
-def open_saved_model(folder: Path, input_shape: Sequence[int] | None) -> TensorFlowSource:
+def open_saved_model(folder: Path, input_shape: InputShape | None) -> TensorFlowSource:
     with quietly("convert"), refusing(f"{folder} is not a SavedModel, or is damaged", "Export it again."):
         import tensorflow as tf
         from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
@@ -42,7 +42,7 @@ def open_saved_model(folder: Path, input_shape: Sequence[int] | None) -> TensorF
     return TensorFlowSource(folder.resolve().name, lambda *x: function(*x), inputs, output_names, input_shape)
 
 
-def open_frozen_graph(path: Path, input_shape: Sequence[int] | None) -> TensorFlowSource:
+def open_frozen_graph(path: Path, input_shape: InputShape | None) -> TensorFlowSource:
     with (
         quietly("convert"),
         refusing(f"{path} is not a frozen TensorFlow graph, or is damaged", "Export it again."),

@@ -15,7 +15,8 @@ from ...common.quiet import quietly
 from ..graph.ir import Graph
 from ..graph.reader import read_tflite
 from ..rewrites.driver import substitute
-from .source import Source, refusing, static_shape
+from .input_shapes import InputShape, static_shapes
+from .source import Source, refusing
 
 _UNROLL = "Give a recurrent model as .keras or .h5, or build it with unroll=True."
 
@@ -34,7 +35,7 @@ class TensorFlowSource(Source):
         function: Callable[..., list[Any]],
         inputs: Sequence[Input],
         output_names: Sequence[str],
-        input_shape: Sequence[int] | None,
+        input_shape: InputShape | None,
     ) -> None:
         self.name = name
         self.metadata = {}
@@ -45,8 +46,7 @@ class TensorFlowSource(Source):
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
-        stated = [self.input_shape, *[None] * (len(self.inputs) - 1)]
-        return [static_shape(x.name, x.declared, shape) for x, shape in zip(self.inputs, stated, strict=True)]
+        return static_shapes({x.name: x.declared for x in self.inputs}, self.input_shape)
 
     def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         with self.reporting("run"):

@@ -11,7 +11,7 @@ from ..graph.operators.movement import fill_value
 from ..weights import ACTIVATION, bias_of, by_output, is_weighted
 from .driver import Rewriter, Rule
 from .fusion import as_affine, is_linear
-from .ranks import fewer_dimensions
+from .ranks import fewer_dimensions, fewer_operands
 
 MAX_ROW_IMBALANCE = 2.0
 _MINUS_INFINITY = -1e4  # this and all below it stand for "never the greatest"
@@ -148,4 +148,5 @@ RULES: list[Rule] = [
     global_pool_as_mean,
     plain_products,
     fewer_dimensions,
+    fewer_operands,
 ]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..building import FLOAT32, INT32
 from ..graph.folding import simplify
 from ..graph.ir import Graph
-from . import fusion, int8_forms, layout, norms, pins
+from . import fusion, int8_forms, layout, norms, pins, ranks
 from .driver import rewrite, substitute
 from .functions import name_activations
 
@@ -24,6 +24,12 @@ def prepare_for_int8(graph: Graph) -> Graph:
     prepared = rewrite(prepared, [norms.sum_of_squares, norms.scale_direction])
     prepared = rewrite(prepared, TIDYING)  # first, or gains that could be folded become layers
     return with_output_names(rewrite(prepared, [*TIDYING, *int8_forms.RULES]), graph)
+
+
+def prepare_for_float(graph: Graph) -> Graph:
+    """`graph` has been through `tidy`. tflite-micro's limits on shapes hold in float too."""
+    rules = [layout.plain_reshape, ranks.fewer_dimensions, ranks.fewer_operands]
+    return with_output_names(rewrite(graph, rules), graph)
 
 
 def with_output_names(graph: Graph, original: Graph) -> Graph:

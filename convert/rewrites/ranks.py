@@ -1,4 +1,4 @@
-"""Restates operators that have more dimensions than tflite-micro's kernels take."""
+"""Restates operators that have more dimensions or operands than tflite-micro's kernels take."""
 
 import math
 from collections.abc import Callable
@@ -11,6 +11,18 @@ from ..graph.ir import Op, Tensor
 from ..graph.limits import TFLM_RANKS, exceeds_tflm_rank
 from ..graph.operators.movement import fill_value, source_maps
 from .driver import Rewriter
+
+_MAX_JOINED = 10  # the inputs of one CONCATENATION
+
+
+def fewer_operands(built: Rewriter, op: Op) -> Tensor | None:
+    if op.kind != "CONCATENATION" or len(op.inputs) <= _MAX_JOINED:
+        return None
+    parts, axis = list(filter(None, op.inputs)), op.option("axis")
+    groups = [parts[start : start + _MAX_JOINED] for start in range(0, len(parts), _MAX_JOINED)]
+    return built.concatenate(
+        [built.concatenate(group, axis) if group[1:] else group[0] for group in groups], axis
+    )
 
 
 def fewer_dimensions(built: Rewriter, op: Op) -> Tensor | None:

@@ -12,7 +12,7 @@ from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.compiler import compile_graph
 from support.conversions import FloatModel, converted, kinds
-from support.graphs import assert_same, random_runs, run_litert
+from support.graphs import assert_same, random_runs, run_litert, run_tflm
 from support.machine import Host
 from support.operator_cases import CASES
 
@@ -119,3 +119,11 @@ def test_a_float_island_between_int8_edges_needs_no_calibration(tmp_path):
     (tmp_path / "island.tflite").write_bytes(write_tflite(original))
     _, graph = converted(tmp_path / "island.tflite", tmp_path, None, least_db=30)
     assert graph.inputs[0].scale == original.inputs[0].scale
+
+
+def test_a_concatenation_of_more_inputs_than_tflite_micro_takes(tmp_path):
+    model = FloatModel(2, 2, 3)
+    path = model.save(tmp_path, model.concatenate([model.conv(model.x, 1) for _ in range(21)], 3))
+    converted(path, tmp_path, model.samples())
+    in_float = convert_model(path, tmp_path / "f.tflite", keep_float=True).output
+    assert run_tflm(in_float.read_bytes(), [[model.samples(1)]])[0][0].shape == (1, 2, 2, 21)

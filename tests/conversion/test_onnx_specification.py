@@ -149,7 +149,7 @@ def test_a_long_sequence_is_refused_before_it_is_unrolled(tmp_path):
 
 
 def test_computed_constants_have_a_budget(tmp_path, monkeypatch):
-    monkeypatch.setattr("edgesmith.convert.importers.onnx_model.MAX_FILE_BYTES", 1 << 20)
+    monkeypatch.setattr("edgesmith.convert.importers.onnx_nodes.MAX_FILE_BYTES", 1 << 20)
     path = saved(tmp_path, [1, 2], ("Relu", [], {}))
     model = onnx.load(path)
     model.graph.initializer.append(numpy_helper.from_array(np.array([1 << 16]), "size"))

@@ -16,7 +16,7 @@ from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.accuracy import RealValued
 from edgesmith.convert.conversion import convert_model
 from edgesmith.convert.importers.model_optimization import import_model_optimization
-from edgesmith.convert.importers.onnx_model import start_session
+from edgesmith.convert.importers.onnx_file import start_session
 from edgesmith.convert.loading import load_graph
 from edgesmith.convert.quantization.plan import compared_tensors, plan_operators
 from edgesmith.convert.quantization.quantizer import quantize_graph
@@ -155,6 +155,22 @@ def test_what_is_trained_computes_what_the_board_will(name):
 class Doubler(keras.layers.Layer):
     def call(self, x):
         return 2 * x
+
+
+@pytest.mark.parametrize("framework", [keras, tf_keras])
+def test_a_subclassed_model_is_taken_once_it_has_been_called(tmp_path, framework):
+    class Subclassed(framework.Model):
+        def __init__(self):
+            super().__init__()
+            self.body = framework.layers.Conv2D(2, 3)
+
+        def call(self, x):
+            return self.body(x)
+
+    with pytest.raises(EdgesmithError, match=r"keras\.Model\(x, model\(x\)\)"):
+        convert_model(model := Subclassed(), tmp_path / "m.tflite", X)
+    model(X)
+    assert convert_model(model, tmp_path / "m.tflite", X).outputs[0].shape == (1, 6, 6, 2)
 
 
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])

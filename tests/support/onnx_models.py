@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 from edgesmith.convert.graph.interpreter import Interpreter
-from edgesmith.convert.importers.onnx_model import start_session
+from edgesmith.convert.importers.onnx_file import start_session
 from edgesmith.convert.loading import load_graph
 from onnx import TensorProto, helper, numpy_helper
 
