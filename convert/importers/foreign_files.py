@@ -25,7 +25,8 @@ _BY_SUFFIX = {
     ".skops": ("a scikit-learn model", f"Load it with skops.io.load. {_SCIKIT_LEARN}"),
     ".pt2": (
         "an exported PyTorch program",
-        'Run torch.onnx.export(torch.export.load("model.pt2"), f="model.onnx", dynamo=True) and convert that.',
+        'Run torch.onnx.export(torch.export.load("model.pt2"), f="model.onnx", dynamo=True) '
+        "and convert that.",
     ),
 }
 
