@@ -10,8 +10,8 @@ from .building import FLOAT32
 from .graph.evaluation import prepare
 from .graph.interpreter import Interpreter
 from .graph.ir import Graph, Op, Tensor
+from .graph.operators.definition import scale_rule
 from .quantization.emission import Quantized
-from .quantization.plan import INHERITING
 from .samples import Batch, Samples
 
 MAX_DB = 99.0
@@ -146,7 +146,12 @@ def layer_errors(quantized: Quantized, batch: Batch) -> list[LayerError]:
     softmax_inputs = {op.input() for op in source.ops if op.kind == "SOFTMAX"}
     errors = []
     for planned, ops in quantized.steps.items():
-        if not ops or planned.kind in INHERITING or not planned.outputs or planned.output.dtype != FLOAT32:
+        if (
+            not ops
+            or scale_rule(planned).is_inherited
+            or not planned.outputs
+            or planned.output.dtype != FLOAT32
+        ):
             continue
         twin, expected = twins[planned.output], exact[planned.output]
         low, high = dequantize(np.array([-128, 127]), twin).tolist()

@@ -12,7 +12,7 @@ from ..common.preprocessing import Preprocessing
 from ..convert.graph.folding import simplify
 from ..convert.graph.ir import Graph, Op, Tensor
 from ..convert.graph.limits import MALFORMED, failed_limits, runs_in_tflm
-from ..convert.graph.operators.weighted import count_macs
+from ..convert.graph.operators.definition import count_macs
 from ..convert.loading import load_graph
 from .compiler import plan_program
 

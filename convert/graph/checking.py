@@ -27,6 +27,8 @@ def find_problems(graph: Graph) -> list[Problem]:
 
 def check_graph(graph: Graph) -> Graph:
     """The graph with its constants folded, or a refusal."""
+    if graph.checked:
+        return graph
     graph = simplify(graph)
     if problems := find_problems(graph):
         raise refusal(graph, problems)
@@ -36,6 +38,7 @@ def check_graph(graph: Graph) -> Graph:
                 f"In {graph.name}, {tensor.name!r} is {tensor.dtype}{list(tensor.shape)}.",
                 f"Export the model with inputs and outputs that are not empty, of {', '.join(ANY)}.",
             )
+    graph.checked = True
     return graph
 
 

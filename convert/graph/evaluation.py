@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .ir import Op, Tensor
-from .operators import DEFINITIONS
+from .operators.definition import definition_of
 
 Operands = Sequence[np.ndarray | None]
 
@@ -17,7 +17,7 @@ class ShapeError(ValueError):
 def prepare(op: Op) -> Callable[[Operands], list[np.ndarray]]:
     """The operator as a function of arrays that each have a leading axis of samples."""
     with np.errstate(all="ignore"):
-        kernel = DEFINITIONS[op.kind].prepare(op)
+        kernel = definition_of(op).prepare(op)
 
     def run(operands: Operands) -> list[np.ndarray]:
         with np.errstate(all="ignore"):  # infinities and NaNs are values like any other

@@ -8,7 +8,7 @@ import numpy as np
 from .evaluation import evaluate
 from .ir import Graph, Op, Tensor
 from .limits import MALFORMED, failed_limits
-from .open_shapes import settled_outputs
+from .open_shapes import SETTLED, settled_outputs
 from .operators.definition import DEFINITIONS, Role
 from .workload import Workload
 
@@ -55,7 +55,7 @@ def fold_constants(graph: Graph) -> Graph:
         inputs = [tensor and known.get(tensor, tensor) for tensor in op.inputs]
         op = op if inputs == op.inputs else replace(op, inputs=inputs)
         outputs = settled_outputs(op, resized)
-        op = op if outputs == stored else replace(op, outputs=outputs)
+        op = op if outputs == stored else replace(op, outputs=outputs, options=op.options | {SETTLED: True})
         workload.add(op)
         if (values := _constant_outputs(op)) is None:
             ops.append(op)
@@ -76,7 +76,7 @@ def remove_unused(graph: Graph) -> Graph:
 
 
 def _constant_outputs(op: Op) -> list[np.ndarray] | None:
-    definition = DEFINITIONS.get(op.kind)
+    definition = DEFINITIONS.get(op.form)
     operands = [
         t for i, t in enumerate(op.inputs) if t and not (definition and definition.role(i) is Role.UNUSED)
     ]

@@ -107,6 +107,11 @@ class Op:
         return self.options.get(name, OPTION_DEFAULTS.get(name, 0))
 
     @property
+    def form(self) -> str:
+        """The name of its definition. A pass that gives an operator a wider meaning names another."""
+        return self.options.get("form", self.kind)
+
+    @property
     def has_state(self) -> bool:
         """Such an operator keeps its place in the order, even if nothing reads its output."""
         return any(tensor.is_variable for tensor in self.inputs if tensor)
@@ -125,6 +130,7 @@ class Graph:
     outputs: list[Tensor]
     name: str = "model"
     metadata: dict[str, bytes] = field(default_factory=dict)
+    checked: bool = field(default=False, init=False, compare=False)  # `check_graph` made this very object
 
     def tensors(self) -> list[Tensor]:
         operands = (tensor for op in self.ops for tensor in (*op.inputs, *op.outputs) if tensor)

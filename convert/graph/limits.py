@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -10,47 +9,24 @@ from .evaluation import ShapeError, evaluate
 from .fixed_point import integer_range
 from .ir import Op
 from .operators import DEFINITIONS
-from .operators.activations import keeps_quantization
-from .operators.arithmetic import COMPARISONS
-from .operators.definition import LIMITS, Limit, Role, data_operands, is_quantized
+from .operators.definition import LIMITS, Limit, Role, data_operands, definition_of, is_quantized
 from .requantization import ACTIVATION_BOUNDS
 
 MAX_ELEMENTS = 1 << 24
-# The most dimensions that tflite-micro's kernels take. The two products are CMSIS-NN's.
-TFLM_RANKS = {
-    **dict.fromkeys(("FULLY_CONNECTED", "BATCH_MATMUL", "L2_NORMALIZATION", "STRIDED_SLICE"), 4),
-    **dict.fromkeys(("TRANSPOSE", "SLICE", "PAD", "PADV2", "BROADCAST_TO"), 5),
-    "CONCATENATION": 6,
-}
 # What NumPy and the accessors of Op raise on operands that make no sense together.
 MALFORMED = (ValueError, LookupError, TypeError, AssertionError, ArithmeticError, MemoryError)
-# Every stage checks the graph that it is given, and most operators pass from one to the next unchanged.
-_PASSED: WeakKeyDictionary[Op, object] = WeakKeyDictionary()
 
 
 def failed_limits(op: Op) -> list[str]:
     """A sentence for each rule that `op` breaks."""
-    if op.kind not in DEFINITIONS:
+    if op.form not in DEFINITIONS:
         name = f"The custom operator {op.option('custom_code')!r}" if op.kind == "CUSTOM" else op.kind
         return [f"{name} is not supported."]
-    form = _form(op)
-    if _PASSED.get(op) == form:
-        return list(_failures(op, [finite_weights]))  # an array can change in place
     # Each stage may rely on those before it.
-    for stage in ([operands_present], [*GENERAL_LIMITS, *LIMITS[op.kind]], [consistent_shapes]):
+    for stage in ([operands_present], [*GENERAL_LIMITS, *LIMITS[op.form]], [consistent_shapes]):
         if failures := list(_failures(op, stage)):
             return failures
-    _PASSED[op] = form
     return []
-
-
-def _form(op: Op) -> object:
-    """Changes when the operator or one of its tensors is edited."""
-    tensors = [
-        t and (t, t.shape, t.dtype, t.quantization, id(t.data), t.is_variable)
-        for t in (*op.inputs, *op.outputs)
-    ]
-    return op.kind, tensors, dict(op.options)
 
 
 def rule_of(check: Limit) -> str:
@@ -59,19 +35,25 @@ def rule_of(check: Limit) -> str:
 
 def runs_in_tflm(op: Op) -> bool:
     """False for what is compiled here although stock tflite-micro lacks it or gets it wrong."""
-    definition = DEFINITIONS.get(op.kind)
-    if op.kind == "RELU6" and is_quantized(op.output) and not keeps_quantization(op):
-        return False
-    if exceeds_tflm_rank(op) or (op.kind in COMPARISONS and any(x.scale >= 1 for x in data_operands(op))):
-        return False
-    return definition is not None and data_operands(op)[0].dtype.name not in definition.beyond_tflm
+    return op.kind in DEFINITIONS and not lack_in_tflm(op)
+
+
+def lack_in_tflm(op: Op) -> str | None:
+    """Completes "tflite-micro ..."."""
+    definition = definition_of(op)
+    if (dtype := data_operands(op)[0].dtype.name) in definition.beyond_tflm:
+        return f"has no such kernel for {dtype}"
+    if exceeds_tflm_rank(op):
+        return f"takes at most {definition.tflm_rank} dimensions there"
+    return definition.tflm_fault(op)
 
 
 def exceeds_tflm_rank(op: Op) -> bool:
-    if op.kind not in TFLM_RANKS:
+    most = DEFINITIONS[op.kind].tflm_rank if op.kind in DEFINITIONS else None
+    if most is None:
         return False
     tensors = op.outputs if op.kind == "FULLY_CONNECTED" else [*data_operands(op), *op.outputs]
-    return any(len(tensor.shape) > TFLM_RANKS[op.kind] for tensor in tensors)
+    return any(len(tensor.shape) > most for tensor in tensors)
 
 
 def _failures(op: Op, checks: list[Limit]) -> Iterator[str]:
@@ -91,7 +73,7 @@ def _failures(op: Op, checks: list[Limit]) -> Iterator[str]:
 
 def operands_present(op: Op) -> str | None:
     """An operator must have the inputs and outputs that the schema gives it."""
-    definition = DEFINITIONS[op.kind]
+    definition = definition_of(op)
     for index in range(max(len(definition.roles), len(op.inputs))):
         if definition.role(index) not in (Role.OPTIONAL, Role.UNUSED) and not op.optional_input(index):
             return f"input {index} is missing"
@@ -103,7 +85,7 @@ def operands_present(op: Op) -> str | None:
 
 def supported_types(op: Op) -> str | None:
     """The types must be among those listed for the operator."""
-    types = DEFINITIONS[op.kind].types
+    types = definition_of(op).types
     given = sorted({tensor.dtype.name for tensor in data_operands(op)})
     results = sorted({tensor.dtype.name for tensor in op.outputs})
     if len(given) == 1 and given[0] in types and set(results) <= set(types[given[0]]):
@@ -114,7 +96,7 @@ def supported_types(op: Op) -> str | None:
 def constant_operands(op: Op) -> str | None:
     """Filters, biases, axes, paddings and the like must be constants, and state must be a variable."""
     for index, tensor in enumerate(op.inputs):
-        role = DEFINITIONS[op.kind].role(index)
+        role = definition_of(op).role(index)
         if tensor and role in (Role.CONSTANT, Role.OPTIONAL) and not tensor.is_constant:
             return f"{tensor.name!r} is computed at run time"
         if tensor and role is Role.STATE and not tensor.is_variable:
@@ -125,8 +107,8 @@ def constant_operands(op: Op) -> str | None:
 def sound_quantization(op: Op) -> str | None:
     """Quantized values must have one positive scale, and a zero point within their type."""
     for tensor in filter(is_quantized, [*data_operands(op), *op.outputs]):
-        if tensor.quantization is None or not DEFINITIONS[op.kind].quantized:
-            if DEFINITIONS[op.kind].quantized:
+        if tensor.quantization is None or not definition_of(op).quantized:
+            if definition_of(op).quantized:
                 return f"{tensor.name!r} has no scale"
         elif tensor.quantization.scales.size != 1:
             return f"{tensor.name!r} has {tensor.quantization.scales.size} scales"
@@ -141,7 +123,7 @@ def sound_quantization(op: Op) -> str | None:
 
 def symmetric_int16(op: Op) -> str | None:
     """An int16 value that takes part in arithmetic must have zero point 0."""
-    if op.kind in ("QUANTIZE", "DEQUANTIZE", "SOFTMAX") or not DEFINITIONS[op.kind].quantized:
+    if op.kind in ("QUANTIZE", "DEQUANTIZE", "SOFTMAX") or not definition_of(op).quantized:
         return None
     offenders = [t for t in (*op.inputs, *op.outputs) if t and t.dtype == np.int16 and t.zero_point]
     return f"{offenders[0].name!r} has {offenders[0].zero_point}" if offenders else None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import reader, schema
 from .folding import FOLDED_ONLY
-from .limits import GENERAL_LIMITS, TFLM_RANKS, consistent_shapes, operands_present, rule_of
+from .limits import GENERAL_LIMITS, consistent_shapes, operands_present, rule_of
 from .operators.definition import ANY, DEFINITIONS, LIMITS, Definition
 from .workload import MAX_MACS, MAX_VALUES
 
@@ -22,6 +22,7 @@ def refreshed(page: str) -> str:
         f"| {kind} | {_types(DEFINITIONS[kind])} | {' '.join(map(rule_of, LIMITS[kind]))} |" for kind in kinds
     ]
     folded = ", ".join(sorted(set(FOLDED_ONLY) - set(DEFINITIONS)))
+    ranks = sorted({definition.tflm_rank for definition in DEFINITIONS.values() if definition.tflm_rank})
     lines = [
         MARK,
         "",
@@ -49,13 +50,13 @@ def refreshed(page: str) -> str:
         "`compile` has none of these, and `convert` restates int8 layers that break them.",
         "",
         "- A comparison's scales must be below 1.",
-        *(f"- At most {rank} dimensions: {_kinds_of_rank(rank)}." for rank in sorted({*TFLM_RANKS.values()})),
+        *(f"- At most {rank} dimensions: {_kinds_of_rank(rank)}." for rank in ranks),
     ]
     return page.partition(MARK)[0] + "\n".join(lines) + "\n"
 
 
 def _kinds_of_rank(rank: int) -> str:
-    return ", ".join(sorted(kind for kind, most in TFLM_RANKS.items() if most == rank))
+    return ", ".join(sorted(kind for kind, definition in DEFINITIONS.items() if definition.tflm_rank == rank))
 
 
 def _types(definition: Definition) -> str:

@@ -9,11 +9,12 @@ from ...common.preprocessing import quantize
 from ..building import FLOAT32, INT8, INT32, Builder, integers
 from ..graph.ir import Graph, Op, Quantization, Tensor
 from ..graph.operators.arithmetic import COMPARISONS
+from ..graph.operators.definition import Scale, scale_rule
 from ..graph.operators.recurrent import LSTM
 from ..rewrites.pins import same_levels
 from ..weights import data_input, is_weighted
 from .parameters import quantize_lstm, quantize_weighted, symmetric
-from .plan import JOINING, TABLE, value_operands
+from .plan import FUNCTION, value_operands
 from .ranges import Range
 
 
@@ -66,7 +67,7 @@ class _Emitter(Builder):
             self.twins[op.output] = self.twin(op.input())
         elif op.kind == "QUANTIZE":
             self.twins[op.output] = self.rescaled(op.input(), self.scales[op.output])
-        elif op.kind == TABLE:
+        elif op.kind == FUNCTION:
             self.table(op)
         elif op.kind == "CAST" and op.output.dtype == FLOAT32:
             whole = Tensor(self.layer, op.output.shape, INT32, Quantization.per_tensor(1.0))
@@ -82,7 +83,7 @@ class _Emitter(Builder):
         if op.kind == LSTM:
             return quantize_lstm(op, self.twin(op.input()), self.twin(op.output))
         special: dict[Tensor, Tensor] = {}
-        if op.kind in JOINING and op.output in self.scales:
+        if scale_rule(op) is Scale.JOINED and op.output in self.scales:
             special = {tensor: self.rescaled(tensor, self.scales[op.output]) for tensor in value_operands(op)}
         elif op.kind == "ASSIGN_VARIABLE" and op.input() in self.scales:
             special = {op.input(1): self.rescaled(op.input(1), self.scales[op.input()])}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..graph.ir import Graph, Op, Tensor
-from ..graph.operators.reductions import reduced_axes
+from ..graph.operators.definition import reduced_axes
 from ..samples import Samples
 from ..weights import ACTIVATION, along_inputs, along_outputs, bias_of, data_input, is_weighted, with_weights
 from .statistics import channel_peaks

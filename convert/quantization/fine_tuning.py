@@ -132,14 +132,11 @@ def _step_units(
 
 
 def _trainable_plan(graph: Graph) -> Graph:
-    from .differentiable import DIFFERENTIABLE
+    from .differentiable import is_differentiable
 
     plan, remedy = plan_operators(graph), "Convert without --qat and --prune."
     for op in plan.ops:
-        if not (is_weighted(op) or op.kind in DIFFERENTIABLE) or op.output.dtype.name not in (
-            "float32",
-            "int8",
-        ):
+        if not is_differentiable(op) or op.output.dtype.name not in ("float32", "int8"):
             raise EdgesmithError(f"Layer {op.name!r} ({op.kind}) cannot be fine-tuned.", remedy)
     if not any(map(is_weighted, plan.ops)) or any(x.dtype != FLOAT32 for x in plan.inputs):
         raise EdgesmithError(f"{graph.name} has integer inputs, or no weights to tune.", remedy)

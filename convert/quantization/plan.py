@@ -4,54 +4,32 @@ from dataclasses import replace
 
 from ..building import FLOAT32
 from ..graph.folding import remove_unused
-from ..graph.ir import Graph, Op, Quantization, Tensor
+from ..graph.ir import Graph, Op, Tensor
 from ..graph.operators import DEFINITIONS
-from ..graph.operators.definition import data_operands
-from ..graph.operators.movement import MOVES, RESHAPES
+from ..graph.operators.definition import data_operands, scale_rule
 from ..graph.operators.recurrent import LSTM
 from ..rewrites.functions import Function, find_functions
 
-TABLE = "TABLE"  # stands for a Function, until it is written as a GATHER from 256 values
-
-FIXED_OUTPUTS = {
-    "LOGISTIC": Quantization.per_tensor(1 / 256, -128),
-    "SOFTMAX": Quantization.per_tensor(1 / 256, -128),
-    "TANH": Quantization.per_tensor(1 / 128),
-    "L2_NORMALIZATION": Quantization.per_tensor(1 / 128),
-    "LOG_SOFTMAX": Quantization.per_tensor(1 / 16, 127),
-}
-# Their operands must be brought to their output's scale.
-JOINING = ("CONCATENATION", "PACK", "MAXIMUM", "MINIMUM", "SELECT", "SELECT_V2", "QUANTIZE")
-AVERAGING = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
-PICKING = ("MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN")
-# Their output has their input's scale.
-INHERITING = {
-    *(*MOVES, *RESHAPES, *AVERAGING, *PICKING),
-    *("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", "RELU6", "DEQUANTIZE", "READ_VARIABLE"),
-} - set(JOINING)
-
-_NATIVE_STEPS = {
-    *("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "ABS", "LOGISTIC", "TANH"),
-    *("RELU", "RELU6", "LEAKY_RELU", "PRELU", "ELU", "HARD_SWISH"),
-}
+FUNCTION = "FUNCTION"  # stands for a Function, until it is written as a GATHER from 256 values
 _MAX_NATIVE_STEPS = 3  # each one rounds; a table rounds once
 
 
 def plan_operators(graph: Graph) -> Graph:
-    """Each function that tflite-micro cannot compute well in int8 becomes one TABLE. Tensors stay."""
+    """Each function that tflite-micro cannot compute well in int8 becomes one FUNCTION. Tensors stay."""
     functions = find_functions(graph)
 
     def planned(op: Op) -> Op:
         function = functions.get(op.output) if op.outputs else None
         if function is None or op.output.dtype != FLOAT32 or _is_native(function):
             return op
-        return Op(TABLE, [function.root], op.outputs, {"function": function}, op.name)
+        return Op(FUNCTION, [function.root], op.outputs, {"function": function}, op.name)
 
     return remove_unused(replace(graph, ops=[planned(op) for op in graph.ops]))
 
 
 def _is_native(function: Function) -> bool:
-    return len(function.ops) <= _MAX_NATIVE_STEPS and all(op.kind in _NATIVE_STEPS for op in function.ops)
+    is_short = len(function.ops) <= _MAX_NATIVE_STEPS
+    return is_short and all(DEFINITIONS[op.kind].sound_in_int8 for op in function.ops)
 
 
 def value_operands(op: Op) -> list[Tensor]:
@@ -68,7 +46,7 @@ def scale_owners(plan: Graph) -> dict[Tensor, Tensor]:
     """For each tensor, the first one of those that must share its scale."""
     owners = {tensor: tensor for tensor in plan.tensors()}
     for op in plan.ops:
-        if op.kind in INHERITING:
+        if scale_rule(op).is_inherited:
             owners |= dict.fromkeys(op.outputs, owners[value_operands(op)[0]])
     return owners
 

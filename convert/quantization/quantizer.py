@@ -10,6 +10,7 @@ from ..building import FLOAT32
 from ..graph.checking import Problem, check_graph, find_problems, refusal
 from ..graph.ir import Graph, Op, Quantization, Tensor
 from ..graph.limits import runs_in_tflm
+from ..graph.operators.definition import fixed_scale
 from ..rewrites import int8_forms
 from ..rewrites.driver import Rewriter, rewrite
 from ..rewrites.layout import plain_reshape
@@ -21,7 +22,7 @@ from .biases import correct_biases, float_levels
 from .emission import Quantized, emit
 from .equalization import equalize
 from .parameters import existing_steps
-from .plan import FIXED_OUTPUTS, compared_tensors, plan_operators, scale_owners
+from .plan import compared_tensors, plan_operators, scale_owners
 from .ranges import Range, choose_ranges
 from .scales import assign_scales
 from .statistics import Statistics, gather_statistics
@@ -91,7 +92,7 @@ def _calibrate(graph: Graph, samples: Samples) -> Calibration:
 
 def _measured_tensors(plan: Graph) -> dict[Tensor, Tensor]:
     """The tensors to observe, each with the one whose range it gives: itself, or its variable."""
-    fixed = {op.output for op in plan.ops if op.kind in FIXED_OUTPUTS}
+    fixed = {op.output for op in plan.ops if fixed_scale(op)}
     owners = dict.fromkeys(scale_owners(plan).values())
     measured = {t: t for t in owners if t.dtype == FLOAT32 and t.data is None and not t.is_variable}
     states = {op.input(1): op.input() for op in plan.ops if op.kind == "ASSIGN_VARIABLE"}

@@ -6,8 +6,9 @@ import numpy as np
 
 from ..building import FLOAT32
 from ..graph.ir import Graph, Tensor
+from ..graph.operators.definition import Scale, scale_rule
 from ..rewrites.functions import Function, find_functions
-from .plan import PICKING, fed_back, scale_owners
+from .plan import fed_back, scale_owners
 from .statistics import BIN_CENTRES, Statistics
 
 Range = tuple[float, float]
@@ -22,7 +23,8 @@ def choose_ranges(
     """From minimum to maximum or, if `robust`, without the rare values that would coarsen all the others."""
     owners = scale_owners(plan)
     # Where the extremes are the answer, they are no outliers.
-    picked = [op.input() for op in plan.ops if op.kind in (*PICKING, "SOFTMAX", "LOG_SOFTMAX", "ARG_MAX")]
+    choosing = ("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX")
+    picked = [op.input() for op in plan.ops if scale_rule(op) is Scale.PICKED or op.kind in choosing]
     kept_whole = {owners[tensor] for tensor in (*picked, *plan.inputs, *plan.outputs)}
     ranges = {}
     for tensor, seen in statistics.items():

@@ -8,10 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from ..graph.ir import Graph, Op, Quantization, Tensor
+from ..graph.operators.definition import Scale, scale_rule
 from ..importers.model_optimization import import_model_optimization
 from ..weights import bias_of, data_input, is_weighted, output_axis
 from .differentiable import other_layer, weighted_layer
-from .plan import AVERAGING, INHERITING, compared_tensors, value_operands
+from .plan import compared_tensors, value_operands
 from .scales import range_of
 from .tuning_plan import Tuning
 
@@ -80,7 +81,7 @@ class RoundedNetwork(keras.layers.Layer):
             else:
                 operands = [op.input(0), op.input(1)] if op.kind == "PRELU" else value_operands(op)
                 outputs = other_layer(op, [values[t] for t in operands], range_of(scales[operands[0]]))
-            is_exact = op.kind in INHERITING and op.kind not in AVERAGING
+            is_exact = scale_rule(op) in (Scale.KEPT, Scale.PICKED)
             for tensor, output in zip(op.outputs, outputs, strict=True):
                 values[tensor] = output if is_exact else _rounded(output, scales[tensor])
         return [values[tensor] for tensor in self.design.results]

@@ -8,10 +8,11 @@ from ...common.errors import EdgesmithError
 from ..building import FLOAT32
 from ..graph.ir import Graph, Op, Quantization, Tensor
 from ..graph.operators import DEFINITIONS
+from ..graph.operators.definition import Scale, fixed_scale, scale_rule
 from ..graph.requantization import activate
 from ..rewrites.functions import Function
 from ..weights import data_input, is_weighted
-from .plan import AVERAGING, FIXED_OUTPUTS, INHERITING, JOINING, TABLE, fed_back, scale_owners, value_operands
+from .plan import FUNCTION, fed_back, scale_owners, value_operands
 from .ranges import Range
 
 MIN_SCALE = 2.0**-23  # below this, tflite-micro's SOFTMAX has no multiplier
@@ -42,8 +43,8 @@ def assign_scales(plan: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Q
     locked = {tensor for tensor in (*plan.inputs, *fed_back(plan)) if tensor in ranges}
     for tensor in dict.fromkeys(owners.values()):
         op = producers.get(tensor)
-        if tensor.quantization or (op and op.kind in FIXED_OUTPUTS):
-            scales[tensor] = tensor.quantization or FIXED_OUTPUTS[producers[tensor].kind]
+        if given := tensor.quantization or (op and fixed_scale(op)):
+            scales[tensor] = given
             locked.add(tensor)
         elif tensor.dtype == FLOAT32 and tensor.is_constant:
             scales[tensor] = spanning_constant(tensor.values)
@@ -69,12 +70,12 @@ def assign_scales(plan: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Q
 
 def _widest_range(op: Op, operands: list[Range]) -> Range | None:
     """For want of data: all that an operator can give for any inputs, where that is not far too wide."""
-    if op.kind in ("MEAN", *JOINING):
+    if op.kind == "MEAN" or scale_rule(op) is Scale.JOINED:
         return min(low for low, _ in operands), max(high for _, high in operands)
     if op.kind in ("ADD", "SUB", "MUL"):
         combine = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}[op.kind]
         results = activate(op, combine.outer(*np.array(operands, np.float32)))
-    elif op.kind == TABLE or (DEFINITIONS[op.kind].elementwise and len(operands) == 1):
+    elif op.kind == FUNCTION or (DEFINITIONS[op.kind].elementwise and len(operands) == 1):
         function = op.options.get("function") or Function(op.input(), (op,))
         results = function(np.linspace(*operands[0], 256)[:, None])
     else:
@@ -85,7 +86,7 @@ def _widest_range(op: Op, operands: list[Range]) -> Range | None:
 def _least_scale(op: Op | None, operands: list[Quantization | None]) -> float:
     """No finer than the operator's own resolution, which also keeps its multiplier in range."""
     steps = [float(operand.scales[0]) for operand in operands if operand]
-    if op is None or not steps or op.kind in JOINING or op.kind == TABLE:
+    if op is None or not steps or scale_rule(op) is Scale.JOINED or op.kind == FUNCTION:
         return MIN_SCALE
     if is_weighted(op) and data_input(op).dtype == FLOAT32:
         return steps[0] * float(np.abs(op.input(1).values).max()) / 127 / 2**8
@@ -103,15 +104,15 @@ def _share_with_joins(
     def serves_only_this(tensor: Tensor) -> bool:
         while len(readers[tensor]) == 1 and tensor not in plan.outputs:
             op = producers.get(tensor)
-            if op is None or op.kind not in INHERITING:
+            if op is None or not scale_rule(op).is_inherited:
                 return True
-            if op.kind in AVERAGING or len(op.outputs) > 1:
+            if scale_rule(op) is Scale.AVERAGED or len(op.outputs) > 1:
                 break
             tensor = value_operands(op)[0]
         return False
 
     for op in reversed(plan.ops):
-        if op.kind not in JOINING or op.output not in scales:
+        if scale_rule(op) is not Scale.JOINED or op.output not in scales:
             continue
         joint = scales[op.output]
         for operand in value_operands(op):

@@ -14,7 +14,8 @@ from ..graph.folding import remove_unused
 from ..graph.interpreter import Interpreter
 from ..graph.ir import Graph, Op, Tensor
 from ..graph.operators import DEFINITIONS
-from ..graph.operators.reductions import reduced_axes, reduced_count
+from ..graph.operators.definition import reduced_axes
+from ..graph.operators.reductions import reduced_count
 from .driver import Rewriter, rewrite_once
 from .fusion import is_linear
 

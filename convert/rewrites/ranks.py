@@ -8,8 +8,10 @@ import numpy as np
 
 from ..building import integers
 from ..graph.ir import Op, Tensor
-from ..graph.limits import TFLM_RANKS, exceeds_tflm_rank
+from ..graph.limits import exceeds_tflm_rank
+from ..graph.operators import DEFINITIONS
 from ..graph.operators.movement import fill_value, source_maps
+from ..graph.reader import MAX_RANK
 from .driver import Rewriter
 
 _MAX_JOINED = 10  # the inputs of one CONCATENATION
@@ -57,7 +59,7 @@ def _product(built: Rewriter, op: Op) -> Tensor:
             merged[-1] *= pair
         else:
             merged.append(pair)
-    if len(merged) + 2 > TFLM_RANKS[op.kind]:
+    if len(merged) + 2 > _most_dimensions(op):
         operands = [_broadcast(built, x, (*batch, *x.shape[-2:])) for x in operands]
         merged = [np.full(2, math.prod(batch))]
     inputs: list[Tensor | None] = [
@@ -82,7 +84,7 @@ def _transpose(built: Rewriter, op: Op) -> Tensor:
     order = [axis for axis in (op.input(1).values % len(shape)).tolist() if shape[axis] != 1]
     current = sorted(order)
     x = built.reshape(op.input(), [shape[axis] for axis in current])
-    if len(order) <= TFLM_RANKS[op.kind]:
+    if len(order) <= _most_dimensions(op):
         return built.transpose(x, [current.index(axis) for axis in order])
     for axis in order:  # each in turn goes to the end
         x = built.transpose(_around(built, x, current.index(axis)), (0, 2, 1))
@@ -125,3 +127,7 @@ _RESTATED: dict[str, Callable[[Rewriter, Op], Tensor]] = {
     "PADV2": _pad,
     "CONCATENATION": _concatenation,
 }
+
+
+def _most_dimensions(op: Op) -> int:
+    return DEFINITIONS[op.kind].tflm_rank or MAX_RANK

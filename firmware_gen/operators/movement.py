@@ -8,10 +8,10 @@ import numpy as np
 
 from ...convert.graph.evaluation import evaluate
 from ...convert.graph.ir import Op, Tensor
+from ...convert.graph.operators import DEFINITIONS
 from ...convert.graph.operators.definition import data_operands
 from ...convert.graph.operators.movement import (
     FILL,
-    MOVES,
     RESHAPES,
     fill_value,
     gather_layout,
@@ -147,7 +147,7 @@ def _keeps_rows(op: Op, axis: int) -> list[int] | None:
     return [index for index, tensor in enumerate(op.inputs) if tensor in sources]
 
 
-@lowering(*MOVES, by_rows=_keeps_rows)
+@lowering(*(kind for kind, definition in DEFINITIONS.items() if definition.move), by_rows=_keeps_rows)
 def move(op: Op, layer: Layer) -> None:
     sources, maps = data_operands(op), [positions.ravel() for positions in source_maps(op)]
     if len(sources) == 1 and all(_is_view(sources[0], positions) for positions in maps):

@@ -7,8 +7,8 @@ import numpy as np
 from ...convert.graph.fixed_point import integer_range
 from ...convert.graph.ir import Op
 from ...convert.graph.operators.arithmetic import SUM_SHIFT, sum_requantization
-from ...convert.graph.operators.definition import is_quantized
-from ...convert.graph.operators.reductions import reduced_axes, reduced_count, total_requantization
+from ...convert.graph.operators.definition import is_quantized, reduced_axes
+from ...convert.graph.operators.reductions import reduced_count, total_requantization
 from ...convert.graph.operators.weighted import reach
 from ..emit import c_literal
 from ..layer import Layer, c_type

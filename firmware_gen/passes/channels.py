@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...convert.graph.ir import Graph, Op, Tensor
-from ...convert.graph.operators.reductions import reduced_axes
+from ...convert.graph.operators.definition import reduced_axes
 from ..int8_layers import filter_weights, image_axes, is_int8_layer, layer_biases, layer_scaling
 
 CHANNEL_UNIT = 4  # the kernels are fastest on whole words, so a few idle channels may stay

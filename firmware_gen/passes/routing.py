@@ -13,7 +13,7 @@ import numpy as np
 
 from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op, Tensor
-from ...convert.graph.operators.reductions import reduced_axes
+from ...convert.graph.operators.definition import reduced_axes
 from ...convert.graph.requantization import weights_zero_point
 from ..backends.armv7em.kernels.routing import MOST_DEPTH, MOST_LANES, Votes
 from ..operators.routing import Coupling, Round

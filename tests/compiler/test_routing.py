@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.ir import Graph
-from edgesmith.convert.graph.operators.weighted import count_macs
+from edgesmith.convert.graph.operators.definition import count_macs
 from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.compiler import compile_graph, optimise
 from support import kernel_cases

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from edgesmith.convert.graph.geometry import Window
 from edgesmith.convert.graph.operators.arithmetic import COMPARISONS
-from edgesmith.convert.graph.operators.movement import MOVES
+from edgesmith.convert.graph.operators.movement import move_values
 
 from .graphs import ACTIVATIONS, GraphBuilder, random_runs, run_litert, run_tflm
 
@@ -62,7 +62,7 @@ def moved(b, kind, inputs, data, **options):
     """Add a data-moving operator, whose output shapes come from its definition."""
     b.op(kind, inputs, [None] * options.pop("outputs", 1), **options)
     op = b.ops[-1]
-    results = MOVES[kind](op, *(np.zeros(tensor.shape) for tensor in data))
+    results = move_values(op, *(np.zeros(tensor.shape) for tensor in data))
     op.outputs = [b.like(data[0], np.shape(y)) for y in (results if isinstance(results, list) else [results])]
 
 

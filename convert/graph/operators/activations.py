@@ -3,19 +3,24 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from .. import fixed_functions as functions
 from ..fixed_functions import INT16, in_double, short_high_multiply
 from ..fixed_point import Multiplier, multiply, quantize_multiplier, round_half_away, rounding_shift, saturate
-from ..ir import Op
+from ..ir import Op, Quantization
 from ..requantization import ACTIVATION_BOUNDS, Requantization, quantized_range, requantization
+from . import gradients
 from .definition import (
     FLOAT,
     INT8_FLOAT,
     NUMBERS,
+    OWN_RULE,
+    Deviation,
     Kernel,
+    Scale,
     centred,
     is_quantized,
     limit,
@@ -40,6 +45,7 @@ _PLAIN = {
 }
 
 unary = functools.partial(operator, elementwise=True)
+activation = functools.partial(unary, sound_in_int8=True)
 
 
 @unary("SIN", "COS", "SQRT", "SQUARE", "FLOOR", "CEIL", "ROUND", types=FLOAT)
@@ -67,7 +73,7 @@ def exp_or_log(op: Op) -> Kernel:
     return _through_float(op, _exp if op.kind == "EXP" else in_double(np.log))
 
 
-@unary("ELU", types=INT8_FLOAT)
+@activation("ELU", types=INT8_FLOAT, gradient=lambda tf, op, x: tf.nn.elu(x))
 def elu(op: Op) -> Kernel:
     below_zero = (lambda x: _exp(x) - 1) if is_quantized(op.output) else in_double(np.expm1)
     return _through_float(op, lambda x: np.where(x < 0, below_zero(x), x))
@@ -92,8 +98,18 @@ def relu_requantization(op: Op) -> Requantization:
     return Requantization(rescaling(op).multiplier, op.output.zero_point, low, high)
 
 
-@unary("RELU", "RELU6", types=NUMBERS)
-@unary("RELU_N1_TO_1", "RELU_0_TO_1", types=NUMBERS, beyond_tflm=NUMBERS)
+def _clipped(tf: Any, op: Op, x: Any) -> Any:
+    return tf.clip_by_value(x, *RELU_BOUNDS[op.kind])
+
+
+def _unscaled_relu6(op: Op) -> str | None:
+    is_wrong = is_quantized(op.output) and not keeps_quantization(op)
+    return "does not rescale where the input and output scales differ" if is_wrong else None
+
+
+@activation("RELU", types=NUMBERS, gradient=_clipped)
+@activation("RELU6", types=NUMBERS, scale=Scale.KEPT, gradient=_clipped, tflm_fault=_unscaled_relu6)
+@unary("RELU_N1_TO_1", "RELU_0_TO_1", types=NUMBERS, gradient=_clipped, beyond_tflm=NUMBERS)
 def relu(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return lambda x: np.clip(x, *RELU_BOUNDS[op.kind])
@@ -108,7 +124,7 @@ def keeps_quantization(op: Op) -> bool:
     return not unless_quantized_as(op.output, op.input().scale, op.input().zero_point)
 
 
-@unary("LEAKY_RELU", types=NUMBERS)
+@activation("LEAKY_RELU", types=NUMBERS, gradient=lambda tf, op, x: tf.nn.leaky_relu(x, op.option("alpha")))
 def leaky_relu(op: Op) -> Kernel:
     alpha = op.option("alpha")
     if not is_quantized(op.output):
@@ -123,7 +139,7 @@ def leaky_relu(op: Op) -> Kernel:
     return tabulated(op, run)
 
 
-@unary("ABS", types=NUMBERS)
+@activation("ABS", types=NUMBERS, gradient=gradients.named("abs"))
 def absolute(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return np.abs
@@ -131,7 +147,13 @@ def absolute(op: Op) -> Kernel:
     return tabulated(op, lambda x: scale(np.abs(centred(x, op.input()))))
 
 
-@unary("RSQRT", types=INT8_FLOAT)
+def _negative_root(op: Op) -> Deviation | None:
+    if op.input().dtype == np.int8 and op.input().zero_point > -128:
+        return Deviation("stops at a negative value, which gives the highest one here", OWN_RULE)
+    return None
+
+
+@unary("RSQRT", types=INT8_FLOAT, deviation=_negative_root)
 def rsqrt(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return lambda x: 1 / np.sqrt(x)
@@ -147,7 +169,7 @@ def rsqrt(op: Op) -> Kernel:
     return tabulated(op, run)
 
 
-@unary("HARD_SWISH", types=INT8_FLOAT)
+@activation("HARD_SWISH", types=INT8_FLOAT, gradient=lambda tf, op, x: x * tf.nn.relu6(x + 3) / 6)
 def hard_swish(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return lambda x: x * np.clip(x + 3, 0, 6) / 6
@@ -193,7 +215,15 @@ def float_logistic(x: np.ndarray) -> np.ndarray:
 float_tanh = in_double(np.tanh)
 
 
-@unary("LOGISTIC", "TANH", types=NUMBERS)
+@activation(
+    "LOGISTIC",
+    types=NUMBERS,
+    fixed_scale=Quantization.per_tensor(1 / 256, -128),
+    gradient=gradients.named("sigmoid"),
+)
+@activation(
+    "TANH", types=NUMBERS, fixed_scale=Quantization.per_tensor(1 / 128), gradient=gradients.named("tanh")
+)
 def sigmoid(op: Op) -> Kernel:
     is_tanh = op.kind == "TANH"
     if not is_quantized(op.output):

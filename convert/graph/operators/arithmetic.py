@@ -17,14 +17,20 @@ from ..fixed_point import (
 )
 from ..ir import Op
 from ..requantization import Requantization, activate, addition, requantization
+from . import gradients
 from .definition import (
     ANY,
     FLOAT,
     INT8_FLOAT,
     NUMBERS,
+    OWN_RULE,
+    Deviation,
     Kernel,
     Role,
+    Scale,
+    always,
     centred,
+    data_operands,
     is_quantized,
     limit,
     operator,
@@ -63,7 +69,9 @@ def _broadcasting(op: Op, function: Callable[..., np.ndarray]) -> Kernel:
     return run
 
 
-@binary("ADD", "SUB", "SQUARED_DIFFERENCE", types=_ALL_NUMBERS)
+@binary("ADD", types=_ALL_NUMBERS, sound_in_int8=True, gradient=gradients.named("add"), keeps_channels=always)
+@binary("SUB", types=_ALL_NUMBERS, sound_in_int8=True, gradient=gradients.named("subtract"))
+@binary("SQUARED_DIFFERENCE", types=_ALL_NUMBERS, gradient=gradients.named("squared_difference"))
 def add(op: Op) -> Kernel:
     combine = {"ADD": np.add, "SUB": np.subtract, "SQUARED_DIFFERENCE": lambda a, b: np.square(a - b)}[
         op.kind
@@ -79,7 +87,7 @@ def product_requantization(op: Op) -> Requantization:
     return requantization(real, op.output, op.option("fused_activation_function"))
 
 
-@binary("MUL", types=_ALL_NUMBERS)
+@binary("MUL", types=_ALL_NUMBERS, sound_in_int8=True, gradient=gradients.named("multiply"))
 def mul(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return _broadcasting(op, lambda a, b: activate(op, a * b))
@@ -92,7 +100,17 @@ def quotient_requantization(op: Op) -> Requantization:
     return requantization(real, op.output, op.option("fused_activation_function"))
 
 
-@binary("DIV", types=("int8", "int32", "float32"))
+def _vanishing_quotient(op: Op) -> Deviation | None:
+    if op.output.dtype != np.int8:
+        return None
+    # The shift is longest for a dividend of one step, with its 30 bits of headroom, over the largest divisor.
+    divisor = max(127 - op.input(1).zero_point, 128 + op.input(1).zero_point)
+    longest = divisor.bit_length() - 1 + 30 - int(quotient_requantization(op).multiplier.shift)
+    reason = "saturates a quotient that is far below one step, which is 0 here"
+    return Deviation(reason, OWN_RULE) if longest > 31 else None
+
+
+@binary("DIV", types=("int8", "int32", "float32"), deviation=_vanishing_quotient)
 def div(op: Op) -> Kernel:
     if op.output.dtype == np.float32:
         return _broadcasting(op, lambda a, b: activate(op, a / b))
@@ -127,7 +145,14 @@ def prelu_requantizations(op: Op) -> tuple[Requantization, Requantization]:
     return requantization(op.input().scale / op.output.scale, op.output), product_requantization(op)
 
 
-@operator("PRELU", types=NUMBERS, roles=(Role.DATA, Role.OTHER), elementwise=True)
+@operator(
+    "PRELU",
+    types=NUMBERS,
+    roles=(Role.DATA, Role.OTHER),
+    elementwise=True,
+    sound_in_int8=True,
+    gradient=lambda tf, op, x, slope: tf.nn.relu(x) - slope * tf.nn.relu(-x),
+)
 def prelu(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return _broadcasting(op, lambda x, slope: np.where(x >= 0, x, x * slope))
@@ -151,7 +176,15 @@ def slope_type(op: Op) -> str | None:
     return None if fits else f"they are {slopes.dtype}"
 
 
-@binary("MAXIMUM", "MINIMUM", types=("int8", "int16", "int32", "int64", "float32"), quantized=False)
+@binary(
+    "MAXIMUM",
+    "MINIMUM",
+    types=("int8", "int16", "int32", "int64", "float32"),
+    quantized=False,
+    scale=Scale.JOINED,
+    sound_in_int8=True,
+    gradient=lambda tf, op, a, b: tf.maximum(a, b) if op.kind == "MAXIMUM" else tf.minimum(a, b),
+)
 def extreme(op: Op) -> Kernel:
     return _broadcasting(op, np.maximum if op.kind == "MAXIMUM" else np.minimum)
 
@@ -186,13 +219,26 @@ def comparable(op: Op, index: int, x: np.ndarray) -> np.ndarray:
     return multiply(centred(x, tensor) << 8, quantize_multiplier(tensor.scale))
 
 
-@binary(*COMPARISONS, types=dict.fromkeys(("int8", "int32", "int64", "float32", "bool"), ("bool",)))
+def _coarse_comparison(op: Op) -> str | None:
+    return "stops at a scale of 1 or more" if any(x.scale >= 1 for x in data_operands(op)) else None
+
+
+@binary(
+    *COMPARISONS,
+    types=dict.fromkeys(("int8", "int32", "int64", "float32", "bool"), ("bool",)),
+    tflm_fault=_coarse_comparison,
+)
 def compare(op: Op) -> Kernel:
     return _broadcasting(op, lambda a, b: COMPARISONS[op.kind](comparable(op, 0, a), comparable(op, 1, b)))
 
 
 selection = functools.partial(
-    operator, types=ANY, roles=(Role.OTHER, Role.DATA, Role.DATA), elementwise=True, quantized=False
+    operator,
+    types=ANY,
+    roles=(Role.OTHER, Role.DATA, Role.DATA),
+    elementwise=True,
+    quantized=False,
+    scale=Scale.JOINED,
 )
 
 

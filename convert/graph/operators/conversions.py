@@ -5,7 +5,8 @@ import numpy as np
 from ..fixed_point import round_half_away, saturate
 from ..ir import Op
 from ..requantization import Requantization, requantization
-from .definition import Kernel, centred, limit, operator, tabulated
+from . import gradients
+from .definition import Kernel, Scale, centred, limit, operator, tabulated
 
 _QUANTIZE_TYPES = {
     "float32": ("int8", "uint8", "int16"),
@@ -21,7 +22,9 @@ def quantize_requantization(op: Op) -> Requantization:
     return requantization(op.input().scale / op.output.scale, op.output)
 
 
-@operator("QUANTIZE", types=_QUANTIZE_TYPES, elementwise=True)
+@operator(
+    "QUANTIZE", types=_QUANTIZE_TYPES, elementwise=True, scale=Scale.JOINED, gradient=gradients.unchanged
+)
 def quantize(op: Op) -> Kernel:
     if op.input().dtype != np.float32:
         scale = quantize_requantization(op)
@@ -41,7 +44,13 @@ def integer_scales(op: Op) -> str | None:
     return f"{bare[0].name!r} has none" if bare else None
 
 
-@operator("DEQUANTIZE", types=dict.fromkeys(("int8", "uint8", "int16"), ("float32",)), elementwise=True)
+@operator(
+    "DEQUANTIZE",
+    types=dict.fromkeys(("int8", "uint8", "int16"), ("float32",)),
+    elementwise=True,
+    scale=Scale.KEPT,
+    gradient=gradients.unchanged,
+)
 def dequantize(op: Op) -> Kernel:
     return lambda x: centred(x, op.input()).astype(np.float32) * np.float32(op.input().scale)
 

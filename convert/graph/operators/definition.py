@@ -1,26 +1,35 @@
-"""How an operator is defined: its operands, its types, its limits and its arithmetic."""
+"""The one record of an operator: its operands, its arithmetic, and all that the stages ask about it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..fixed_point import every_value
-from ..ir import Op, Tensor
+from ..ir import Op, Quantization, Tensor
+from .work import Work
 
 # A kernel takes one array for each operand, or None, and returns its output, or a list of several.
 # Each array has a leading axis of samples, of length 1 for a constant. State is changed in place.
 Kernel = Callable[..., Any]
 Prepare = TypeVar("Prepare", bound=Callable[[Op], Kernel])
 Limit = Callable[[Op], str | None]
+Shape = Sequence[int] | np.ndarray
+# (tf, op, *operands) -> the output before its fused activation, in any shape. Each has an axis of samples.
+Gradient = Callable[..., Any]
+# (op, *data operands) -> the output or outputs, in NumPy on a single sample.
+Move = Callable[..., np.ndarray | Sequence[np.ndarray]]
 
 FLOAT = ("float32",)
 INT8_FLOAT = ("int8", "float32")
 NUMBERS = ("int8", "int16", "float32")
 ANY = ("int8", "uint8", "int16", "int32", "int64", "float32", "bool")
+
+LITERT = "LiteRT's reference kernels"
+OWN_RULE = "edgesmith's own rule (docs/operators.md)"
 
 
 class Role(Enum):
@@ -32,16 +41,57 @@ class Role(Enum):
     UNUSED = auto()  # repeats the output's shape
 
 
+class Scale(Enum):
+    """How the quantizer comes by the scale of an operator's output."""
+
+    OWN = auto()  # measured, unless the record fixes it
+    KEPT = auto()  # the input's: values are only moved or clamped
+    PICKED = auto()  # the input's, and its extremes are the answer
+    AVERAGED = auto()  # the input's, with a rounding of its own
+    JOINED = auto()  # measured, and every operand is brought to it
+
+    @property
+    def is_inherited(self) -> bool:
+        return self in (Scale.KEPT, Scale.PICKED, Scale.AVERAGED)
+
+
+class Deviation(NamedTuple):
+    """Why a layer's results are not tflite-micro's."""
+
+    reason: str  # completes "tflite-micro ..."
+    oracle: str
+
+
 @dataclass(frozen=True)
 class Definition:
     prepare: Callable[[Op], Kernel]
     types: Mapping[str, Sequence[str]]  # of the data -> of the outputs
-    roles: Sequence[Role]
-    variadic: bool  # the last role repeats
-    outputs: int | None  # None: any number
-    elementwise: bool  # each output value depends only on the input values at its position
-    quantized: bool  # the scales of int8 and int16 operands take part
-    beyond_tflm: Sequence[str]  # types that tflite-micro does not run; they follow LiteRT
+    roles: Sequence[Role] = (Role.DATA,)
+    variadic: bool = False  # the last role repeats
+    outputs: int | None = 1  # None: any number
+    quantized: bool = True  # the scales of int8 and int16 operands take part
+    elementwise: bool = False  # each output value depends only on the input values at its position
+    move: Move | None = None  # if it changes no value. That also gives its shapes, its gradient and its C
+
+    shape: Callable[[Op], Shape] | None = None  # elementwise operators broadcast, and need no rule
+    sized_by_constants: bool = False  # the rule reads a constant operand's values
+
+    scale: Scale = Scale.OWN
+    fixed_scale: Quantization | None = None  # of an int8 output
+    sound_in_int8: bool = False  # a short chain of such functions of one value needs no table
+    gradient: Gradient | None = None
+
+    macs: Callable[[Op], int] = lambda op: 0  # as the model states them, padding included
+    work: Callable[[Op], Work] = lambda op: Work()
+
+    keeps_channels: Callable[[Op], bool] = lambda op: False  # each comes from the same one of the inputs
+    keeps_range: bool = False  # and stays between that one's least and greatest value
+    keeps_points: bool = False  # each row comes from the same row of the first input
+
+    beyond_tflm: Sequence[str] = ()  # types that tflite-micro does not run; they follow LiteRT
+    tflm_rank: int | None = None  # the most dimensions that its kernel, or CMSIS-NN's, takes
+    tflm_fault: Callable[[Op], str | None] = lambda op: None  # so that `convert` must restate the layer
+    deviation: Callable[[Op], Deviation | None] = lambda op: None  # of a layer that tflite-micro does run
 
     def role(self, index: int) -> Role:
         return self.roles[min(index, len(self.roles) - 1)]
@@ -52,23 +102,16 @@ LIMITS: dict[str, list[Limit]] = defaultdict(list)
 
 
 def operator(
-    *kinds: str,
-    types: Sequence[str] | Mapping[str, Sequence[str]],
-    roles: Sequence[Role] = (Role.DATA,),
-    variadic: bool = False,
-    outputs: int | None = 1,
-    elementwise: bool = False,
-    quantized: bool = True,
-    beyond_tflm: Sequence[str] = (),
+    *kinds: str, types: Sequence[str] | Mapping[str, Sequence[str]], **facts: Any
 ) -> Callable[[Prepare], Prepare]:
-    """Register a function from an Op to its kernel. With a list of `types`, outputs have the data's type."""
+    """Register a function from an Op to its kernel, with the other fields of its Definition.
+
+    With a list of `types`, outputs have the data's type.
+    """
     table = types if isinstance(types, Mapping) else {name: (name,) for name in types}
 
     def register(prepare: Prepare) -> Prepare:
-        for kind in kinds:
-            DEFINITIONS[kind] = Definition(
-                prepare, table, roles, variadic, outputs, elementwise, quantized, beyond_tflm
-            )
+        DEFINITIONS.update(dict.fromkeys(kinds, Definition(prepare, table, **facts)))
         return prepare
 
     return register
@@ -85,8 +128,28 @@ def limit(*kinds: str) -> Callable[[Limit], Limit]:
     return register
 
 
+def always(op: Op) -> bool:
+    return True
+
+
+def definition_of(op: Op) -> Definition:
+    return DEFINITIONS[op.form]
+
+
+def scale_rule(op: Op) -> Scale:
+    return definition_of(op).scale if op.form in DEFINITIONS else Scale.OWN
+
+
+def fixed_scale(op: Op) -> Quantization | None:
+    return definition_of(op).fixed_scale if op.form in DEFINITIONS else None
+
+
+def count_macs(op: Op) -> int:
+    return definition_of(op).macs(op) if op.form in DEFINITIONS else 0
+
+
 def data_operands(op: Op) -> list[Tensor]:
-    definition = DEFINITIONS[op.kind]
+    definition = definition_of(op)
     return [
         tensor for index, tensor in enumerate(op.inputs) if tensor and definition.role(index) is Role.DATA
     ]
@@ -107,6 +170,11 @@ def with_rank(x: np.ndarray, rank: int) -> np.ndarray:
 
 def axis_of(axis: Any, rank: int) -> int:
     return range(rank)[int(np.asarray(axis).item())]
+
+
+def reduced_axes(op: Op) -> tuple[int, ...]:
+    rank = len(op.input().shape)
+    return tuple(sorted({axis_of(axis, rank) for axis in op.input(1).values.flat})) if rank else ()
 
 
 def tabulated(op: Op, kernel: Kernel) -> Kernel:

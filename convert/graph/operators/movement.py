@@ -4,16 +4,26 @@ Each is written once, as NumPy on a single sample. Run on the positions of its v
 gives a map from outputs to inputs, which serves the interpreter and the compiler alike.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ..fixed_point import round_half_away
 from ..ir import Op
+from . import gradients, shapes
 from .definition import (
     ANY,
+    DEFINITIONS,
+    LITERT,
+    Deviation,
     Kernel,
+    Move,
     Role,
+    Scale,
+    Shape,
+    always,
     axis_of,
     data_operands,
     limit,
@@ -24,10 +34,15 @@ from .definition import (
 
 FILL = -1  # in a map: a position that no input supplies
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
-Move = Callable[..., np.ndarray | Sequence[np.ndarray]]
-MOVES: dict[str, Move] = {}
+GATHERS = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP")
 DATA, CONSTANT = Role.DATA, Role.CONSTANT
 _WIDE_INTEGERS = ("int16", "int32")
+
+
+def move_values(op: Op, *operands: np.ndarray) -> Any:
+    move = DEFINITIONS[op.kind].move
+    assert move is not None
+    return move(op, *operands)
 
 
 def source_maps(op: Op) -> list[np.ndarray]:
@@ -36,7 +51,7 @@ def source_maps(op: Op) -> list[np.ndarray]:
     for tensor in data_operands(op):
         operands.append(np.arange(start, start + tensor.size, dtype=np.int32).reshape(tensor.shape))
         start += tensor.size
-    moved = MOVES[op.kind](op, *operands)
+    moved = move_values(op, *operands)
     return list(moved) if isinstance(moved, list | tuple) else [np.asarray(moved)]
 
 
@@ -59,46 +74,55 @@ def _moving_kernel(op: Op) -> Kernel:
     return run
 
 
-def moves(
-    *kinds: str,
-    roles: Sequence[Role] = (DATA, CONSTANT),
-    variadic: bool = False,
-    outputs: int | None = 1,
-    beyond_tflm: Sequence[str] = (),
-) -> Callable[[Move], Move]:
+def moves(*kinds: str, **facts: Any) -> Callable[[Move], Move]:
     """Register a function of the Op and its data operands."""
+    usual = {"roles": (DATA, CONSTANT), "quantized": False, "scale": Scale.KEPT}
 
     def register(move: Move) -> Move:
-        MOVES.update(dict.fromkeys(kinds, move))
-        operator(
-            *kinds,
-            types=ANY,
-            roles=roles,
-            variadic=variadic,
-            outputs=outputs,
-            quantized=False,
-            beyond_tflm=beyond_tflm,
-        )(_moving_kernel)
+        operator(*kinds, types=ANY, move=move, **(usual | facts))(_moving_kernel)
         return move
 
     return register
+
+
+_sized = functools.partial(moves, sized_by_constants=True)
+_reshaping = functools.partial(
+    operator,
+    types=ANY,
+    roles=(DATA, Role.UNUSED),
+    quantized=False,
+    scale=Scale.KEPT,
+    gradient=gradients.unchanged,
+)
+_gathering = functools.partial(
+    operator, types=ANY, quantized=False, scale=Scale.KEPT, beyond_tflm=_WIDE_INTEGERS
+)
 
 
 def _integers(op: Op, index: int) -> list[int]:
     return [int(value) for value in op.input(index).values.flat]
 
 
-@operator(*RESHAPES, types=ANY, roles=(DATA, Role.UNUSED), quantized=False)
+@_reshaping(
+    "RESHAPE",
+    shape=shapes.reshaped,
+    sized_by_constants=True,
+    keeps_channels=always,
+    keeps_range=True,
+    keeps_points=True,
+)
+@_reshaping("SQUEEZE", shape=shapes.squeezed)
+@_reshaping("EXPAND_DIMS", shape=shapes.expanded)
 def reshape(op: Op) -> Kernel:
     return lambda x, *_: x.reshape(len(x), *op.output.shape)
 
 
-@moves("PAD", "PADV2", roles=(DATA, CONSTANT, Role.OPTIONAL))
+@_sized("PAD", "PADV2", roles=(DATA, CONSTANT, Role.OPTIONAL), shape=shapes.padded, tflm_rank=5)
 def pad(op: Op, x: np.ndarray) -> np.ndarray:
     return np.pad(x, _paddings(op, op.input(1).values), constant_values=FILL)
 
 
-@moves("MIRROR_PAD", beyond_tflm=_WIDE_INTEGERS)
+@_sized("MIRROR_PAD", shape=shapes.padded, beyond_tflm=_WIDE_INTEGERS)
 def mirror_pad(op: Op, x: np.ndarray) -> np.ndarray:
     paddings = _paddings(op, op.input(1).values)
     return (
@@ -113,12 +137,12 @@ def _paddings(op: Op, amounts: np.ndarray) -> np.ndarray:
     return pairs
 
 
-@moves("CONCATENATION", roles=(DATA,), variadic=True)
+@moves("CONCATENATION", roles=(DATA,), variadic=True, scale=Scale.JOINED, tflm_rank=6)
 def concatenation(op: Op, *parts: np.ndarray) -> np.ndarray:
     return np.concatenate(parts, op.option("axis"))
 
 
-@moves("PACK", roles=(DATA,), variadic=True)
+@moves("PACK", roles=(DATA,), variadic=True, scale=Scale.JOINED)
 def pack(op: Op, *parts: np.ndarray) -> np.ndarray:
     return np.stack(parts, op.option("axis"))
 
@@ -144,13 +168,28 @@ def split_v(op: Op, x: np.ndarray) -> list[np.ndarray]:
     return np.split(x, np.cumsum(sizes)[:-1], axis)
 
 
-@moves("SLICE", roles=(DATA, CONSTANT, CONSTANT))
+def _cut(op: Op) -> Shape:
+    return np.shape(move_values(op, np.broadcast_to(False, op.input().shape)))
+
+
+@_sized("SLICE", roles=(DATA, CONSTANT, CONSTANT), shape=_cut, tflm_rank=5)
 def slice_(op: Op, x: np.ndarray) -> np.ndarray:
     spans = zip(_integers(op, 1), _integers(op, 2), strict=True)
     return x[tuple(slice(begin, None if size == -1 else begin + size) for begin, size in spans)]
 
 
-@moves("STRIDED_SLICE", roles=(DATA, CONSTANT, CONSTANT, CONSTANT))
+def _ignored_masks(op: Op) -> Deviation | None:
+    is_masked = op.option("ellipsis_mask") or op.option("new_axis_mask")
+    return Deviation("ignores a new axis and an ellipsis", LITERT) if is_masked else None
+
+
+@_sized(
+    "STRIDED_SLICE",
+    roles=(DATA, CONSTANT, CONSTANT, CONSTANT),
+    shape=_cut,
+    tflm_rank=4,
+    deviation=_ignored_masks,
+)
 def strided_slice(op: Op, x: np.ndarray) -> np.ndarray:
     index = []
     for axis, (begin, end, stride) in enumerate(zip(*(_integers(op, i) for i in (1, 2, 3)), strict=True)):
@@ -170,7 +209,7 @@ def strided_slice(op: Op, x: np.ndarray) -> np.ndarray:
     return x[tuple(index)]
 
 
-@moves("TRANSPOSE", beyond_tflm=("int32",))
+@moves("TRANSPOSE", beyond_tflm=("int32",), tflm_rank=5)
 def transpose(op: Op, x: np.ndarray) -> np.ndarray:
     return x.transpose(_integers(op, 1))
 
@@ -180,15 +219,13 @@ def reverse(op: Op, x: np.ndarray) -> np.ndarray:
     return np.flip(x, tuple(_integers(op, 1)))
 
 
-@moves("BROADCAST_TO", roles=(DATA, Role.UNUSED))
+@_sized("BROADCAST_TO", roles=(DATA, Role.UNUSED), shape=shapes.stated(1), tflm_rank=5)
+@_sized("FILL", roles=(Role.UNUSED, DATA), shape=shapes.stated(0))
 def broadcast_to(op: Op, x: np.ndarray) -> np.ndarray:
     return np.broadcast_to(x, op.output.shape)
 
 
-moves("FILL", roles=(Role.UNUSED, DATA))(broadcast_to)
-
-
-@moves("TILE", beyond_tflm=ANY)
+@_sized("TILE", shape=shapes.tiled, beyond_tflm=ANY)
 def tile(op: Op, x: np.ndarray) -> np.ndarray:
     if tuple(np.multiply(x.shape, _integers(op, 1))) != op.output.shape:
         raise ValueError("the repeats do not give the output's shape")
@@ -224,7 +261,17 @@ def _as_image(op: Op, x: np.ndarray) -> tuple[np.ndarray, list[int], np.ndarray]
     return x, block, margins
 
 
-@moves("SPACE_TO_BATCH_ND", roles=(DATA, CONSTANT, CONSTANT), beyond_tflm=_WIDE_INTEGERS)
+def _stray_padding(op: Op) -> Deviation | None:
+    return Deviation("pads with stray memory", LITERT) if op.input(2).values.any() else None
+
+
+@_sized(
+    "SPACE_TO_BATCH_ND",
+    shape=shapes.blocked,
+    deviation=_stray_padding,
+    roles=(DATA, CONSTANT, CONSTANT),
+    beyond_tflm=_WIDE_INTEGERS,
+)
 def space_to_batch(op: Op, x: np.ndarray) -> np.ndarray:
     image, (down, across), margins = _as_image(op, x)
     image = np.pad(image, [(0, 0), *margins, (0, 0)], constant_values=FILL)
@@ -233,7 +280,9 @@ def space_to_batch(op: Op, x: np.ndarray) -> np.ndarray:
     return blocks.transpose(2, 4, 0, 1, 3, 5).reshape(op.output.shape)
 
 
-@moves("BATCH_TO_SPACE_ND", roles=(DATA, CONSTANT, CONSTANT), beyond_tflm=_WIDE_INTEGERS)
+@_sized(
+    "BATCH_TO_SPACE_ND", shape=shapes.blocked, roles=(DATA, CONSTANT, CONSTANT), beyond_tflm=_WIDE_INTEGERS
+)
 def batch_to_space(op: Op, x: np.ndarray) -> np.ndarray:
     image, (down, across), ((top, bottom), (left, right)) = _as_image(op, x)
     _, height, width, depth = image.shape
@@ -242,7 +291,7 @@ def batch_to_space(op: Op, x: np.ndarray) -> np.ndarray:
     return image[:, top : height * down - bottom, left : width * across - right].reshape(op.output.shape)
 
 
-@moves("RESIZE_NEAREST_NEIGHBOR", roles=(DATA, Role.UNUSED), beyond_tflm=("int32",))
+@_sized("RESIZE_NEAREST_NEIGHBOR", shape=shapes.resized, roles=(DATA, Role.UNUSED), beyond_tflm=("int32",))
 def resize_nearest(op: Op, x: np.ndarray) -> np.ndarray:
     return x.take(nearest_samples(op, 1), 1).take(nearest_samples(op, 2), 2)
 
@@ -275,12 +324,8 @@ def gather_layout(op: Op) -> tuple[int, int, tuple[int, ...], int]:
     return batches, outer, table[axis:end], inner
 
 
-@operator(
-    "GATHER", "GATHER_ND", types=ANY, roles=(DATA, Role.OTHER), quantized=False, beyond_tflm=_WIDE_INTEGERS
-)
-@operator(
-    "EMBEDDING_LOOKUP", types=ANY, roles=(Role.OTHER, DATA), quantized=False, beyond_tflm=_WIDE_INTEGERS
-)
+@_gathering("GATHER", "GATHER_ND", roles=(DATA, Role.OTHER))
+@_gathering("EMBEDDING_LOOKUP", roles=(Role.OTHER, DATA))
 def gather(op: Op) -> Kernel:
     """An index out of range, at which tflite-micro stops, takes the nearest entry."""
     batches, outer, indexed, inner = gather_layout(op)
@@ -295,7 +340,7 @@ def gather(op: Op) -> Kernel:
     return run
 
 
-@limit("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP")
+@limit(*GATHERS)
 def index_type(op: Op) -> str | None:
     """Indices must be int32 or int64, and the table must have at most one scale."""
     table, indices = (op.input(index) for index in gather_operands(op))

@@ -19,9 +19,12 @@ from ..fixed_point import (
     rounding_shift,
     saturate,
 )
-from ..ir import Op
+from ..ir import Op, Quantization
+from . import shapes
 from .definition import (
     INT8_FLOAT,
+    OWN_RULE,
+    Deviation,
     Kernel,
     centred,
     is_quantized,
@@ -77,7 +80,22 @@ def _below_maximum(x: np.ndarray) -> np.ndarray:
     return x.max(axis=-1, keepdims=True) - x
 
 
-@operator("SOFTMAX", types={"int8": ("int8", "int16"), "int16": ("int16",), "float32": ("float32",)})
+def _crowded_row(op: Op) -> Deviation | None:
+    if op.output.dtype == np.int8 and op.input().shape[-1] >= 512:
+        return Deviation(
+            "stops if 512 classes or more share the probability, which then is 0 for each", OWN_RULE
+        )
+    return None
+
+
+@operator(
+    "SOFTMAX",
+    types={"int8": ("int8", "int16"), "int16": ("int16",), "float32": ("float32",)},
+    shape=shapes.of_input,
+    fixed_scale=Quantization.per_tensor(1 / 256, -128),
+    gradient=lambda tf, op, x: tf.nn.softmax(x * op.option("beta")),
+    deviation=_crowded_row,
+)
 def softmax(op: Op) -> Kernel:
     def in_float(x: np.ndarray) -> np.ndarray:
         powers = np.exp(-_below_maximum(x) * np.float32(op.option("beta")))
@@ -131,7 +149,13 @@ def log_softmax_inverse(table: Exponentials) -> Multiplier:
     return quantize_multiplier(2.0 ** (31 - int(table.to_q5.shift)) / table.to_q5.mantissa)
 
 
-@operator("LOG_SOFTMAX", types=INT8_FLOAT)
+@operator(
+    "LOG_SOFTMAX",
+    types=INT8_FLOAT,
+    shape=shapes.of_input,
+    fixed_scale=Quantization.per_tensor(1 / 16, 127),
+    gradient=lambda tf, op, x: tf.nn.log_softmax(x),
+)
 def log_softmax(op: Op) -> Kernel:
     def in_float(x: np.ndarray) -> np.ndarray:
         arguments = -_below_maximum(x)
@@ -157,7 +181,14 @@ def log_softmax_output(op: Op) -> str | None:
     return unless_quantized_as(op.output, 1 / 16, 127)
 
 
-@operator("L2_NORMALIZATION", types=INT8_FLOAT)
+@operator(
+    "L2_NORMALIZATION",
+    types=INT8_FLOAT,
+    shape=shapes.of_input,
+    fixed_scale=Quantization.per_tensor(1 / 128),
+    gradient=lambda tf, op, x: tf.math.l2_normalize(x, axis=-1, epsilon=1e-8),
+    tflm_rank=4,
+)
 def l2_normalization(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return lambda x: x / np.maximum(np.sqrt(np.square(x).sum(axis=-1, keepdims=True)), L2_EPSILON)

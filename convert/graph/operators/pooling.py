@@ -8,8 +8,29 @@ from ..fixed_point import divide_rounding, integer_range
 from ..geometry import Window, windows
 from ..ir import Op
 from ..requantization import activate
-from .definition import FLOAT, NUMBERS, Kernel, is_quantized, limit, operator, same_quantization
+from . import gradients, shapes, work
+from .definition import (
+    FLOAT,
+    NUMBERS,
+    Kernel,
+    Scale,
+    always,
+    is_quantized,
+    limit,
+    operator,
+    same_quantization,
+)
 from .weighted import padded_images
+
+pooling = functools.partial(
+    operator,
+    types=NUMBERS,
+    shape=shapes.windowed,
+    gradient=gradients.pooling,
+    work=work.pooling,
+    keeps_channels=always,
+    keeps_range=True,
+)
 
 limit("AVERAGE_POOL_2D", "MAX_POOL_2D")(same_quantization)
 
@@ -23,13 +44,13 @@ def pooled_images(op: Op) -> str | None:
     )
 
 
-@operator("MAX_POOL_2D", types=NUMBERS)
+@pooling("MAX_POOL_2D", scale=Scale.PICKED)
 def max_pool(op: Op) -> Kernel:
     lowest = integer_range(op.output.dtype)[0] if is_quantized(op.output) else -np.inf
     return lambda x: activate(op, _pool(op, x, np.maximum, lowest))
 
 
-@operator("AVERAGE_POOL_2D", types=NUMBERS)
+@pooling("AVERAGE_POOL_2D", scale=Scale.AVERAGED)
 def average_pool(op: Op) -> Kernel:
     counts = _counts(op)
     if is_quantized(op.output):
@@ -37,7 +58,7 @@ def average_pool(op: Op) -> Kernel:
     return lambda x: activate(op, _pool(op, x, np.add) / counts.astype(np.float32))
 
 
-@operator("L2_POOL_2D", types=FLOAT)
+@operator("L2_POOL_2D", types=FLOAT, shape=shapes.windowed, work=work.pooling)
 def l2_pool(op: Op) -> Kernel:
     counts = _counts(op).astype(np.float32)
     return lambda x: activate(op, np.sqrt(_pool(op, x * x, np.add) / counts))

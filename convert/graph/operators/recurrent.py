@@ -16,12 +16,14 @@ from .definition import (
     NUMBERS,
     Kernel,
     Role,
+    Scale,
     centred,
     is_quantized,
     limit,
     operator,
 )
 from .weighted import as_float, exact_float
+from .work import RECURRENT_STEP_COST, Work
 
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 GATE_POWER = -12  # gates' arguments are in units of 2**GATE_POWER
@@ -131,7 +133,18 @@ def _cell_update(lstm: Lstm) -> Kernel:
     return in_integers
 
 
-@operator(LSTM, types=NUMBERS, roles=_LSTM_ROLES)
+def _matrix_macs(op: Op, matrices: int) -> int:
+    """Each row of the input meets each of the weight matrices that follow it."""
+    return math.prod(op.input().shape[:-1]) * sum(op.input(1 + index).size for index in range(matrices))
+
+
+@operator(
+    LSTM,
+    types=NUMBERS,
+    roles=_LSTM_ROLES,
+    macs=lambda op: _matrix_macs(op, 8),
+    work=lambda op: Work(op.input().shape[0 if op.option("time_major") else 1] * RECURRENT_STEP_COST),
+)
 def lstm(op: Op) -> Kernel:
     gates, update = [_gate(Lstm(op), index) for index in range(4)], _cell_update(Lstm(op))
     time_axis = 1 if op.option("time_major") else 2
@@ -208,7 +221,10 @@ def svdf_scales(op: Op) -> tuple[Requantization, Requantization]:
 
 
 @operator(
-    "SVDF", types=INT8_FLOAT, roles=(Role.DATA, Role.CONSTANT, Role.CONSTANT, Role.OPTIONAL, Role.STATE)
+    "SVDF",
+    types=INT8_FLOAT,
+    roles=(Role.DATA, Role.CONSTANT, Role.CONSTANT, Role.OPTIONAL, Role.STATE),
+    macs=lambda op: _matrix_macs(op, 2),
 )
 def svdf(op: Op) -> Kernel:
     features, times = _product(op.input(0), op.input(1)), op.input(2).values
@@ -246,7 +262,7 @@ def svdf_operands(op: Op) -> str | None:
     )
 
 
-@operator("READ_VARIABLE", types=ANY, quantized=False)
+@operator("READ_VARIABLE", types=ANY, quantized=False, scale=Scale.KEPT)
 def read_variable(op: Op) -> Kernel:
     return lambda variable: variable.reshape(len(variable), *op.output.shape).copy()
 

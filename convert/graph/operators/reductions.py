@@ -1,5 +1,6 @@
 """Operators that combine the values along some axes."""
 
+import functools
 import math
 from dataclasses import replace
 
@@ -8,16 +9,18 @@ import numpy as np
 from ..fixed_point import Multiplier
 from ..ir import Op
 from ..requantization import Requantization, requantization
+from . import gradients, shapes
 from .arithmetic import SUM_SHIFT, sum_requantization
 from .definition import (
     INT8_FLOAT,
     NUMBERS,
     Kernel,
     Role,
-    axis_of,
+    Scale,
     is_quantized,
     limit,
     operator,
+    reduced_axes,
     same_quantization,
 )
 
@@ -31,9 +34,14 @@ _UFUNCS = {
 }
 
 
-def reduced_axes(op: Op) -> tuple[int, ...]:
-    rank = len(op.input().shape)
-    return tuple(sorted({axis_of(axis, rank) for axis in op.input(1).values.flat})) if rank else ()
+reduction = functools.partial(operator, roles=_ROLES, shape=shapes.reduced)
+_extreme = functools.partial(
+    reduction, types=(*NUMBERS, "int32"), scale=Scale.PICKED, beyond_tflm=("int16", "int32")
+)
+
+
+def _spares_channels(op: Op) -> bool:
+    return len(op.input().shape) - 1 not in reduced_axes(op)
 
 
 def reduced_count(op: Op) -> int:
@@ -45,10 +53,11 @@ def _reducer(op: Op, ufunc: np.ufunc) -> Kernel:
     return lambda x, *_: ufunc.reduce(x, axes)
 
 
-@operator("REDUCE_MAX", "REDUCE_MIN", types=(*NUMBERS, "int32"), roles=_ROLES, beyond_tflm=("int16", "int32"))
-@operator("REDUCE_PROD", types=("int32", "float32"), roles=_ROLES, beyond_tflm=("int32", "float32"))
-@operator("REDUCE_ALL", types=("bool",), roles=_ROLES)
-@operator("REDUCE_ANY", types=("bool",), roles=_ROLES, beyond_tflm=("bool",))
+@_extreme("REDUCE_MAX", gradient=gradients.reducing("reduce_max"), keeps_channels=_spares_channels)
+@_extreme("REDUCE_MIN", gradient=gradients.reducing("reduce_min"))
+@reduction("REDUCE_PROD", types=("int32", "float32"), beyond_tflm=("int32", "float32"))
+@reduction("REDUCE_ALL", types=("bool",))
+@reduction("REDUCE_ANY", types=("bool",), beyond_tflm=("bool",))
 def reduce(op: Op) -> Kernel:
     return _reducer(op, _UFUNCS[op.kind])
 
@@ -66,8 +75,10 @@ def total_requantization(op: Op) -> Requantization:
     return replace(scale, multiplier=Multiplier((mantissa << raised) // count, shift - raised))
 
 
-@operator("MEAN", types=NUMBERS, roles=_ROLES)
-@operator("SUM", types=(*NUMBERS, "int32"), roles=_ROLES, beyond_tflm=("int32",))
+@reduction("MEAN", types=NUMBERS, gradient=gradients.reducing("reduce_mean"), keeps_channels=_spares_channels)
+@reduction(
+    "SUM", types=(*NUMBERS, "int32"), gradient=gradients.reducing("reduce_sum"), beyond_tflm=("int32",)
+)
 def total(op: Op) -> Kernel:
     add_up = _reducer(op, np.add)
     if is_quantized(op.output):
@@ -76,11 +87,10 @@ def total(op: Op) -> Kernel:
     return add_up if op.kind == "SUM" else lambda x, _: add_up(x) / np.float32(reduced_count(op))
 
 
-@operator(
+@reduction(
     "ARG_MAX",
     "ARG_MIN",
     types=dict.fromkeys(NUMBERS, ("int32", "int64")),
-    roles=_ROLES,
     quantized=False,
     beyond_tflm=("int16",),
 )
@@ -90,7 +100,7 @@ def arg_extreme(op: Op) -> Kernel:
     return lambda x, _: find(x, axis + 1)
 
 
-@operator("CUMSUM", types=INT8_FLOAT, roles=_ROLES)
+@operator("CUMSUM", types=INT8_FLOAT, roles=_ROLES, shape=shapes.of_input)
 def cumsum(op: Op) -> Kernel:
     (axis,) = reduced_axes(op)
     step = -1 if op.option("reverse") else 1

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..fixed_point import divide_truncating, rounding_shift
 from ..ir import Op
-from .definition import INT8_FLOAT, Kernel, Role, is_quantized, limit, operator
+from . import gradients, shapes
+from .definition import INT8_FLOAT, Kernel, Role, Scale, is_quantized, limit, operator
 
 WEIGHT_BITS = 10
 
@@ -39,7 +40,15 @@ def bilinear_samples(op: Op, axis: int) -> Samples:
     return Samples(low.astype(np.int64), high.astype(np.int64), weight)
 
 
-@operator("RESIZE_BILINEAR", types=INT8_FLOAT, roles=(Role.DATA, Role.UNUSED))
+@operator(
+    "RESIZE_BILINEAR",
+    types=INT8_FLOAT,
+    roles=(Role.DATA, Role.UNUSED),
+    shape=shapes.resized,
+    sized_by_constants=True,
+    scale=Scale.AVERAGED,
+    gradient=gradients.bilinear,
+)
 def resize_bilinear(op: Op) -> Kernel:
     rows, columns = bilinear_samples(op, 1), bilinear_samples(op, 2)
     unit = 1 << WEIGHT_BITS if is_quantized(op.output) else 1

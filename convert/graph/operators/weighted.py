@@ -15,14 +15,38 @@ from ..requantization import (
     weighted_requantization,
     weights_zero_point,
 )
-from .definition import NUMBERS, Kernel, Role, is_quantized, limit, operator, with_rank
+from . import gradients, shapes, work
+from .definition import (
+    LITERT,
+    NUMBERS,
+    Deviation,
+    Kernel,
+    Role,
+    always,
+    is_quantized,
+    limit,
+    operator,
+    with_rank,
+)
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 WEIGHTED = (*CONVOLUTIONS, "FULLY_CONNECTED")
 _ROLES = (Role.DATA, Role.CONSTANT, Role.OPTIONAL)
 
 
-@operator("CONV_2D", types=NUMBERS, roles=_ROLES)
+def _filter_macs(op: Op) -> int:
+    return op.output.size * math.prod(op.input(1).shape[1:])
+
+
+@operator(
+    "CONV_2D",
+    types=NUMBERS,
+    roles=_ROLES,
+    shape=shapes.windowed,
+    gradient=gradients.convolution,
+    macs=_filter_macs,
+    work=work.convolution,
+)
 def conv_2d(op: Op) -> Kernel:
     rows, columns = windows(op)
     filters, _, _, depth = op.input(1).shape
@@ -46,7 +70,16 @@ def conv_2d(op: Op) -> Kernel:
     return run
 
 
-@operator("DEPTHWISE_CONV_2D", types=NUMBERS, roles=_ROLES)
+@operator(
+    "DEPTHWISE_CONV_2D",
+    types=NUMBERS,
+    roles=_ROLES,
+    shape=shapes.windowed,
+    gradient=gradients.depthwise,
+    macs=lambda op: op.output.size * math.prod(op.input(1).shape[1:3]),
+    work=work.depthwise,
+    keeps_channels=always,
+)
 def depthwise_conv_2d(op: Op) -> Kernel:
     rows, columns = windows(op)
     channels = op.input(1).shape[3]
@@ -68,7 +101,16 @@ def depthwise_conv_2d(op: Op) -> Kernel:
     return run
 
 
-@operator("TRANSPOSE_CONV", types=NUMBERS, roles=(Role.UNUSED, Role.CONSTANT, Role.DATA, Role.OPTIONAL))
+@operator(
+    "TRANSPOSE_CONV",
+    types=NUMBERS,
+    roles=(Role.UNUSED, Role.CONSTANT, Role.DATA, Role.OPTIONAL),
+    shape=shapes.stated(0),
+    sized_by_constants=True,
+    gradient=gradients.transposed_convolution,
+    macs=lambda op: op.input(2).size * math.prod(op.input(1).shape[:3]),
+    work=work.transposed_convolution,
+)
 def transpose_conv(op: Op) -> Kernel:
     rows, columns = windows(op)
     source = op.input(2)
@@ -89,7 +131,15 @@ def transpose_conv(op: Op) -> Kernel:
     return run
 
 
-@operator("FULLY_CONNECTED", types=NUMBERS, roles=(Role.DATA, Role.OTHER, Role.OPTIONAL))
+@operator(
+    "FULLY_CONNECTED",
+    types=NUMBERS,
+    roles=(Role.DATA, Role.OTHER, Role.OPTIONAL),
+    shape=shapes.dense,
+    gradient=gradients.dense,
+    macs=_filter_macs,
+    tflm_rank=4,
+)
 def fully_connected(op: Op) -> Kernel:
     source, weights, _ = weighted_operands(op)
     _, depth = weights.shape
@@ -109,7 +159,21 @@ def fully_connected(op: Op) -> Kernel:
     return run
 
 
-@operator("BATCH_MATMUL", types=NUMBERS, roles=(Role.DATA, Role.DATA))
+def _transposed_left(op: Op) -> Deviation | None:
+    return Deviation("has had wrong results with adj_x", LITERT) if op.option("adj_x") else None
+
+
+@operator(
+    "BATCH_MATMUL",
+    types=NUMBERS,
+    roles=(Role.DATA, Role.DATA),
+    shape=shapes.product,
+    gradient=gradients.product,
+    macs=lambda op: op.output.size * op.input().shape[-2 if op.option("adj_x") else -1],
+    keeps_points=True,
+    tflm_rank=4,
+    deviation=_transposed_left,
+)
 def batch_matmul(op: Op) -> Kernel:
     left, right = op.input(0), op.input(1)
     number = exact_float(left, right, left.shape[-2 if op.option("adj_x") else -1])
@@ -168,22 +232,6 @@ def _finisher(op: Op, number: type[np.floating]) -> Kernel:
         np.int32 if number is np.float32 and not scale.wide else np.int64
     )
     return lambda sums: scale(np.add(sums, offsets, dtype=offsets.dtype, casting="unsafe"))
-
-
-def count_macs(op: Op) -> int:
-    """Multiply-accumulates as the model states them, padding included."""
-    if op.kind in ("CONV_2D", "FULLY_CONNECTED"):
-        return op.output.size * math.prod(op.input(1).shape[1:])
-    if op.kind == "DEPTHWISE_CONV_2D":
-        return op.output.size * math.prod(op.input(1).shape[1:3])
-    if op.kind == "TRANSPOSE_CONV":
-        return op.input(2).size * math.prod(op.input(1).shape[:3])
-    if op.kind == "BATCH_MATMUL":
-        return op.output.size * op.input().shape[-2 if op.option("adj_x") else -1]
-    if op.kind in ("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM"):
-        matrices = op.inputs[1:3] if op.kind == "SVDF" else op.inputs[1:9]
-        return math.prod(op.input().shape[:-1]) * sum(matrix.size for matrix in matrices if matrix)
-    return 0
 
 
 @limit(*WEIGHTED)

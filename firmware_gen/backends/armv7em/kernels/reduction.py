@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .....convert.graph.ir import Op
-from .....convert.graph.operators.reductions import reduced_axes, total_requantization
+from .....convert.graph.operators.definition import reduced_axes
+from .....convert.graph.operators.reductions import total_requantization
 from .....convert.graph.requantization import activation_range
 from ....layer import Layer, Sweep, Variant
 from ....lowering import CALL_CYCLES, band_heights, row_axis
