@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..convert.graph.departures import describe_departures
 from ..host_tools.profile import compare
 from ..host_tools.profile.record import Profile
 from ..host_tools.validate import Validation
@@ -60,3 +61,5 @@ def show_validation(result: Validation) -> None:
     if result.accuracy is not None:
         print(f"Accuracy    {result.accuracy:.2%}")
     print(f"Mismatches  {result.mismatches:,} against the reference")
+    for sentence in describe_departures(result.departures):
+        print(sentence)

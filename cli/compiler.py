@@ -52,6 +52,9 @@ def compile_command(
     as_json: options.Json = False,
 ) -> None:
     """Compile a model to C that gives the same bits as TensorFlow Lite Micro."""
+    from dataclasses import asdict
+
+    from ..convert.graph.departures import describe_departures, find_departures
     from ..firmware_gen.compiler import compile_model
     from ..firmware_gen.model_io import picture_input, show_preprocessing
 
@@ -72,6 +75,7 @@ def compile_command(
         show_preprocessing(picture)
     program = compiled.program
     placed = compiled.placement.summary() if compiled.placement else {}
+    departures = find_departures(compiled.graph)
     result = {
         "ram_bytes": compiled.ram_bytes,
         "flash_bytes": compiled.flash_bytes,
@@ -79,6 +83,7 @@ def compile_command(
         "state_bytes": program.state_bytes,
         "stack_bytes": program.stack_bytes,
         "placement": placed,
+        "departures": [asdict(departure) for departure in departures],
         "files": [str(output / file) for file in compiled.files],
     }
 
@@ -92,5 +97,7 @@ def compile_command(
         print(f"Flash: about {compiled.flash_bytes:,} bytes")
         for region, kinds in placed.items():
             print(f"{region:>12}: {', '.join(f'{kind} {size:,}' for kind, size in kinds.items())}")
+        for sentence in describe_departures(departures):
+            print(sentence)
 
     report(result, as_json, show)

@@ -12,6 +12,7 @@ from ..common.data import Dataset, open_data
 from ..common.errors import EdgesmithError
 from ..common.labels import settle_labels
 from ..common.preprocessing import Preprocessing, quantize
+from ..convert.graph.departures import Departure, find_departures
 from ..convert.graph.interpreter import Interpreter
 from ..convert.graph.ir import Graph
 from ..convert.loading import load_graph
@@ -38,6 +39,7 @@ class Validation:
     confusion: np.ndarray | None  # [true class, predicted class]
     mismatched_samples: list[int]  # the first few, by position in the data
     ran_on: str
+    departures: list[Departure]  # layers for which the reference is not tflite-micro
 
     def require(self, min_accuracy: float | None = None) -> None:
         """Raise if any output differed, or if the accuracy is too low."""
@@ -108,6 +110,7 @@ def validate(
         confusion=confusion if judged else None,
         mismatched_samples=mismatched[:LISTED_MISMATCHES],
         ran_on=place,
+        departures=find_departures(reference.graph),
     )
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from ...common.console import note
 from .checking import check_graph
 from .ir import Graph, Op, Tensor
 from .limits import lack_in_tflm
@@ -41,11 +40,6 @@ def describe_departures(departures: list[Departure]) -> list[str]:
         subject = f"Layers {named} follow" if len(layers) > 1 else f"Layer {named} follows"
         sentences.append(f"{subject} {oracle}, because tflite-micro {reason}.")
     return sentences
-
-
-def note_departures(graph: Graph) -> None:
-    for sentence in describe_departures(find_departures(graph)):
-        note(sentence)
 
 
 def _deviation(op: Op, producers: dict[Tensor, Op]) -> Deviation | None:

@@ -21,6 +21,12 @@ MAX_OPERATORS = 20_000
 MAX_TENSORS = 60_000
 MAX_RANK = 8
 MAX_TENSOR_ELEMENTS = 1 << 28
+# The custom operators that stand for a model once it is compiled for an accelerator.
+_ACCELERATORS = {
+    "ethos-u": "Arm's Ethos-U by Vela",
+    "NeutronGraph": "NXP's Neutron NPU",
+    "edgetpu-custom-op": "the Coral Edge TPU",
+}
 _EXTERNAL_BUFFER_SLOT = 24  # of Tensor.external_buffer, which is newer than the generated accessors
 
 
@@ -99,6 +105,7 @@ class _File:
         self._spend("operators", source.OperatorsLength())
         tensors = [self._tensor(source.Tensors(i)) for i in range(source.TensorsLength())]
         ops = [self._op(source.Operators(i), tensors) for i in range(source.OperatorsLength())]
+        self._refuse_accelerated(ops)
         input_indices = self._integers(source.InputsAsNumpy())
         inputs = _pick(tensors, input_indices)
         for position in input_indices:
@@ -237,6 +244,14 @@ class _File:
                 f"{self.name} is past the limit of {MAX_OPERATORS:,} operators and {MAX_TENSORS:,} tensors.",
                 "Use a smaller model, or export it again if the file is damaged.",
             )
+
+    def _refuse_accelerated(self, ops: list[Op]) -> None:
+        for op in ops:
+            if accelerator := _ACCELERATORS.get(op.option("custom_code")):
+                raise EdgesmithError(
+                    f"{self.name} was compiled for {accelerator}, whose commands replace its layers.",
+                    "Give the .tflite that it was compiled from.",
+                )
 
     def _require_static(self, source: Any, tensor: Tensor) -> None:
         signature = self._integers(source.ShapeSignatureAsNumpy())

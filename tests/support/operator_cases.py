@@ -525,7 +525,7 @@ def gathered_table(b):
     b.op("GATHER", [table, b.binary("ADD", wide, b.integers(128))], b.like(table, x.shape))
 
 
-@case("int8", oracle=run_litert)
+@case("int8")
 def shape_arithmetic(b):
     x = b.input(b.shape(3))
     shape = b.op("SHAPE", [x], b.tensor([3], "int32"))
