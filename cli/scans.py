@@ -41,8 +41,11 @@ def scenes(
     meshes: Annotated[Path | None, typer.Option(help="Your meshes, in a folder for each class.")] = None,
     slices: Annotated[int, typer.Option(help="How many slices to make.")] = 1000,
     seed: int = 0,
+    kind: Annotated[
+        str, typer.Option(help="site, building (one, scanned inside and out) or town (finished streets).")
+    ] = "site",
     sampling: Annotated[
-        str, typer.Option(help="scanner (stations or a drone), stations, drone, or surface (by area).")
+        str, typer.Option(help="stations, drone, aircraft, scanner (a mix of those), or surface (by area).")
     ] = "scanner",
     points: Annotated[int, typer.Option(help="Points in a slice.")] = 2500,
     units: Annotated[str | None, typer.Option(help=f"The meshes' unit: {UNIT_NAMES}.")] = None,
@@ -61,6 +64,7 @@ def scenes(
         output,
         slices,
         seed=seed,
+        kind=kind,
         sampling=sampling,
         slice_points=points,
         meshes=meshes,

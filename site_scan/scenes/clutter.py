@@ -16,6 +16,12 @@ def clutter(rng: Generator) -> Shape:
     return parts.shape()
 
 
+def pole(rng: Generator) -> Shape:
+    parts = Builder(CLUTTER)
+    _pole(rng, parts)
+    return parts.shape()
+
+
 def _plant(rng: Generator, parts: Builder) -> None:
     is_tree = rng.random() < 0.5
     radius = rng.triangular(1, 1.5, 5) if is_tree else rng.uniform(0.4, 1.3)
@@ -71,9 +77,15 @@ def _person(rng: Generator, parts: Builder) -> None:
 
 
 def _pole(rng: Generator, parts: Builder) -> None:
-    height = rng.uniform(2.5, 8)
-    parts.tube((0, 0, 0), (0, 0, height), rng.uniform(0.08, 0.18), 0.6)
-    parts.beam((0, 0, height), (rng.uniform(0.3, 1.5), 0, height + 0.1), 0.15, 0.1)
+    """A lamp post, a mast or a sign."""
+    height, arm = rng.uniform(2.5, 13), rng.uniform(0, 2.5)
+    parts.tube((0, 0, 0), (0, 0, height), rng.uniform(0.08, 0.3), 0.6)
+    for side in (1, -1)[: rng.integers(1, 3)]:
+        tip = np.array([side * arm, 0, height + rng.uniform(0, 0.4) * arm])
+        parts.tube((0, 0, height - 0.1), tip, 0.08)
+        parts.beam(tip, tip + np.array([side * 0.6, 0, 0]), 0.3, 0.15)
+    if rng.random() < 0.3:
+        parts.box(-0.35, 0.35, -0.1, -0.08, 1.9, 2.5)
 
 
 def _barrier(rng: Generator, parts: Builder) -> None:

@@ -15,12 +15,12 @@ from ...models.pointnet.settings import MAX_SLICE_POINTS
 from ..pictures import draw_cloud, is_our_picture
 from ..workers import map_in_order
 from .dataset import SUFFIXES, Scene, write_scenes
+from .kinds import KINDS, Kind
 from .meshes import load_meshes
 from .shapes import CLASSES, Shape
 from .site import lay_out
 from .survey import Sampling, survey
 
-SCENE_POINTS = (60_000, 500_000)  # so that both thin and dense scans are seen
 MAX_POINTS = 10**10
 POINTS_WORTH_A_WORKER = 2_000_000
 
@@ -41,6 +41,7 @@ def generate_scenes(
     slices: int = 1000,
     *,
     seed: int = 0,
+    kind: str = "site",
     sampling: Sampling | str = Sampling.SCANNER,
     slice_points: int = 2500,
     meshes: Path | None = None,
@@ -55,11 +56,13 @@ def generate_scenes(
     sampling = _checked(output, slices, slice_points, seed, sampling)
     picture = output.with_suffix(".png")
     protect_users_file(picture, force, is_our_picture)
+    if kind.lower() not in KINDS:
+        raise EdgesmithError(f"There is no kind of scene {kind!r}.", f"Choose from: {', '.join(KINDS)}.")
     if meshes is None and not procedural:
         raise EdgesmithError("Without procedural shapes there is nothing to place.", "Give --meshes.")
     classes, elements = (list(CLASSES), {}) if meshes is None else load_meshes(meshes, CLASSES, units, up)
-    sizes = _scene_sizes(slices, slice_points, seed)
-    make = partial(_make_scene, seed, sampling, slice_points, elements, procedural)
+    sizes = _scene_sizes(KINDS[kind.lower()], slices, slice_points, seed)
+    make = partial(_make_scene, seed, KINDS[kind.lower()], sampling, slice_points, elements, procedural)
     useful_workers = len(sizes) if workers else 1 + slices * slice_points // POINTS_WORTH_A_WORKER
     made = map_in_order(make, enumerate(sizes), useful_workers, workers, scheduler)
     counts, unplaced = np.zeros(len(classes), np.int64), []
@@ -96,19 +99,20 @@ def _checked(output: Path, slices: int, slice_points: int, seed: int, sampling: 
     return Sampling(sampling.lower())
 
 
-def _scene_sizes(slices: int, slice_points: int, seed: int) -> list[int]:
+def _scene_sizes(kind: Kind, slices: int, slice_points: int, seed: int) -> list[int]:
     """Slices in each scene. A remainder too small for a scene joins the last."""
     rng = np.random.default_rng(seed)
     sizes = []
     while slices:
-        size = max(1, round(np.exp(rng.uniform(*np.log(SCENE_POINTS))) / slice_points))
-        sizes.append(slices if (slices - size) * slice_points < SCENE_POINTS[0] else size)
+        size = max(1, round(np.exp(rng.uniform(*np.log(kind.points))) / slice_points))
+        sizes.append(slices if (slices - size) * slice_points < kind.points[0] else size)
         slices -= sizes[-1]
     return sizes
 
 
 def _make_scene(
     seed: int,
+    kind: Kind,
     sampling: Sampling,
     slice_points: int,
     elements: Mapping[str, Sequence[Shape]],
@@ -118,7 +122,7 @@ def _make_scene(
     """A scene depends on its number and the seed alone, so not on which worker makes it."""
     index, slices = job
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[index]))
-    site = lay_out(rng, elements, procedural)
+    site = lay_out(rng, elements, procedural, kind)
     scene = survey(site, sampling, slices * slice_points, rng)
     order = slice_order(scene["points"], slice_points).reshape(slices, slice_points)
     sliced = {name: scene[name].take(order, axis=0) for name in ("points", "labels", "colours")}

@@ -1,11 +1,11 @@
-"""Procedural scaffolds and formwork."""
+"""Procedural scaffolds."""
 
 import itertools
 
 import numpy as np
 from numpy.random import Generator
 
-from .shapes import FORMWORK, SCAFFOLD, Builder, Point, Shape
+from .shapes import SCAFFOLD, Builder, Point, Shape
 
 
 def scaffold(rng: Generator, length: float, height: float, width: float | None = None) -> Shape:
@@ -51,33 +51,3 @@ def scaffold_along(
 
 def scaffold_tower(rng: Generator) -> Shape:
     return scaffold(rng, rng.uniform(2, 9), rng.uniform(2, 9), rng.uniform(0.7, 2))
-
-
-def formwork(rng: Generator) -> Shape:
-    """Ribbed panels held up by raking props, for a wall or a column."""
-    parts = Builder(FORMWORK)
-    is_column = rng.random() < 0.2
-    length = rng.uniform(0.6, 1.1) if is_column else rng.uniform(2, 8)
-    height, core, rib = rng.uniform(2, 3.6), rng.uniform(0.2, 0.5), rng.uniform(0.1, 0.22)
-    studs = np.linspace(0, length, max(2, round(length / rng.uniform(0.3, 0.9)) + 1))
-    walers = np.linspace(0.4, height - 0.3, rng.integers(2, 5))
-    for side in (-1, 1) if is_column or rng.random() < 0.75 else (-1,):
-        face = side * core / 2
-        back = face + side * rib
-        parts.sheet((0, face, 0), (length, face, 0), (length, face, height), (0, face, height))
-        for x in studs:
-            parts.box(x - 0.035, x + 0.035, face, back, 0, height)
-        for z in walers:
-            parts.box(0, length, back, back + side * 0.1, z, z + 0.1)
-        reach = back + side * rng.uniform(1, 2)
-        for x in np.linspace(0.2, length - 0.2, max(2, round(length / 1.6))) if side < 0 else ():
-            parts.tube((x, back, height * 0.75), (x, reach, 0), 0.08)
-            parts.tube((x, back, 0.3), (x, reach, 0.05), 0.06)
-    if is_column:
-        for x in (0, length):
-            parts.box(x - 0.05, x + 0.05, -core / 2, core / 2, 0, height)
-    elif rng.random() < 0.4:
-        edge = -core / 2 - rib - 0.7
-        parts.box(0, length, edge, edge + 0.7, height - 0.2, height - 0.15)
-        parts.tube((0, edge, height + 0.8), (length, edge, height + 0.8), 0.06)
-    return parts.shape()

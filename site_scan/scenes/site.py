@@ -1,32 +1,17 @@
 """Lay out one site: elements packed without overlap on uneven ground."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
 
-from .clutter import clutter
-from .houses import first_walls, house, scaffolds_around
-from .machines import concrete_pump, excavator
-from .scaffolds import formwork, scaffold_tower
+from .houses import scaffolds_around
+from .kinds import KINDS, Kind
 from .scanner import sample_surface
 from .shapes import BUILDING, GROUND, Builder, Shape
-from .stores import bars, bricks, container
+from .towns import tree
 
-# How each kind of element is made, and the least and the most of it on a site. Large things are placed first.
-PROCEDURAL: dict[str, tuple[Callable[[Generator], Shape], int, int]] = {
-    "building": (house, 1, 2),
-    "concrete_pump": (concrete_pump, 1, 2),
-    "excavator": (excavator, 1, 3),
-    "container": (container, 2, 4),
-    "first walls": (first_walls, 0, 2),
-    "formwork": (formwork, 1, 3),
-    "scaffold": (scaffold_tower, 0, 1),
-    "bar": (bars, 2, 5),
-    "brick": (bricks, 2, 6),
-    "clutter": (clutter, 5, 14),
-}
 OTHER_COUNT = (2, 4)
 MOST_FITTINGS = 150
 PLACES_TRIED = 200
@@ -65,14 +50,17 @@ class Site:
     ground: Shape
     heights: np.ndarray
     unplaced: int
+    kind: Kind
 
     def ground_level(self, places: np.ndarray) -> np.ndarray:
         return _height_at(self.heights, self.size, places)
 
 
-def lay_out(rng: Generator, meshes: Mapping[str, Sequence[Shape]], procedural: bool = True) -> Site:
-    """`meshes` of a class take the place of its procedural shape."""
-    shapes = _draw_shapes(rng, meshes, procedural)
+def lay_out(
+    rng: Generator, meshes: Mapping[str, Sequence[Shape]], procedural: bool = True, kind: Kind = KINDS["site"]
+) -> Site:
+    """`meshes` of a class take the place of its procedural shape. Large things are placed first."""
+    shapes = _draw_shapes(rng, kind, meshes, procedural)
     plans = [np.subtract(*shape.bounds()[::-1])[:2] for shape in shapes]
     needed = np.sqrt(sum((plan + 1).prod() for plan in plans) / rng.uniform(0.45, 0.65))
     size = float(max(needed, 1.1 * max(np.hypot(*plan) for plan in plans) + 2, 20))
@@ -83,24 +71,37 @@ def lay_out(rng: Generator, meshes: Mapping[str, Sequence[Shape]], procedural: b
         if footprint:
             placed.append(shapes[index])
             footprints.append(footprint)
-    grid, heights = _terrain(rng, size)
+    grid, heights = _terrain(rng, size, rng.choice(kind.slopes))
     levels = _level_pads(grid, heights, size, footprints)
     elements = []
     for shape, footprint, level in zip(placed, footprints, levels, strict=True):
         low, high = shape.bounds()
         centred = _without_underside(shape).placed((*-(low + high)[:2] / 2, 0))
         elements.append(centred.placed((*footprint.centre, level), footprint.heading))
-    return Site(size, elements, footprints, _ground(grid, heights), heights, len(shapes) - len(placed))
+    ground = _ground(grid, heights)
+    site = Site(size, elements, footprints, ground, heights, len(shapes) - len(placed), kind)
+    return _planted(rng, site) if procedural and kind.trees else site
 
 
-def _draw_shapes(rng: Generator, meshes: Mapping[str, Sequence[Shape]], procedural: bool) -> list[Shape]:
+def _planted(rng: Generator, site: Site) -> Site:
+    """Only a tree's trunk needs room: its crown may hang over roofs and other trees."""
+    places = rng.uniform(-0.5, 0.5, (rng.integers(1, site.kind.trees + 1), 2)) * site.size
+    places = places[np.min([footprint.distance(places) for footprint in site.footprints], axis=0) > 0.5]
+    trees = [tree(rng).placed((*place, site.ground_level(place))) for place in places]
+    trunks = [Footprint(place, np.zeros(2), 0.0) for place in places]
+    return replace(site, elements=site.elements + trees, footprints=site.footprints + trunks)
+
+
+def _draw_shapes(
+    rng: Generator, kind: Kind, meshes: Mapping[str, Sequence[Shape]], procedural: bool
+) -> list[Shape]:
     shapes = []
-    for name in {**(PROCEDURAL if procedural else {}), **meshes}:
-        least, most = PROCEDURAL[name][1:] if name in PROCEDURAL else OTHER_COUNT
+    for name in {**(kind.elements if procedural else {}), **meshes}:
+        least, most = kind.elements[name][1:] if name in kind.elements else OTHER_COUNT
         for _ in range(rng.integers(max(least, name in meshes), most + 1)):
             scale = rng.uniform(0.9, 1.1) * rng.uniform(0.96, 1.04, 3) * (1, rng.choice([-1, 1]), 1)
             if name not in meshes:
-                shapes.append(_with_fittings(rng, PROCEDURAL[name][0](rng)).placed(scale=scale))
+                shapes.append(_with_fittings(rng, kind.elements[name][0](rng)).placed(scale=scale))
                 continue
             shape = meshes[name][int(rng.integers(len(meshes[name])))].placed(scale=scale)
             shapes.append(_with_scaffolds(rng, shape) if procedural else shape)
@@ -116,7 +117,7 @@ def _without_underside(shape: Shape) -> Shape:
 def _with_fittings(rng: Generator, shape: Shape) -> Shape:
     """Small boxes here and there, for the lamps, ducts and brackets that real things have."""
     areas = shape.areas()
-    count = min(MOST_FITTINGS, round(areas.sum() * rng.choice([0, 0.05, 0.25])))
+    count = min(MOST_FITTINGS, round(areas.sum() * rng.choice([0, 0, 0.05, 0.25])))
     samples = sample_surface(shape, count, rng)
     fittings = {label: Builder(label) for label in np.unique(shape.labels)}
     for place, label in zip(samples.points, shape.labels[samples.triangle], strict=True):
@@ -148,12 +149,12 @@ def _find_place(rng: Generator, half: np.ndarray, size: float, taken: list[Footp
     return None
 
 
-def _terrain(rng: Generator, size: float) -> tuple[np.ndarray, np.ndarray]:
+def _terrain(rng: Generator, size: float, slope: float) -> tuple[np.ndarray, np.ndarray]:
     """A slope, swells, spoil heaps, pits and ruts."""
     line = np.linspace(-size / 2, size / 2, min(200, round(size / TERRAIN_STEP)) + 1)
     grid = np.stack(np.meshgrid(line, line, indexing="ij"), axis=-1)
-    roughness = rng.choice([0.05, 0.5, 1.0, 1.5])
-    heights = grid @ rng.normal(0, 0.03, 2) + rng.normal(0, 0.015, grid.shape[:2])
+    roughness = rng.choice([0.02, 0.5, 1.0, 1.5])
+    heights = grid @ rng.normal(0, slope, 2) + rng.normal(0, 0.015, grid.shape[:2])
     for wavelength in (40, 20, 10, 5):
         wave = rng.normal(0, 2 * np.pi / wavelength, 2)
         heights += wavelength * 0.008 * np.sin(grid @ wave + rng.uniform(0, 2 * np.pi))

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.random import Generator
 
 from ...models.pointnet.grid import voxels
-from .scanner import OUTLIER, Samples, Scanner, sample_surface, simulate_scan
+from .scanner import OUTLIER, Samples, Scanner, sample_surface, simulate_flight, simulate_scan
 from .shapes import BUILDING, CLUTTER, Shape
 from .site import Site
 
-DRONE_SHARE = 0.25
 RINGS_SHARE = 0.15
 # What each built-in class typically looks like. Every element strays far from it.
 TYPICAL_COLOURS = np.array(
@@ -32,9 +31,10 @@ TYPICAL_COLOURS = np.array(
 
 
 class Sampling(enum.StrEnum):
-    SCANNER = "scanner"  # ground stations, or a drone for some scenes
+    SCANNER = "scanner"  # one of the next three, as is usual for the kind of scene
     STATIONS = "stations"
     DRONE = "drone"
+    AIRCRAFT = "aircraft"
     SURFACE = "surface"
 
 
@@ -42,10 +42,15 @@ def survey(site: Site, sampling: Sampling, count: int, rng: Generator) -> dict[s
     """`count` points with their labels and colours, and the stations that saw them."""
     shapes = [site.ground, *site.elements]
     whole = Shape.join(shapes)
+    if sampling is Sampling.SCANNER:
+        sampling = Sampling(rng.choice(list(site.kind.scanners), p=list(site.kind.scanners.values())))
+    stations = np.empty((0, 3))
     if sampling is Sampling.SURFACE:
-        samples, stations = sample_surface(whole, count, rng), np.empty((0, 3))
+        samples = sample_surface(whole, count, rng)
+    elif sampling is Sampling.AIRCRAFT:
+        samples = _tile(whole, site.size * rng.uniform(0.65, 0.95), count, rng)
     else:
-        flies = sampling is Sampling.DRONE or (sampling is Sampling.SCANNER and rng.random() < DRONE_SHARE)
+        flies = sampling is Sampling.DRONE
         stations = _flight(site, rng) if flies else _tripods(site, rng)
         samples = _scan(whole, stations, flies, count, rng)
     labels = np.where(samples.triangle == OUTLIER, CLUTTER, whole.labels[samples.triangle]).astype(np.uint8)
@@ -70,13 +75,22 @@ def _tripods(site: Site, rng: Generator) -> np.ndarray:
         gaps = np.linalg.norm(places[:, None] - np.array(chosen), axis=2).min(axis=1)
         chosen.append(places[np.argmax(gaps * rng.uniform(0.5, 1, len(gaps)))])
     stations = [(*place, site.ground_level(place) + rng.uniform(1.4, 2.2)) for place in chosen]
+    indoors = []
     for element, footprint in zip(site.elements, site.footprints, strict=True):
-        if (element.labels == BUILDING).any() and rng.random() < 0.5:
+        if (element.labels == BUILDING).any() and rng.random() < site.kind.entered:
             low, high = element.bounds()
-            for _ in range(rng.integers(1, 4)):
+            for rise in (0, *rng.random(rng.integers(0, 5))):
                 place = footprint.centre + (rng.uniform(-0.6, 0.6, 2) * footprint.half) @ footprint.axes()
-                stations.append((*place, low[2] + 1.8 + rng.random() * max(0, high[2] - low[2] - 4)))
-    return np.array(stations)
+                indoors.append((*place, low[2] + 1.8 + rise * max(0, high[2] - low[2] - 3)))
+    return np.array(indoors if indoors and rng.random() < site.kind.only_indoors else stations + indoors)
+
+
+def _tile(whole: Shape, side: float, count: int, rng: Generator) -> Samples:
+    """A square that cuts through whatever stands at its edge, as a national survey's tiles do."""
+    density = 1.05 * count / side**2
+    while len((samples := simulate_flight(whole.triangles, side, density, rng)).points) < count:
+        density *= 1.2
+    return samples.take(np.sort(rng.choice(len(samples.points), count, replace=False, shuffle=False)))
 
 
 def _flight(site: Site, rng: Generator) -> np.ndarray:
@@ -88,10 +102,10 @@ def _flight(site: Site, rng: Generator) -> np.ndarray:
 
 def _scan(whole: Shape, stations: np.ndarray, flies: bool, count: int, rng: Generator) -> Samples:
     """Scan finer than needed, then thin as scanners' software does: to a least spacing, and to `count`."""
-    lowest, highest = rng.uniform(-60, -30), rng.uniform(45, 80)
+    lowest, highest = rng.uniform(-60, -30), rng.uniform(45, 90)
     if flies:  # look no wider than the site
         lowest, highest = -88.0, -float(np.degrees(np.arctan2(stations[0, 2], np.ptp(stations[:, 0]))))
-    rays = count * rng.uniform(4, 10)
+    rays = count * rng.uniform(3, 8)
     lines = rng.uniform(2, 8) if not flies and rng.random() < RINGS_SHARE else 1.0
     step = float(np.sqrt(360 * (highest - lowest) * len(stations) / rays / lines))
     noise = rng.uniform(0.01, 0.035) if flies else rng.uniform(0.002, 0.018)

@@ -181,10 +181,11 @@ def _examples(
 def _degraded(scene: LabelledPoints, ground: int, rng: np.random.Generator) -> LabelledPoints:
     """Some generated scenes are seen as real scans come: without ground, sparse, or out of level."""
     chance = rng.random()
-    if chance < 0.07:
+    if chance < 0.07 and np.mean(scene.labels == ground) < 0.9:
         return scene.take(np.flatnonzero(scene.labels != ground))
     if chance < 0.17:
-        return scene.take(rng.integers(len(scene.points), size=rng.integers(8_000, 40_000)))
+        kept = max(2_000, len(scene.points) * rng.triangular(0.02, 0.02, 0.25))
+        return scene.take(rng.integers(len(scene.points), size=round(kept)))
     return _varied(scene, rng) if chance < 0.4 else scene
 
 

@@ -1,0 +1,99 @@
+"""Procedural finished buildings and greenery, as they stand around a site."""
+
+import itertools
+
+import numpy as np
+from numpy.random import Generator
+
+from .facades import facade
+from .roofs import flat_roof_fittings, pitched_roof
+from .shapes import BUILDING, CLUTTER, Builder, Shape
+
+
+def terrace(rng: Generator) -> Shape:
+    """Adjoining houses or blocks of flats, each of its own height, with extensions at the back."""
+    usual, depth = rng.choice([1, 2, 2, 3, 4, 5, 6, 8]), rng.uniform(8, 15)
+    flat_share, is_even = rng.choice([0.1, 0.5, 1]), rng.random() < 0.4
+    shapes, x, end = [], 0.0, rng.uniform(8, 35)
+    while x < end:
+        length = rng.uniform(5, 16)
+        storeys = int(usual if is_even else max(1, usual + rng.integers(-1, 2)))
+        front = 0 if is_even else rng.uniform(0, 1.5)
+        shapes.append(_finished(rng, length, depth, storeys, rng.random() < flat_share).placed((x, front, 0)))
+        if rng.random() < 0.5:
+            lower = int(rng.integers(1, storeys + 1))
+            extension = _finished(rng, rng.uniform(3, length), rng.uniform(2.5, 6), lower, rng.random() < 0.7)
+            shapes.append(extension.placed((x, front + depth, 0)))
+        x += length
+    return Shape.join(shapes)
+
+
+def detached(rng: Generator) -> Shape:
+    """A house, a garage or a hall."""
+    scale = rng.choice([0.5, 1, 1, 2])
+    length, width = scale * rng.uniform(7, 14), scale * rng.uniform(6, 10)
+    return _finished(rng, length, width, 1 if scale < 1 else int(rng.integers(1, 4)), rng.random() < 0.35)
+
+
+def _finished(rng: Generator, length: float, width: float, storeys: int, is_flat: bool) -> Shape:
+    parts, storey = Builder(BUILDING), rng.uniform(2.6, 3.6)
+    top = storeys * storey
+    shapes = []
+    corners = np.array([(0, 0, 0), (length, 0, 0), (length, width, 0), (0, width, 0), (0, 0, 0)])
+    for side, (start, end) in enumerate(itertools.pairwise(corners)):
+        if side % 2 and rng.random() < 0.6:
+            parts.sheet(start, end, (*end[:2], top), (*start[:2], top))
+        else:
+            front = facade(rng, float(np.linalg.norm(end - start)), storeys, storey)
+            shapes.append(front.placed(start, side * np.pi / 2))
+    for level in np.linspace(0.1, top, storeys + 1):
+        parts.sheet(*[(x, y, level) for x, y, _ in corners[:4]])
+    if not is_flat:
+        shapes.append(pitched_roof(rng, parts, length, width, top))
+    elif rng.random() < 0.3:  # an attic storey, set back or with sloping sides
+        inset, attic = rng.uniform(0, 0.2) * min(length, width), top + rng.uniform(1.5, 3)
+        parts.box(inset, length - inset, inset, width - inset, top, attic, rng.choice([1, 0.8]))
+    if is_flat:
+        flat_roof_fittings(rng, parts, length, width, top)
+    return Shape.join([*shapes, parts.shape()])
+
+
+def tree(rng: Generator) -> Shape:
+    """A grown tree: tufts of leaves on a round, flat or pointed crown, from bare to dense."""
+    parts, radius = Builder(CLUTTER), rng.triangular(1.5, 3, 7)
+    stretch = np.array([1, 1, rng.uniform(0.4, 1.7)]) * radius
+    centre = np.array([0, 0, stretch[2] + rng.uniform(1.5, 9)])
+    tufts = rng.normal(size=(int(3 * radius**2) + 4, 3))
+    tufts *= rng.uniform(0.6, 1, (len(tufts), 1)) / np.linalg.norm(tufts, axis=1, keepdims=True)
+    tufts[:, :2] *= 1 - rng.choice([0, 0, 0.8]) * tufts[:, 2:]
+    tufts = centre + tufts * stretch
+    leaves = np.repeat(tufts, rng.choice([10, 30, 60]), axis=0)
+    spread = rng.uniform(0.25, 0.6) * np.array([1, 1, rng.uniform(0.3, 1)])
+    _leaves(rng, parts, leaves + rng.normal(0, spread, leaves.shape))
+    parts.tube((0, 0, 0), centre, radius * 0.12, 0.5)
+    for tuft in tufts[:10]:
+        parts.tube(centre * 0.7, tuft, radius * 0.03)
+    return parts.shape()
+
+
+def shrubbery(rng: Generator) -> Shape:
+    """A bed or a hedge, which is long and low like a stack of bars."""
+    parts = Builder(CLUTTER)
+    size = rng.uniform((2, 0.7, 0.3), (12, 5, 2.2))
+    leaves = rng.random((int(45 * size[0] * size[1]), 3))
+    waves = np.sin(leaves[:, :2] * size[:2] @ rng.normal(0, 1.2, (2, 3))).mean(axis=1)
+    leaves[:, 2] = leaves[:, 2] ** 0.3 * (1 + rng.uniform(0, 0.8) * waves)
+    _leaves(rng, parts, leaves * size, 0.6)
+    return parts.shape()
+
+
+def garden_fence(rng: Generator) -> Shape:
+    parts, length, height = Builder(CLUTTER), rng.uniform(3, 12), rng.uniform(0.6, 1.9)
+    parts.box(0, length, 0, 0.06, 0, height)
+    if rng.random() < 0.5:
+        parts.box(0, 0.06, 0, rng.uniform(2, 5), 0, height)
+    return parts.shape()
+
+
+def _leaves(rng: Generator, parts: Builder, places: np.ndarray, scale: float = 1.0) -> None:
+    parts.triangles(places[:, None] + rng.normal(0, scale * rng.uniform(0.12, 0.25), (len(places), 3, 3)))
