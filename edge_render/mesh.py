@@ -1,19 +1,22 @@
 """Iso-surface meshes, and their export."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..common.errors import EdgesmithError, needs_extra
+from ..common.ply import write_ply
 from .colours import Colour
 
 MESH_FORMATS = ("ply", "obj", "stl", "glb")
 PLY_BATCH = 2**16
-PLY_VERTEX = np.dtype([("point", "<f4", 3), ("normal", "<f4", 3), ("colour", "u1", 4)])
-PLY_FACE = np.dtype([("sides", "u1"), ("corners", "<u4", 3)])
+PLY_VERTEX = np.dtype(
+    [(name, "<f4") for name in ("x", "y", "z", "nx", "ny", "nz")]
+    + [(name, "u1") for name in ("red", "green", "blue", "alpha")]
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,30 +77,22 @@ def mesh_bytes(meshes: Sequence[Mesh], rgba: Sequence[tuple[*Colour, float]], ki
 
 
 def _ply_bytes(meshes: Sequence[Mesh], rgba: Sequence[tuple[*Colour, float]]) -> bytes:
-    """The format holds the arrays as they are. trimesh would take five times the file's size in memory."""
-    header = [
-        "ply",
-        "format binary_little_endian 1.0",
-        f"element vertex {sum(len(mesh.points) for mesh in meshes)}",
-        *(f"property float {name}" for name in ("x", "y", "z", "nx", "ny", "nz")),
-        *(f"property uchar {name}" for name in ("red", "green", "blue", "alpha")),
-        f"element face {sum(len(mesh.faces) for mesh in meshes)}",
-        "property list uchar int vertex_indices",
-        "end_header\n",
-    ]
+    def vertices() -> Iterator[np.ndarray]:
+        yield np.empty(0, PLY_VERTEX)  # names the fields, even of an empty surface
+        for mesh, colour in zip(meshes, rgba, strict=True):
+            for part in _batches(len(mesh.points)):
+                batch = replace(mesh, points=mesh.points[part])
+                fields = [*batch.world_points.T, *mesh.normals[part].T, *vertex_colours([batch], [colour]).T]
+                yield np.rec.fromarrays(fields, dtype=PLY_VERTEX)
+
+    firsts = np.cumsum([0, *(len(mesh.points) for mesh in meshes)]).tolist()
+    faces = (
+        mesh.world_faces[part] + first
+        for mesh, first in zip(meshes, firsts[:-1], strict=True)
+        for part in _batches(len(mesh.faces))
+    )
     content = io.BytesIO()
-    content.write("\n".join(header).encode())
-    for mesh, colour in zip(meshes, rgba, strict=True):
-        for part in _batches(len(mesh.points)):
-            batch = replace(mesh, points=mesh.points[part])
-            fields = [batch.world_points, mesh.normals[part], vertex_colours([batch], [colour])]
-            content.write(np.rec.fromarrays(fields, dtype=PLY_VERTEX).data)
-    first = 0
-    for mesh in meshes:
-        for part in _batches(len(mesh.faces)):
-            corners = mesh.world_faces[part] + first
-            content.write(np.rec.fromarrays([np.full(len(corners), 3), corners], dtype=PLY_FACE).data)
-        first += len(mesh.points)
+    write_ply(content, firsts[-1], vertices(), sum(len(mesh.faces) for mesh in meshes), faces)
     return content.getvalue()
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...common.ply import TYPE_NAMES, TYPES, write_ply
 from .source import (
     Chunk,
     Destination,
@@ -18,9 +19,6 @@ from .source import (
     to_records,
 )
 
-TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2"}
-TYPES |= {"int": "i4", "uint": "u4", "float": "f4", "double": "f8"}
-TYPE_NAMES = {code: name for name, code in TYPES.items()}
 SIZED_TYPES = {np.dtype(code).name: code for code in (*TYPES.values(), "i8", "u8")}
 
 
@@ -53,20 +51,12 @@ def read(path: Path) -> Source:
 
 def write(destination: Destination, chunks: Iterable[Chunk]) -> None:
     with destination.path.open("wb") as file:
-        for chunk in chunks:
-            fields = {
-                name: values if values.dtype.str[1:] in TYPE_NAMES else values.astype(np.float64)
-                for name, values in scalar_fields(chunk).items()
-            }
-            records = to_records(chunk.xyz, fields)
-            if file.tell() == 0:
-                file.write(_header(destination, records.dtype).encode())
-            records.tofile(file)
+        write_ply(file, destination.count, map(_records, chunks), comments=header_comments(destination))
 
 
-def _header(destination: Destination, dtype: np.dtype) -> str:
-    lines = ["ply", "format binary_little_endian 1.0"]
-    lines += [f"comment {comment}" for comment in header_comments(destination)]
-    lines.append(f"element vertex {destination.count}")
-    lines += [f"property {TYPE_NAMES[dtype[name].str[1:]]} {name}" for name in dtype.names or ()]
-    return "\n".join([*lines, "end_header", ""])
+def _records(chunk: Chunk) -> np.ndarray:
+    fields = {
+        name: values if values.dtype.str[1:] in TYPE_NAMES else values.astype(np.float64)
+        for name, values in scalar_fields(chunk).items()
+    }
+    return to_records(chunk.xyz, fields)
