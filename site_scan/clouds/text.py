@@ -10,7 +10,7 @@ from ...common.errors import EdgesmithError
 from ...common.tables import csv_text, fold
 from .number_files import NumberFile, open_numbers
 from .source import AXES, COLOURS, Chunk, Destination, Source, scalar_fields
-from .units import UNITS
+from .units import UNITS, in_degrees
 
 AXIS_NAMES = (
     {"x", "e", "east", "easting"},
@@ -22,6 +22,7 @@ UNIT_NAMES |= dict.fromkeys(("metre", "metres", "meter", "meters"), 1.0)
 POSITION_WORDS = {"pos", "position", "coord", "coordinate", "point", "points", "cartesian"}
 FIELD_NAMES = {"r": "red", "g": "green", "b": "blue"} | {name: name for name in (*COLOURS, "intensity")}
 ROW_NUMBER_NAMES = {"id", "no", "nr", "number", "index", "point", "point id", "pt"}
+ANGLE_NAMES = {"lon", "lng", "long", "longitude", "lat", "latitude"}
 PTS_FIELDS = {4: ("intensity",), 6: COLOURS, 7: ("intensity", *COLOURS)}
 ROWS_AT_ONCE = 50_000
 
@@ -32,6 +33,8 @@ def read(path: Path) -> Source:
     words = [_words(name) for name in names]
     named = axis_columns(numbers.columns)
     axes = named or [0, 1, 2]
+    if not named and any(name[0] in ANGLE_NAMES for name in words):
+        raise in_degrees(f"{path} has columns of longitude and latitude")
     if not named and (fold(names[0]) in ROW_NUMBER_NAMES or _starts_with_row_numbers(numbers)):
         raise EdgesmithError(
             f"The first column of {path} numbers its points, and no header says which are x, y and z.",
@@ -66,11 +69,14 @@ def _words(name: str) -> list[str]:
 
 
 def _starts_with_row_numbers(numbers: NumberFile) -> bool:
-    """A grid's x also goes up in ones, but its y then stands still."""
-    rows = next(numbers.chunks(100), np.empty((0, 0)))
-    if numbers.width < 4 or len(rows) < 10:
+    """Point numbers are whole, and may have gaps. So may a grid's x, but then its y repeats."""
+    rows = next(numbers.chunks(1000), np.empty((0, 0)))
+    if numbers.width < 4 or len(rows) < 3:
         return False
-    return bool(np.all(np.diff(rows[:, 0]) == 1) and np.ptp(rows[:, 1]) > 0)
+    first, second = rows[:, 0], rows[:, 1]
+    if (first % 1 != 0).any() or 2 * len(np.unique(second)) <= len(rows):
+        return False
+    return bool((second % 1 != 0).any() or (np.diff(first) > 0).all())
 
 
 def _axis_column(words: list[list[str]], known: set[str]) -> int | None:

@@ -13,6 +13,9 @@ UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "us-ft": 1200 / 3937, 
 TALLEST_SITE = 500.0
 WIDEST_SPACING = 20.0
 SAMPLE_POINTS = 100_000
+# Height against width. A degree is about 100 km, so in degrees even level ground is taller than a mast.
+MAYBE_DEGREES, SURELY_DEGREES = 20, 500
+NARROWEST = 1e-3  # width against the distance from the origin
 
 Check = Callable[[np.ndarray], bool]
 
@@ -23,18 +26,30 @@ def metres_per(unit: str) -> float:
     return UNITS[unit.strip().lower()]
 
 
+def in_degrees(cause: str) -> EdgesmithError:
+    return EdgesmithError(f"{cause}: degrees, not lengths.", "Reproject it, to UTM for instance.")
+
+
 def unit_of(
     source: Source, units: str | None, sample: np.ndarray, in_feet: Check | None = None
 ) -> np.ndarray:
     """Metres along x, y and z: as the user says, else as the file says, else 1 if `sample` allows it."""
-    if units is not None:
-        return np.full(3, metres_per(units))
-    stated = source.unit or _unit_of_crs(source)
+    stated = (metres_per(units),) * 3 if units is not None else source.unit or _unit_of_crs(source)
+    few = sample[:: max(1, len(sample) // SAMPLE_POINTS)]
+    low, high = np.quantile(few, [0.001, 0.999], axis=0)
+    size = high - low
+    width = size[:2].max()
+    may_be_degrees = width > 0 and np.abs([low[:2], high[:2]]).max() <= 360
+    extent = " x ".join(f"{length:,.1f}" if length >= 1 else f"{length:.2g}" for length in size)
+    if may_be_degrees and size[2] > SURELY_DEGREES * width:
+        raise in_degrees(f"{source.path} spans {extent}, so its x and y are longitude and latitude")
     if stated is not None:
         return np.array(stated)
-    few = sample[:: max(1, len(sample) // SAMPLE_POINTS)]
-    size = np.ptp(np.quantile(few, [0.001, 0.999], axis=0), axis=0)
-    extent = " x ".join(f"{length:,.1f}" for length in size)
+    if may_be_degrees and (size[2] > MAYBE_DEGREES * width or width < NARROWEST * np.abs(low[:2]).max()):
+        raise EdgesmithError(
+            f"{source.path} states no unit and spans {extent}, which looks like degrees, not metres.",
+            "Reproject it, to UTM for instance. If those are lengths, give --units.",
+        )
     doubt = ""
     if size[2] > TALLEST_SITE or _spacing(few) > WIDEST_SPACING:
         doubt = "looks like millimetres, not metres"

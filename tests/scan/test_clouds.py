@@ -159,10 +159,38 @@ def test_real_files(real_data):
     np.testing.assert_allclose(read_cloud(folder / "autzen_trim.laz").points, feet * 0.3048)
 
 
-def test_point_numbers_are_not_taken_for_x(tmp_path):
-    np.savetxt(tmp_path / "survey.txt", np.column_stack([np.arange(300), POINTS]), "%.4f")
+@pytest.mark.parametrize(
+    "numbers", [np.arange(300), np.arange(300) * 3 // 2 + 101, np.arange(300)[::-1] % 120, [4, 9, 1000]]
+)
+def test_point_numbers_are_not_taken_for_x(tmp_path, numbers):
+    np.savetxt(tmp_path / "survey.txt", np.column_stack([numbers, POINTS[: len(numbers)]]), "%.4f")
     with pytest.raises(EdgesmithError, match="numbers its points"):
         read_cloud(tmp_path / "survey.txt")
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_grid_in_whole_metres_is_not_taken_for_point_numbers(tmp_path, order):
+    x, y = (axis.ravel(order) for axis in np.meshgrid(np.arange(40.0), np.arange(30) + 0.5))
+    np.savetxt(tmp_path / "grid.txt", np.column_stack([x, y, np.sin(x), x * 0 + 7]), "%.3f")
+    np.testing.assert_array_equal(read_cloud(tmp_path / "grid.txt").points[:, 0], x)
+
+
+@pytest.mark.parametrize(
+    ("header", "spans", "units"),
+    [
+        ("Longitude,Latitude,Altitude", (1, 1, 1), None),
+        ("lat (deg),lon (deg),h", (1, 1, 1), "m"),
+        ("", (4e-4, 3e-4, 8), None),
+        ("x,y,z", (4e-4, 3e-4, 8), "ft"),
+        ("", (0.5, 0.5, 40), None),
+        ("", (4e-4, 3e-4, 0), None),
+    ],
+)
+def test_degrees_without_a_coordinate_system_are_refused(tmp_path, header, spans, units):
+    points = np.random.default_rng(0).random((200, 3)) * spans + (4.9, 52.37, 0)
+    np.savetxt(tmp_path / "a.csv", points, "%.8f", ",", header=header, comments="")
+    with pytest.raises(EdgesmithError, match=r"degrees.*Reproject"):
+        read_cloud(tmp_path / "a.csv", units)
 
 
 @pytest.mark.parametrize("unit", ["feet", "usft", "US ft"])
