@@ -69,11 +69,19 @@ def is_our_picture(content: bytes) -> bool:
     return is_marked(content) or unmarked
 
 
+def _frame(places: np.ndarray) -> np.ndarray:
+    """The corners of the body of a scan. Returns through windows, or off far things, lie outside."""
+    low, high = np.quantile(places, [0.1, 0.9], axis=0, method="nearest")
+    reach = 0.6 * (high - low).max()
+    body = places[((places >= low - reach) & (places <= high + reach)).all(axis=1)]
+    return np.quantile(body, [0.0005, 0.9995], axis=0)
+
+
 def _view(points: np.ndarray, colours: np.ndarray, heading: float, tilt: float, width: int) -> Image.Image:
     right = np.array([np.cos(heading), np.sin(heading), 0])
     towards = np.array([np.sin(heading) * np.cos(tilt), -np.cos(heading) * np.cos(tilt), np.sin(tilt)])
     seen = points @ np.array([right, np.cross(right, towards), towards], np.float32).T
-    low, high = np.quantile(seen[:: len(seen) // 50_000 + 1, :2], [0.0005, 0.9995], axis=0)
+    low, high = _frame(seen[:: len(seen) // 50_000 + 1, :2])
     size = np.array([width, HEIGHT])
     scale = ((size - 2 * MARGIN) / np.maximum(high - low, 1e-6)).min()
     x, y = ((seen[:, :2] - (low + high) / 2) * scale + size / 2).T

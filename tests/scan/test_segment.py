@@ -7,6 +7,7 @@ import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.site_scan.clouds import source
 from edgesmith.site_scan.clouds.files import open_cloud, read_cloud, write_cloud
+from edgesmith.site_scan.pictures import draw_cloud
 from edgesmith.site_scan.scenes.shapes import CLASSES, SCAFFOLD
 from edgesmith.site_scan.scenes.site import lay_out
 from edgesmith.site_scan.scenes.survey import Sampling, survey
@@ -14,6 +15,7 @@ from edgesmith.site_scan.segmentation import labelling
 from edgesmith.site_scan.segmentation.labelling import label_points
 from edgesmith.site_scan.segmentation.scale import looks_like_feet
 from edgesmith.site_scan.segmentation.segment import NO_CLASS, segment_scan
+from PIL import Image
 
 SURVEY = np.array([770_400.0, 6_277_200.0, 120.0])
 
@@ -154,6 +156,15 @@ def test_a_scan_without_a_unit_is_refused_if_it_is_a_site_in_feet(site, tmp_path
 @pytest.mark.parametrize("name", ["lamppost.pcd", "room_scan2.pcd", "samp11-utm.pcd", "source.ply"])
 def test_real_scans_in_metres_need_no_unit(name, real_data):
     assert not looks_like_feet(read_cloud(real_data / "pointclouds" / name).points)
+
+
+def test_far_strays_do_not_shrink_the_picture(site, tmp_path):
+    strays = SURVEY + np.random.default_rng(0).normal(0, 900, (2500, 3))
+    covered = []
+    for points in (site[0], np.concatenate([site[0], strays])):
+        draw_cloud(tmp_path / "a.png", points, np.zeros(len(points), np.uint8), CLASSES)
+        covered.append(np.mean(np.array(Image.open(tmp_path / "a.png").convert("L")) < 250))
+    assert covered[1] > 0.8 * covered[0] > 0.1
 
 
 def test_withheld_points_are_copied_but_not_labelled(site, tmp_path):
