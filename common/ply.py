@@ -1,4 +1,4 @@
-"""Binary PLY, written a part at a time: the libraries that write it want all of it in memory, several times."""
+"""Binary PLY, written a part at a time: libraries that write it hold several copies in memory."""
 
 import itertools
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ def write_ply(
     faces: Iterable[np.ndarray] = (),
     comments: Iterable[str] = (),
 ) -> None:
-    """`vertices` are one or more arrays of little-endian records, and `faces` arrays [count, 3] of indices."""
+    """`vertices` are one or more arrays of little-endian records, and `faces` are indices [count, 3]."""
     parts = iter(vertices)
     first = next(parts)
     lines = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
