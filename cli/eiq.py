@@ -18,8 +18,12 @@ def header(
     labels: options.Labels = None,
     image: options.Image = None,
     generation: Annotated[
-        int, typer.Option(min=1, max=3, help="Of the example. 1: SDKs of 2020, 2: 2021-23, 3: 24.12.")
-    ] = 3,
+        int | None,
+        typer.Option(min=1, max=3, help="Suit the SDKs of 2020 (1), 2.10 to 2.13 (2), or from 2.14 on (3)."),
+    ] = None,
+    sdk_version: Annotated[
+        str | None, typer.Option(help="Suit this SDK, such as 2.13 or 24.12.", show_default="2.14 and later")
+    ] = None,
     preprocessing: options.MeanStdBgr = None,
     calibration: options.Calibration = None,
     board: options.Board = options.DEFAULT_BOARD,
@@ -36,6 +40,7 @@ def header(
         labels=labels,
         image=image,
         generation=generation,
+        sdk_version=sdk_version,
         preprocessing=preprocessing,
         calibration=calibration,
         board=board,
@@ -44,7 +49,9 @@ def header(
     def show() -> None:
         print(f"Model      {headers.model_bytes:,} bytes")
         if headers.arena_bytes:
-            advice = ": set kTensorArenaSize in model.cpp to MODEL_ARENA_SIZE" if generation == 2 else ""
+            advice = (
+                ": set kTensorArenaSize in model.cpp to MODEL_ARENA_SIZE" if headers.generation == 2 else ""
+            )
             print(f"Arena      {headers.arena_bytes:,} bytes{advice}")
         print(f"Operators  {', '.join(headers.operators)}")
         print(f"Wrote      {', '.join(path.name for path in headers.files)} in {output}")

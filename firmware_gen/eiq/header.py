@@ -13,7 +13,7 @@ from ...common.files import keep_original, refuse_overwrite, write_files
 from ...common.pictures import read_picture
 from ...common.preprocessing import Preprocessing
 from ...common.zoo import resolve_model
-from ...convert.graph.ir import Graph
+from ...convert.graph.ir import Graph, Op
 from ...convert.graph.limits import runs_in_tflm
 from ...convert.graph.operators import DEFINITIONS
 from ...convert.graph.reader import operator_kinds
@@ -23,9 +23,10 @@ from ..emit import TEMPLATES
 from ..model_io import class_names, picture_input, require_picture_input, score_count, show_preprocessing
 from ..picture_code import picture_values
 from ..targets.board import DEFAULT_BOARD, load_board
-from .arena import arena_size
+from .arena import LAST_OLDER_KERNELS, arena_size
 from .example import example_problems
-from .operators import Generation, is_available, needs_late_sdk, resolver_method
+from .older_kernels import WITH_EXACT_KERNELS, beyond_older_kernels, for_older_kernels
+from .releases import Generation, Sdk, choose_sdk, first_release, resolver_method
 
 BYTES_A_LINE = 16
 MID_GREY = 128
@@ -43,6 +44,7 @@ class Headers:
     missing_operators: list[str]
     preprocessing: str | None
     warnings: list[str]
+    generation: int
 
 
 def write_headers(
@@ -51,31 +53,38 @@ def write_headers(
     *,
     labels: Path | None = None,
     image: Path | None = None,
-    generation: int = Generation.MICRO,
+    generation: int | None = None,
+    sdk_version: str | None = None,
     preprocessing: Preprocessing | None = None,
     calibration: Path | None = None,
     board: str | Path = DEFAULT_BOARD,
 ) -> Headers:
-    """Write model_data.h, model_ops.cpp, labels.h and image_data.h into the folder `output`."""
-    if generation not in list(Generation):
-        raise EdgesmithError(f"eIQ has no generation {generation}.", "Choose 1, 2 or 3.")
-    generation = Generation(generation)
+    """Write model_data.h, model_ops.cpp, labels.h and image_data.h into the folder `output`.
+
+    They suit every release of the `generation`, 3 by default, or else the one that `sdk_version` names.
+    """
+    sdk = choose_sdk(generation, sdk_version)
     source = resolve_model(model)
     graph = load_graph(model, calibration, preprocessing)
-    is_unchanged = source.suffix.lower() == ".tflite" and calibration is None
-    data = source.read_bytes() if is_unchanged else write_tflite(graph)
+    restated = for_older_kernels(graph, sdk.oldest)
+    if restated is not graph:
+        note(f"Layers that SDK {sdk.oldest} computes wrongly are written in another form.")
+    is_unchanged = source.suffix.lower() == ".tflite" and calibration is None and restated is graph
+    data = source.read_bytes() if is_unchanged else write_tflite(restated)
     kinds = operator_kinds(data, graph.name)
-    missing = [kind for kind in kinds if not is_available(kind, generation)]
-    arena = arena_size(data, graph.name)
+    missing = [kind for kind in kinds if not sdk.has(kind)]
+    too_old = _too_old_for(graph, sdk)
+    arena = arena_size(data, graph.name, sdk.oldest)
     _check_fit(graph.name, len(data), arena, board)
 
     values = picture_values(graph) | {
-        "generation": generation,
+        "generation": sdk.generation,
+        "too_old": too_old and c_string(too_old),
         "model_name": c_string(graph.name),
         "data": _hex_lines(data),
         "model_bytes": len(data),
         "arena": arena,
-        "operators": [(kind, resolver_method(kind, generation)) for kind in kinds if kind not in missing],
+        "operators": [(kind, resolver_method(kind)) for kind in kinds if kind not in missing],
         "missing": missing,
         "max_version": MAX_OPERATOR_VERSION,
         "labels": [c_string(name) for name in class_names(graph, labels)[-score_count(graph) :]],
@@ -91,18 +100,19 @@ def write_headers(
             note(f"The earlier {path.name} is kept as {copy.name}.")
     write_files(files)
 
-    warnings = [*_runtime_problems(graph, kinds, generation), *example_problems(graph)]
+    warnings = [*_runtime_problems(graph, kinds, sdk), *example_problems(graph)]
     for warning in warnings:
         warn(warning)
     picture = picture_input(graph)
     return Headers(
         list(files),
         len(data),
-        None if generation == Generation.FULL_TFLITE else arena,
+        None if sdk.generation == Generation.FULL_TFLITE else arena,
         kinds,
         missing,
         picture.describe() if picture else None,
         warnings,
+        int(sdk.generation),
     )
 
 
@@ -133,17 +143,33 @@ def _test_image(graph: Graph, image: Path | None) -> np.ndarray:
     return (np.moveaxis(pixels, -1, 0) if picture.shape.channels_first else pixels).ravel()
 
 
-def _runtime_problems(graph: Graph, kinds: list[str], generation: Generation) -> Iterator[str]:
+def _too_old_for(graph: Graph, sdk: Sdk) -> str | None:
+    """The message with which an SDK that would give wrong results stops its build."""
+    layers = beyond_older_kernels(graph)
+    if not layers or sdk.oldest >= WITH_EXACT_KERNELS or sdk.generation == Generation.FULL_TFLITE:
+        return None
+    cause = f"SDKs before {WITH_EXACT_KERNELS} compute this model's {layers[0].kind} wrongly."
+    if sdk.newest < WITH_EXACT_KERNELS:
+        raise EdgesmithError(cause, "Use a later SDK, or replace the runtime with `edgesmith compile --sdk`.")
+    return cause
+
+
+def _runtime_problems(graph: Graph, kinds: list[str], sdk: Sdk) -> Iterator[str]:
+    is_micro = sdk.generation != Generation.FULL_TFLITE
     for kind in kinds:
-        if not is_available(kind, generation):
-            yield f"eIQ lacks {kind}, so AllocateTensors() will fail. Register a kernel of your own."
-        elif needs_late_sdk(kind, generation):
-            yield f"eIQ lacks {kind} in SDKs older than late 2022."
-    if generation == Generation.FULL_TFLITE:
+        since = first_release(kind) if is_micro else None
+        if not sdk.has(kind):
+            before = f" before SDK {since}" if since else ""
+            yield f"eIQ lacks {kind}{before}, so AllocateTensors() will fail. Register a kernel of your own."
+        elif since and since > sdk.oldest:
+            yield f"{kind} needs SDK {since} or later. An older one stops at model_ops.cpp."
+    if not is_micro:
         return
-    known = [op for op in graph.ops if op.kind in DEFINITIONS and is_available(op.kind, generation)]
+    known = [op for op in graph.ops if op.kind in DEFINITIONS and sdk.has(op.kind)]
     for kind in dict.fromkeys(op.kind for op in known if any(op.inputs) and not runs_in_tflm(op)):
         yield f"eIQ lacks {kind} for this model's types. `edgesmith convert` rewrites it; `compile` runs it."
+    if sdk.newest > LAST_OLDER_KERNELS and any(_has_unequal_strides(op) for op in graph.ops):
+        yield "SDK 25.09 computes an int8 TRANSPOSE_CONV with unequal strides wrongly. `compile` runs it."
     if "VAR_HANDLE" in kinds:
         yield "The model has resource variables: give the interpreter a MicroResourceVariables in model.cpp."
     weighted = [
@@ -153,3 +179,8 @@ def _runtime_problems(graph: Graph, kinds: list[str], generation: Generation) ->
         yield "TensorFlow Lite Micro has no uint8 kernels. Convert the model to int8, or use --generation 1."
     if any(op.input().dtype.kind == "f" and op.input(1).dtype.kind != "f" for op in weighted):
         yield "TensorFlow Lite Micro cannot run int8 weights on float activations. Quantize the model fully."
+
+
+def _has_unequal_strides(op: Op) -> bool:
+    is_transposed = op.kind == "TRANSPOSE_CONV" and op.output.dtype == np.int8
+    return is_transposed and op.option("stride_h") != op.option("stride_w")

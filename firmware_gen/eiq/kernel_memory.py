@@ -1,6 +1,7 @@
 """What each kernel of TFLM with CMSIS-NN asks of the arena on a Cortex-M7.
 
-The sizes are those of TFLM 90b983c2 and CMSIS-NN 99f736a6, built by arm-none-eabi-gcc.
+The sizes are those of TFLM 90b983c2 and CMSIS-NN 99f736a6, built by arm-none-eabi-gcc. With `older`,
+they are those of NXP's libraries up to 24.12.
 """
 
 from typing import Any
@@ -49,7 +50,7 @@ def record_bytes(op: Op) -> tuple[int, int]:
     return _RECORDS.get(op.kind, _OTHER_RECORD)
 
 
-def persistent_buffers(op: Op) -> list[int]:
+def persistent_buffers(op: Op, older: bool) -> list[int]:
     """What Prepare keeps for as long as the interpreter lives."""
     match op.kind:
         case "CONV_2D" | "DEPTHWISE_CONV_2D" if _is_integer(op.input()):
@@ -58,6 +59,10 @@ def persistent_buffers(op: Op) -> list[int]:
             return [WORD * op.output.shape[-1]] * 2
         case "FULLY_CONNECTED" if _scale_count(op.input(1)) > 1:
             return [WORD * op.output.shape[-1]] * 2
+        case "FULLY_CONNECTED" if older and _runs_as_convolution(op):
+            return [WORD * op.output.shape[-1]] * 2
+        case "CONCATENATION" if older:
+            return [WORD * len(op.inputs)] * 2
         case "SOFTMAX" if op.input().dtype.name == "int16":
             return [SOFTMAX_TABLE_BYTES] * 2
         case "UNIDIRECTIONAL_SEQUENCE_LSTM" if _is_integer(op.input()):
@@ -72,20 +77,20 @@ def persistent_buffers(op: Op) -> list[int]:
     return []
 
 
-def scratch_buffers(op: Op) -> list[int]:
+def scratch_buffers(op: Op, older: bool) -> list[int]:
     """What the kernel needs only while it runs."""
     match op.kind:
         case "CONV_2D" if _is_integer(op.input()):
             return _convolution_scratch(op)
         case "DEPTHWISE_CONV_2D" if op.input().dtype.name == "int8":
             return _depthwise_scratch(op)
+        case "TRANSPOSE_CONV" if older and op.input(2).dtype.name == "int8":
+            _, height, width, _ = op.input(2).shape
+            return [WORD * height * width * op.input(1).size // op.input(1).shape[3], WORD * op.output.size]
         case "TRANSPOSE_CONV" if _is_integer(op.input(2)):
             return _transpose_convolution_scratch(op)
-        case "FULLY_CONNECTED" if op.input().dtype.name == "int8":
-            *batches, units = op.output.shape
-            runs_as_convolution = len(batches) > 1 and op.input(1).shape[-1] % 4 == 0
-            spreads_scale = runs_as_convolution and _scale_count(op.input(1)) <= 1
-            return [2 * WORD * units] if spreads_scale else []
+        case "FULLY_CONNECTED" if not older and _runs_as_convolution(op):
+            return [2 * WORD * op.output.shape[-1]] if _scale_count(op.input(1)) <= 1 else []
         case "AVERAGE_POOL_2D" if _is_integer(op.input()):
             return [WORD * op.output.shape[-1]]
         case "SVDF":
@@ -105,13 +110,13 @@ def scratch_buffers(op: Op) -> list[int]:
     return []
 
 
-def preparation_bytes(op: Op) -> int:
+def preparation_bytes(op: Op, older: bool) -> int:
     """Prepare opens each operand as a full tensor, and some kernels open some twice."""
     twice = {
         "CONV_2D": [*op.inputs, *op.outputs],  # it tries to open the bias twice, and one day may
         "DEPTHWISE_CONV_2D": [*op.inputs[:2], *op.outputs],
         "TRANSPOSE_CONV": [*op.inputs[1:3], *op.outputs],
-        "CONCATENATION": op.inputs[:1],
+        "CONCATENATION": [*op.inputs * 3, *op.outputs] if older else op.inputs[:1],
     }
     opened = (*op.inputs, *op.outputs, *twice.get(op.kind, ()))
     return sum(tensor_record_bytes(tensor) for tensor in opened if tensor)
@@ -162,6 +167,11 @@ def _detection_scratch(op: Op) -> list[int]:
     words_a_box = [4, scores, 1, 1, detections, detections, 1, detections]
     words_a_box += [max(classes, detections), min(boxes, detections)]
     return [boxes, *(WORD * boxes * words for words in words_a_box)]
+
+
+def _runs_as_convolution(dense: Op) -> bool:
+    is_int8 = dense.input().dtype.name == "int8"
+    return is_int8 and len(dense.output.shape) > 2 and dense.input(1).shape[-1] % 4 == 0
 
 
 def _is_integer(tensor: Tensor) -> bool:

@@ -169,16 +169,25 @@ def test_a_small_constant_of_the_model_leaves_those_of_start_up_in_flash():
     assert printed_numbers(firmware, 1, timed=False) == [expected_sum(graph)]
 
 
-# A project whose start-up neither copies nor clears the fast sections.
+# A project whose start-up neither copies nor clears the fast sections. As in the SDK's script for SDRAM
+# projects, its code for ITCM is stored in flash, and its data for DTCM has no load address.
 PROJECT = """
 ENTRY(Reset_Handler)
+MEMORY
+{
+    flash : ORIGIN = 0x60000000, LENGTH = 256K
+    itcm : ORIGIN = 0x20, LENGTH = 128K
+    dtcm : ORIGIN = 0x20000000, LENGTH = 128K
+    ocram : ORIGIN = 0x20200000, LENGTH = 256K
+    sdram : ORIGIN = 0x80000000, LENGTH = 256K
+}
 SECTIONS
 {
-    .itcm 0x20 (NOLOAD) : { *(CodeQuickAccess) *(.bss.$SRAM_ITC) }
-    .dtcm 0x20000000 (NOLOAD) : { *(DataQuickAccess) *(.bss.$SRAM_DTC) }
-    .ocram 0x20200000 (NOLOAD) : { *(.bss.$SRAM_OC) }
-    .text 0x60000000 : { *(.text.Reset_Handler) *(.text*) *(.rodata*) }
-    .bss 0x80000000 (NOLOAD) : { *(.bss*) }
+    .text : { *(.text.Reset_Handler) *(.text*) *(.rodata*) } > flash
+    .itcm : AT(ADDR(.text) + SIZEOF(.text)) { *(CodeQuickAccess) *(.bss.$SRAM_ITC) } > itcm
+    .dtcm : { *(DataQuickAccess) *(.bss.$SRAM_DTC) } > dtcm
+    .ocram : { *(.bss.$SRAM_OC) } > ocram
+    .bss : { *(.bss*) } > sdram
     /DISCARD/ : { *(.ARM.exidx*) }
 }
 """
@@ -226,6 +235,7 @@ def test_compile_fills_its_own_sections(tmp_path, flags):
         subprocess.run(command, cwd=tmp_path, check=True)
         elf = (tmp_path / "a.elf").read_bytes()
 
+    assert [section.name for section in sections(elf) if not section.is_zeros] == [".text"]
     sizes = {section.name: section.size for section in sections(elf)}
     assert all(0 < sizes[f".{name}"] <= BUDGETS[name] for name in BUDGETS if "PORTABLE" not in flags)
     cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)

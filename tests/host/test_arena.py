@@ -6,6 +6,7 @@ import pytest
 from edgesmith.convert.graph.ir import Graph, Op, Tensor
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.firmware_gen.eiq.arena import arena_need, arena_size
+from edgesmith.firmware_gen.eiq.releases import Release
 from support.conversions import FloatModel
 from support.graphs import GraphBuilder
 from support.small_models import branching_network
@@ -35,7 +36,7 @@ BY_MODEL = {
 
 
 def check(data, least):
-    assert least <= arena_need(data).least < arena_size(data) <= 1.25 * least
+    assert least <= arena_need(data).least < arena_size(data, oldest=Release(25, 9)) <= 1.25 * least
 
 
 @pytest.mark.parametrize(("seed", "least"), list(enumerate(BY_SEED)))
@@ -46,6 +47,11 @@ def test_random_networks(seed, least):
 @pytest.mark.parametrize(("model", "least"), BY_MODEL.items())
 def test_public_models(real_data, model, least):
     check((real_data / "models" / f"{model}.tflite").read_bytes(), least)
+
+
+def test_the_older_libraries_keep_more_for_a_dense_layer_over_a_sequence(real_data):
+    """NXP's library of SDK 2.15 needed 15,920 bytes."""
+    assert arena_size((real_data / "models" / "dtln_noise_suppression.tflite").read_bytes()) >= 15_920
 
 
 def test_resource_variables_have_room_beside_their_copies():
