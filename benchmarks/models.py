@@ -19,7 +19,7 @@ from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.application.sources import application
 from edgesmith.firmware_gen.compiler import CompiledModel
 from edgesmith.firmware_gen.image.build import build_firmware
-from edgesmith.firmware_gen.targets.memory_costs import Region
+from edgesmith.firmware_gen.targets.chip import Region
 from edgesmith.host_tools.board import Board, Run
 from edgesmith.host_tools.connect import VIRTUAL_TIMEOUTS
 from edgesmith.host_tools.virtual.server import serve_board

@@ -28,6 +28,7 @@ from .passes.routing import fuse_routing
 from .picture_code import picture_declarations, picture_files
 from .placement import Placement, place_in_project
 from .program import FRAME_BYTES, Program, state_tensors
+from .targets.chip import load_chip
 
 PASSES: tuple[Callable[[Graph], Graph], ...] = (
     remove_idle_channels,
@@ -128,7 +129,7 @@ def compile_graph(
             "Give a name of up to 31 letters, digits and underscores that starts with a letter.",
         )
     program = program or plan_program(graph, ram)
-    placement = place_in_project(program, place, external_arena) if place else None
+    placement = place_in_project(program, place, external_arena, load_chip()) if place else None
     interface = Interface(
         name, external_arena, graph if selftest else None, picture_declarations(graph, name), placement
     )

@@ -12,7 +12,7 @@ import numpy as np
 from ..common.c_text import c_comment
 from ..convert.graph.ir import Graph, Tensor
 from .layer import Layer, Operand, Variant, c_type, round_up
-from .placement import SDK_SECTIONS, Placement
+from .placement import Placement
 from .program import Program
 from .selftest import known_answer
 
@@ -47,7 +47,7 @@ def emit(program: Program, interface: Interface) -> dict[str, str]:
         "interface": interface,
         "notes": interface.notes,
         "placed": placed,
-        "sections": [(key, *names) for key, names in SDK_SECTIONS.items() if key in placed.values()],
+        "sections": interface.placement.sections if interface.placement else (),
         "program": program,
         "graph": graph,
         "functions": [_function(program, variant, layer) for variant, layer in program.layers],

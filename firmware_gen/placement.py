@@ -8,23 +8,13 @@ from math import inf
 from ..common.errors import EdgesmithError
 from .layer import Layer, Variant, round_up
 from .program import Program
-from .targets import chip
 from .targets.board import BoardSpec, Span
-from .targets.chip import FlexRam
-from .targets.memory_costs import USEFUL_CACHE_BYTES, Region, cycles_per_byte, miss_rate
+from .targets.chip import Chip, RamSplit, Region
+from .targets.memory_costs import cycles_per_byte
 
 ARENA = "arena_words"  # as model.c names it
 ITEM_ALIGNMENT = 8
 WORTH_STARTING_SDRAM = 0.1  # the share of the time that it must save, to be set up for weights alone
-MOST_DTCM_BYTES = (chip.BANKS - 1) * chip.BANK_BYTES
-
-# In an MCUXpresso IDE project, and in an armgcc one. The second has no stock section for OCRAM or SDRAM.
-SDK_SECTIONS = {
-    "ITCM": (".bss.$SRAM_ITC", "CodeQuickAccess"),
-    "DTCM": (".bss.$SRAM_DTC", "DataQuickAccess"),
-    "OCRAM": (".bss.$SRAM_OC", ".bss.$SRAM_OC"),
-    "SDRAM": (".bss.$BOARD_SDRAM", ".bss.$BOARD_SDRAM"),
-}
 
 
 class Kind(StrEnum):
@@ -52,7 +42,8 @@ class Item:
 @dataclass(frozen=True)
 class Placement:
     regions: Mapping[Item, Region]
-    flexram: FlexRam | None = None  # None where the split is the user's
+    split: RamSplit | None = None  # None where the split is the user's
+    sections: tuple[tuple[str, str, str], ...] = ()  # in a project: a region, and its two names there
 
     def bytes_in(self, region: Region, kind: Kind | None = None) -> int:
         placed = (item for item, where in self.regions.items() if where == region)
@@ -107,13 +98,15 @@ def place(
     return Placement(regions)
 
 
-def place_in_project(program: Program, budgets: Mapping[str, int], external_arena: bool) -> Placement:
+def place_in_project(
+    program: Program, budgets: Mapping[str, int], external_arena: bool, chip: Chip
+) -> Placement:
     """Within what the user's project can spare of each region, such as {"dtcm": 65536}.
 
     Data that fits none is left where the project puts its own, unless SDRAM has a budget too.
     """
-    limits = {_region_named(name): size for name, size in budgets.items()}
-    items = model_items(program, limits.get(Region.DTCM, 0))
+    limits = {_region_named(name, chip): size for name, size in budgets.items()}
+    items = model_items(program, chip, limits.get(Region.DTCM, 0))
     items = [item for item in items if not (external_arena and item.name == ARENA)]
     data_bytes = sum(round_up(item.size, ITEM_ALIGNMENT) for item in items if item.kind is Kind.DATA)
     placement = place(items, {Region.SDRAM: data_bytes} | limits, weights_in_sdram=Region.SDRAM in limits)
@@ -123,14 +116,18 @@ def place_in_project(program: Program, budgets: Mapping[str, int], external_aren
             "Raise one, or lower the need with --ram.",
         )
     usable = (*limits, Region.FLASH)
-    return Placement({item: region for item, region in placement.regions.items() if region in usable})
+    regions = {item: region for item, region in placement.regions.items() if region in usable}
+    used = [memory for memory in chip.memories if memory.sections and memory.region in regions.values()]
+    return Placement(regions, None, tuple((m.region.name, m.sections[0], m.sections[-1]) for m in used))
 
 
-def _region_named(name: str) -> Region:
-    spellings = {text: Region[key] for key in SDK_SECTIONS for text in (key, Region[key].value)}
+def _region_named(name: str, chip: Chip) -> Region:
+    regions = [memory.region for memory in chip.memories if memory.sections]
+    spellings = {text: region for region in regions for text in (region.name, region.value)}
     if name.upper() not in spellings:
         raise EdgesmithError(
-            f"{name!r} is not a region of RAM.", "Give budgets for itcm, dtcm, ocram or sdram."
+            f"{name!r} is not a region of the {chip.name}'s RAM.",
+            f"Give budgets for any of {', '.join(region.name.lower() for region in regions)}.",
         )
     return spellings[name.upper()]
 
@@ -143,7 +140,7 @@ def place_on_board(
     core_cycles: int | None,
     copies: float = inf,
 ) -> Placement | None:
-    """Try every split of FlexRAM. `kept` bytes of each region are left alone, as is OCRAM below `lowest`.
+    """Try every split of the RAM. `kept` bytes of each region are left alone, as is OCRAM below `lowest`.
 
     `core_cycles` is the model's time without wait states, against which a gain from SDRAM is weighed.
     With None, no weights go there.
@@ -154,12 +151,12 @@ def place_on_board(
 
     def cheapest(weights_in_sdram: bool) -> Placement | None:
         best, least = None, None
-        for flexram in _splits():
-            spans = ram_spans(board, flexram, lowest)
+        for split in board.chip.splits():
+            spans = ram_spans(board, split, lowest)
             budgets = {region: span.size - kept.get(region, 0) for region, span in spans.items()}
             placement = place(items, budgets, weights_in_sdram, copies) if budgets[Region.DTCM] >= 0 else None
             if placement and (least is None or cost(placement) < least):
-                best, least = Placement(placement.regions, flexram), cost(placement)
+                best, least = Placement(placement.regions, split), cost(placement)
             if least == (0, 0):
                 break
         return best
@@ -173,24 +170,20 @@ def place_on_board(
     return with_sdram if with_sdram and waiting - cost(with_sdram)[1] > needed_gain else without
 
 
-def ram_spans(board: BoardSpec, flexram: FlexRam, lowest_ocram: int = chip.OCRAM_BASE) -> dict[Region, Span]:
-    ocram_end = chip.OCRAM_BASE + flexram.ocram_bytes
-    spans = [
-        Span(Region.DTCM, chip.DTCM_BASE, flexram.dtcm_bytes),
-        Span(Region.ITCM, chip.ITCM_BASE, flexram.itcm_bytes),
-        Span(Region.OCRAM, lowest_ocram, ocram_end - lowest_ocram),
-    ]
-    if board.sdram:
-        spans.append(Span(Region.SDRAM, chip.SDRAM_BASE, board.sdram.size))
-    return {Region(span.name): board.unreserved(span) for span in spans}
+def ram_spans(board: BoardSpec, split: RamSplit, lowest_ocram: int = 0) -> dict[Region, Span]:
+    spans = board.ram(split)
+    start = max(spans[Region.OCRAM].start, lowest_ocram)
+    spans[Region.OCRAM] = Span(Region.OCRAM, start, spans[Region.OCRAM].end - start)
+    return {region: board.unreserved(span) for region, span in spans.items()}
 
 
-def model_items(program: Program, dtcm_bytes: int = MOST_DTCM_BYTES) -> list[Item]:
+def model_items(program: Program, chip: Chip, dtcm_bytes: int | None = None) -> list[Item]:
     """The arena, the state, the kernels and the weights, under their names in the generated C."""
+    cached_arena = program.arena_bytes > (chip.most_dtcm_bytes if dtcm_bytes is None else dtcm_bytes)
     traffic = dict.fromkeys([ARENA, *program.constants, *program.kernels], 0.0)
     for group in program.plan.groups:
         layers = program.layers[group.first : group.first + len(group.layers)]
-        for name, moved in _group_traffic(program, layers, cached_arena=program.arena_bytes > dtcm_bytes):
+        for name, moved in _group_traffic(program, layers, chip, cached_arena):
             traffic[name] += moved
     items = [Item(ARENA, Kind.DATA, program.arena_bytes, max(traffic[ARENA], program.arena_bytes))]
     for index, state in enumerate(program.states):
@@ -204,14 +197,16 @@ def model_items(program: Program, dtcm_bytes: int = MOST_DTCM_BYTES) -> list[Ite
 
 
 def _group_traffic(
-    program: Program, layers: Sequence[tuple[Variant, Layer]], cached_arena: bool
+    program: Program, layers: Sequence[tuple[Variant, Layer]], chip: Chip, cached_arena: bool
 ) -> Iterator[tuple[str, float]]:
     """Layers that take turns, band by band, share the caches."""
     constants = {name: c.data.nbytes for _, layer in layers for name, c in layer.constants.items()}
     kernels = {
         name: program.kernels[name].assembly.code_bytes for _, layer in layers for name in layer.routines
     }
-    constants_missed, kernels_missed = miss_rate(sum(constants.values())), miss_rate(sum(kernels.values()))
+    cache = chip.data_cache
+    constants_missed = cache.miss_rate(sum(constants.values()))
+    kernels_missed = chip.instruction_cache.miss_rate(sum(kernels.values()))
     activations = sum(use.tensor.nbytes * (1 + use.writes) for _, layer in layers for use in layer.operands)
     yield ARENA, activations
     # Whatever else passes through the cache pushes a constant out of it, once for each cacheful.
@@ -221,8 +216,8 @@ def _group_traffic(
             size, read = constant.data.nbytes, constant.bytes_read
             first_in_band = min(size * variant.bands, read)
             missed = max(first_in_band - size, 0) * constants_missed
-            missed += (read - first_in_band) * miss_rate(size)
-            evictions = max(passing - size - USEFUL_CACHE_BYTES, 0) / chip.CACHE_BYTES
+            missed += (read - first_in_band) * cache.miss_rate(size)
+            evictions = max(passing - size - cache.useful_bytes, 0) / cache.size
             yield name, min(size + missed + size * evictions, read)
         for name in layer.routines:
             yield name, kernels[name] * (1 + (variant.bands - 1) * kernels_missed)
@@ -230,11 +225,3 @@ def _group_traffic(
 
 def _urgency(item: Item) -> tuple[bool, float, int]:
     return item.kind is not Kind.DATA, -item.traffic / max(item.size, 1), -item.size
-
-
-def _splits() -> Iterator[FlexRam]:
-    """The fuses' own first, so that it wins a tie."""
-    yield FlexRam()
-    for ocram in range(chip.BANKS - 1):
-        for itcm in range(1, chip.BANKS - ocram):
-            yield FlexRam(itcm, chip.BANKS - ocram - itcm, ocram)

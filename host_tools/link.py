@@ -7,7 +7,7 @@ import serial
 
 from ..common.errors import EdgesmithError
 from ..firmware_gen.application.protocol import BANNER, ESTIMATE_LINE
-from ..firmware_gen.targets.chip import BITS_PER_BYTE
+from ..firmware_gen.targets.board import BITS_PER_BYTE
 from ..firmware_gen.targets.frames import REPLY, Frame, FrameDecoder
 from .ports import reporting_loss
 

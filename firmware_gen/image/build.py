@@ -14,17 +14,17 @@ from ..elf import flatten, sections
 from ..layer import round_up
 from ..placement import Item, Kind, Placement, model_items, place_on_board, ram_spans
 from ..program import Program
-from ..targets import chip
 from ..targets.board import DEFAULT_BOARD, BoardSpec, Span, load_board
+from ..targets.chip import KIB, Region
+from ..targets.imxrt import soc
 from ..targets.imxrt.boot_header import boot_header, image_space
 from ..targets.imxrt.c_headers import chip_headers, startup_settings
-from ..targets.memory_costs import Region
 from ..toolchain import Workspace, shipped
 from .firmware import Firmware
 from .linker_script import linker_script, section_items
 
 APPLICATION_STACK_BYTES = 2048
-RUNTIME_BYTES = 8 * chip.KIB  # of the compiler's library: long division, expf and the like
+RUNTIME_BYTES = 8 * KIB  # of the compiler's library: long division, expf and the like
 LONG_BRANCH_BYTES = 12  # the linker adds one to ITCM for each function in flash that is called from there
 # Room for what only the linker knows: long branches to the runtime, and its data and start-up's.
 KEPT_BYTES = {Region.ITCM: 512, Region.DTCM: 256, Region.OCRAM: 64, Region.SDRAM: 64}
@@ -57,7 +57,7 @@ def build_firmware(
         program = _fastest_within(graph, max_ram, spec, space, weights_in_flash)
     model = replace(compile_graph(graph, program=program), limits=(weights_in_flash, max_ram))
     # Refuse what cannot fit before the C compiler spends time on it.
-    estimate = model_items(model.program)
+    estimate = model_items(model.program, spec.chip)
     _check_image_size(graph, spec, space, sum(item.size for item in estimate if item.kind is Kind.WEIGHTS))
     _place(program, [item for item in estimate if item.kind is Kind.DATA], spec, space)
 
@@ -67,15 +67,17 @@ def build_firmware(
         flags = ["-O2", *["-DMODEL_PROFILE"] * profile]
         objects = workspace.compile({**model.files, **application(model)}, flags)
         of_model = [path for path in objects if path.stem in model.files]
-        items = section_items(model.program, of_model, [path for path in objects if path not in of_model])
+        items = section_items(
+            model.program, spec.chip, of_model, [path for path in objects if path not in of_model]
+        )
         placement = _place(program, items, spec, space, weights_in_flash, max_ram)
-        assert placement.flexram is not None
-        regions = (space, *ram_spans(spec, placement.flexram, _lowest_ocram(space)).values())
+        assert placement.split is not None
+        regions = (space, *ram_spans(spec, placement.split, _lowest_ocram(spec, space)).values())
 
         with_sdram = placement.bytes_in(Region.SDRAM) > 0
         header = boot_header(spec, space, ram_image, with_sdram)
-        settings = startup_settings(spec, placement.flexram, flash=not ram_image, sdram=with_sdram)
-        start_up = chip_headers(spec.uart, settings) | shipped("startup.c", "uart.c", "fault.c")
+        settings = startup_settings(spec, placement.split, flash=not ram_image, sdram=with_sdram)
+        start_up = chip_headers(spec.chip, spec.uart, settings) | shipped("startup.c", "uart.c", "fault.c")
         start_up["header.S"] = f'.section .boot_header, "a"\n.space {len(header)}\n'
         objects += workspace.compile(start_up, ["-Os"])
         stored = (part.size for path in objects for part in sections(path) if not part.is_zeros)
@@ -100,7 +102,7 @@ def _fastest_within(
     between = nearest_program(graph, isqrt(least.ram_bytes * largest.ram_bytes))
 
     def cycles(program: Program) -> float:
-        placement = _place(program, model_items(program), board, space, weights_in_flash, max_ram)
+        placement = _place(program, model_items(program, board.chip), board, space, weights_in_flash, max_ram)
         return program.plan.cycles + placement.waiting_cycles(board)
 
     return min((least, between, largest), key=cycles)
@@ -110,9 +112,9 @@ def _stack_bytes(program: Program) -> int:
     return round_up(program.stack_bytes + APPLICATION_STACK_BYTES, 8)
 
 
-def _lowest_ocram(space: Span) -> int:
+def _lowest_ocram(board: BoardSpec, space: Span) -> int:
     """A RAM image keeps the downloader's part of OCRAM to itself."""
-    return chip.DOWNLOAD_BASE + chip.DOWNLOAD_BYTES if _is_ram(space) else chip.OCRAM_BASE
+    return soc.DOWNLOAD_BASE + board.chip.rom.download_bytes if _is_ram(space) else 0
 
 
 def _is_ram(space: Span) -> bool:
@@ -138,10 +140,14 @@ def _place(
     is_booted_by_rom = space.start == board.flash_span.start
     cycles = sum(variant.cycles for variant in program.plan.layers) if is_booted_by_rom else None
     copies = inf if max_ram is None else max_ram - program.ram_bytes
-    placement = place_on_board(items, board, kept, _lowest_ocram(space), cycles, copies)
+    placement = place_on_board(items, board, kept, _lowest_ocram(board, space), cycles, copies)
     if placement is None:
         needed = stack_bytes + sum(item.size for item in items if item.kind is Kind.DATA)
-        spans = ram_spans(board, chip.FlexRam(1, 1, chip.BANKS - 2), _lowest_ocram(space)).values()
+        spans = [
+            span
+            for split in board.chip.splits()
+            for span in ram_spans(board, split, _lowest_ocram(board, space)).values()
+        ]
         raise EdgesmithError(
             f"{program.graph.name} needs {needed:,} bytes of RAM, and the largest stretch on the "
             f"{board.name} has {max(span.size for span in spans):,}.",

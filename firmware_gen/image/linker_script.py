@@ -10,7 +10,7 @@ from ..elf import sections
 from ..placement import Item, Kind, Placement, model_items
 from ..program import Program
 from ..targets.board import Span
-from ..targets.memory_costs import Region
+from ..targets.chip import Chip, Region
 from ..toolchain import shipped
 
 SMALL_DATA_BYTES = 2048  # of the application's: counters and flags, which are worth their place in DTCM
@@ -25,10 +25,10 @@ class OutputSection:
 
 
 def section_items(
-    program: Program, model_objects: Iterable[Path], other_objects: Iterable[Path]
+    program: Program, chip: Chip, model_objects: Iterable[Path], other_objects: Iterable[Path]
 ) -> list[Item]:
     """An item for each section that could move, under the section's name and with its true size."""
-    traffic = {item.name: item.traffic for item in model_items(program)}
+    traffic = {item.name: item.traffic for item in model_items(program, chip)}
     items = []
     for section in (section for path in model_objects for section in sections(path)):
         symbol = section.name.split(".", 2)[-1].removeprefix("model_")

@@ -3,24 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from .chip import DOWNLOAD_BAUD, Chip
-from .imxrt.pins import UART_PINS, UartPin
+from .chip import Chip, RamSplit, Region
 
 DEFAULT_BOARD = "mimxrt1060-evk"
-_LUT_ADDRESS_OPCODES = (0x02, 0x22)  # single and double data rate
+BITS_PER_BYTE = 10  # on a UART, with the start and stop bits
 
 
 @dataclass(frozen=True)
 class Uart:
-    instance: int
-    baud: int
-    tx: UartPin
-    rx: UartPin
+    """Only a board that edgesmith can boot names the instance and the pads."""
 
-
-_FIRST_UART_PINS = {pin.signal: pin for pin in UART_PINS if pin.uart == 1}
-# The serial downloader is here, wherever the board's console is.
-ROM_UART = Uart(1, DOWNLOAD_BAUD, _FIRST_UART_PINS["tx"], _FIRST_UART_PINS["rx"])
+    instance: int = 0
+    baud: int = 115200
+    tx: str = ""
+    rx: str = ""
 
 
 @dataclass(frozen=True)
@@ -28,19 +24,15 @@ class Flash:
     size: int
     clock_mhz: int
     pads: int
-    page: int
-    sector: int
-    block: int
-    sample_clock: int
-    rom_option: int  # tells the ROM's API how to probe the chip
-    lut: tuple[tuple[int, tuple[int, ...]], ...]  # (sequence number, its words)
-
-    @property
-    def readable_bytes(self) -> int:
-        """As far as the address in the read command reaches. Beyond that, reads wrap round."""
-        steps = [half for word in dict(self.lut)[0] for half in (word & 0xFFFF, word >> 16)]
-        bits = [step & 0xFF for step in steps if step >> 10 in _LUT_ADDRESS_OPCODES]
-        return min(self.size, 1 << max(bits, default=32))
+    is_double_rate: bool = False
+    # The rest is for booting and programming it.
+    page: int = 256
+    sector: int = 4096
+    block: int = 65536
+    sample_clock: int = 0
+    rom_option: int = 0  # tells the ROM's API how to probe the chip
+    lut: tuple[tuple[int, tuple[int, ...]], ...] = ()  # (sequence number, its words)
+    config: tuple[tuple[int, tuple[int, ...]], ...] = ()  # (offset in the configuration block, words)
 
 
 @dataclass(frozen=True)
@@ -49,6 +41,14 @@ class Sdram:
     clock_mhz: float
     bits: int
     setup: tuple[tuple[str, int, int], ...]  # ("write", address, value) or ("wait", address, mask)
+
+
+@dataclass(frozen=True)
+class LineCost:
+    """Core cycles to move one cache line."""
+
+    transfer: float
+    opening: float  # on top of that, unless the line follows the one before
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,9 @@ class BoardSpec:
     flash: Flash
     sdram: Sdram | None
     reserved: tuple[Span, ...] = ()
+    costs: tuple[tuple[Region, LineCost], ...] = ()  # measured or stated; the others are worked out
+    probe_target: str = ""  # pyOCD's name
+    teensy_mcu: str = ""  # teensy_loader_cli's name, for a board that is flashed through PJRC's loader
 
     @property
     def clock_hz(self) -> int:
@@ -84,7 +87,27 @@ class BoardSpec:
 
     @property
     def flash_span(self) -> Span:
-        return Span("BOARD_FLASH", self.chip.flash_base, self.flash.size)
+        return Span(Region.FLASH.value, self.chip.flash_base, self.flash.size)
+
+    @property
+    def flash_methods(self) -> tuple[str, ...]:
+        """The ways in which `flash` can program it."""
+        if self.chip.imxrt is None:
+            return ()
+        if self.teensy_mcu:
+            return ("teensy",)
+        return ("serial", "usb", "probe", "drive") if self.chip.imxrt.has_flash_driver else ("probe", "drive")
+
+    def ram(self, split: RamSplit) -> dict[Region, Span]:
+        sizes = {Region.DTCM: split.dtcm, Region.ITCM: split.itcm, Region.OCRAM: split.ocram}
+        if self.sdram:
+            sizes[Region.SDRAM] = self.sdram.size
+        return {region: Span(region, self.chip.start(region), size) for region, size in sizes.items()}
+
+    def largest_ram(self) -> dict[Region, Span]:
+        """Each memory as large as any split makes it."""
+        sizes = [(split.itcm, split.dtcm, split.ocram) for split in self.chip.splits()]
+        return self.ram(RamSplit(*map(max, zip(*sizes, strict=True))))
 
     def unreserved(self, span: Span, alignment: int = 32) -> Span:
         """The longest stretch of `span` that the board file leaves free."""

@@ -1,59 +1,37 @@
-"""What each memory costs, for placement and for the virtual board's clock alike. See docs/timing.md."""
+"""What each memory costs, for placement and for the virtual board's clock alike."""
 
-from dataclasses import dataclass
-from enum import StrEnum
+from .board import BoardSpec, LineCost
+from .chip import CACHE_LINE, Region, load_chip
 
-from .board import BoardSpec
-from .chip import CACHE_BYTES, CACHE_LINE
-
-OCRAM_CLOCK_DIVIDER, OCRAM_BUS_BYTES = 4, 8
-BUS_LATENCY_CYCLES = 3 * OCRAM_CLOCK_DIVIDER  # assumed: request, arbitration and first data
+BUS_BYTES = 8  # AXI
+BUS_LATENCY_CLOCKS = 3  # assumed: request, arbitration and first data
 FLASH_COMMAND_CLOCKS = 26  # 8 of command, 6 of address, 6 dummy, 6 of chip select
 SDRAM_OPENING_CLOCKS = 9  # assumed: precharge, activate and CAS latency, 3 each
 UNALIGNED_LOAD_CYCLES = 3
-USEFUL_CACHE_BYTES = CACHE_BYTES * 3 // 4  # random replacement never fills a cache with the right lines
-
-
-class Region(StrEnum):
-    """Memories, under the names that MCUXpresso projects give them."""
-
-    FLASH = "BOARD_FLASH"
-    ITCM = "SRAM_ITC"
-    DTCM = "SRAM_DTC"
-    OCRAM = "SRAM_OC"
-    SDRAM = "BOARD_SDRAM"
-
-
-@dataclass(frozen=True)
-class LineCost:
-    """Core cycles to move one cache line."""
-
-    transfer: float
-    opening: float  # on top of that, unless the line follows the one before
 
 
 def line_costs(board: BoardSpec) -> dict[Region, LineCost]:
     """For the memories behind the caches. TCM has no wait states."""
-    flash_clock = board.clock_mhz / board.flash.clock_mhz
+    bus_clock, flash = board.chip.ocram_clock_divider, board.flash
+    latency = BUS_LATENCY_CLOCKS * bus_clock
+    flash_clock = board.clock_mhz / flash.clock_mhz
     costs = {
-        Region.OCRAM: LineCost(CACHE_LINE / OCRAM_BUS_BYTES * OCRAM_CLOCK_DIVIDER + BUS_LATENCY_CYCLES, 0),
+        Region.OCRAM: LineCost(CACHE_LINE / BUS_BYTES * bus_clock + latency, 0),
         Region.FLASH: LineCost(
-            CACHE_LINE * 8 / board.flash.pads * flash_clock,
-            FLASH_COMMAND_CLOCKS * flash_clock + BUS_LATENCY_CYCLES,
+            CACHE_LINE * 8 / (flash.pads * (1 + flash.is_double_rate)) * flash_clock,
+            FLASH_COMMAND_CLOCKS * flash_clock + latency,
         ),
     }
     if board.sdram:
         sdram_clock = board.clock_mhz / board.sdram.clock_mhz
         costs[Region.SDRAM] = LineCost(
-            CACHE_LINE * 8 / board.sdram.bits * sdram_clock + BUS_LATENCY_CYCLES,
-            SDRAM_OPENING_CLOCKS * sdram_clock,
+            CACHE_LINE * 8 / board.sdram.bits * sdram_clock + latency, SDRAM_OPENING_CLOCKS * sdram_clock
         )
-    return costs
+    return costs | {region: cost for region, cost in board.costs if region in costs}
 
 
 def miss_rate(working_set: int) -> float:
-    """The share of a cache's reads that miss, when so many bytes are read again and again."""
-    return max(0.0, 1 - USEFUL_CACHE_BYTES / max(working_set, 1))
+    return load_chip().data_cache.miss_rate(working_set)
 
 
 def cycles_per_byte(board: BoardSpec) -> dict[Region, float]:

@@ -8,7 +8,7 @@ import serial
 from ...common.console import progress
 from ...common.errors import EdgesmithError
 from ...firmware_gen.application import protocol
-from ...firmware_gen.targets.chip import BITS_PER_BYTE
+from ...firmware_gen.targets.board import BITS_PER_BYTE
 from ...firmware_gen.targets.imxrt import sdp
 from ...firmware_gen.targets.imxrt.boot_image import BootImage
 from ...firmware_gen.targets.imxrt.sdp import Command, Operation

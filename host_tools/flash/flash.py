@@ -9,8 +9,8 @@ import serial
 
 from ...common.console import progress
 from ...common.errors import EdgesmithError
-from ...firmware_gen.targets import chip
 from ...firmware_gen.targets.board import DEFAULT_BOARD, BoardSpec, load_board
+from ...firmware_gen.targets.imxrt import soc
 from ...firmware_gen.targets.imxrt.boot_header import image_space
 from ...firmware_gen.targets.imxrt.boot_image import BootImage, read_capped, read_image
 from ..ports import FAST_BAUD, open_port, reporting_loss
@@ -55,7 +55,7 @@ def flash_serial(
     """Through the ROM's serial downloader. With `restore`, `file` is a backup: unchecked, and not started."""
     spec = load_board(board)
     address, data, image = _contents(file, spec, backup, restore)
-    if baud < chip.DOWNLOAD_BAUD or chip.uart_dividers(baud) is None:
+    if baud < soc.DOWNLOAD_BAUD or soc.uart_dividers(baud) is None:
         raise EdgesmithError(
             f"The flasher cannot run at {baud} baud.", "Try 115200, 460800, 921600 or 3000000."
         )
@@ -141,9 +141,9 @@ def _opened(port: Port) -> Iterator[serial.Serial]:
     """A port that the caller opened is left open, at the rate that it had."""
     with ExitStack() as stack:
         if port is None or isinstance(port, str):
-            port = stack.enter_context(open_port(port, chip.DOWNLOAD_BAUD))
+            port = stack.enter_context(open_port(port, soc.DOWNLOAD_BAUD))
         else:
             stack.callback(setattr, port, "baudrate", port.baudrate)
         with reporting_loss(port):
-            port.baudrate = chip.DOWNLOAD_BAUD
+            port.baudrate = soc.DOWNLOAD_BAUD
             yield port

@@ -29,7 +29,7 @@ def probe_flash(board: BoardSpec, unique_id: str | None = None) -> Iterator["Pro
         if len(probes) > 1:
             ids = ", ".join(probe.unique_id for probe in probes)
             raise EdgesmithError(f"Several probes are plugged in: {ids}.", "Pick one with --probe-id.")
-        with Session(probes[0], target_override=board.chip.probe_target) as session:
+        with Session(probes[0], target_override=board.probe_target) as session:
             yield ProbeFlash(session, board)
     except Error as error:
         raise EdgesmithError(
@@ -95,7 +95,7 @@ class ProbeFlash:
         region = self._session.target.memory_map.get_region_for_address(start)
         if region is None or not region.is_flash or start + length - 1 > region.end:
             raise EdgesmithError(
-                f"pyOCD's {self._board.chip.probe_target} has no flash at {start + length - 1:#010x}.",
+                f"pyOCD's {self._board.probe_target} has no flash at {start + length - 1:#010x}.",
                 "Flash over the UART, with --port.",
             )
         return region

@@ -8,9 +8,8 @@ import serial
 from ...common.console import note, progress
 from ...common.errors import EdgesmithError
 from ...firmware_gen.elf import ERASED
-from ...firmware_gen.targets import chip
-from ...firmware_gen.targets.board import BoardSpec
-from ...firmware_gen.targets.imxrt import flasher
+from ...firmware_gen.targets.board import BITS_PER_BYTE, BoardSpec
+from ...firmware_gen.targets.imxrt import flasher, soc
 from ...firmware_gen.targets.imxrt.boot_image import BootImage
 from ...firmware_gen.targets.imxrt.flasher import Failure, Request
 from ..link import Link, NoReplyError
@@ -56,7 +55,7 @@ class SerialFlash:
 
     def read(self, offset: int, length: int, advance: Advance) -> bytes:
         data = bytearray()
-        reply_seconds = REPLY_SECONDS + 2 * self._sector * chip.BITS_PER_BYTE / self.port.baudrate
+        reply_seconds = REPLY_SECONDS + 2 * self._sector * BITS_PER_BYTE / self.port.baudrate
         for at in range(offset, offset + length, self._sector):
             data += self._request(Request.READ, at, self._sector, seconds=reply_seconds)
             advance(self._sector)
@@ -75,7 +74,7 @@ class SerialFlash:
 
     def start(self, image: BootImage) -> bool:
         """Whether the flasher confirmed it. It can do so only once."""
-        stack = chip.DOWNLOAD_BASE if image.stack is None else image.stack
+        stack = soc.DOWNLOAD_BASE if image.stack is None else image.stack
         with suppress(NoReplyError):
             self._request(Request.START, image.entry, stack, attempts=3)
             return True
@@ -83,9 +82,9 @@ class SerialFlash:
 
     def slow_down(self) -> None:
         """For a flasher that is left running, so that the next `flash` reaches it without a reset."""
-        if self.port.baudrate != chip.DOWNLOAD_BAUD:
+        if self.port.baudrate != soc.DOWNLOAD_BAUD:
             with suppress(EdgesmithError):
-                self._request(Request.BAUD, chip.DOWNLOAD_BAUD, attempts=TRIAL_ATTEMPTS)
+                self._request(Request.BAUD, soc.DOWNLOAD_BAUD, attempts=TRIAL_ATTEMPTS)
 
     def _try_baud(self, baud: int) -> None:
         slow = self.port.baudrate

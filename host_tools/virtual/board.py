@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Self
 
 from ...firmware_gen.targets.board import BoardSpec
-from ...firmware_gen.targets.chip import DOWNLOAD_BAUD
+from ...firmware_gen.targets.imxrt.soc import DOWNLOAD_BAUD
 from .events import BoardEvent, BoardFault, Halt, PowerOff, Reset, ResetToDownloader
 from .imxrt.machine import Machine
 from .nor_flash import NorFlash

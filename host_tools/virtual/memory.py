@@ -6,9 +6,10 @@ import numpy as np
 import unicorn
 from unicorn.unicorn_py3.unicorn import Uc
 
-from ...firmware_gen.targets import chip
-from ...firmware_gen.targets.board import BoardSpec
+from ...firmware_gen.targets.board import BoardSpec, Span
+from ...firmware_gen.targets.chip import RamSplit, Region
 from ...firmware_gen.targets.imxrt import registers as reg
+from ...firmware_gen.targets.imxrt import soc
 from .nor_flash import NorFlash
 
 READ, WRITE, EXECUTE = unicorn.UC_PROT_READ, unicorn.UC_PROT_WRITE, unicorn.UC_PROT_EXEC
@@ -53,36 +54,38 @@ class Mpu:
 
 class Memory:
     def __init__(self, board: BoardSpec, flash: NorFlash, rom: bytes) -> None:
-        def ram(name: str, start: int, capacity: int) -> Bank:
-            return Bank(name, start, np.full(capacity, _POWER_ON_BYTE, np.uint8), 0)
+        def ram(region: Region) -> Bank:
+            span = largest.get(region, Span(region, 0, 0))
+            cells = np.zeros(span.size, np.uint8)
+            if region is not Region.SDRAM:  # untouched, it costs the host nothing
+                cells[:] = _POWER_ON_BYTE
+            return Bank(region, span.start, cells, 0)
 
-        flexram = chip.BANKS * chip.BANK_BYTES
-        rom_cells = np.frombuffer(bytearray(rom.ljust(chip.ROM_BYTES, b"\0")), np.uint8)
-        self.itcm = ram("ITCM", chip.ITCM_BASE, flexram)
-        self.dtcm = ram("DTCM", chip.DTCM_BASE, flexram)
-        self.ocram = ram("OCRAM", chip.OCRAM_BASE, chip.FIXED_OCRAM_BYTES + flexram)
+        self.chip, largest = board.chip, board.largest_ram()
+        if self.chip.bank_count:  # firmware may give all the banks to one memory
+            banked = self.chip.bank_count * self.chip.bank_bytes
+            largest = board.ram(RamSplit(banked, banked, self.chip.fixed_ocram_bytes + banked))
+        rom_cells = np.frombuffer(bytearray(rom.ljust(soc.ROM_BYTES, b"\0")), np.uint8)
+        self.itcm, self.dtcm, self.ocram = ram(Region.ITCM), ram(Region.DTCM), ram(Region.OCRAM)
         self.flash = Bank("flash", board.chip.flash_base, flash.cells, 0, READ | EXECUTE)
-        self.sdram = Bank(
-            "SDRAM", chip.SDRAM_BASE, np.zeros(board.sdram.size if board.sdram else 0, np.uint8), 0
-        )
-        self.rom = Bank("ROM", chip.ROM_BASE, rom_cells, chip.ROM_BYTES, READ | EXECUTE)
+        self.sdram = ram(Region.SDRAM)
+        self.rom = Bank("ROM", soc.ROM_BASE, rom_cells, soc.ROM_BYTES, READ | EXECUTE)
         self.banks = [self.dtcm, self.itcm, self.ocram, self.flash, self.sdram, self.rom]
         self.mpu = Mpu()
-        self.flexram = chip.FlexRam(0, 0, 0)
-        self.split(chip.FlexRam())
+        self._split = self.chip.split
+        self.split(self.chip.split)
 
     def attach(self, cpu: Uc) -> None:
         for bank in self.banks:
             if bank.cells.size:
                 cpu.mem_map_ptr(bank.start, bank.cells.size, ALL, bank.cells.ctypes.data)
 
-    def split(self, flexram: chip.FlexRam) -> None:
-        if flexram != self.flexram:
-            for cells in (self.itcm.cells, self.dtcm.cells, self.ocram.cells[chip.FIXED_OCRAM_BYTES :]):
+    def split(self, split: RamSplit) -> None:
+        if split != self._split:
+            for cells in (self.itcm.cells, self.dtcm.cells, self.ocram.cells[self.chip.fixed_ocram_bytes :]):
                 cells[:] = _POWER_ON_BYTE
-        self.flexram = flexram
-        self.itcm.size, self.dtcm.size = flexram.itcm_bytes, flexram.dtcm_bytes
-        self.ocram.size = flexram.ocram_bytes
+        self._split = split
+        self.itcm.size, self.dtcm.size, self.ocram.size = split.itcm, split.dtcm, split.ocram
 
     def bank_at(self, address: int, length: int = 1) -> Bank | None:
         for bank in self.banks:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from unittest import mock
 
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.firmware_gen.targets import chip, frames
+from edgesmith.firmware_gen.targets import frames
 from edgesmith.firmware_gen.targets.board import Span, load_board
 from edgesmith.firmware_gen.targets.board_file import BOARDS
 from edgesmith.firmware_gen.targets.imxrt import boot_header, sdp
@@ -122,7 +122,7 @@ def test_frames_are_found_in_any_noise_in_bounded_memory():
 
 def test_a_board_file_that_is_accepted_can_be_built_for(tmp_path):
     dice = random.Random(0)
-    text = (BOARDS / "mimxrt1060-evk.toml").read_text(encoding="utf-8")
+    text = (BOARDS.folder / "mimxrt1060-evk.toml").read_text(encoding="utf-8")
     text += '[[reserved]]\nname = "mine"\nstart = 0x60100000\nsize = 4096\n'
     values = list(re.finditer(r'(?<== )("[^"]*"|\w+|\[[^]\n]*\])', text))
     wrong = [*map(str, EDGES), "-1", "1e3", "nan", "true", '""', "[]", "[[]]", "{}", "1979-05-27", "9" * 5000]
@@ -132,5 +132,5 @@ def test_a_board_file_that_is_accepted_can_be_built_for(tmp_path):
         path.write_text(text[: value.start()] + dice.choice(wrong) + text[value.end() :], encoding="utf-8")
         with suppress(EdgesmithError):
             board = load_board(path)
-            startup_settings(board, chip.FlexRam(), flash=True, sdram=True)
+            startup_settings(board, board.chip.split, flash=True, sdram=True)
             assert len(boot_header.boot_header(board, boot_header.image_space(board), False, True)) == 0x2000

@@ -13,9 +13,8 @@ from edgesmith.firmware_gen.compiler import compile_graph
 from edgesmith.firmware_gen.elf import flatten, sections
 from edgesmith.firmware_gen.image import build
 from edgesmith.firmware_gen.placement import Item, Kind, Placement, place, place_on_board
-from edgesmith.firmware_gen.targets import chip
 from edgesmith.firmware_gen.targets.board import Span, load_board
-from edgesmith.firmware_gen.targets.memory_costs import Region
+from edgesmith.firmware_gen.targets.chip import RamSplit, Region
 from edgesmith.firmware_gen.toolchain import Workspace
 from support.firmware import EVK, board_file, c_firmware, conv_graph, dense_graph, printed_numbers
 from support.graphs import GraphBuilder
@@ -58,18 +57,16 @@ def test_the_most_read_bytes_get_the_fastest_memory():
 @pytest.mark.parametrize(
     ("code", "data", "split", "region"),
     [
-        (20, 50, chip.FlexRam(), Region.DTCM),
-        (40, 440, chip.FlexRam(2, 14, 0), Region.DTCM),
-        (20, 800, chip.FlexRam(1, 6, 9), Region.OCRAM),
-        (20, 2000, chip.FlexRam(), Region.SDRAM),
+        (20, 50, EVK.chip.split, Region.DTCM),
+        (40, 440, RamSplit(64 * K, 448 * K, 512 * K), Region.DTCM),
+        (20, 800, RamSplit(32 * K, 192 * K, 800 * K), Region.OCRAM),
+        (20, 2000, EVK.chip.split, Region.SDRAM),
     ],
 )
 def test_flexram_is_split_to_fit(code, data, split, region):
     arena = Item("arena", Kind.DATA, data * K, data * K)
-    placement = place_on_board(
-        [Item("code", Kind.CODE, code * K, code * K), arena], EVK, {}, chip.OCRAM_BASE, 0
-    )
-    assert (placement.flexram, placement.regions[arena]) == (split, region)
+    placement = place_on_board([Item("code", Kind.CODE, code * K, code * K), arena], EVK, {}, 0, 0)
+    assert (placement.split, placement.regions[arena]) == (split, region)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +75,7 @@ def test_flexram_is_split_to_fit(code, data, split, region):
         (2000, 5e6, EVK, Region.SDRAM),
         (2000, 5e8, EVK, Region.FLASH),
         (2000, None, EVK, Region.FLASH),
-        (2000, 5e6, replace(EVK, reserved=(Span("frames", chip.SDRAM_BASE, 31 * K * K),)), Region.FLASH),
+        (2000, 5e6, replace(EVK, reserved=(Span("frames", 0x80000000, 31 * K * K),)), Region.FLASH),
         (2000, 5e6, replace(EVK, sdram=None), Region.FLASH),
         (500, 0, EVK, Region.OCRAM),
     ],
@@ -86,9 +83,7 @@ def test_flexram_is_split_to_fit(code, data, split, region):
 def test_sdram_is_started_for_weights_only_where_it_pays(size, core_cycles, board, region):
     weights = Item("weights", Kind.WEIGHTS, size * K, size * K)
     arena = Item("arena", Kind.DATA, 100 * K, 100 * K)
-    assert (
-        place_on_board([weights, arena], board, {}, chip.OCRAM_BASE, core_cycles).regions[weights] == region
-    )
+    assert place_on_board([weights, arena], board, {}, 0, core_cycles).regions[weights] == region
 
 
 def test_weights_that_outgrow_the_chip_run_from_sdram_unless_kept_in_flash():
@@ -111,7 +106,7 @@ def test_an_image_that_a_bootloader_starts_keeps_its_weights_out_of_sdram(tmp_pa
 def test_weights_follow_the_arena_to_sdram_for_any_gain_unless_barred():
     weights = Item("weights", Kind.WEIGHTS, 2000 * K, 2000 * K)
     arena = Item("arena", Kind.DATA, 2000 * K, 2000 * K)
-    found = (place_on_board([weights, arena], EVK, {}, chip.OCRAM_BASE, cycles) for cycles in (5e9, None))
+    found = (place_on_board([weights, arena], EVK, {}, 0, cycles) for cycles in (5e9, None))
     assert [placement.regions[weights] for placement in found] == [Region.SDRAM, Region.FLASH]
 
 
@@ -139,7 +134,7 @@ def test_itcm_keeps_room_for_long_branches_to_flash(monkeypatch):
         layers = [item for item in items if item.name.startswith(".text.layer")]
         found = place_on_board(items, board, kept, *others)
         regions = found.regions | {item: Region.FLASH for item in items if item.kind is Kind.CODE}
-        placement = Placement(regions | dict.fromkeys(layers, Region.ITCM), found.flexram)
+        placement = Placement(regions | dict.fromkeys(layers, Region.ITCM), found.split)
         spare.append((kept[Region.ITCM], placement.bytes_in(Region.ITCM)))
         return placement
 

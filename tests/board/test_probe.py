@@ -5,7 +5,8 @@ from unittest import mock
 
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.firmware_gen.targets.chip import CHIPS
+from edgesmith.firmware_gen.targets.board import load_board
+from edgesmith.firmware_gen.targets.board_file import BOARDS
 from edgesmith.host_tools.flash.flash import flash_probe
 from support.firmware import EVK, used_flash
 
@@ -58,9 +59,12 @@ def plugged_in(monkeypatch, two_images):
     return region.flash
 
 
-def test_pyocd_knows_each_chip():
-    for chip in CHIPS.values():
-        assert TARGET[chip.probe_target].memoryMap.get_boot_memory().start == chip.flash_base
+def test_pyocd_knows_each_board():
+    for board in map(load_board, BOARDS.names()):
+        if "probe" in board.flash_methods:
+            target = TARGET[board.probe_target]
+            flash = (getattr(target, "memoryMap", None) or target.MEMORY_MAP).get_boot_memory()
+            assert (flash.start, flash.blocksize) == (board.chip.flash_base, board.flash.block)
 
 
 def test_a_block_keeps_what_lies_beyond_the_image(plugged_in, two_images, tmp_path):

@@ -6,15 +6,15 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from edgesmith.firmware_gen.targets import chip
-from edgesmith.firmware_gen.targets.imxrt import pins, registers
+from edgesmith.firmware_gen.targets.chip import RamSplit
+from edgesmith.firmware_gen.targets.imxrt import pins, registers, soc
 from edgesmith.firmware_gen.toolchain import SHIPPED_SOURCES
 from support.firmware import EVK
 
 pyocd = pytest.importorskip("pyocd")
 
 
-@pytest.fixture(scope="module", params=["MIMXRT1062", "MIMXRT1064"])
+@pytest.fixture(scope="module", params=["MIMXRT1052", "MIMXRT1062", "MIMXRT1064"])
 def svd(request):
     """{peripheral: {register: (address, element)}}"""
     with zipfile.ZipFile(Path(pyocd.__file__).parent / "debug/svd/svd_data.zip") as archive:
@@ -46,9 +46,11 @@ def test_every_register_and_field(svd):
     ours = [r for r in (*registers.NAMED.values(), *registers.CCGR) if r.peripheral != "Armv7-M"]
     assert len(ours) > 45
     for register in ours:
-        address, element = svd[register.peripheral][register.name]
+        known = svd[register.peripheral]
+        address, element = known.get(register.name) or known[f"HW_{register.peripheral}_{register.name}"]
         assert (register.address, register.bits) == (address, number(element, "size")), register.name
-        assert register in registers.CCGR or register.reset == number(element, "resetValue"), register.name
+        if "GPIO6" in svd and register not in registers.CCGR:  # the RT1050 resets a few differently
+            assert register.reset == number(element, "resetValue"), register.name
         fields = {field.findtext("name"): field for field in element.iter("field")}
         for name, field in register.fields.items():
             expected = number(fields[name], "bitOffset"), number(fields[name], "bitWidth")
@@ -110,5 +112,5 @@ def test_the_c_names_no_address_outside_the_table():
 
 
 def test_flexram_words():
-    assert chip.FlexRam().bank_config == 0xFFAA5555
-    assert chip.FlexRam.from_bank_config(0xAAAAAAAF) == chip.FlexRam(2, 14, 0)
+    assert soc.flexram_word(EVK.chip, EVK.chip.split) == 0xFFAA5555
+    assert soc.flexram_split(EVK.chip, 0xAAAAAAAF) == RamSplit(64 << 10, 448 << 10, 512 << 10)

@@ -43,7 +43,7 @@ def eiq_firmware(graph, board=EVK, **options):
 
 def c_firmware(source, graph=None, board=EVK, **options):
     """`source` holds main(), and may use the registers by name."""
-    files = chip_headers(board.uart, {}) | {"main.c": PRELUDE + source}
+    files = chip_headers(board.chip, board.uart, {}) | {"main.c": PRELUDE + source}
     return build_firmware(graph or dense_graph(), lambda _: files, board, profile=False, **options)
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from ....common.errors import EdgesmithError
 from ...elf import ERASED
-from .. import chip
 from ..board import BoardSpec, Flash, Span
-from ..board_file import FLASH_CLOCKS_MHZ
+from . import soc
+from .board_settings import FLASH_CLOCKS_MHZ
 
 FCB_TAG, FCB_VERSION, FCB_BYTES = b"FCFB", 0x56010400, 512
 FCB_LUT, FCB_FLASH_SIZE = 0x80, 0x50
@@ -19,6 +19,7 @@ VECTORS_AFTER_IVT = 0x1000
 MAX_DCD_BYTES = 1768
 DCD_TAG, DCD_VERSION, DCD_WRITE, DCD_CHECK, DCD_NOP = 0xD2, 0x41, 0xCC, 0xCF, 0xC0
 DCD_WORD_WRITE, DCD_UNTIL_ANY_SET = 0x04, 0x1C
+_LUT_ADDRESS_OPCODES = (0x02, 0x22, 0x03, 0x23)  # row and column, at single and double data rate
 _DCD_HEAD = struct.Struct(">BHB")
 
 
@@ -32,6 +33,8 @@ def flash_config(flash: Flash) -> bytes:
     for sequence, words in flash.lut:
         struct.pack_into(f"<{len(words)}I", block, FCB_LUT + 16 * sequence, *words)
     struct.pack_into("<3I4xI", block, 0x1C0, flash.page, flash.sector, 1, flash.block)
+    for offset, words in flash.config:
+        struct.pack_into(f"<{len(words)}I", block, offset, *words)
     return bytes(block)
 
 
@@ -93,11 +96,18 @@ def boot_header(
 def image_space(board: BoardSpec, in_ram: bool = False) -> Span:
     """Where an image may lie."""
     if in_ram:
-        return board.unreserved(Span("LOADED_RAM", chip.DOWNLOAD_BASE, chip.DOWNLOAD_BYTES), 0x400)
+        return board.unreserved(Span("LOADED_RAM", soc.DOWNLOAD_BASE, board.chip.rom.download_bytes), 0x400)
     # The ROM boots only from the start of flash. An image goes elsewhere only if a bootloader is there.
-    readable = replace(board.flash_span, size=board.flash.readable_bytes)
+    readable = replace(board.flash_span, size=_readable_bytes(board.flash))
     free = board.free_stretches(readable, board.flash.sector)
     return free[0] if free[0].size else max(free, key=lambda span: span.size)
+
+
+def _readable_bytes(flash: Flash) -> int:
+    """As far as the address in the read command reaches. Beyond that, reads wrap round."""
+    steps = [half for word in dict(flash.lut).get(0, ()) for half in (word & 0xFFFF, word >> 16)]
+    bits = sum(step & 0xFF for step in steps if step >> 10 in _LUT_ADDRESS_OPCODES)
+    return min(flash.size, 1 << (bits or 32))
 
 
 def is_ivt(word: int) -> bool:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ....common.errors import EdgesmithError
-from .. import chip
 from ..board import BoardSpec
+from ..chip import MIB
 from .boot_header import FCB_TAG, IVT_OFFSET, MAX_DCD_BYTES, dcd_commands, image_space, is_ivt
 
 
@@ -48,7 +48,7 @@ def read_image(source: bytes | Path, board: BoardSpec, in_ram: bool = False) -> 
 
 
 def read_capped(path: Path, board: BoardSpec) -> bytes:
-    if path.stat().st_size > max(board.flash.size, chip.DOWNLOAD_BYTES):
+    if path.stat().st_size > max(board.flash.size, MIB):
         raise EdgesmithError(
             f"{path} has {path.stat().st_size:,} bytes, more than the {board.name}'s flash holds.",
             "Check the path and --board.",
@@ -74,7 +74,7 @@ def _parse(data: bytes) -> BootImage:
     address = own_address - ivt_offset
     start, length = words(boot_data - address, 2, "boot data")
     # NXP's SDK gives the size of the flash, a power of two, in place of the image's own.
-    is_flash_size = not in_ram and length >= chip.MIB and length & (length - 1) == 0
+    is_flash_size = not in_ram and length >= MIB and length & (length - 1) == 0
     if start + length > address + len(data) and not is_flash_size:
         raise ValueError(f"it is cut short, at {len(data):,} of {start + length - address:,} bytes")
     stack = None

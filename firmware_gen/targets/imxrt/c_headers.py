@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from ...toolchain import shipped
-from .. import chip
 from ..board import BoardSpec, Span, Uart
-from ..chip import FlexRam
-from . import registers
-from .pins import UART_GATES, UART_PAD_SETTINGS
+from ..chip import MIB, Chip, RamSplit, Region
+from . import registers, soc
+from .pins import UART_GATES, UART_PAD_SETTINGS, uart_pins
 
-PERIPHERALS = Span("peripherals", 0x40000000, 4 * chip.MIB)
-FAST_GPIO = Span("GPIO6 to GPIO9", 0x42000000, chip.MIB)
+PERIPHERALS = Span("peripherals", 0x40000000, 4 * MIB)
+FAST_GPIO = Span("GPIO6 to GPIO9", 0x42000000, MIB)
 _RASR = registers.MPU_RASR
 _CLOSED = _RASR["XN"].mask
 _WRITE_BACK = _RASR["TEX"].place(1) | _RASR["C"].mask | _RASR["B"].mask  # a store, too, brings its line in
@@ -25,38 +24,37 @@ def c_defines(values: Mapping[str, int | str]) -> str:
     return "#pragma once\n" + "".join(f"#define {name} {text}\n" for name, text in texts.items())
 
 
-def chip_headers(console: Uart, settings: Mapping[str, int | str]) -> dict[str, str]:
+def chip_headers(chip: Chip, console: Uart, settings: Mapping[str, int | str]) -> dict[str, str]:
     """Every header that the shipped C includes. `settings` join the console's in board_config.h."""
     return shipped("board.h", "chip.h") | {
-        "registers.h": c_defines(_register_values(console)),
+        "registers.h": c_defines(_register_values(chip, console)),
         "board_config.h": c_defines({**_console_values(console), **settings}),
     }
 
 
-def startup_settings(board: BoardSpec, flexram: FlexRam, flash: bool, sdram: bool) -> dict[str, int | str]:
-    dividers = chip.core_clock_dividers(board.clock_mhz)
+def startup_settings(board: BoardSpec, split: RamSplit, flash: bool, sdram: bool) -> dict[str, int | str]:
+    dividers = soc.core_clock_dividers(board.clock_mhz)
     assert dividers is not None
+    ram = board.ram(split)
     regions = [
         (Span("everything", 0, 1 << 32), _CLOSED),
-        (Span("ITCM", chip.ITCM_BASE, flexram.itcm_bytes), _RAM),
-        (Span("DTCM", chip.DTCM_BASE, flexram.dtcm_bytes), _RAM),
-        (Span("OCRAM", chip.OCRAM_BASE, flexram.ocram_bytes), _RAM),
+        *((ram[region], _RAM) for region in (Region.ITCM, Region.DTCM, Region.OCRAM)),
         (PERIPHERALS, _DEVICE),
         (FAST_GPIO, _DEVICE),
     ]
     if flash:
         regions.append((board.flash_span, _READ_ONLY))
     if sdram and board.sdram:
-        regions.append((Span("SDRAM", chip.SDRAM_BASE, board.sdram.size), _RAM))
+        regions.append((ram[Region.SDRAM], _RAM))
     from_gpr17 = ("INIT_ITCM_EN", "INIT_DTCM_EN", "FLEXRAM_BANK_CFG_SEL")
     return {
         "CORE_HZ": board.clock_hz,
-        "CORE_VOLTAGE_STEP": (board.millivolts - chip.VOLTAGE_FLOOR_MV) // chip.VOLTAGE_STEP_MV,
+        "CORE_VOLTAGE_STEP": (board.millivolts - soc.VOLTAGE_FLOOR_MV) // soc.VOLTAGE_STEP_MV,
         "CORE_PLL_MULTIPLIER": dividers[0],
         "CORE_ARM_DIVIDER": dividers[1],
         "CORE_AHB_DIVIDER": dividers[2],
-        "CORE_IPG_DIVIDER": -(-board.clock_mhz // chip.MAX_IPG_MHZ),
-        "FLEXRAM_BANKS": flexram.bank_config,
+        "CORE_IPG_DIVIDER": -(-board.clock_mhz // soc.MAX_IPG_MHZ),
+        "FLEXRAM_BANKS": soc.flexram_word(board.chip, split),
         "FLEXRAM_FROM_GPR17": sum(registers.GPR16[name].mask for name in from_gpr17),
         "MPU_REGIONS": _pairs([(span.start, mpu_attributes(span.size, kind)) for span, kind in regions]),
     }
@@ -69,15 +67,16 @@ def mpu_attributes(size: int, kind: int) -> int:
     return kind | _RASR["SRD"].place(0xFF << eighths) | _RASR["SIZE"].place(bits - 1) | _RASR["ENABLE"].mask
 
 
-def _register_values(console: Uart) -> dict[str, int | str]:
+def _register_values(chip: Chip, console: Uart) -> dict[str, int | str]:
     values: dict[str, int | str] = {
         "DWT_UNLOCK_KEY": registers.DWT_UNLOCK_KEY,
         "RTWDOG_UNLOCK_KEY": registers.RTWDOG_UNLOCK_KEY,
         "VIRTUAL_CPUID": registers.VIRTUAL_CPUID,
-        "ROM_API_POINTER": chip.ROM_API_POINTER,
-        "ROM_RUN_DOWNLOADER": chip.ROM_RUN_DOWNLOADER,
-        "ROM_STACK": chip.ROM_STACK,
-        "CRYSTAL_HZ": chip.CRYSTAL_HZ,
+        "ROM_API_POINTER": soc.ROM_API_POINTER,
+        "ROM_RUN_DOWNLOADER": soc.ROM_RUN_DOWNLOADER,
+        "ROM_RUN_BOOTLOADER_OFFSET": chip.rom.run_bootloader_offset,
+        "ROM_STACK": soc.ROM_STACK,
+        "CRYSTAL_HZ": soc.CRYSTAL_HZ,
     }
     for name, register in registers.NAMED.items():
         shift = (console.instance - 1) * registers.UART_STRIDE if name.startswith("UART_") else 0
@@ -91,7 +90,7 @@ def _register_values(console: Uart) -> dict[str, int | str]:
 
 def _console_values(console: Uart) -> dict[str, int | str]:
     writes = []
-    for pin in (console.tx, console.rx):
+    for pin in uart_pins(console):
         writes += [(pin.mux_address, pin.mux_mode), (pin.control_address, UART_PAD_SETTINGS)]
         if pin.select_address:
             writes.append((pin.select_address, pin.select_value))

@@ -8,13 +8,14 @@ from pathlib import Path
 from ...application.protocol import Command
 from ...elf import flatten
 from ...toolchain import Workspace, shipped
-from .. import chip
-from ..board import ROM_UART, BoardSpec, Span
+from ..board import BoardSpec, Span
 from ..frames import frame_header
+from . import soc
 from .boot_header import SHORT_HEADER_BYTES, image_vector_table
 from .c_headers import c_defines, chip_headers
+from .pins import ROM_UART
 
-ADDRESS = chip.DOWNLOAD_BASE
+ADDRESS = soc.DOWNLOAD_BASE
 
 
 class Request(IntEnum):
@@ -41,14 +42,14 @@ class Failure(IntEnum):
 def build_flasher(board: BoardSpec) -> bytes:
     """A RAM image to load at ADDRESS."""
     settings = {
-        "FLEXSPI_INSTANCE": board.chip.flexspi_instance,
+        "FLEXSPI_INSTANCE": board.chip.rom.flexspi_instance,
         "FLASH_BYTES": board.flash.size,
         "FLASH_ROM_OPTION": board.flash.rom_option,
         "FLASH_SAMPLE_CLOCK": board.flash.sample_clock,
         "SECTOR_BYTES": board.flash.sector,
         "PAGE_BYTES": board.flash.page,
     }
-    files = chip_headers(ROM_UART, settings) | shipped("flasher.c", "uart.c")
+    files = chip_headers(board.chip, ROM_UART, settings) | shipped("flasher.c", "uart.c")
     files["frame.h"] = frame_header()
     files["flasher.h"] = c_defines({f"FLASHER_{code.name}": code.value for code in (*Request, *Failure)})
     start = ADDRESS + SHORT_HEADER_BYTES

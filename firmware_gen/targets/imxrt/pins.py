@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from ..board import Uart
+from .soc import DOWNLOAD_BAUD
+
 PAD_CONTROL_DISTANCE = 0x1F0  # from a pad's mux register to its electrical settings
 UART_PAD_SETTINGS = 0x10B0
 
@@ -62,3 +65,11 @@ UART_PINS = (
     UartPin(8, "tx", "GPIO_EMC_38", 0x401F80AC, 2, 0x401F8564, 2),
     UartPin(8, "tx", "GPIO_SD_B0_04", 0x401F81CC, 2, 0x401F8564, 0),
 )
+# The serial downloader is here, wherever the board's console is.
+ROM_UART = Uart(1, DOWNLOAD_BAUD, "GPIO_AD_B0_12", "GPIO_AD_B0_13")
+
+
+def uart_pins(uart: Uart) -> tuple[UartPin, UartPin]:
+    """To send, and to receive."""
+    pins = {(pin.signal, pin.pad): pin for pin in UART_PINS if pin.uart == uart.instance}
+    return pins["tx", uart.tx], pins["rx", uart.rx]

@@ -2,16 +2,16 @@
 
 import struct
 
-from ....firmware_gen.targets import chip
 from ....firmware_gen.targets.board import BoardSpec
+from ....firmware_gen.targets.chip import MIB
 from ....firmware_gen.targets.imxrt import boot_header as header
-from ....firmware_gen.targets.imxrt import sdp
+from ....firmware_gen.targets.imxrt import sdp, soc
 from ....firmware_gen.targets.imxrt.sdp import Command, Operation
 from ..memory import Memory
 from ..wire import Line
 from .peripherals import BLOCK_BYTES, MODELLED_BLOCKS, Peripherals
 
-MAX_TRANSFER_BYTES = 32 * chip.MIB
+MAX_TRANSFER_BYTES = 32 * MIB
 _DCD_CLEAR, _DCD_SET = 0x08, 0x18
 _LUT_COMMAND_OPCODES = (0x01, 0x21)  # single and double data rate
 
@@ -37,7 +37,7 @@ class BootRom:
 
     def serve_downloads(self, line: Line) -> Start:
         """Until the host starts an image."""
-        line.set_baud(chip.DOWNLOAD_BAUD)
+        line.set_baud(soc.DOWNLOAD_BAUD)
         while True:
             command = Command.decode(line.read(sdp.COMMAND_BYTES))
             if command.operation == Operation.JUMP:
@@ -79,7 +79,9 @@ class BootRom:
 
     def _may_load(self, address: int, count: int) -> bool:
         if self.memory.bank_at(address) is self.memory.ocram:
-            return chip.DOWNLOAD_BASE <= address <= chip.DOWNLOAD_BASE + chip.DOWNLOAD_BYTES - count
+            return (
+                soc.DOWNLOAD_BASE <= address <= soc.DOWNLOAD_BASE + self.board.chip.rom.download_bytes - count
+            )
         return address != 0
 
     def _follow_ivt(self, address: int, stored_at: int | None = None) -> Start | None:
@@ -99,7 +101,7 @@ class BootRom:
             if not self.memory.bank_at(start, length):
                 return None
             self.memory.write(start, self.memory.read(stored_at, length))
-        stack = chip.DOWNLOAD_BASE  # the top of the ROM's own
+        stack = soc.DOWNLOAD_BASE  # the top of the ROM's own
         if entry % 2 == 0:
             stack, entry = struct.unpack("<II", self.memory.read(entry, 8))
         return (entry, stack) if entry % 2 and self.memory.bank_at(entry) else None

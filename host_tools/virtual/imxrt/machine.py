@@ -9,8 +9,9 @@ import unicorn
 from unicorn import arm_const as arm
 from unicorn.unicorn_py3.unicorn import Uc, UcError
 
-from ....firmware_gen.targets.board import ROM_UART, BoardSpec
+from ....firmware_gen.targets.board import BoardSpec
 from ....firmware_gen.targets.imxrt import registers as reg
+from ....firmware_gen.targets.imxrt.pins import ROM_UART
 from ..cpu import Cpu, register_number
 from ..events import BoardEvent, BoardFault, Halt
 from ..memory import EXECUTE, READ, WRITE, Memory
@@ -61,7 +62,7 @@ class Machine:
     ) -> None:
         self.board, self._line, self._report = board, line, report
         self.cpu = Cpu()
-        self.memory = Memory(board, flash, rom_api.rom_contents())
+        self.memory = Memory(board, flash, rom_api.rom_contents(board.chip))
         self.memory.attach(self.cpu)
         self._timed, self._timing_is_due = timed, False
         self.clock = ModelledClock(board, self.memory.read) if timed else HostClock(board)

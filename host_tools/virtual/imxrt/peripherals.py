@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ....firmware_gen.targets import chip
 from ....firmware_gen.targets.imxrt import registers as reg
+from ....firmware_gen.targets.imxrt import soc
 from ....firmware_gen.targets.imxrt.pins import UART_PINS
 from ....firmware_gen.targets.imxrt.registers import Register
 from ..events import BoardFault, Reset
@@ -92,10 +92,10 @@ class Peripherals:
     @property
     def core_hz(self) -> float:
         if self.field(reg.CBCDR, "PERIPH_CLK_SEL"):
-            source = chip.CRYSTAL_HZ / (self.field(reg.CBCDR, "PERIPH_CLK2_PODF") + 1)
+            source = soc.CRYSTAL_HZ / (self.field(reg.CBCDR, "PERIPH_CLK2_PODF") + 1)
         elif self._runs_on_arm_pll:
-            multiplied = chip.CRYSTAL_HZ // 2 * self.field(reg.PLL_ARM, "DIV_SELECT")
-            pll = chip.CRYSTAL_HZ if self.field(reg.PLL_ARM, "BYPASS") else multiplied
+            multiplied = soc.CRYSTAL_HZ // 2 * self.field(reg.PLL_ARM, "DIV_SELECT")
+            pll = soc.CRYSTAL_HZ if self.field(reg.PLL_ARM, "BYPASS") else multiplied
             source = pll * self.field(reg.PLL_ARM, "LOCK") / (self.field(reg.CACRR, "ARM_PODF") + 1)
         else:
             source = PLL_SYS_HZ
@@ -141,15 +141,15 @@ class Peripherals:
 
     def _check_clock(self, _before: int) -> None:
         mhz = self.core_hz / 1e6
-        millivolts = chip.VOLTAGE_FLOOR_MV + chip.VOLTAGE_STEP_MV * self.field(reg.DCDC_REG3, "TRG")
+        millivolts = soc.VOLTAGE_FLOOR_MV + soc.VOLTAGE_STEP_MV * self.field(reg.DCDC_REG3, "TRG")
         if mhz == 0:
             raise BoardFault("the core was switched to a PLL that is off")
-        if millivolts < chip.least_millivolts(mhz):
+        if millivolts < soc.least_millivolts(mhz):
             raise BoardFault(
-                f"{mhz:g} MHz needs {chip.least_millivolts(mhz)} mV, and the core has {millivolts}"
+                f"{mhz:g} MHz needs {soc.least_millivolts(mhz)} mV, and the core has {millivolts}"
             )
-        if mhz / (self.field(reg.CBCDR, "IPG_PODF") + 1) > chip.MAX_IPG_MHZ:
-            raise BoardFault(f"the peripheral clock is over {chip.MAX_IPG_MHZ} MHz")
+        if mhz / (self.field(reg.CBCDR, "IPG_PODF") + 1) > soc.MAX_IPG_MHZ:
+            raise BoardFault(f"the peripheral clock is over {soc.MAX_IPG_MHZ} MHz")
 
     def _change_pll(self, before: int) -> None:
         runs = self.field(reg.PLL_ARM, "ENABLE") and not self.field(reg.PLL_ARM, "POWERDOWN")
@@ -158,10 +158,9 @@ class Peripherals:
             raise BoardFault("PLL_ARM was changed while the core ran from it")
 
     def _split_flexram(self, _before: int) -> None:
+        chip = self.memory.chip
         chosen = self.field(reg.GPR16, "FLEXRAM_BANK_CFG_SEL")
-        self.memory.split(
-            chip.FlexRam.from_bank_config(self.words[reg.GPR17.address]) if chosen else chip.FlexRam()
-        )
+        self.memory.split(soc.flexram_split(chip, self.words[reg.GPR17.address]) if chosen else chip.split)
         self._remap()
 
     def _start_sdram(self, _before: int) -> None:

@@ -3,8 +3,9 @@
 import struct
 from collections.abc import Sequence
 
-from ....firmware_gen.targets import chip
 from ....firmware_gen.targets.board import BoardSpec
+from ....firmware_gen.targets.chip import Chip
+from ....firmware_gen.targets.imxrt import soc
 from ....firmware_gen.targets.imxrt.boot_header import FCB_BYTES, FCB_TAG, flash_config
 from ..events import BoardFault, Reset, ResetToDownloader
 from ..memory import Memory
@@ -25,17 +26,18 @@ ENTRIES = (
 )
 SUCCESS, INVALID_ARGUMENT = 0, 4
 OPTION_TAG = 0xC
-_TABLE, _DRIVER, _STUBS = (chip.ROM_BASE + offset for offset in (0x400, 0x440, 0x480))
+_TABLE, _DRIVER, _STUBS = (soc.ROM_BASE + offset for offset in (0x400, 0x440, 0x480))
 _STUB = struct.pack("<HH", 0xDF00, 0x4770)  # svc 0; bx lr
 _VERSION = 0x00010000
 
 
-def rom_contents() -> bytes:
-    rom = bytearray(_STUBS - chip.ROM_BASE) + _STUB * len(ENTRIES)
+def rom_contents(chip: Chip) -> bytes:
+    rom = bytearray(_STUBS - soc.ROM_BASE) + _STUB * len(ENTRIES)
     *entries, run_bootloader = [_STUBS + len(_STUB) * n + 1 for n in range(len(ENTRIES))]
-    struct.pack_into("<I", rom, chip.ROM_API_POINTER - chip.ROM_BASE, _TABLE)
-    struct.pack_into("<5I", rom, _TABLE - chip.ROM_BASE, _VERSION, 0, run_bootloader, 0, _DRIVER)
-    struct.pack_into(f"<{1 + len(entries)}I", rom, _DRIVER - chip.ROM_BASE, _VERSION, *entries)
+    struct.pack_into("<I", rom, soc.ROM_API_POINTER - soc.ROM_BASE, _TABLE)
+    struct.pack_into("<5I", rom, _TABLE - soc.ROM_BASE, _VERSION, _VERSION, 0, 0, _DRIVER)
+    struct.pack_into("<I", rom, _TABLE - soc.ROM_BASE + chip.rom.run_bootloader_offset, run_bootloader)
+    struct.pack_into(f"<{1 + len(entries)}I", rom, _DRIVER - soc.ROM_BASE, _VERSION, *entries)
     return bytes(rom)
 
 
@@ -54,8 +56,8 @@ class RomApi:
         instance, config, first, second, third = arguments
         if entry == "run_bootloader":
             wish = int.from_bytes(self.memory.read(arguments[0], 4), "little")
-            raise ResetToDownloader if wish == chip.ROM_RUN_DOWNLOADER else Reset
-        if instance != self.board.chip.flexspi_instance:
+            raise ResetToDownloader if wish == soc.ROM_RUN_DOWNLOADER else Reset
+        if instance != self.board.chip.rom.flexspi_instance:
             return INVALID_ARGUMENT
         if entry == "clear_cache":
             return SUCCESS

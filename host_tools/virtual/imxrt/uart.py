@@ -4,10 +4,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from ....firmware_gen.targets import chip
-from ....firmware_gen.targets.board import Uart
+from ....firmware_gen.targets.board import BITS_PER_BYTE, Uart
 from ....firmware_gen.targets.imxrt import registers as reg
-from ....firmware_gen.targets.imxrt.pins import UART_GATES, UartPin
+from ....firmware_gen.targets.imxrt import soc
+from ....firmware_gen.targets.imxrt.pins import UART_GATES, UartPin, uart_pins
 from ..events import BoardFault
 from ..wire import Line
 from .peripherals import BLOCK_BYTES, Peripherals
@@ -93,7 +93,7 @@ class Lpuart:
 
     def _send(self, byte: int) -> None:
         if "tx" not in self._checked:
-            self._check_signal(self.wiring.tx, "TE")
+            self._check_signal(uart_pins(self.wiring)[0], "TE")
         self._status_reads = self._empty_polls = 0
         self._unheard_seconds += self._byte_seconds
         self._chip.clock.wait(self._byte_seconds)
@@ -131,7 +131,7 @@ class Lpuart:
         if not self._enabled("RE"):
             return 0
         if "rx" not in self._checked:
-            self._check_signal(self.wiring.rx, "RE")
+            self._check_signal(uart_pins(self.wiring)[1], "RE")
         clock, line = self._chip.clock, self._line
         self._catch_up()
         line.flush()
@@ -173,12 +173,12 @@ class Lpuart:
         selected = pin.signal == "tx" or not pin.select_address
         if not muxed or not (selected or self._chip.read(pin.select_address) == pin.select_value):
             raise BoardFault(f"{pin.pad} is not set up as {self._name}'s {pin.signal.upper()} pin")
-        source = chip.CRYSTAL_HZ if self._chip.field(reg.CSCDR1, "UART_CLK_SEL") else PLL3_UART_HZ
+        source = soc.CRYSTAL_HZ if self._chip.field(reg.CSCDR1, "UART_CLK_SEL") else PLL3_UART_HZ
         setting = self._words[_BAUD]
         divider = (reg.UART_BAUD["OSR"].read(setting) + 1) * reg.UART_BAUD["SBR"].read(setting)
         if divider == 0 or setting == reg.UART_BAUD.reset:
             raise BoardFault(f"{self._name} was used before its baud rate was set")
         baud = source / (self._chip.field(reg.CSCDR1, "UART_CLK_PODF") + 1) / divider
         self._line.set_baud(baud)
-        self._byte_seconds = chip.BITS_PER_BYTE / baud
+        self._byte_seconds = BITS_PER_BYTE / baud
         self._checked.add(pin.signal)

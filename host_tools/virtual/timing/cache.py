@@ -4,11 +4,11 @@ import random
 from collections.abc import Iterable
 from itertools import cycle
 
-from ....firmware_gen.targets import chip
-from ....firmware_gen.targets.board import BoardSpec
-from ....firmware_gen.targets.memory_costs import LineCost, Region, line_costs
+from ....firmware_gen.targets.board import BoardSpec, LineCost
+from ....firmware_gen.targets.chip import CACHE_LINE, Region
+from ....firmware_gen.targets.memory_costs import line_costs
 
-LINE_BITS = chip.CACHE_LINE.bit_length() - 1
+LINE_BITS = CACHE_LINE.bit_length() - 1
 MEGABYTE_BITS = 20
 _VICTIMS = 4093  # a prime, so that the sequence does not fall in step with the sets
 
@@ -17,16 +17,12 @@ class Buses:
     """The memories behind the caches."""
 
     def __init__(self, board: BoardSpec) -> None:
-        spans = {
-            Region.OCRAM: (chip.OCRAM_BASE, chip.MIB),
-            Region.FLASH: (board.chip.flash_base, board.flash.size),
-            Region.SDRAM: (chip.SDRAM_BASE, board.sdram.size if board.sdram else 0),
-        }
+        spans = {Region.FLASH: board.flash_span} | board.largest_ram()
         self.megabytes: dict[int, tuple[Region, LineCost]] = {}
         for region, cost in line_costs(board).items():
-            start, size = spans[region]
-            for address in range(start, start + size, chip.MIB):
-                self.megabytes[address >> MEGABYTE_BITS] = (region, cost)
+            span = spans[region]
+            for megabyte in range(span.start >> MEGABYTE_BITS, ((span.end - 1) >> MEGABYTE_BITS) + 1):
+                self.megabytes[megabyte] = (region, cost)
         self._last_line = dict.fromkeys(Region, -1)
 
     def move(self, line: int) -> float:
@@ -40,11 +36,11 @@ class Buses:
 class Cache:
     """Set-associative, write-back and write-allocate, with pseudo-random replacement."""
 
-    def __init__(self, ways: int, buses: Buses) -> None:
+    def __init__(self, size: int, ways: int, buses: Buses) -> None:
         self.enabled = False
         self._buses = buses
         self._ways = ways
-        self._sets: list[list[int]] = [[] for _ in range(chip.CACHE_BYTES // chip.CACHE_LINE // ways)]
+        self._sets: list[list[int]] = [[] for _ in range(size // CACHE_LINE // ways)]
         self._hits: set[int] = set()  # the touches that cost nothing: see `stall`
         self._victims = cycle(random.Random(0).choices(range(ways), k=_VICTIMS))
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ....firmware_gen.targets import chip
 from ....firmware_gen.targets.board import BoardSpec
 from ....firmware_gen.targets.memory_costs import UNALIGNED_LOAD_CYCLES
 from .addresses import MAX_TERMS, REGISTERS, Stream, Symbol
@@ -34,8 +33,9 @@ class MemoryStalls:
 
     def __init__(self, board: BoardSpec) -> None:
         buses = Buses(board)
-        self.data_cache = Cache(chip.DATA_CACHE_WAYS, buses)
-        self.instruction_cache = Cache(chip.INSTRUCTION_CACHE_WAYS, buses)
+        data, instructions = board.chip.data_cache, board.chip.instruction_cache
+        self.data_cache = Cache(data.size, data.ways, buses)
+        self.instruction_cache = Cache(instructions.size, instructions.ways, buses)
         self._is_cached = np.zeros(1 << (32 - MEGABYTE_BITS), bool)
         self._is_cached[list(buses.megabytes)] = True
         self._blocks = array("q")  # for each: first stream, streams, words in its record

@@ -59,7 +59,7 @@ __attribute__((noreturn)) static inline void enter_downloader(uint32_t rom_clock
     stop_caches();
     MPU_CTRL = 0;
     BARRIER();
-    const uint32_t run_bootloader = WORD_AT(WORD_AT(ROM_API_POINTER) + 8);
+    const uint32_t run_bootloader = WORD_AT(WORD_AT(ROM_API_POINTER) + ROM_RUN_BOOTLOADER_OFFSET);
     __asm__ volatile("str %0, [%1]\n dsb\n isb\n mov sp, %2\n mov r0, %3\n bx %4"
                      :
                      : "r"(GPR16 & ~GPR16_FLEXRAM_BANK_CFG_SEL_MASK), "r"(GPR16_ADDRESS), "r"(ROM_STACK),
