@@ -11,6 +11,7 @@ from ..common.errors import EdgesmithError
 from ..common.files import is_users_file, protect_users_file, refuse_overwrite, write_files
 from ..common.preprocessing import Preprocessing
 from ..convert.graph.ir import Graph, Op
+from ..convert.graph.operators.fused import ROUTING
 from ..convert.loading import load_graph
 from . import operators
 from .backends.armv7em import offers
@@ -20,7 +21,6 @@ from .emit import Interface, emit
 from .layer import Variant, round_up
 from .lowering import c_variants
 from .memory.planner import Planner
-from .operators import routing
 from .passes.addressing import fuse_padding, skip_flattening
 from .passes.channels import remove_idle_channels
 from .passes.points import repeat_point_layers, share_global_features
@@ -47,6 +47,7 @@ class CompiledModel:
     files: dict[str, str] = field(repr=False)
     placement: Placement | None = field(default=None, repr=False)
     limits: tuple[object, ...] = ()  # on a firmware's placement, which is chosen after the C is compiled
+    answer_bytes: int = 0  # of the self-test
 
     @property
     def ram_bytes(self) -> int:
@@ -56,7 +57,7 @@ class CompiledModel:
     @property
     def flash_bytes(self) -> int:
         """Constants, and an estimate of the code."""
-        return self.program.flash_bytes
+        return self.program.flash_bytes + self.answer_bytes
 
     @property
     def stack_bytes(self) -> int:
@@ -133,9 +134,9 @@ def compile_graph(
     interface = Interface(
         name, external_arena, graph if selftest else None, picture_declarations(graph, name), placement
     )
-    return CompiledModel(
-        name, graph, program, emit(program, interface) | picture_files(graph, name), placement
-    )
+    files = emit(program, interface) | picture_files(graph, name)
+    answer_bytes = sum(round_up(tensor.nbytes) for tensor in graph.outputs) if selftest else 0
+    return CompiledModel(name, graph, program, files, placement, answer_bytes=answer_bytes)
 
 
 def optimise(graph: Graph) -> Graph:
@@ -163,7 +164,7 @@ def nearest_program(graph: Graph, ram: int | None) -> Program:
     program = _planned(optimise(graph), ram)
     if ram is None or program.ram_bytes <= ram:
         return program
-    if any(op.kind == routing.KIND for op in program.graph.ops):
+    if any(op.kind == ROUTING for op in program.graph.ops):
         # With few capsules, a round's scratch is more than the tensors that it saves.
         return min(program, _planned(_rewritten(graph), ram), key=lambda each: each.ram_bytes)
     return program

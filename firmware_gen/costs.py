@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..convert.graph.ir import Graph, Tensor
 from ..convert.graph.operators.definition import count_macs
-from .layer import FUSED_PARTS
+from ..convert.graph.operators.fused import FUSED_PARTS
 from .memory.planner import Plan
 from .program import Program
 

@@ -38,7 +38,7 @@ class Interface:
 
 
 def emit(program: Program, interface: Interface) -> dict[str, str]:
-    edges = Layer()  # holds the constants of the code outside the layers
+    answers = Layer()
     graph, name = program.graph, interface.name
     placed = interface.placement.in_ram() if interface.placement else {}
     values = {
@@ -51,11 +51,12 @@ def emit(program: Program, interface: Interface) -> dict[str, str]:
         "program": program,
         "graph": graph,
         "functions": [_function(program, variant, layer) for variant, layer in program.layers],
-        "inputs": [_address(program, tensor, edges) for tensor in graph.inputs],
-        "outputs": [_address(program, tensor, edges) for tensor in graph.outputs],
-        "initial_values": [_initial_value(tensor, edges) for tensor in program.states],
-        "groups": list(_groups(program, edges)),
-        "answer": known_answer(interface.selftest, edges) if interface.selftest else None,
+        "inputs": [_address(program, tensor) for tensor in graph.inputs],
+        "outputs": [_address(program, tensor) for tensor in graph.outputs],
+        "initial_values": [_initial_value(program, tensor) for tensor in program.states],
+        "groups": list(_groups(program)),
+        "answer": known_answer(interface.selftest, answers) if interface.selftest else None,
+        "constants": (program.constants | answers.constants).values(),
         "routines": [
             {
                 "name": kernel.name,
@@ -66,7 +67,6 @@ def emit(program: Program, interface: Interface) -> dict[str, str]:
             for kernel in program.kernels.values()
         ],
     }
-    program.add(edges)
     files = {
         f"{name}.h": "model.h.j2",
         f"{name}.c": "model.c.j2",
@@ -101,19 +101,20 @@ def _initialiser(data: np.ndarray) -> str:
     return ",\n    ".join(", ".join(texts[at : at + width]) for at in range(0, len(texts), width))
 
 
-def _address(program: Program, tensor: Tensor, edges: Layer) -> str:
+def _address(program: Program, tensor: Tensor) -> str:
     if tensor.is_constant:
-        return f"(uintptr_t){edges.read(tensor)}"
+        return f"(uintptr_t){program.tables[tensor]}"
     if tensor.is_variable:
         return f"variable{program.states.index(tensor)}"
     owner, offset = program.plan.storage.locate(tensor)
     return f"(arena + {program.plan.offsets[owner] + offset})"
 
 
-def _initial_value(tensor: Tensor, edges: Layer) -> str:
+def _initial_value(program: Program, tensor: Tensor) -> str:
     """A C expression for element `i`."""
-    values = np.asarray(tensor.initial_value).ravel()
-    return c_literal(values[0].item()) if (values == values[0]).all() else f"{edges.constant(values)}[i]"
+    if tensor in program.tables:
+        return f"{program.tables[tensor]}[i]"
+    return c_literal(np.ravel(tensor.initial_value)[0].item())
 
 
 def _function(program: Program, variant: Variant, layer: Layer) -> str:
@@ -128,7 +129,7 @@ def _function(program: Program, variant: Variant, layer: Layer) -> str:
 
 def _declare(program: Program, variant: Variant, operand: Operand) -> Iterator[str]:
     tensor = operand.tensor
-    address = _address(program, tensor, Layer())
+    address = _address(program, tensor)
     ring = program.plan.rings.get(program.plan.storage.owner(tensor))
     sweep = (variant.writes if operand.writes else variant.reads)[tensor]
     if operand.ring:
@@ -140,12 +141,9 @@ def _declare(program: Program, variant: Variant, operand: Operand) -> Iterator[s
     yield f"{pointer}const {operand.name} = ({pointer})in_register({address});"
 
 
-def _groups(program: Program, edges: Layer) -> Iterator[dict[str, object]]:
+def _groups(program: Program) -> Iterator[dict[str, object]]:
     for group in program.plan.groups:
-        order = None
-        if len(group.layers) > 1:
-            steps = np.array([band * len(group.layers) + layer for layer, band in group.steps])
-            order = edges.constant(steps.astype(np.min_scalar_type(steps.max())), "order")
+        order = program.orders.get(group)
         yield {"first": group.first, "layers": len(group.layers), "steps": len(group.steps), "order": order}
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from ..convert.graph.geometry import windows
 from ..convert.graph.ir import Op
+from ..convert.graph.operators.fused import FUSED_PADDING
 from ..convert.graph.requantization import weighted_requantization, weights_zero_point
 from .staircase import Scaling
 
 KINDS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-FUSED_PADDING = "fused_padding"  # an option: (top, left), once a PAD has been taken into the layer
 
 
 @dataclass(frozen=True)

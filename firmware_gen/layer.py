@@ -14,7 +14,6 @@ from ..convert.graph.ir import Op, Tensor
 ALIGNMENT = 4  # of every tensor; a piece that starts inside one is aligned as its offset is
 ANYWHERE = 1
 SAME_ADDRESS = 1 << 30
-FUSED_PARTS = "parts"  # the option that lists the products which one operator stands for
 
 
 def c_type(dtype: DTypeLike) -> str:

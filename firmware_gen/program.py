@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..convert.graph.ir import Graph, Tensor
 from .layer import Assembly, Constant, Layer, Routine, Variant, round_up
+from .memory.group import Group
 from .memory.planner import Plan
 
 FRAME_BYTES = 256  # saved registers and nested helpers, as large as -O0 makes them
@@ -31,10 +34,16 @@ class Program:
         self.constants: dict[str, Constant] = {}
         self.kernels: dict[str, Kernel] = {}
         self.support: dict[str, str] = {}
-        for _, layer in self.layers:
-            self.add(layer)
+        edges = Layer()  # holds the constants of the code outside the layers
+        self.tables = {tensor: edges.read(tensor) for tensor in plan.graph.outputs if tensor.is_constant}
+        for state in self.states:
+            if np.unique(state.initial_value).size > 1:
+                self.tables[state] = edges.constant(state.initial_value)
+        self.orders = {group: _order(group, edges) for group in plan.groups if len(group.layers) > 1}
+        for layer in (*(layer for _, layer in self.layers), edges):
+            self._add(layer)
 
-    def add(self, layer: Layer) -> None:
+    def _add(self, layer: Layer) -> None:
         """Take in what a piece of code refers to."""
         self.support |= layer.support
         for name, constant in layer.constants.items():
@@ -80,6 +89,11 @@ class Program:
     @property
     def flash_bytes(self) -> int:
         return self.code_bytes + sum(round_up(constant.data.nbytes) for constant in self.constants.values())
+
+
+def _order(group: Group, edges: Layer) -> str:
+    steps = np.array([band * len(group.layers) + layer for layer, band in group.steps])
+    return edges.constant(steps.astype(np.min_scalar_type(steps.max())), "order")
 
 
 def state_tensors(graph: Graph) -> list[Tensor]:

@@ -9,6 +9,7 @@ from ...convert.graph.ir import Op
 from ...convert.graph.operators import activations, arithmetic
 from ...convert.graph.operators.conversions import quantize_requantization
 from ...convert.graph.operators.definition import DEFINITIONS, is_quantized
+from ...convert.graph.operators.fused import TABLE
 from ...convert.graph.operators.weighted import reach
 from ...convert.graph.requantization import addition, quantized_range
 from ..emit import c_literal
@@ -92,7 +93,7 @@ _TABLE_PAYS_FROM = 64  # values: a kilobyte of flash against a few instructions 
 
 
 @lowering(
-    "TABLE",
+    TABLE,
     *(kind for kind, definition in DEFINITIONS.items() if definition.elementwise),
     by_rows=full_inputs,
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...convert.graph.ir import Op, Tensor
+from ...convert.graph.operators.fused import TABLE
 from ..layer import Layer, c_type
 from .c_code import broadcast_axes, emit, nest, offset, plus, unrolled
 
@@ -59,6 +60,6 @@ def full_inputs(op: Op, axis: int) -> list[int] | None:
     """The row rule of such an operator: inputs that are broadcast down the rows are read whole."""
     rank = len(op.output.shape)
     shapes = {i: (1,) * (rank - len(t.shape)) + t.shape for i, t in enumerate(op.inputs) if t}
-    if op.kind == "TABLE":
+    if op.kind == TABLE:
         del shapes[1]
     return [index for index, shape in shapes.items() if len(shape) == rank and shape[axis] > 1] or None

@@ -10,20 +10,20 @@ import numpy as np
 
 from ...convert.graph.ir import Op, Tensor
 from ...convert.graph.operators.arithmetic import product_requantization
+from ...convert.graph.operators.fused import FUSED_PARTS, ROUTING
 from ...convert.graph.operators.reductions import total_requantization
 from ...convert.graph.operators.weighted import reach
 from ...convert.graph.requantization import weighted_requantization
 from ..backends.armv7em.kernels import routing as kernels
 from ..backends.armv7em.kernels.requantize import Requantizer
 from ..backends.armv7em.kernels.routing import GROUP, GROUP_FACTORS, Votes, uniform_requantizer
-from ..layer import FUSED_PARTS, Layer
+from ..layer import Layer
 from ..lowering import lowering
 from ..targets.chip import BANK_BYTES, CACHE_LINE
 from .c_code import emit, loop, plus, times, unrolled
 from .normalizations import int8_softmax, unroll_width
 from .scaling import centred, finisher, requantized
 
-KIND = "ROUTING"
 PIECE_BYTES = BANK_BYTES  # placement moves the weights in pieces of this size
 
 
@@ -37,6 +37,10 @@ class Coupling:
     softmax: Op
     weighting: Op
     scalings: tuple[Requantizer, Requantizer, Requantizer]  # of agreement, product and weighting
+
+    @property
+    def steps(self) -> list[Op]:
+        return [self.agreement, self.product, self.total, self.softmax, self.weighting]
 
     @staticmethod
     def prove(agreement: Op, product: Op, total: Op, softmax: Op, weighting: Op) -> "Coupling | None":
@@ -68,12 +72,18 @@ class Round:
     def as_operator(self) -> Op:
         """Its inputs are the capsules and, with a coupling, the outputs so far."""
         agreements = [self.coupling.agreement] if self.coupling else []
-        options = {"round": self, FUSED_PARTS: [*agreements, self.gather]}
+        options = {
+            "round": self,
+            FUSED_PARTS: [*agreements, self.gather],
+            "coupling": self.coupling and self.coupling.steps,
+            "strides": self.strides,
+            "depth": self.votes.depth,
+        }
         inputs: list[Tensor | None] = [self.capsules, *(op.input() for op in agreements)]
-        return Op(KIND, inputs, self.gather.outputs, options, self.gather.name)
+        return Op(ROUTING, inputs, self.gather.outputs, options, self.gather.name)
 
 
-@lowering(KIND)
+@lowering(ROUTING)
 def routing(op: Op, layer: Layer) -> None:
     round_: Round = op.options["round"]
     votes, coupling = round_.votes, round_.coupling

@@ -8,22 +8,12 @@ from ...convert.graph.evaluation import evaluate
 from ...convert.graph.fixed_point import every_value
 from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op, Tensor
-from ...convert.graph.operators.definition import ANY, DEFINITIONS, Kernel, Role, operator
+from ...convert.graph.operators.definition import DEFINITIONS
+from ...convert.graph.operators.fused import TABLE
 from ..backends.armv7em.kernels.look_up import look_up_routine
 from ..layer import ALIGNMENT, Layer
 from .c_code import emit, unrolled
 from .mapping import Source, map_values
-
-
-@operator(
-    "TABLE",
-    types=dict.fromkeys(("int8", "uint8"), ANY),
-    roles=(Role.DATA, Role.CONSTANT),
-    quantized=False,
-)
-def table_kernel(op: Op) -> Kernel:
-    """Not a TFLite operator. The table is indexed by the input's bit pattern."""
-    return lambda x, _: op.input(1).values.take(x.view(np.uint8))
 
 
 def fuse_tables(graph: Graph) -> Graph:
@@ -42,14 +32,14 @@ def fuse_tables(graph: Graph) -> Graph:
         if sources == [root]:
             return op
         table = Tensor(f"{op.name} table", (256,), op.output.dtype, data=tables[op.output])
-        return Op("TABLE", [root, table], op.outputs, name=op.name)
+        return Op(TABLE, [root, table], op.outputs, name=op.name)
 
     return remove_unused(replace(graph, ops=[fused(op) for op in graph.ops]))
 
 
 def table_of(op: Op) -> tuple[Tensor, np.ndarray] | None:
     """The one byte input of `op` and the output for each of its values, if there is such an input."""
-    if op.kind == "TABLE":
+    if op.kind == TABLE:
         return op.input(), op.input(1).values
     sources = _varying(op)
     if len(sources) != 1 or not _is_byte(sources[0]):

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op
+from ...convert.graph.operators.fused import FUSED_PADDING, PADDED
 from ...convert.graph.operators.movement import fill_value
-from ..int8_layers import FUSED_PADDING, image_axes
+from ..int8_layers import image_axes
 from .tracing import keeps_values
 
 
@@ -24,7 +25,7 @@ def fuse_padding(graph: Graph, is_taken: Callable[[Op], bool]) -> Graph:
         if any(batch + channels) or fill_value(pad) != op.input().zero_point:
             return op
         y, x = image_axes(op)
-        options = op.options | {FUSED_PADDING: (y.pad + rows[0], x.pad + columns[0])}
+        options = op.options | {"form": PADDED, FUSED_PADDING: (y.pad + rows[0], x.pad + columns[0])}
         candidate = replace(op, inputs=[pad.input(), *op.inputs[1:]], options=options)
         return candidate if is_taken(candidate) else op  # only a back end knows the option
 

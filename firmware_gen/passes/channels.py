@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...convert.graph.ir import Graph, Op, Tensor
-from ...convert.graph.operators.definition import reduced_axes
+from ...convert.graph.operators.definition import data_operands, definition_of
 from ..int8_layers import filter_weights, image_axes, is_int8_layer, layer_biases, layer_scaling
 
 CHANNEL_UNIT = 4  # the kernels are fastest on whole words, so a few idle channels may stay
@@ -46,36 +46,27 @@ def _mixes_channels(op: Op) -> bool:
 
 def _passes_channels(op: Op) -> bool:
     """Each output channel comes from the same channel of the inputs."""
-    sources = _sources(op)
-    if len(op.outputs) != 1 or not op.output.shape or op.has_state:
+    if not definition_of(op).keeps_channels(op) or not op.output.shape or op.has_state:
         return False
-    if any(source.is_constant or source.shape[-1:] != op.output.shape[-1:] for source in sources):
+    if any(source.is_constant or source.shape[-1:] != op.output.shape[-1:] for source in data_operands(op)):
         return False
-    if op.kind in ("MEAN", "REDUCE_MAX"):
-        return len(op.input().shape) - 1 not in reduced_axes(op)
-    if op.kind == "DEPTHWISE_CONV_2D":
-        return is_int8_layer(op)
-    return op.kind in ("AVERAGE_POOL_2D", "MAX_POOL_2D", "ADD", "RESHAPE")
+    return op.kind != "DEPTHWISE_CONV_2D" or is_int8_layer(op)
 
 
 def _keeps_range(op: Op) -> bool:
     unclamped = op.option("fused_activation_function") == "NONE"
-    return op.kind in ("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESHAPE") and unclamped and _passes_channels(op)
+    return definition_of(op).keeps_range and unclamped and _passes_channels(op)
 
 
 def _makes_channels(op: Op | None) -> bool:
     return op is not None and (_mixes_channels(op) or _passes_channels(op))
 
 
-def _sources(op: Op) -> list[Tensor]:
-    return [tensor for tensor in op.inputs[: 2 if op.kind == "ADD" else 1] if tensor]
-
-
 def _families(graph: Graph) -> list[list[Tensor]]:
     """Tensors that must keep the same channels, in the order in which each family is complete."""
     family = {tensor: [tensor] for tensor in graph.tensors() if not tensor.is_constant}
     for op in filter(_passes_channels, graph.ops):
-        joined = list(dict.fromkeys(t for member in (*_sources(op), op.output) for t in family[member]))
+        joined = list(dict.fromkeys(t for member in (*data_operands(op), op.output) for t in family[member]))
         family |= dict.fromkeys(joined, joined)
     return list({id(members): members for members in reversed(family.values())}.values())[::-1]
 

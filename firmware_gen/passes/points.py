@@ -8,7 +8,8 @@ import numpy as np
 
 from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op, Tensor
-from ...convert.graph.operators.definition import DEFINITIONS
+from ...convert.graph.operators.definition import definition_of
+from ...convert.graph.operators.fused import SHARED_VECTOR
 from ..int8_layers import image_axes, is_int8_layer
 
 WORTH_REPEATING = 4  # a tensor is made again only from one that is so many times smaller
@@ -45,7 +46,9 @@ def share_global_features(graph: Graph, is_taken: Callable[[Op], bool]) -> Graph
             features = replace(op.input(), shape=(source.size // source.shape[-1], source.shape[-1]))
             values = np.roll(op.input(1).values.reshape(op.input(1).shape), -vector.size * own, axis=-1)
             shared = replace(
-                op, inputs=[features, replace(op.input(1), data=values), op.optional_input(2), vector]
+                op,
+                inputs=[features, replace(op.input(1), data=values), op.optional_input(2), vector],
+                options=op.options | {"form": SHARED_VECTOR},
             )
             if is_taken(shared):
                 return [Op("RESHAPE", [source], [features], name=op.name), shared]
@@ -111,5 +114,5 @@ def _treats_points_alike(op: Op) -> bool:
     if op.has_state or len(op.outputs) != 1 or not op.inputs or _points(op.input()) != _points(op.output):
         return False
     one_input = all(tensor.is_constant for tensor in op.inputs[1:] if tensor)
-    elementwise = op.kind == "TABLE" or (op.kind in DEFINITIONS and DEFINITIONS[op.kind].elementwise)
-    return op.kind in ("RESHAPE", "BATCH_MATMUL") or (one_input and elementwise) or _is_pointwise(op)
+    definition = definition_of(op)
+    return definition.keeps_points or (one_input and definition.elementwise) or _is_pointwise(op)
