@@ -26,4 +26,4 @@ def test_the_wheel_holds_every_file_of_the_package_folders_and_no_other(tmp_path
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         held = {name for name in wheel.namelist() if ".dist-info/" not in name}
     assert {Path(name).suffix for name in files} >= {".j2", ".c", ".frag", ".toml", ".png", ".tflite"}
-    assert held == {f"edgesmith/{name}" for name in files}
+    assert held == {f"edgesmith/{name.removeprefix('api/')}" for name in files}
