@@ -19,6 +19,7 @@ from .errors import EdgesmithError
 
 MAX_TABLE_BYTES = 256 * 2**20
 HEAD_LINES = 200  # the layout is judged from these
+_JUDGED_LINES = 10  # of those, parsed to tell numbers from text
 WHITESPACE = " "
 # On a tie the earlier one wins, since a comma may also be a decimal mark.
 SEPARATORS = ("\t", ";", "|", ",")
@@ -128,9 +129,12 @@ def evident_decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 @contextmanager
-def opened_text(path: Path) -> Iterator[TextIO]:
+def opened_text(path: Path, content: bytes | None = None) -> Iterator[TextIO]:
+    """`content` stands for a file that is already read, as from an archive."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with io.TextIOWrapper(
+            path.open("rb") if content is None else io.BytesIO(content), "utf-8-sig"
+        ) as file:
             yield file
     except UnicodeDecodeError as error:
         raise EdgesmithError(f"{path} is not UTF-8 text.", "Save it as 'CSV UTF-8'.") from error
@@ -144,28 +148,63 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list
         lines = (" ".join(line.split()) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     for row in reader:
-        cells = [unicodedata.normalize("NFC", cell.replace("\0", "")).strip() for cell in row]
+        cells = [unicodedata.normalize("NFC", cell).strip() for cell in row]
         while cells and not cells[-1]:
             cells.pop()
-        if cells and not cells[0].startswith("```"):
+        if cells:
             yield reader.line_num, cells
 
 
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    columns: list[str]  # empty without a header
+    first_line: int  # of the data, from 1
+
+
+def find_layout(head: list[str], expected: Iterable[str] = (), needs_header: bool = True) -> Layout:
+    """The separator and the header of any delimited text, from its first lines.
+
+    Unless it `needs_header`, the data is taken to start with the first row of numbers.
+    """
+    declared = re.fullmatch(r"sep=(.)\n", head[0]) if head else None
+    head = ["\n", *head[1:]] if declared else head
+    separator = declared[1] if declared else _separator_of(head)
+    numbered = list(split_rows(head, separator))
+    rows = [row for _, row in numbered]
+    if not rows:
+        return Layout(separator, [], 1)
+    if needs_header:
+        header = _header_index(rows, expected)
+        has_units = header + 1 < len(rows) and is_units_row(rows[header + 1])
+        return Layout(separator, rows[header], numbered[header + has_units][0] + 1)
+    start = _first_row_of_numbers(rows)
+    width = Counter(map(len, rows[start:])).most_common(1)[0][0]
+    above = [_without_comment_mark(row) for row in rows[:start] if not is_units_row(row)]
+    columns = next((row for row in reversed(above) if len(row) >= width), [])
+    return Layout(separator, columns, numbered[start][0])
+
+
 def _separator_of(head: list[str]) -> str:
-    """The separator that splits the most lines, and splits them most evenly."""
+    """The one that gives rows of numbers, or else splits the most lines, and splits them most evenly."""
+
+    def rows_of_numbers(separator: str) -> int:
+        return sum(len(row) > 1 and all(map(is_number, row)) for _, row in split_rows(late, separator))
 
     def agreement(separator: str) -> tuple[int, int]:
         rows = [row for row in csv.reader(head, delimiter=separator, skipinitialspace=True) if len(row) > 1]
         widths = Counter(len(row) for row in rows)
         return len(rows), max(widths.values(), default=0)
 
-    best = max(SEPARATORS, key=agreement)
     filled = [line for line in head if line.strip()]
+    late = filled[len(filled) // 2 :][:_JUDGED_LINES]
+    best = max(SEPARATORS, key=agreement)
+    if 2 * rows_of_numbers(best) <= len(late) < 2 * rows_of_numbers(WHITESPACE):
+        return WHITESPACE  # any commas are decimal marks
     if agreement(best)[0] * 2 > len(filled) or any(best in line for line in filled[-1:]):
         return best
-    words = [line.split() for line in filled[len(filled) // 2 :]]
-    with_numbers = sum(len(row) > 1 and any(map(is_number, row)) for row in words)
-    return WHITESPACE if 2 * with_numbers > len(words) else best
+    with_numbers = sum(len(row) > 1 and any(map(is_number, row)) for row in map(str.split, late))
+    return WHITESPACE if 2 * with_numbers > len(late) else best
 
 
 def _header_index(rows: list[list[str]], expected: Iterable[str]) -> int:
@@ -178,6 +217,20 @@ def _header_index(rows: list[list[str]], expected: Iterable[str]) -> int:
     return names.index(max(names))
 
 
+def _first_row_of_numbers(rows: list[list[str]]) -> int:
+    """A row with most of the usual numbers is data, if damaged: it must be refused, not passed over."""
+    usual = max(sum(map(is_number, row)) for row in rows[-_JUDGED_LINES:])
+    starts = (index for index, row in enumerate(rows) if 2 * sum(map(is_number, row)) > usual)
+    start = next(starts, 0)
+    numbers_columns = [cell for cell in rows[start] if cell] == [str(number) for number in range(usual)]
+    return start + 1 if numbers_columns and usual > 2 and start + 1 < len(rows) else start  # as pandas does
+
+
+def _without_comment_mark(row: list[str]) -> list[str]:
+    first = row[0].lstrip("#/ ")
+    return [first, *row[1:]] if first or not row[0] else row[1:]
+
+
 def is_units_row(row: list[str]) -> bool:
     return all(re.fullmatch(r"|-|\(.*\)|\[.*\]", cell) for cell in row)
 
@@ -188,17 +241,15 @@ def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
         raise EdgesmithError(f"{path} is over {MAX_TABLE_BYTES >> 20} MiB.", "Export fewer rows or columns.")
     with opened_text(path) as file:
         lines = file.readlines()
-        declared = re.fullmatch(r"sep=(.)\n", lines[0]) if lines else None
-        if declared:
-            lines[0] = "\n"
-        separator = declared[1] if declared else _separator_of(lines[:HEAD_LINES])
-        numbered = list(split_rows(lines, separator))
-    if not numbered:
+        return table_of(path, lines, find_layout(lines[:HEAD_LINES], expected))
+
+
+def table_of(path: Path, lines: list[str], layout: Layout) -> Table:
+    """`lines` are all the file's."""
+    columns, separator, skipped = layout.columns, layout.separator, layout.first_line - 1
+    if not columns:
         raise EdgesmithError(f"{path} is empty.", "Export the table again.")
-    start = _header_index([row for _, row in numbered[:HEAD_LINES]], expected)
-    columns, body = numbered[start][1], numbered[start + 1 :]
-    if body and is_units_row(body[0][1]):
-        body = body[1:]
+    body = [(skipped + line, row) for line, row in split_rows(lines[skipped:], separator)]
     if body and fold(next(cell for cell in body[-1][1] if cell)) in TOTALS:
         body = body[:-1]
     if not body:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from .errors import EdgesmithError
 
-ZOO = Path(__file__).parent / "zoo_models"
+ZOO = Path(__file__).parents[1] / "models" / "zoo"
 PREFIX = "zoo:"
 
 

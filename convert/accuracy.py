@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..common.labels import labels_from_metadata
 from ..common.preprocessing import dequantize, quantize
+from ..tasks.labels import labels_from_metadata
 from .building import FLOAT32
 from .graph.evaluation import prepare
 from .graph.interpreter import Interpreter

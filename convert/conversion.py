@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from ..common.console import note, warn
 from ..common.errors import EdgesmithError
 from ..common.files import refuse_overwrite, write_file
-from ..common.labels import labels_to_metadata, read_labels
 from ..common.preprocessing import Preprocessing, settle_preprocessing
 from ..common.zoo import resolve_model
+from ..tasks.labels import labels_to_metadata, read_labels
 from .accuracy import LayerError, evaluate_models, layer_errors
 from .graph.checking import check_graph
 from .graph.ir import Graph

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..common.console import progress
 from ..common.data import Dataset, open_data, wrap_arrays
-from ..common.data_source import Split
+from ..common.data.source import Split
 from ..common.preprocessing import PictureShape, Preprocessing
 from .graph.ir import Graph, Tensor
 

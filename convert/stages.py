@@ -6,8 +6,8 @@ import numpy as np
 
 from ..common.console import note, warn
 from ..common.errors import EdgesmithError
-from ..common.labels import labels_from_metadata
 from ..common.preprocessing import Preprocessing, dequantize
+from ..tasks.labels import labels_from_metadata
 from .accuracy import Agreement, agreement, class_targets, layer_errors
 from .graph.checking import check_graph, find_problems
 from .graph.folding import simplify

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..common.console import note, warn
 from ..common.errors import EdgesmithError
-from ..common.labels import settle_labels
 from ..common.preprocessing import PictureInput, Preprocessing, dequantize, quantize
 from ..convert.graph.ir import Graph, Op, Tensor
+from ..tasks.labels import settle_labels
 
 CLIPPED_LEVELS_WARNING = 64
 _KEEPS_VALUES = ("RESHAPE", "SQUEEZE", "QUANTIZE", "DEQUANTIZE", "CAST")

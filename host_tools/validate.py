@@ -10,7 +10,6 @@ import numpy as np
 from ..common.console import note, progress
 from ..common.data import Dataset, open_data
 from ..common.errors import EdgesmithError
-from ..common.labels import settle_labels
 from ..common.preprocessing import Preprocessing, quantize
 from ..convert.graph.departures import Departure, find_departures
 from ..convert.graph.interpreter import Interpreter
@@ -19,6 +18,7 @@ from ..convert.loading import load_graph
 from ..firmware_gen.compiler import compile_graph
 from ..firmware_gen.model_io import class_count, predicted_classes, require_picture_input
 from ..firmware_gen.targets.board import DEFAULT_BOARD
+from ..tasks.labels import settle_labels
 from .host_build import Runner, host_runner
 from .ports import DEFAULT_BAUD
 

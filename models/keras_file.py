@@ -12,7 +12,7 @@ from typing import Any
 
 import h5py
 
-from ..common.data_hdf5 import own_arrays
+from ..common.data.hdf5 import own_arrays
 from ..common.errors import EdgesmithError
 from ..common.unpacking import check_zip
 

@@ -10,11 +10,12 @@ import pytest
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
     "common": set(),
-    "models": {"common"},
-    "convert": {"common", "models"},
-    "firmware_gen": {"common", "convert"},
-    "host_tools": {"common", "convert", "firmware_gen"},
-    "site_scan": {"common", "models"},
+    "tasks": {"common"},
+    "models": {"common", "tasks"},
+    "convert": {"common", "tasks", "models"},
+    "firmware_gen": {"common", "tasks", "convert"},
+    "host_tools": {"common", "tasks", "convert", "firmware_gen"},
+    "site_scan": {"common", "tasks", "models"},
     "edge_render": {"common"},
 }
 EXTRAS = {

@@ -11,9 +11,9 @@ import laspy
 import numpy as np
 import pytest
 import tifffile
-from edgesmith.common.data_arrays import ArrayFile
-from edgesmith.common.data_files import list_members, read_members
-from edgesmith.common.data_hdf5 import own_arrays
+from edgesmith.common.data.arrays import ArrayFile
+from edgesmith.common.data.files import list_members, read_members
+from edgesmith.common.data.hdf5 import own_arrays
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.common.pictures import read_picture
 from edgesmith.edge_render.perf.predictor import load_predictor

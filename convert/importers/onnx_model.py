@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from onnx import helper
 
 from ...common.errors import EdgesmithError
-from ...common.labels import labels_to_metadata
+from ...tasks.labels import labels_to_metadata
 from ..graph.folding import remove_unused
 from ..graph.ir import Graph, Tensor
 from ..graph.limits import MALFORMED

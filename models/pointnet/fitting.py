@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...common.labels import labels_from_metadata
+from ...tasks.labels import labels_from_metadata
 from ..backend import keras
 from ..storage import load_model, read_metadata
 from ..training.loop import fit

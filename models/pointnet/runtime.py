@@ -13,7 +13,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ...common.data_hdf5 import own_arrays
+from ...common.data.hdf5 import own_arrays
 from ...common.errors import EdgesmithError
 from ...common.unpacking import check_zip
 

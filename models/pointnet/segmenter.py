@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ...common.errors import EdgesmithError
-from ...common.labels import labels_from_metadata
 from ...common.zoo import resolve_model
+from ...tasks.labels import labels_from_metadata
 from ..storage import read_metadata
 from .context import Context
 from .runtime import Network

@@ -7,8 +7,8 @@ from typing import Any
 from ...common.console import note
 from ...common.errors import EdgesmithError
 from ...common.files import refuse_overwrite
-from ...common.labels import labels_from_metadata, labels_to_metadata
 from ...common.zoo import resolve_model
+from ...tasks.labels import labels_from_metadata, labels_to_metadata
 from ..storage import load_model, read_metadata
 from ..training.checkpoint import checkpoint_path
 from ..training.run import TrainedModel, check_outputs, finish_run

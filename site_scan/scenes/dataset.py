@@ -15,7 +15,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ...common.data_hdf5 import own_arrays
+from ...common.data.hdf5 import own_arrays
 from ...common.errors import EdgesmithError, refuse_newer
 
 FORMAT = "edgesmith.scenes"

@@ -13,7 +13,6 @@ import numpy as np
 from ...common.console import note, track
 from ...common.errors import EdgesmithError
 from ...common.files import protect_users_file, refuse_overwrite, staged
-from ...common.labels import labels_to_metadata
 from ...common.zoo import resolve_model
 from ...models.pointnet.examples import Example, prepare
 from ...models.pointnet.segmenter import Segmenter
@@ -21,6 +20,7 @@ from ...models.pointnet.settings import PRESETS, Settings
 from ...models.storage import read_metadata
 from ...models.training.run import check_outputs, finish_run
 from ...models.training.task import FINE_TUNING_RATE, History, Recipe
+from ...tasks.labels import labels_to_metadata
 from ..scenes.shapes import CLASSES, GROUND
 from ..workers import map_in_order
 from .scores import SCENES_WORTH_A_WORKER, Scores, score_scenes

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.common.labels import labels_from_metadata
 from edgesmith.common.preprocessing import Preprocessing
 from edgesmith.convert.accuracy import agreement
 from edgesmith.convert.building import BOOL, FLOAT32, constant, integers
@@ -13,6 +12,7 @@ from edgesmith.convert.conversion import convert_model
 from edgesmith.convert.graph.ir import Op, Tensor
 from edgesmith.convert.loading import load_graph
 from edgesmith.convert.quantization import quantizer
+from edgesmith.tasks.labels import labels_from_metadata
 from PIL import Image
 from support.conversions import FloatModel, converted, kinds
 from support.graphs import run_litert

@@ -3,10 +3,10 @@ import io
 import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.common.labels import labels_from_metadata, read_labels
 from edgesmith.common.pictures import fit_picture, read_picture
 from edgesmith.common.preprocessing import PictureInput, Preprocessing, settle_preprocessing
 from edgesmith.convert.graph.ir import Quantization, Tensor
+from edgesmith.tasks.labels import labels_from_metadata, read_labels
 from PIL import Image
 
 

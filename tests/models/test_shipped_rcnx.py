@@ -1,5 +1,4 @@
 import numpy as np
-from edgesmith.common.labels import labels_from_metadata
 from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.compiler import compile_graph
 from edgesmith.host_tools.estimate import estimate_latency
@@ -7,6 +6,7 @@ from edgesmith.host_tools.validate import validate
 from edgesmith.models.rcnx.train import train_classifier
 from edgesmith.models.storage import load_model, read_metadata
 from edgesmith.models.training.task import Recipe
+from edgesmith.tasks.labels import labels_from_metadata
 from support.class_folders import write_class_folders
 
 

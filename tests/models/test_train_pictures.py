@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.common.labels import labels_from_metadata
 from edgesmith.common.preprocessing import Preprocessing
 from edgesmith.models.rcnx.augmentation import augment
 from edgesmith.models.rcnx.examples import load_examples
@@ -12,6 +11,7 @@ from edgesmith.models.rcnx.task import prepare
 from edgesmith.models.rcnx.train import train_classifier
 from edgesmith.models.storage import load_model, read_metadata
 from edgesmith.models.training.task import Recipe
+from edgesmith.tasks.labels import labels_from_metadata
 from PIL import Image
 from support.class_folders import COLOURS, TINY, write_class_folders
 

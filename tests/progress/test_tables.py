@@ -29,7 +29,6 @@ def saved(tmp_path):
         "sep=;\nsize;time\n8;1\u00a0234,5\n16;2,25\n",
         'time\tsize\n"1,234.5"\t8\n2.25\t１６\n',
         "size  time\n8  1234.5\n16  2.25\n",
-        "```csv\nsize,time\n8,1.2345e3\n16,2.25\n```\n",
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(saved, text):

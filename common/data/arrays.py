@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .data_source import Source, Split, choose_split, split_in, split_named
-from .errors import EdgesmithError
-from .unpacking import check_ratio, check_zip
+from ..errors import EdgesmithError
+from ..unpacking import check_ratio, check_zip
+from .source import Source, Split, choose_split, split_in, split_named
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf")
 MAX_UNPACKED_BYTES = 16 * 2**30
@@ -102,7 +102,7 @@ class ArrayFile(Source):
             else:
                 import h5py
 
-                from .data_hdf5 import own_arrays
+                from .hdf5 import own_arrays
 
                 with h5py.File(self.path, "r") as file:
                     arrays = own_arrays(file, self.path)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .errors import EdgesmithError, refuse_newer
+from ..common.errors import EdgesmithError, refuse_newer
 
 METADATA_KEY = "edgesmith.labels"
 FORMAT_VERSION = 1

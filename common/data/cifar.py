@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .data_files import Member, read_members
-from .data_source import Source, Split, choose_split
-from .errors import EdgesmithError
+from ..errors import EdgesmithError
+from .files import Member, read_members
+from .source import Source, Split, choose_split
 
 CLASS_NAMES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 _PLANES = (3, 32, 32)

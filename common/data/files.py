@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .console import progress
-from .data_source import Source, Split, choose_split, split_in, split_named
-from .errors import EdgesmithError
-from .pictures import PICTURE_SUFFIXES
-from .unpacking import BoundedTarInfo, check_ratio, read_member
+from ..console import progress
+from ..errors import EdgesmithError
+from ..pictures import PICTURE_SUFFIXES
+from ..unpacking import BoundedTarInfo, check_ratio, read_member
+from .source import Source, Split, choose_split, split_in, split_named
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_FILES = 5_000_000

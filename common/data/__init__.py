@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from .data_arrays import ARRAY_SUFFIXES, ArrayFile, ArraysInMemory
-from .data_cifar import CifarBatches, is_cifar_batch
-from .data_files import PictureFiles, is_picture, list_members
-from .data_source import Source, Split
-from .errors import EdgesmithError
-from .pictures import fit_picture, read_picture
-from .preprocessing import PictureShape, Preprocessing
+from ..errors import EdgesmithError
+from ..pictures import fit_picture, read_picture
+from ..preprocessing import PictureShape, Preprocessing
+from .arrays import ARRAY_SUFFIXES, ArrayFile, ArraysInMemory
+from .cifar import CifarBatches, is_cifar_batch
+from .files import PictureFiles, is_picture, list_members
+from .source import Source, Split
 
 Shape = tuple[int, ...]
 _BYTES_WORTH_A_THREAD = 32 << 10

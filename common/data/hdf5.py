@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 
-from .errors import EdgesmithError
+from ..errors import EdgesmithError
 
 MAX_SPARE_CHUNK_BYTES = 2**26  # a chunk may be larger than its array, to leave room for growth
 SMALL_CHUNK_BYTES = 2**16  # as stored: deflate makes at most 64 MiB of these

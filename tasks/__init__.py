@@ -1,0 +1,1 @@
+"""How a user's file becomes a model's input, and what its outputs mean: NumPy, C and metric side by side."""
