@@ -3,7 +3,7 @@
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -46,6 +46,12 @@ def convert(
     ] = None,
     samples: Annotated[int, typer.Option(min=1, help="The most calibration samples to use.")] = 1000,
     keep_float: Annotated[bool, typer.Option("--float", help="Write a float32 .tflite.")] = False,
+    activations: Annotated[
+        Literal["auto", "int8", "int16"],
+        typer.Option(
+            help="auto keeps 8 bits where they are enough, and gives 16 to the tensors that need them."
+        ),
+    ] = "auto",
     keep_poor: Annotated[
         bool, typer.Option("--keep-poor", help="Write int8 even if its error is as large as its output.")
     ] = False,
@@ -72,6 +78,7 @@ def convert(
         input_value={name: _numbers(text) for name, text in _named(input_value, "--input-value").items()},
         state=_named(state, "--state"),
         keep_float=keep_float,
+        activations=activations,
         samples=samples,
         tuning=Tuning(epochs, learning_rate, prune) if qat or prune else None,
         keep_poor=keep_poor,
@@ -120,13 +127,15 @@ def _show(result: "ConversionReport") -> None:
         worst = min(result.layers, key=lambda layer: layer.own_db)
         rows = [
             (
-                *(layer.name, layer.kind, f"{layer.low:.3g} to {layer.high:.3g}"),
+                *(layer.name, layer.kind, layer.type, f"{layer.low:.3g} to {layer.high:.3g}"),
                 *(f"{layer.own_db:.1f}", f"{layer.total_db:.1f}", "loses most" * (layer is worst)),
             )
             for layer in result.layers
         ]
-        title = "Signal over error; higher is better"
-        print_table(["layer", "operator", ">range", ">alone, dB", ">so far, dB", ""], rows, title)
+        title = (
+            "Signal over error in dB: at the output with this layer alone rounded, and at the layer so far"
+        )
+        print_table(["layer", "operator", "type", ">range", ">output", ">so far", ""], rows, title)
     print(f"Wrote {result.output}: {result.types}, {result.bytes:,} bytes.")
     for role, edges in (("input", result.inputs), ("output", result.outputs)):
         for edge in edges:

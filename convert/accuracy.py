@@ -1,4 +1,4 @@
-"""How close the int8 graph is to the float one: at the outputs, on labelled data, and layer by layer."""
+"""How close the int8 graph is to the float one: at the outputs, and on labelled data."""
 
 from dataclasses import dataclass, replace
 
@@ -6,16 +6,14 @@ import numpy as np
 
 from ..common.preprocessing import dequantize, quantize
 from ..tasks.labels import labels_from_metadata
-from .building import FLOAT32
-from .graph.evaluation import prepare
 from .graph.interpreter import Interpreter
-from .graph.ir import Graph, Op, Tensor
-from .graph.operators.definition import scale_rule
-from .quantization.emission import Quantized
+from .graph.ir import Graph, Tensor
 from .samples import Batch, Samples
 
 MAX_DB = 99.0
-_LAYER_BYTES = 128 << 20
+_POOR_DB = 15.0
+_POOR_AGREEMENT = 0.9
+_NEAR_TIES_DB = 25.0  # above this, classes differ only where the float model could not tell them apart
 _DROWNED_SHARE = 0.15  # one score beside a box's four numbers counts; a few idle features do not
 
 
@@ -26,6 +24,11 @@ class Agreement:
     within_rounding: bool  # no output is off by more than two steps
     drowned: tuple[str, ...] = ()  # outputs of which some part is too small for the scale of the whole
 
+    @property
+    def is_poor(self) -> bool:
+        differs = self.same_class is not None and self.same_class < _POOR_AGREEMENT
+        return not self.within_rounding and self.signal_db < (_NEAR_TIES_DB if differs else _POOR_DB)
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -33,16 +36,6 @@ class Evaluation:
     float_accuracy: float | None
     int8_accuracy: float | None
     agreement: Agreement | None
-
-
-@dataclass(frozen=True)
-class LayerError:
-    name: str
-    kind: str
-    low: float
-    high: float
-    own_db: float  # given exact inputs: what this layer alone loses
-    total_db: float  # with the errors of all the layers before it
 
 
 class RealValued:
@@ -67,16 +60,14 @@ class _Comparison:
 
     def add(self, actual: list[np.ndarray], expected: list[np.ndarray]) -> None:
         pairs = list(zip(actual, expected, strict=True))
-        self.powers += [_powers(got, wanted) for got, wanted in pairs]
+        self.powers += [powers(got, wanted) for got, wanted in pairs]
         self.largest_errors = np.maximum(self.largest_errors, [np.abs(a - b).max() for a, b in pairs])
         self.matches += (_classes(actual[0]) == _classes(expected[0])).mean(axis=1).tolist()
 
     def result(self, graph: Graph) -> Agreement:
         # A sigmoid that stays near zero has little signal, however well it is rounded.
         is_off = self.largest_errors > 2 * self.steps
-        signal_db = min(
-            _decibels(*powers) for powers in (self.powers[is_off] if is_off.any() else self.powers)
-        )
+        signal_db = min(decibels(*pair) for pair in (self.powers[is_off] if is_off.any() else self.powers))
         same_class = float(np.mean(self.matches)) if _scores_classes(graph) else None
         return Agreement(signal_db, same_class, within_rounding=not is_off.any())
 
@@ -92,7 +83,12 @@ def agreement(reference: Graph, converted: Graph, batch: Batch) -> Agreement:
 
 def _is_drowned(values: np.ndarray, step: float) -> bool:
     """As a detector's scores are beside its boxes. The signal of the whole does not show that."""
-    if step in (0, 1 / 256, 1 / 128):  # not quantized, or probabilities and their like, which may stay small
+    if step in (
+        0,
+        1 / 256,
+        1 / 128,
+        1 / 32768,
+    ):  # not quantized, or probabilities and their like, which may stay small
         return False
     for axis in range(1, values.ndim):
         rows = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
@@ -136,45 +132,6 @@ def evaluate_models(reference: Graph | None, converted: Graph | None, samples: S
     return Evaluation(len(samples), float_accuracy, int8_accuracy, close)
 
 
-def layer_errors(quantized: Quantized, batch: Batch) -> list[LayerError]:
-    source, twins = quantized.source, quantized.twins
-    count = Samples.fitting(_LAYER_BYTES, [tensor for op in source.ops for tensor in op.outputs])
-    batch = [x[:count] for x in batch]
-    exact = Interpreter(source).tensors(batch)
-    inputs = [quantize(x, tensor) for x, tensor in zip(batch, quantized.graph.inputs, strict=True)]
-    rounded = Interpreter(quantized.graph).tensors(inputs)
-    softmax_inputs = {op.input() for op in source.ops if op.kind == "SOFTMAX"}
-    errors = []
-    for planned, ops in quantized.steps.items():
-        if (
-            not ops
-            or scale_rule(planned).is_inherited
-            or not planned.outputs
-            or planned.output.dtype != FLOAT32
-        ):
-            continue
-        twin, expected = twins[planned.output], exact[planned.output]
-        low, high = dequantize(np.array([-128, 127]), twin).tolist()
-        if planned.output in softmax_inputs:  # scores far below the best are cut off on purpose
-            expected = np.maximum(expected, low)
-        total = _decibels(*_powers(dequantize(rounded[twin], twin), expected))
-        own = total
-        if not planned.has_state:
-            fed = {
-                twins[t]: quantize(exact[t], twins[t]) for t in planned.inputs if t in exact and t in twins
-            }
-            own = _decibels(*_powers(dequantize(_run(ops, rounded | fed), twin), expected))
-        errors.append(LayerError(planned.name, planned.kind, low, high, own, total))
-    return errors
-
-
-def _run(ops: list[Op], values: dict[Tensor, np.ndarray]) -> np.ndarray:
-    for op in ops:
-        operands = [t and (t.values[None] if t.is_constant else values[t]) for t in op.inputs]
-        values.update(zip(op.outputs, prepare(op)(operands), strict=True))
-    return values[ops[-1].output]
-
-
 def _scores_classes(graph: Graph) -> bool:
     output = graph.outputs[0]
     is_softmax = any(op.kind.endswith("SOFTMAX") and op.output is output for op in graph.ops)
@@ -188,13 +145,13 @@ def _classes(scores: np.ndarray) -> np.ndarray:
     return rows.argmax(axis=-1) if rows.shape[-1] > 1 else (rows[..., 0] > 0.5).astype(np.int64)
 
 
-def _powers(actual: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
+def powers(actual: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
     signal = expected.astype(np.float64).ravel()
     error = actual.ravel() - signal
     return float(signal @ signal), float(error @ error)
 
 
-def _decibels(signal: float, error: float) -> float:
+def decibels(signal: float, error: float) -> float:
     with np.errstate(all="ignore"):
         return float(
             np.clip(np.nan_to_num(10 * np.log10(np.divide(signal, error)), nan=MAX_DB), -MAX_DB, MAX_DB)

@@ -12,6 +12,7 @@ from .graph.ir import Op, Quantization, Tensor
 
 FLOAT32 = np.dtype(np.float32)
 INT8 = np.dtype(np.int8)
+INT16 = np.dtype(np.int16)
 INT32 = np.dtype(np.int32)
 BOOL = np.dtype(np.bool_)
 
@@ -140,9 +141,9 @@ class Builder:
         shape = (*batch, a.shape[-2], b.shape[-2 if adj_y else -1])
         return self.add("BATCH_MATMUL", [a, b], shape, adj_y=adj_y)
 
-    def pin(self, x: Tensor, quantization: Quantization) -> Tensor:
+    def pin(self, x: Tensor, quantization: Quantization, dtype: np.dtype[Any] = INT8) -> Tensor:
         """Round `x` as a quantization-aware model did. The quantizer keeps this scale."""
-        steps = Tensor(self.layer, x.shape, INT8, quantization)
+        steps = Tensor(self.layer, x.shape, dtype, quantization)
         self.append(Op("QUANTIZE", [x], [steps], name=self.layer))
         return self.add("DEQUANTIZE", [steps], x.shape)
 

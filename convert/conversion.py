@@ -13,7 +13,7 @@ from ..common.files import refuse_overwrite, write_file
 from ..common.preprocessing import Preprocessing, settle_preprocessing
 from ..common.zoo import resolve_model
 from ..tasks.labels import labels_to_metadata, read_labels
-from .accuracy import LayerError, evaluate_models, layer_errors
+from .accuracy import evaluate_models
 from .graph.checking import check_graph
 from .graph.ir import Graph
 from .graph.limits import runs_in_tflm
@@ -22,7 +22,9 @@ from .graph.writer import write_tflite
 from .importers.input_shapes import InputShape
 from .importers.opening import KERAS_SUFFIXES, open_source
 from .importers.source import GraphSource, Source
-from .quantization.quantizer import Calibration, quantize_graph
+from .quantization.calibration import Calibration
+from .quantization.diagnosis import LayerError, layer_errors
+from .quantization.quantizer import Activations, check_activations, quantize_graph
 from .quantization.tuning_plan import Tuning
 from .rewrites.pins import float_layers, has_pins
 from .rewrites.pipeline import prepare_for_float
@@ -53,7 +55,7 @@ class Edge:
 class ConversionReport:
     output: Path
     bytes: int
-    types: str  # "int8", "int16" or "float32"
+    types: str  # "int8", "int16", "int8 and int16" or "float32"
     operators: list[str] = field(default_factory=list)  # what an op resolver must register
     inputs: list[Edge] = field(default_factory=list)
     outputs: list[Edge] = field(default_factory=list)
@@ -79,6 +81,7 @@ def convert_model(
     input_value: Mapping[str, ArrayLike] | None = None,
     state: Mapping[str, str] | None = None,
     keep_float: bool = False,
+    activations: Activations = "auto",
     samples: int = CALIBRATION_SAMPLES,
     tuning: Tuning | None = None,
     keep_poor: bool = False,
@@ -88,10 +91,12 @@ def convert_model(
     Data is a DATA path, an array [samples, ...], a list of such arrays (one an input) or a Dataset.
     `input_shape` is the first input's, or one for each name. `input_value` makes named inputs constants.
     `state` maps inputs to the outputs that they take from the run before.
+    `activations` is "int8", "int16", or "auto": 16 bits only for the tensors that a good result needs.
     `tuning` fine-tunes on all of `calibration`, of which at most `samples` set the ranges.
     `keep_poor` writes an int8 model even if its error is as large as its output.
     """
     output = Path(output)
+    check_activations(activations)
     to_onnx = _check_request(model, output, [calibration, evaluation, labels], keep_float, tuning)
     if to_onnx and (input_value or state):
         raise EdgesmithError("--input-value and --state make a .tflite.", "Name a .tflite as the output.")
@@ -123,13 +128,20 @@ def convert_model(
 
     chosen = None if calibration is None else calibration_samples(graph, calibration, samples)
     graph = chosen.graph if chosen else graph
-    calibrated = quantize_graph(graph, chosen)
+    calibrated = quantize_graph(graph, chosen, activations)
     if tuning and chosen and calibration is not None:
         from .quantization.fine_tuning import fine_tune
 
         calibrated = fine_tune(calibrated, Samples(calibration, graph), tuning)
     # Fine-tuning moves a model away from its float original on purpose, and takes too long to throw away.
-    report = _write_int8(graph, calibrated, output, chosen, evaluation, keep_poor or tuning is not None)
+    keep_poor |= tuning is not None
+    untried = {
+        "Without --activations int8, the tensors that need it get 16 bits.": activations == "int8",
+        "--qat can win some back.": tuning is None,
+        "--eval shows every layer.": evaluation is None,
+    }
+    advice = " ".join(text for text, applies in untried.items() if applies)
+    report = _write_int8(graph, calibrated, output, chosen, evaluation, keep_poor, advice)
     return replace(report, source_difference=error)
 
 
@@ -187,9 +199,11 @@ def _serialized(graph: Graph, output: Path) -> tuple[bytes, Graph, ConversionRep
 
 
 def _types(graph: Graph) -> str:
-    if float_layers(graph):
+    """Those of the layers' results. A wide model may compute a few functions in float."""
+    made = {x.dtype.name for op in graph.ops for x in op.outputs if x.scale} & {"int8", "int16"}
+    if float_layers(graph) and "int16" not in made:
         return "float32"
-    return "int16" if any(tensor.dtype.name == "int16" for tensor in graph.inputs) else "int8"
+    return " and ".join(sorted(made, key=len)) or "int8"
 
 
 def _write_int8(
@@ -199,19 +213,21 @@ def _write_int8(
     chosen: Samples | None,
     evaluation: Data | None,
     keep_poor: bool,
+    advice: str,
 ) -> ConversionReport:
     content, written, report = _serialized(calibrated.quantized.graph, output)
-    close = check_accuracy(reference, written, calibrated, chosen, keep_poor)
+    close, layers = check_accuracy(reference, written, calibrated, chosen, keep_poor, advice)
     if evaluation is not None:
         samples = evaluation_samples(reference, written, evaluation)
         result = evaluate_models(reference, written, samples)
         close = result.agreement or close
+        layers = layers or layer_errors(calibrated.quantized, samples.draw(64))  # as the warning has them
         report = replace(
             report,
             evaluation_samples=result.samples,
+            layers=layers,
             float_accuracy=result.float_accuracy,
             int8_accuracy=result.int8_accuracy,
-            layers=layer_errors(calibrated.quantized, samples.draw(64)),
         )
     write_file(output, content)
     count = len(chosen) if chosen else 0
@@ -251,7 +267,7 @@ def _write_onnx(
 def _with_accuracy(report: ConversionReport, graph: Graph, evaluation: Data | None) -> ConversionReport:
     if evaluation is None:
         return report
-    models = (graph, None) if float_layers(graph) else (None, graph)
+    models = (graph, None) if _types(graph) == "float32" else (None, graph)
     result = evaluate_models(*models, evaluation_samples(graph, graph, evaluation))
     return replace(
         report,

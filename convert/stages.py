@@ -8,15 +8,18 @@ from ..common.console import note, warn
 from ..common.errors import EdgesmithError
 from ..common.preprocessing import Preprocessing, dequantize
 from ..tasks.labels import labels_from_metadata
-from .accuracy import Agreement, agreement, class_targets, layer_errors
+from .accuracy import Agreement, agreement, class_targets
+from .building import INT16
 from .graph.checking import check_graph, find_problems
+from .graph.fixed_point import integer_range
 from .graph.folding import simplify
 from .graph.ir import Graph
 from .graph.limits import runs_in_tflm
 from .graph.operators.weighted import WEIGHTED
 from .importers.source import GraphSource, Source, require_finite
 from .input_range import check_input_range
-from .quantization.quantizer import Calibration
+from .quantization.calibration import Calibration
+from .quantization.diagnosis import LayerError, layer_errors, worst_layer
 from .rewrites.pins import as_float_graph, float_layers
 from .rewrites.pipeline import tidy, with_index_inputs
 from .samples import Batch, Data, Samples, as_dataset
@@ -24,8 +27,6 @@ from .verification import check_against_source
 
 CALIBRATION_SAMPLES = 1000
 _FEW_SAMPLES = 20
-_POOR_SIGNAL_DB = 15.0
-_POOR_AGREEMENT = 0.9
 _LOST_SIGNAL_DB = 3.0  # as when a classifier that is sure of itself changes one answer in four
 
 
@@ -94,8 +95,10 @@ def evaluation_samples(graph: Graph, converted: Graph, data: Data) -> Samples:
 
 
 def needs_conversion(graph: Graph) -> bool:
-    """False for a model that is all integer, and that tflite-micro runs."""
-    return bool(float_layers(graph)) or not all(map(runs_in_tflm, check_graph(graph).ops))
+    """False for a model that tflite-micro runs, and that is integer but for functions that int16 lacks."""
+    is_wide = any(tensor.dtype == INT16 for op in graph.ops for tensor in op.outputs)
+    in_float = [op for op in float_layers(graph) if op.kind in WEIGHTED or not is_wide]
+    return bool(in_float) or not all(map(runs_in_tflm, check_graph(graph).ops))
 
 
 def check_accuracy(
@@ -104,41 +107,44 @@ def check_accuracy(
     calibrated: Calibration,
     samples: Samples | None,
     keep_poor: bool = False,
-) -> Agreement:
-    """Compare int8 with float, and name the layer at fault if they are far apart.
+    advice: str = "`edgesmith convert --eval` shows every layer.",
+) -> tuple[Agreement, list[LayerError]]:
+    """Compare the quantized model with float. If they are far apart, rank the layers and name the worst.
 
     A model whose error on real samples is about as large as its output is refused, unless `keep_poor`.
     """
     batch = samples.draw(64) if samples else _spanning_inputs(converted)
     close = agreement(reference, converted, batch)
-    sign = None
-    if close.signal_db < _POOR_SIGNAL_DB:
-        sign = f"the output's signal is only {close.signal_db:.1f} dB above its error"
-    elif close.same_class is not None and close.same_class < _POOR_AGREEMENT:
-        sign = f"they pick the same class for only {close.same_class:.0%} of samples"
-    if sign and not close.within_rounding and (layers := layer_errors(calibrated.quantized, batch)):
-        worst = min(layers, key=lambda layer: layer.own_db)
-        cause = f"int8 is far from float: {sign}. Most is lost in layer {worst.name!r} ({worst.kind})."
+    layers = layer_errors(calibrated.quantized, batch) if close.is_poor else []
+    if layers:
+        worst = worst_layer(layers)
+        classes = (
+            "" if close.same_class is None else f", and {close.same_class:.0%} of samples keep their class"
+        )
+        place = (
+            f"the input {worst.name!r}" if worst.kind == "input" else f"layer {worst.name!r} ({worst.kind})"
+        )
+        cause = (
+            f"The quantized model is far from float: its signal is {close.signal_db:.1f} dB above its error"
+            f"{classes}. Most is lost in {place}, which alone leaves {worst.own_db:.1f} dB."
+        )
+        advice = f"{advice} docs/quantization.md says what else helps.".strip()
         if samples and close.signal_db < _LOST_SIGNAL_DB and not keep_poor:
-            raise EdgesmithError(
-                cause,
-                "docs/quantization.md says what helps. `edgesmith convert --keep-poor` writes it anyway, "
-                "and --eval then shows every layer.",
-            )
-        warn(f"{cause} --eval shows every layer, and docs/quantization.md what helps.")
+            raise EdgesmithError(cause, f"{advice} `edgesmith convert --keep-poor` writes it anyway.")
+        warn(f"{cause} {advice}")
     for output in close.drowned if samples else ():
         warn(
-            f"The output {output!r} mixes large and small values under one int8 scale, which rounds the "
+            f"The output {output!r} mixes large and small values under one scale, which rounds the "
             "small ones away. Make them separate outputs, or bring them to similar sizes."
         )
-    return close
+    return close, layers
 
 
 def _spanning_inputs(graph: Graph) -> Batch:
     """For a model that pins its own scales: random levels of each input."""
     random = np.random.default_rng(0)
     return [
-        dequantize(random.integers(-128, 128, (8, *x.shape)), x)
+        dequantize(random.integers(*integer_range(x.dtype), (8, *x.shape), endpoint=True), x)
         if x.scale
         else np.zeros((8, *x.shape), x.dtype)
         for x in graph.inputs

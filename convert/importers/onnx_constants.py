@@ -35,9 +35,11 @@ def fold(proto: Any, node: Node) -> list[np.ndarray]:
     known = [numpy_helper.from_array(x, name) for name, x in feeds.items()]
     outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
     graph = helper.make_graph([proto], "constant", [], outputs, known)
-    model = helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", node.opset)], ir_version=_IR_VERSION
-    )
+    opsets = [
+        helper.make_opsetid(domain, version)
+        for domain, version in ({proto.domain: 1} | {"": node.opset}).items()
+    ]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
     # Before any memory is spent. Strictly, or a node whose shape cannot be inferred would pass.
     for output in onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.output:
         shape = [size.dim_value for size in output.type.tensor_type.shape.dim]

@@ -110,7 +110,9 @@ class NodeWalk:
 
 
 def _is_known(node: Any) -> bool:
-    is_standard = node.domain in ("", "ai.onnx", ML_DOMAIN)
+    # Before opset 21, ONNX Runtime's own QuantizeLinear and DequantizeLinear were the ones that took 16 bits.
+    is_wide_pair = node.domain == "com.microsoft" and node.op_type in ("QuantizeLinear", "DequantizeLinear")
+    is_standard = node.domain in ("", "ai.onnx", ML_DOMAIN) or is_wide_pair
     return is_standard and (node.op_type in IMPORTERS or node.op_type in (*CONSTANT_ONLY, "If"))
 
 

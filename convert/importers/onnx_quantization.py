@@ -1,10 +1,13 @@
 """QuantizeLinear and DequantizeLinear. Between the two, a value stays real and carries its `Levels`."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
+from ..building import INT16
+from ..graph.ir import Quantization, Tensor
 from ..rewrites.pins import signed
 from .onnx_values import Levels, Node, Operand, UnsupportedError, Value, imports
 
@@ -37,9 +40,19 @@ def _stated_levels(node: Node) -> Levels:
 def quantize(node: Node) -> Value:
     x, levels, stated = node.value(), _stated_levels(node), node.setting("output_dtype")
     dtype = node.array(2, np.zeros(1, tensor_dtype_to_np_dtype(stated) if stated else np.uint8)).dtype
+    if dtype.name in ("int16", "uint16"):
+        return Value(_wide_pin(node, x.tensor, levels, dtype), x.order, levels)
     if dtype.name not in ("int8", "uint8"):
-        raise UnsupportedError("of an activation that is not 8-bit")
+        raise UnsupportedError("of an activation that has neither 8 nor 16 bits")
     return Value(node.pin(x.tensor, signed(*levels, dtype)), x.order, levels)
+
+
+def _wide_pin(node: Node, x: Tensor, levels: Levels, dtype: np.dtype[Any]) -> Tensor:
+    """TFLite's int16 has no zero point. A range that starts at zero is how ONNX Runtime writes a ReLU."""
+    low, high = levels.real(np.iinfo(dtype).min), levels.real(np.iinfo(dtype).max)
+    if low == 0:
+        x = node.unary("RELU6" if abs(high - 6) < 1e-3 else "RELU", x)
+    return node.pin(x, Quantization.per_tensor(max(-low - levels.scale, high) / 32767), INT16)
 
 
 @imports("DequantizeLinear", ignoring=("axis", "output_dtype"))

@@ -13,7 +13,7 @@ from ..graph.ir import Graph, Op, Tensor
 from ..samples import Batch
 from ..weights import ACTIVATION, along_outputs, bias_of, data_input, is_weighted, with_weights
 from .emission import Quantized
-from .parameters import int32_bias
+from .parameters import integer_bias
 
 
 def float_levels(graph: Graph, batch: Batch) -> dict[Tensor, np.ndarray]:
@@ -36,7 +36,9 @@ def correct_biases(quantized: Quantized, levels: Mapping[Tensor, np.ndarray], ba
                 rounded = weights.values * along_outputs(op, weights.quantization.scales)
                 mean_input = dequantize(values[x].mean(axis=0), x)
                 level = _level(with_weights(planned, rounded, bias_of(planned)), mean_input)
-                op.inputs[-1] = int32_bias(op, bias_of(planned) + levels[planned.output] - level, x, weights)
+                op.inputs[-1] = integer_bias(
+                    op, bias_of(planned) + levels[planned.output] - level, x, weights
+                )
             operands = [t and (t.values[None] if t.is_constant else values[t]) for t in op.inputs]
             values.update(zip(op.outputs, prepare(op)(operands), strict=True))
             values = {tensor: x for tensor, x in values.items() if last_readers.get(tensor, op) is not op}

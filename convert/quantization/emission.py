@@ -1,12 +1,13 @@
-"""Writes out the int8 graph, once every scale is known."""
+"""Writes out the integer graph, once every scale is known."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from ...common.preprocessing import quantize
-from ..building import FLOAT32, INT8, INT32, Builder, integers
+from ..building import FLOAT32, INT8, INT16, INT32, Builder, constant, integers
 from ..graph.ir import Graph, Op, Quantization, Tensor
 from ..graph.operators.arithmetic import COMPARISONS
 from ..graph.operators.definition import Scale, scale_rule
@@ -16,16 +17,17 @@ from ..weights import data_input, is_weighted
 from .parameters import quantize_lstm, quantize_weighted, symmetric
 from .plan import FUNCTION, value_operands
 from .ranges import Range
+from .widths import INT16_MAX, Wide, int16_scales, operator_types
 
 
 @dataclass
 class Quantized:
-    """An int8 graph, and how it corresponds to the float one."""
+    """An integer graph, and how it corresponds to the float one."""
 
     graph: Graph
     source: Graph
-    twins: dict[Tensor, Tensor] = field(default_factory=dict)  # float tensor -> int8 tensor
-    steps: dict[Op, list[Op]] = field(default_factory=dict)  # planned operator -> int8 operators
+    twins: dict[Tensor, Tensor] = field(default_factory=dict)  # float tensor -> the one that stands for it
+    steps: dict[Op, list[Op]] = field(default_factory=dict)  # planned operator -> its operators
 
 
 def emit(
@@ -33,15 +35,24 @@ def emit(
     plan: Graph,
     scales: Mapping[Tensor, Quantization],
     ranges: Mapping[Tensor, Range],
+    wide: Wide,
     keep_grid: bool,
 ) -> Quantized:
-    emitter = _Emitter(scales, ranges, keep_grid)
-    steps = {}
-    for op in plan.ops:
+    levels = {INT8: scales, INT16: int16_scales(plan, scales, wide) if wide else {}}
+    emitter, steps = _Emitter(levels, ranges, keep_grid), {}
+
+    def edge(tensor: Tensor) -> Tensor:
+        return emitter.twin(tensor, INT16 if tensor in wide else INT8)
+
+    inputs = [edge(tensor) for tensor in plan.inputs]
+    for op, emitter.dtype in operator_types(plan, wide).items():
         emitter.layer, start = op.name, len(emitter.ops)
         emitter.emit(op)
+        for tensor in op.outputs:
+            if tensor in plan.outputs:
+                edge(tensor)
         steps[op] = emitter.ops[start:]
-    inputs, outputs = ([emitter.twin(tensor) for tensor in edge] for edge in (plan.inputs, plan.outputs))
+    outputs = [edge(tensor) for tensor in plan.outputs]
     return Quantized(
         replace(plan, ops=emitter.ops, inputs=inputs, outputs=outputs), source, emitter.twins, steps
     )
@@ -49,35 +60,69 @@ def emit(
 
 class _Emitter(Builder):
     def __init__(
-        self, scales: Mapping[Tensor, Quantization], ranges: Mapping[Tensor, Range], keep_grid: bool
+        self,
+        levels: Mapping[np.dtype[Any], Mapping[Tensor, Quantization]],
+        ranges: Mapping[Tensor, Range],
+        keep_grid: bool,
     ) -> None:
         super().__init__()
-        self.scales = scales
+        self.levels = levels
         self.ranges = ranges
         self.keep_grid = keep_grid
-        self.twins: dict[Tensor, Tensor] = {}
+        self.dtype: np.dtype[Any] = INT8  # of the operator that is being written
+        self.twins: dict[Tensor, Tensor] = {}  # in the type that each is made in
+        self._converted: dict[tuple[Tensor, np.dtype[Any]], Tensor] = {}
 
-    def twin(self, tensor: Tensor) -> Tensor:
-        if tensor not in self.twins:
-            self.twins[tensor] = _as_int8(tensor, self.scales[tensor]) if tensor.dtype == FLOAT32 else tensor
-        return self.twins[tensor]
+    @property
+    def scales(self) -> Mapping[Tensor, Quantization]:
+        return self.levels[self.dtype]
+
+    def twin(self, tensor: Tensor, dtype: np.dtype[Any] | None = None) -> Tensor:
+        """`tensor` in the current operator's type, or in `dtype`: converted, if it was made in another."""
+        dtype = dtype or self.dtype
+        if tensor.dtype != FLOAT32:
+            return self.twins.setdefault(tensor, tensor)
+        made = self.twins.get(tensor)
+        if made and made.dtype == dtype:
+            return made
+        if (tensor, dtype) not in self._converted:
+            twin = (
+                replace(tensor) if dtype == FLOAT32 else _quantized(tensor, self.levels[dtype][tensor], dtype)
+            )
+            if made and not tensor.is_constant:
+                self.append(
+                    Op("DEQUANTIZE" if dtype == FLOAT32 else "QUANTIZE", [made], [twin], name=self.layer)
+                )
+            self._converted[tensor, dtype] = twin
+            self.twins.setdefault(tensor, twin)
+        return self._converted[tensor, dtype]
 
     def emit(self, op: Op) -> None:
-        if op.kind == "DEQUANTIZE":
+        if self.dtype == FLOAT32:
+            for step in op.option("function").ops if op.kind == FUNCTION else [op]:
+                self.in_float(step)
+        elif op.kind == "DEQUANTIZE":
             self.twins[op.output] = self.twin(op.input())
         elif op.kind == "QUANTIZE":
             self.twins[op.output] = self.rescaled(op.input(), self.scales[op.output])
         elif op.kind == FUNCTION:
             self.table(op)
+        elif op.kind == "HARD_SWISH" and self.dtype == INT16:
+            self.wide_hard_swish(op)
         elif op.kind == "CAST" and op.output.dtype == FLOAT32:
             whole = Tensor(self.layer, op.output.shape, INT32, Quantization.per_tensor(1.0))
             self.append(replace(op, inputs=[self.twin(op.input())], outputs=[whole]))
             self.append(Op("QUANTIZE", [whole], [self.twin(op.output)], name=self.layer))
         else:
-            outputs = [self.twin(tensor) for tensor in op.outputs]
-            self.append(replace(self.with_int8_operands(op), outputs=outputs))
+            op = self.with_integer_operands(op)
+            self.append(replace(op, outputs=[self.twin(tensor) for tensor in op.outputs]))
 
-    def with_int8_operands(self, op: Op) -> Op:
+    def in_float(self, op: Op) -> None:
+        if op.output not in self.twins:  # else it is a step of a function, and a layer of its own too
+            inputs = [tensor and self.twin(tensor) for tensor in op.inputs]
+            self.append(replace(op, inputs=inputs, outputs=[self.twin(tensor) for tensor in op.outputs]))
+
+    def with_integer_operands(self, op: Op) -> Op:
         if is_weighted(op):
             return quantize_weighted(op, self.twin(data_input(op)), self.keep_grid)
         if op.kind == LSTM:
@@ -91,7 +136,9 @@ class _Emitter(Builder):
             special = {op.input(2): self.rescaled(op.input(2), self.scales[op.output])}
         elif op.kind in COMPARISONS and op.input().dtype == FLOAT32:
             special = self.comparable(value_operands(op))
-        elif op.kind == "BATCH_MATMUL":
+        elif op.kind == "PRELU":
+            special = {op.input(1): self.twin(op.input(1), INT8)}
+        elif op.kind == "BATCH_MATMUL" and self.dtype == INT8:
             special = {tensor: symmetric(tensor) for tensor in value_operands(op) if tensor.is_constant}
             special = {tensor: self.twins.setdefault(tensor, twin) for tensor, twin in special.items()}
         return replace(
@@ -100,13 +147,26 @@ class _Emitter(Builder):
 
     def rescaled(self, tensor: Tensor, quantization: Quantization) -> Tensor:
         if tensor.is_constant:
-            return _as_int8(tensor, quantization)
-        twin = self.twin(tensor)
-        if twin.quantization and same_levels(twin.quantization, quantization):
+            return _quantized(tensor, quantization, self.dtype)
+        twin = self.twins.get(tensor) or self.twin(tensor)
+        if twin.dtype == self.dtype and twin.quantization and same_levels(twin.quantization, quantization):
             return twin
-        output = Tensor(self.layer, twin.shape, INT8, quantization)
+        output = Tensor(self.layer, twin.shape, self.dtype, quantization)
         self.append(Op("QUANTIZE", [twin], [output], name=self.layer))
         return output
+
+    def wide_hard_swish(self, op: Op) -> None:
+        """tflite-micro has none in int16."""
+
+        def applied(kind: str, x: Tensor, value: float, peak: float, **options: str) -> Tensor:
+            operand = _quantized(constant(value), Quantization.per_tensor(value / INT16_MAX), INT16)
+            result = Tensor(self.layer, x.shape, INT16, Quantization.per_tensor(peak / INT16_MAX))
+            self.append(Op(kind, [x, operand], [result], options, op.name))
+            return result
+
+        x = self.twin(op.input())
+        gate = applied("MUL", applied("ADD", x, 3, 6, fused_activation_function="RELU6"), 1 / 6, 1)
+        self.append(Op("MUL", [x, gate], [self.twin(op.output)], name=op.name))
 
     def comparable(self, operands: list[Tensor]) -> dict[Tensor, Tensor]:
         """tflite-micro compares in 256ths, and aborts at a scale of 1. A common factor changes no answer."""
@@ -136,11 +196,11 @@ class _Emitter(Builder):
             "ADD", self.add("CAST", [x], x.shape, INT32), integers([128] if x.shape else 128)
         )
         self.append(
-            Op("GATHER", [_as_int8(entries, self.scales[op.output]), indices], [output], name=op.name)
+            Op("GATHER", [_quantized(entries, self.scales[op.output], INT8), indices], [output], name=op.name)
         )
 
 
-def _as_int8(tensor: Tensor, quantization: Quantization) -> Tensor:
-    twin = replace(tensor, dtype=INT8, quantization=quantization)
+def _quantized(tensor: Tensor, quantization: Quantization, dtype: np.dtype[Any]) -> Tensor:
+    twin = replace(tensor, dtype=dtype, quantization=quantization)
     with np.errstate(over="ignore"):  # a fill of minus infinity saturates
         return twin if tensor.data is None else replace(twin, data=np.asarray(quantize(tensor.data, twin)))

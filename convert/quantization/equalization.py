@@ -34,8 +34,9 @@ class _Group:
         return self.writers[0].output.shape[-1]
 
 
-def equalize(graph: Graph, samples: Samples) -> Graph:
-    groups = _find_groups(graph)
+def equalize(graph: Graph, samples: Samples, through_products: bool = False) -> Graph:
+    """`through_products` lets gains pass a gate, as in squeeze and excitation."""
+    groups = _find_groups(graph, through_products)
     if not groups:
         return graph
     peaks = channel_peaks(
@@ -57,6 +58,10 @@ def _gains(group: _Group, peaks: dict[Tensor, np.ndarray], readers: list[Op]) ->
     sizes = np.max(
         [np.resize(peaks[op.output], group.channels) for op in (*group.writers, *group.sums)], axis=0
     )
+    # A gate's own layer has one weight a channel, which says nothing of how much the channel matters.
+    readers = [
+        op for op in readers if op.kind != "DEPTHWISE_CONV_2D" or op.input(1).size > group.channels
+    ] or readers
     reaches = np.max([_reaches(op, group.channels) for op in readers], axis=0)
     effects = sizes * reaches
     if not np.isfinite(effects).all() or not effects.any():
@@ -82,8 +87,9 @@ def _reaches(op: Op, channels: int) -> np.ndarray:
     return reaches.astype(np.float64) / (reaches.max() or 1)
 
 
-def _find_groups(graph: Graph) -> list[_Group]:
+def _find_groups(graph: Graph, through_products: bool) -> list[_Group]:
     producers, readers = graph.producers(), graph.consumers()
+    gated = _gated_operands(graph) if through_products else {}
     groups, visited = [], set[Tensor]()
     for start in (op.output for op in graph.ops if is_weighted(op)):
         if start in visited:
@@ -98,7 +104,7 @@ def _find_groups(graph: Graph) -> list[_Group]:
             for op in filter(None, [writer, *readers[tensor]]):
                 if is_weighted(op):
                     (group.writers if op is writer else group.readers).append(op)
-                elif (carriers := _carriers(op)) is None:
+                elif tensor not in (carriers := [gated[op], op.output] if op in gated else _carriers(op)):
                     closed = False
                 else:
                     group.sums += [op] if op is writer and op.kind in ("ADD", "SUB") else []
@@ -109,8 +115,18 @@ def _find_groups(graph: Graph) -> list[_Group]:
     return groups
 
 
-def _carriers(op: Op) -> list[Tensor] | None:
-    """The tensors through which `op` passes a gain for each channel, or None if it does not."""
+def _gated_operands(graph: Graph) -> dict[Op, Tensor]:
+    """For each product of two computed tensors, the one that the other gates: it is the earlier."""
+    order, gated = {tensor: index for index, tensor in enumerate(graph.tensors())}, {}
+    for op in graph.ops:
+        if op.kind == "MUL" and op.option(ACTIVATION) in ("NONE", "RELU") and op.input(0) is not op.input(1):
+            x = min(op.input(0), op.input(1), key=lambda tensor: (tensor.is_constant, order[tensor]))
+            gated |= {op: x} if x.shape == op.output.shape else {}
+    return gated
+
+
+def _carriers(op: Op) -> list[Tensor]:
+    """The tensors through which `op` passes a gain for each channel."""
     if op.kind in ("ADD", "SUB"):
         return [op.input(0), op.input(1), op.output]
     passes = op.kind in _KEEP_GAINS and op.option(ACTIVATION) in ("NONE", "RELU")
@@ -120,7 +136,7 @@ def _carriers(op: Op) -> list[Tensor] | None:
         passes = op.input().shape[-1] == op.output.shape[-1]
     if op.kind == "PRELU":
         passes = op.input(1).is_constant
-    return [op.input(), op.output] if passes else None
+    return [op.input(), op.output] if passes else []
 
 
 def _channels_line_up(group: _Group) -> bool:

@@ -1,10 +1,10 @@
-"""Weights as int8 and biases as int32."""
+"""Weights as int8, and biases as int32, or as int64 beside int16 values."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from ..building import INT8, INT32
+from ..building import INT8, INT16
 from ..graph.ir import Op, Quantization, Tensor
 from ..graph.operators.recurrent import Lstm
 from ..weights import along_outputs, bias_of, by_output, output_axis, with_operands
@@ -37,10 +37,10 @@ def existing_steps(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def quantize_weighted(op: Op, x: Tensor, keep_grid: bool) -> Op:
-    scales = weight_scales(op, x.scale, keep_grid)
+    scales = weight_scales(op, x.scale * (2**16 if x.dtype == INT16 else 1), keep_grid)
     weights = symmetric(op.input(1), along_outputs(op, scales), output_axis(op))
     return with_operands(
-        op, x, replace(weights, name=f"{op.name}/weights"), int32_bias(op, bias_of(op), x, weights)
+        op, x, replace(weights, name=f"{op.name}/weights"), integer_bias(op, bias_of(op), x, weights)
     )
 
 
@@ -54,12 +54,13 @@ def symmetric(weights: Tensor, scales: np.ndarray | None = None, axis: int = 0) 
     return Tensor(weights.name, weights.shape, INT8, quantization, steps)
 
 
-def int32_bias(op: Op, values: np.ndarray, x: Tensor, weights: Tensor) -> Tensor:
+def integer_bias(op: Op, values: np.ndarray, x: Tensor, weights: Tensor) -> Tensor:
     assert weights.quantization is not None
     scales = (x.scale * weights.quantization.scales.astype(np.float64)).astype(np.float32)
-    steps = np.clip(np.rint(values / scales.astype(np.float64)), -_MAX_BIAS, _MAX_BIAS).astype(np.int32)
+    most, dtype = (_MAX_BIAS << 16, np.int64) if x.dtype == INT16 else (_MAX_BIAS, np.int32)
+    steps = np.clip(np.rint(values / scales.astype(np.float64)), -most, most).astype(dtype)
     quantization = Quantization(scales, np.zeros(scales.size, np.int64))
-    return Tensor(f"{op.name}/bias", steps.shape, INT32, quantization, steps)
+    return Tensor(f"{op.name}/bias", steps.shape, steps.dtype, quantization, steps)
 
 
 def quantize_lstm(op: Op, x: Tensor, output: Tensor) -> Op:
@@ -67,8 +68,8 @@ def quantize_lstm(op: Op, x: Tensor, output: Tensor) -> Op:
     twins = {op.input(): x}
     twins |= {weights: symmetric(weights) for weights in (*lstm.input_weights, *lstm.recurrent_weights)}
     twins[lstm.hidden] = replace(lstm.hidden, dtype=INT8, quantization=output.quantization, data=None)
-    twins[lstm.cell] = replace(lstm.cell, dtype=np.dtype(np.int16), quantization=_CELL, data=None)
+    twins[lstm.cell] = replace(lstm.cell, dtype=INT16, quantization=_CELL, data=None)
     operands = [tensor and twins.get(tensor, tensor) for tensor in op.inputs]
     for gate, weights in enumerate(lstm.input_weights):  # gates may share one float bias, but not its scale
-        operands[12 + gate] = int32_bias(op, lstm.biases[gate].values, x, twins[weights])
+        operands[12 + gate] = integer_bias(op, lstm.biases[gate].values, x, twins[weights])
     return replace(op, inputs=operands)

@@ -19,10 +19,10 @@ MIN_SCALE = 2.0**-23  # below this, tflite-micro's SOFTMAX has no multiplier
 _SIMILAR_SCALES = 1.25
 
 
-def spanning(low: float, high: float, least_scale: float = MIN_SCALE) -> Quantization:
+def spanning(low: float, high: float, finest: float = MIN_SCALE) -> Quantization:
     """Zero is always one of the levels."""
     low, high = min(low, 0.0), max(high, 0.0)
-    scale = max((high - low) / 255, least_scale, MIN_SCALE)
+    scale = max((high - low) / 255, finest, MIN_SCALE)
     return Quantization.per_tensor(scale, int(np.clip(round(-128 - low / scale), -128, 127)))
 
 
@@ -50,7 +50,7 @@ def assign_scales(plan: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Q
             scales[tensor] = spanning_constant(tensor.values)
         elif tensor in ranges:
             known = [scales.get(owners[operand]) for operand in value_operands(op)] if op else []
-            scales[tensor] = spanning(*ranges[tensor], _least_scale(op, known))
+            scales[tensor] = spanning(*ranges[tensor], least_scale(op, known))
     _share_with_joins(plan, owners, scales, locked)
 
     for op in plan.ops:
@@ -83,11 +83,11 @@ def _widest_range(op: Op, operands: list[Range]) -> Range | None:
     return (float(results.min()), float(results.max())) if np.isfinite(results).all() else None
 
 
-def _least_scale(op: Op | None, operands: list[Quantization | None]) -> float:
+def least_scale(op: Op | None, operands: list[Quantization | None]) -> float:
     """No finer than the operator's own resolution, which also keeps its multiplier in range."""
     steps = [float(operand.scales[0]) for operand in operands if operand]
     if op is None or not steps or scale_rule(op) is Scale.JOINED or op.kind == FUNCTION:
-        return MIN_SCALE
+        return 0.0
     if is_weighted(op) and data_input(op).dtype == FLOAT32:
         return steps[0] * float(np.abs(op.input(1).values).max()) / 127 / 2**8
     if op.kind in ("MUL", "BATCH_MATMUL", "SQUARED_DIFFERENCE"):

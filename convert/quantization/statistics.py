@@ -1,6 +1,6 @@
 """What the float graph's tensors hold over the calibration samples, gathered in one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from ...common.errors import EdgesmithError
 from ..graph.interpreter import Interpreter
 from ..graph.ir import Graph, Tensor
 from ..samples import Samples
+from .gates import gate_floors
 
 # A float's sign, exponent and first four fraction bits make a histogram that needs no range beforehand.
 _DROPPED_BITS = 19
@@ -72,15 +73,14 @@ def gather_statistics(graph: Graph, tensors: Sequence[Tensor], samples: Samples)
                 statistics[tensor] = SoftmaxStatistics(op.option("beta"))
             case _:
                 statistics[tensor] = Statistics()
-    interpreter = Interpreter(graph)
-    for batch in samples.batches("Calibrating"):
-        for tensor, values in interpreter.tensors(batch, tensors).items():
-            statistics[tensor].observe(values)
+    for tensor, values in _values(graph, tensors, samples, "Calibrating"):
+        statistics[tensor].observe(values)
     producers = graph.producers()
     for tensor in tensors:
         if not np.isfinite(statistics[tensor].extremes).all():
+            name = producers.get(tensor, tensor).name
             raise EdgesmithError(
-                f"Layer {producers[tensor].name!r} gives NaN or infinity on the calibration data.",
+                f"Layer {name!r} gives NaN or infinity on the calibration data.",
                 "Check that the data has the range that the model was trained on.",
             )
     return statistics
@@ -88,15 +88,22 @@ def gather_statistics(graph: Graph, tensors: Sequence[Tensor], samples: Samples)
 
 def channel_peaks(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> dict[Tensor, np.ndarray]:
     """The greatest magnitude in each channel. An outlying sample is scaled down to the others first."""
-    interpreter = Interpreter(graph)
     found: dict[Tensor, list[np.ndarray]] = {tensor: [] for tensor in tensors}
-    for batch in samples.batches("Measuring channels"):
-        for tensor, values in interpreter.tensors(batch, tensors).items():
-            magnitudes = np.abs(values, out=values)
-            while magnitudes.ndim > 2:  # an outer axis at a time is the quick way round
-                magnitudes = magnitudes.max(axis=1)
-            found[tensor].append(magnitudes)
+    for tensor, values in _values(graph, tensors, samples, "Measuring channels"):
+        magnitudes = np.abs(values, out=values)
+        while magnitudes.ndim > 2:  # an outer axis at a time is the quick way round
+            magnitudes = magnitudes.max(axis=1)
+        found[tensor].append(magnitudes)
     return {tensor: _tamed(np.concatenate(parts)).max(axis=0) for tensor, parts in found.items()}
+
+
+def _values(
+    graph: Graph, tensors: Sequence[Tensor], samples: Samples, description: str
+) -> Iterator[tuple[Tensor, np.ndarray]]:
+    interpreter, floors = Interpreter(graph), gate_floors(graph)
+    for batch in samples.batches(description):
+        for tensor, values in interpreter.tensors(batch, tensors).items():
+            yield tensor, np.maximum(values, floors[tensor], out=values) if tensor in floors else values
 
 
 def _tamed(rows: np.ndarray) -> np.ndarray:

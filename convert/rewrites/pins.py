@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..building import FLOAT32, Builder, constant
+from ..building import FLOAT32, INT16, Builder, constant
+from ..graph.fixed_point import integer_range
 from ..graph.folding import FOLDED_ONLY, remove_unused
 from ..graph.ir import Graph, Op, Quantization, Tensor
 from .driver import Rewriter
@@ -50,7 +51,9 @@ def pin_as_clipping(built: Rewriter, op: Op) -> Tensor | None:
     pin = built.producer(op.input(), "QUANTIZE") if op.kind == "DEQUANTIZE" else None
     if not pin:
         return None
-    low, high = ((level - pin.output.zero_point) * pin.output.scale for level in (-128, 127))
+    low, high = (
+        (level - pin.output.zero_point) * pin.output.scale for level in integer_range(pin.output.dtype)
+    )
     return built.binary("MINIMUM", built.binary("MAXIMUM", pin.input(), low), high)
 
 
@@ -68,6 +71,8 @@ def as_float_graph(graph: Graph) -> Graph:
         return replace(constant(values, name=tensor.name), is_variable=tensor.is_variable)
 
     def pinned(value: Tensor, original: Tensor) -> Tensor:
+        if original.quantization and original.dtype == INT16 and not original.zero_point:
+            return built.pin(value, original.quantization, INT16)
         if original.quantization is None or original.dtype.itemsize != 1:
             return value
         return built.pin(value, signed(original.scale, original.zero_point, original.dtype))

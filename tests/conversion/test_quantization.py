@@ -72,8 +72,8 @@ def test_uneven_channels_are_equalised(tmp_path, monkeypatch, activation):
     hidden = model.conv(model.x, 16, 3, gains, activation=activation)
     path, samples = model.save(tmp_path, model.conv(hidden, 4, undo=gains)), model.samples()
     converted(path, tmp_path, samples, least_db=30)
-    monkeypatch.setattr(quantizer, "equalize", lambda graph, _: graph)
-    assert convert_model(path, tmp_path / "plain.tflite", samples).signal_db < 15
+    monkeypatch.setattr(quantizer, "equalize", lambda graph, _, **__: graph)
+    assert convert_model(path, tmp_path / "plain.tflite", samples, activations="int8").signal_db < 15
 
 
 def test_one_wild_sample_does_not_set_the_ranges(tmp_path):
@@ -100,7 +100,13 @@ def test_a_wide_operand_does_not_coarsen_a_narrow_one(tmp_path, join):
         if join == "CONCATENATION"
         else model.binary(join, model.x, wide)
     )
-    _, graph = converted(model.save(tmp_path, joined, model.conv(model.x, 4)), tmp_path, model.samples(), 30)
+    _, graph = converted(
+        model.save(tmp_path, joined, model.conv(model.x, 4)),
+        tmp_path,
+        model.samples(),
+        30,
+        activations="int8",
+    )
     assert graph.inputs[0].scale < 0.04
     assert kinds(graph).count("QUANTIZE") == 1
 
@@ -163,7 +169,13 @@ def test_the_command_evaluates_and_stores_what_it_was_told(edgesmith, colours, t
     done = edgesmith(*arguments, "--labels", tmp_path / "labels.txt", "--json")
     result, graph = json.loads(done.stdout), load_graph(output)
     assert (result["float_accuracy"], result["int8_accuracy"], done.stderr) == (1, 1, "")
-    assert [layer["kind"] for layer in result["layers"]] == ["CONV_2D", "MEAN", "FULLY_CONNECTED", "SOFTMAX"]
+    assert [layer["kind"] for layer in result["layers"]] == [
+        "input",
+        "CONV_2D",
+        "MEAN",
+        "FULLY_CONNECTED",
+        "SOFTMAX",
+    ]
     assert labels_from_metadata(graph.metadata) == ["red", "green", "blue"]
     assert Preprocessing.from_metadata(graph.metadata) == Preprocessing((0,), (255,))
     assert (graph.inputs[0].scale, graph.inputs[0].zero_point) == (pytest.approx(1 / 255), -128)
@@ -206,8 +218,13 @@ def test_a_poor_result_names_the_layer(tmp_path, capsys):
     )
     model.layer = "after"
     path = model.save(tmp_path, model.binary("SUB", raised, np.arange(8) * 100.0))
-    convert_model(path, tmp_path / "out.tflite", model.samples())
-    assert "Most is lost in layer 'after'" in capsys.readouterr().err
+    report = convert_model(
+        path, tmp_path / "out.tflite", model.samples(), model.samples(), activations="int8"
+    )
+    warning = capsys.readouterr().err
+    assert "Most is lost in layer 'offset'" in warning
+    assert "--eval" not in warning
+    assert min(report.layers, key=lambda layer: layer.own_db).name == "offset"
 
 
 def test_a_result_that_is_mostly_error_is_refused(tmp_path, capsys):
@@ -215,9 +232,9 @@ def test_a_result_that_is_mostly_error_is_refused(tmp_path, capsys):
     raised = model.binary("ADD", model.x, model.binary("ADD", model.unary("ABS", model.x), offsets))
     path, output = model.save(tmp_path, model.binary("SUB", raised, offsets)), tmp_path / "out.tflite"
     with pytest.raises(EdgesmithError, match=r"(?s)far from float.*--keep-poor"):
-        convert_model(path, output, model.samples())
+        convert_model(path, output, model.samples(), activations="int8")
     assert not output.exists()
-    assert convert_model(path, output, model.samples(), keep_poor=True).signal_db < 3
+    assert convert_model(path, output, model.samples(), activations="int8", keep_poor=True).signal_db < 3
     assert "far from float" in capsys.readouterr().err
 
 
@@ -243,8 +260,10 @@ def test_unstated_pictures_span_the_range_that_arrays_set(colours, tmp_path):
 def test_small_outputs_beside_large_ones_are_pointed_out(tmp_path, capsys):
     model = FloatModel(5)
     path = model.save(tmp_path, model.dense(model.x, np.diag([300, 300, 300, 300, 1.0])))
-    assert convert_model(path, tmp_path / "out.tflite", model.samples()).signal_db > 30
+    assert convert_model(path, tmp_path / "out.tflite", model.samples(), activations="int8").signal_db > 30
     assert "mixes large and small values" in capsys.readouterr().err
+    assert converted(path, tmp_path, model.samples())[0].outputs[0].type == "int16"
+    assert not capsys.readouterr().err
 
 
 def test_blank_samples_do_not_calibrate(colours, tmp_path):

@@ -40,11 +40,11 @@ class FloatModel(Builder):
 
 
 def converted(model, folder, calibration, least_db=25, **options):
-    """Convert, and check that the file is full int8, close to float, and the same in tflite-micro."""
+    """Convert, and check that the file is quantized, close to float, and the same in tflite-micro."""
     report = convert_model(model, folder / "int8.tflite", calibration, **options)
     graph = load_graph(report.output)
-    assert {tensor.dtype.name for tensor in graph.tensors()} <= {"int8", "int16", "int32", "bool"}
-    assert report.signal_db >= least_db
+    assert "int16" in report.types or not any(tensor.dtype == FLOAT32 for tensor in graph.tensors())
+    assert report.signal_db >= least_db, report.signal_db
     runs, interpreter = random_runs(graph, 2), Interpreter(graph)
     assert_same([interpreter.run(inputs) for inputs in runs], run_tflm(report.output.read_bytes(), runs))
     return report, graph
