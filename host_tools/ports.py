@@ -2,8 +2,9 @@
 
 import errno
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import serial
@@ -11,7 +12,15 @@ from serial.tools import list_ports as system_ports
 
 from ..common.errors import EdgesmithError
 
+if sys.platform == "win32":
+    PORT_ERRORS: tuple[type[Exception], ...] = (OSError,)
+else:
+    import termios
+
+    PORT_ERRORS = (OSError, termios.error)  # pyserial lets the second through, and it is no OSError
+
 DEFAULT_BAUD, FAST_BAUD = 115200, 921600
+BREAK_SECONDS = 0.1
 SILENT_BOARD_REMEDY = (
     "Set the boot switch (SW7 on the EVK, SW4 on the EVKB) to 0010 and press reset. "
     "A blank board needs `edgesmith flash` first."
@@ -73,6 +82,8 @@ def open_port(port: str | None, baud: int = DEFAULT_BAUD, timeout: float = 0.05)
         raise EdgesmithError(f"{name} cannot be opened: {error}.", "Check the port and baud rate.") from error
     except OSError as error:
         raise _explain(name, error) from error
+    except PORT_ERRORS as error:
+        raise _explain(name, OSError(*error.args)) from error
 
 
 @contextmanager
@@ -80,10 +91,21 @@ def reporting_loss(port: serial.Serial) -> Iterator[None]:
     """Turn a port that vanishes inside the block into a message."""
     try:
         yield
-    except OSError as error:
+    except PORT_ERRORS as error:
         raise EdgesmithError(
             f"The connection to {port.port} was lost ({error}).", "Check the cable and power, then try again."
         ) from error
+
+
+def pulse_break(port: serial.Serial) -> None:
+    """DAPLink holds the board in reset for as long as a break lasts. Some adapters have none."""
+    try:
+        with suppress(*PORT_ERRORS):
+            port.break_condition = True
+            time.sleep(BREAK_SECONDS)
+    finally:
+        with suppress(*PORT_ERRORS):
+            port.break_condition = False
 
 
 def _explain(name: str, error: OSError) -> EdgesmithError:

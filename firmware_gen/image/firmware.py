@@ -78,6 +78,6 @@ def is_our_firmware(content: bytes) -> bool:
 
 def _size(count: int) -> str:
     for bits, unit in ((30, "GB"), (20, "MB"), (10, "KB")):
-        if count % (1 << bits) == 0:
+        if count and count % (1 << bits) == 0:
             return f"{count >> bits:10} {unit}"
     return f"{count:11} B"

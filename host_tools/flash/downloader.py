@@ -13,6 +13,7 @@ from ...firmware_gen.targets.imxrt import sdp
 from ...firmware_gen.targets.imxrt.boot_image import BootImage
 from ...firmware_gen.targets.imxrt.sdp import Command, Operation
 from ..link import SLOW_RUN_SECONDS, Link, NoReplyError
+from ..ports import pulse_break
 
 REPLY_SECONDS = 1.0
 RESET_SECONDS = 0.5
@@ -86,7 +87,7 @@ class Downloader:
                 while not is_leaving and link.awaits_slow_run and time.monotonic() < deadline:
                     is_leaving = self._wake(link)
         if not is_leaving:
-            self.port.send_break(0.1)  # not our firmware; but DAPLink resets the board on a break
+            pulse_break(self.port)  # not our firmware; but DAPLink resets the board on a break
         return link.heard + self._receive(1 << 10, RESET_SECONDS)
 
     @staticmethod

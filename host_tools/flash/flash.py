@@ -19,6 +19,7 @@ from .drive import copy_to_drive, find_drive
 from .probe import probe_flash
 from .programming import program
 from .serial_flash import SerialFlash
+from .starting import await_start
 
 Board = str | Path | BoardSpec
 Port = str | serial.Serial | None
@@ -30,14 +31,17 @@ class Flashed:
     address: int
     bytes: int
     verified: bool
-    started: bool
+    started: bool  # the firmware was heard from
     sectors: int | None = None
     sectors_written: int | None = None
+    heard: str = ""  # the firmware's first words
+    is_backup: bool = False
 
     def describe(self) -> str:
         verb = {"ram": "Loaded", "drive": "Copied"}.get(self.method, "Flashed")
         sectors = f" ({self.sectors_written} of {self.sectors} sectors written)" if self.sectors else ""
-        state = ("verified" if self.verified else "unverified") + (", started." if self.started else ".")
+        start = ", started." if self.started else "." if self.is_backup else ". Its start was not confirmed."
+        state = ("verified" if self.verified else "unverified") + start
         advice = "\nIt boots after a reset if the boot switch is at 0010." if self.method == "serial" else ""
         return f"{verb} {self.bytes:,} bytes at {self.address:#010x}{sectors}: {state}{advice}"
 
@@ -56,33 +60,35 @@ def flash_serial(
     spec = load_board(board)
     address, data, image = _contents(file, spec, backup, restore)
     if baud < soc.DOWNLOAD_BAUD or soc.uart_dividers(baud) is None:
-        raise EdgesmithError(
-            f"The flasher cannot run at {baud} baud.", "Try 115200, 460800, 921600 or 3000000."
-        )
+        raise EdgesmithError(f"The flasher cannot run at {baud} baud.", "Try 115200, 460800 or 921600.")
     with _opened(port) as link:
-        device, started = SerialFlash(link, spec), False
+        device, has_left = SerialFlash(link, spec), False
         try:
             device.connect(baud, image)
             done = program(device, spec.flash, address - spec.chip.flash_base, data, verify, backup)
-            started = image is not None and device.start(image)
+            has_left = image is not None and device.start(image)
         finally:
-            if not started:
+            if not has_left:
                 device.slow_down()
-    return Flashed("serial", address, len(data), verify, started, done.sectors, done.sectors_written)
+        heard = await_start(link, spec, data, device.heard_after_reply) if image else ""
+    counts = done.sectors, done.sectors_written
+    return Flashed("serial", address, len(data), verify, bool(heard), *counts, heard, restore)
 
 
 def run_from_ram(
     file: Path | bytes, port: Port = None, board: Board = DEFAULT_BOARD, *, verify: bool = True
 ) -> Flashed:
     """Load and start a RAM image. Flash is not touched."""
-    image = read_image(file, load_board(board), in_ram=True)
+    spec = load_board(board)
+    image = read_image(file, spec, in_ram=True)
     with _opened(port) as link:
         rom = Downloader(link)
         rom.connect()
         with progress("Loading", len(image.data) * (1 + verify)) as advance:
             rom.load(image.address, image.data, verify, advance)
         rom.jump(image.address)
-    return Flashed("ram", image.address, len(image.data), verify, True)
+        heard = await_start(link, spec, image.data)
+    return Flashed("ram", image.address, len(image.data), verify, bool(heard), heard=heard)
 
 
 def flash_probe(
@@ -99,7 +105,9 @@ def flash_probe(
     with probe_flash(spec, probe_id) as device:
         done = program(device, spec.flash, address - spec.chip.flash_base, data, verify, backup)
         device.start()
-    return Flashed("probe", address, len(data), verify, True, done.sectors, done.sectors_written)
+    return Flashed(
+        "probe", address, len(data), verify, False, done.sectors, done.sectors_written, "", restore
+    )
 
 
 def flash_drive(file: Path | bytes, drive: Path | None = None, board: Board = DEFAULT_BOARD) -> Flashed:

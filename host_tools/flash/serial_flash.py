@@ -8,11 +8,13 @@ import serial
 from ...common.console import note, progress
 from ...common.errors import EdgesmithError
 from ...firmware_gen.elf import ERASED
+from ...firmware_gen.targets import frames
 from ...firmware_gen.targets.board import BITS_PER_BYTE, BoardSpec
 from ...firmware_gen.targets.imxrt import flasher, soc
 from ...firmware_gen.targets.imxrt.boot_image import BootImage
 from ...firmware_gen.targets.imxrt.flasher import Failure, Request
 from ..link import Link, NoReplyError
+from ..ports import PORT_ERRORS
 from .device import Advance
 from .downloader import Downloader
 
@@ -73,12 +75,16 @@ class SerialFlash:
             advance(len(piece))
 
     def start(self, image: BootImage) -> bool:
-        """Whether the flasher confirmed it. It can do so only once."""
+        """Whether the flasher confirmed that it is leaving. It can do so only once."""
         stack = soc.DOWNLOAD_BASE if image.stack is None else image.stack
         with suppress(NoReplyError):
             self._request(Request.START, image.entry, stack, attempts=3)
             return True
         return False
+
+    @property
+    def heard_after_reply(self) -> bytes:
+        return self._link.heard.rpartition(bytes([frames.END]))[2]
 
     def slow_down(self) -> None:
         """For a flasher that is left running, so that the next `flash` reaches it without a reset."""
@@ -93,7 +99,7 @@ class SerialFlash:
         try:
             self.port.baudrate = baud
             self._request(Request.HELLO, attempts=TRIAL_ATTEMPTS)
-        except (NoReplyError, ValueError, serial.SerialException):
+        except (NoReplyError, ValueError, *PORT_ERRORS):
             note(f"The link does not work at {baud} baud, so it stays at {slow}.")
             self.port.baudrate = slow
             self._request(Request.HELLO, attempts=FALLBACK_ATTEMPTS)

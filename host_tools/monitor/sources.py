@@ -12,7 +12,7 @@ import serial
 from ...common.console import note, progress, warn
 from ...common.errors import EdgesmithError
 from ..link import read_available
-from ..ports import SILENT_BOARD_REMEDY, open_port
+from ..ports import PORT_ERRORS, SILENT_BOARD_REMEDY, open_port
 
 LOG_CHUNK_BYTES = 1 << 20
 QUEUED_READS = 4096
@@ -89,7 +89,9 @@ def _read_until_lost(port: serial.Serial) -> Generator[bytes, None, None]:
     stop = threading.Event()
 
     def pump() -> None:
-        with suppress(OSError, AttributeError, TypeError):  # the last two: pyserial, closed while it reads
+        with suppress(
+            *PORT_ERRORS, AttributeError, TypeError
+        ):  # the last two: pyserial, closed while it reads
             while not stop.is_set():
                 if data := read_available(port):
                     reads.put(data)

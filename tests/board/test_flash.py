@@ -14,7 +14,7 @@ from edgesmith.firmware_gen.targets.imxrt.sdp import Command, Operation
 from edgesmith.host_tools.flash import downloader
 from edgesmith.host_tools.flash.flash import flash_drive, flash_serial, run_from_ram
 from edgesmith.host_tools.flash.serial_flash import SerialFlash
-from edgesmith.host_tools.ports import open_port
+from edgesmith.host_tools.ports import open_port, pulse_break
 from edgesmith.host_tools.virtual.events import Halt
 from edgesmith.host_tools.virtual.nor_flash import NorFlash
 from edgesmith.host_tools.virtual.server import programmed_flash, serve_board
@@ -183,6 +183,9 @@ def test_what_is_no_image_is_refused_before_a_byte_is_sent(firmware):
         firmware.hex.encode(): "Intel HEX",
         firmware.binary[:-1]: "cut short",
         bytes(9000): "no boot header",
+        firmware.binary[0x1000:]: "lacks the FlexSPI configuration block",
+        bytes(0x1000) + firmware.binary[0x1000:]: "lacks the FlexSPI configuration block",
+        firmware.binary[0x2000:]: "lacks the FlexSPI configuration block",
         firmware.binary + bytes(8 << 20): "there is room for",
     }
     with cabled_board(EVK) as (cable, _):
@@ -226,6 +229,49 @@ def test_worn_flash_is_no_success(two_images, monkeypatch):
     assert board.flash.read(0, 4) != b"FCFB"
 
 
+def hanging(image):
+    reset_handler = int.from_bytes(image[0x2004:0x2008], "little") - 0x60000001
+    return image[:reset_handler] + b"\xfe\xe7" + image[reset_handler + 2 :]
+
+
+def test_our_firmware_that_hangs_at_reset_is_a_failure(firmware):
+    with cabled_board(EVK) as (cable, _), pytest.raises(EdgesmithError, match="has not started"):
+        flash_serial(hanging(firmware.binary), cable)
+
+
+def test_other_firmware_is_started_only_if_it_is_heard(two_images):
+    with cabled_board(EVK) as (cable, board):
+        assert "verified, started" in flash_serial(two_images[0], cable).describe()
+        board.reset()
+        done = flash_serial(hanging(two_images[0]), cable)
+    assert not done.started and "start was not confirmed" in done.describe()
+
+
+def test_a_fault_at_the_start_is_a_failure():
+    faulty = c_firmware("int main(void) { __builtin_trap(); }")
+    with cabled_board(EVK) as (cable, _), pytest.raises(EdgesmithError, match="FAULT: HardFault"):
+        flash_serial(faulty.binary, cable)
+
+
+def test_a_break_that_the_driver_refuses_is_still_ended():
+    termios = pytest.importorskip("termios")
+    port, line = mock.Mock(), mock.PropertyMock(side_effect=termios.error(32, "Broken pipe"))
+    type(port).break_condition = line
+    pulse_break(port)
+    assert line.call_args_list == [mock.call(True), mock.call(False)]
+
+
+def test_a_terminal_error_is_a_lost_connection(two_images):
+    termios = pytest.importorskip("termios")
+    with cabled_board(EVK) as (cable, _), pytest.raises(EdgesmithError, match="was lost"):
+        cable.flush = mock.Mock(side_effect=termios.error(5, "Input/output error"))
+        flash_serial(two_images[0], cable)
+
+
+def test_an_empty_region_has_no_gigabytes(firmware):
+    assert "BOARD_SDRAM:           0 B" in firmware.memory_table()
+
+
 def test_a_silent_board(two_images):
     with cabled_board(EVK) as (cable, _), pytest.raises(EdgesmithError, match=r"is silent.*boot switch"):
         cable.inject(Faults(cut_after=0))
@@ -242,8 +288,7 @@ def test_foreign_firmware_is_the_wrong_boot_mode(two_images):
 
 def test_our_firmware_steps_aside_without_the_switch(firmware, two_images):
     with serve_board(firmware.binary) as (name, _), open_port(name) as port:
-        assert flash_serial(two_images[1], port).verified
-        assert read_line(port) == "new"
+        assert flash_serial(two_images[1], port).heard == "new"
 
 
 def test_a_faulty_link_never_gives_a_false_success(two_images):

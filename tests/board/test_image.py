@@ -64,7 +64,7 @@ def test_the_three_files_agree(firmware, tmp_path):
 def test_the_memory_table(firmware):
     lines = firmware.memory_table().splitlines()
     assert lines[0] == "Memory region         Used Size  Region Size  %age Used"
-    assert lines[-1] == "     BOARD_SDRAM:          0 GB        32 MB      0.00%"
+    assert lines[-1] == "     BOARD_SDRAM:           0 B        32 MB      0.00%"
     assert [line.split()[0] for line in lines[1:-1]] == ["BOARD_FLASH:", "SRAM_DTC:", "SRAM_ITC:", "SRAM_OC:"]
     assert firmware.memory["BOARD_FLASH"] == len(firmware.binary)
 

@@ -9,7 +9,7 @@ from unittest import mock
 
 import serial
 from edgesmith.host_tools import link
-from edgesmith.host_tools.flash import downloader
+from edgesmith.host_tools.flash import downloader, starting
 from edgesmith.host_tools.virtual.board import VirtualBoard
 
 MAX_SECONDS = 600  # of the cable's time: a tool that waits longer hangs
@@ -98,9 +98,6 @@ class Cable:
     def flush(self):
         pass
 
-    def send_break(self, duration):
-        pass
-
     def _check_plugged(self):
         if self._faults.cut_raises and self._carried >= self._faults.cut_after:
             raise serial.SerialException("device disconnected")
@@ -143,6 +140,7 @@ def cabled_board(spec, flash=None, downloader_mode=True):
     with (
         mock.patch.object(link, "time", cable),
         mock.patch.object(downloader, "time", cable),
+        mock.patch.object(starting, "time", cable),
         VirtualBoard(spec, cable, flash, downloader=downloader_mode, timed=False) as board,
     ):
         yield cable, board

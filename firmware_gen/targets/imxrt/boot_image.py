@@ -9,6 +9,8 @@ from ..board import BoardSpec
 from ..chip import MIB
 from .boot_header import FCB_TAG, IVT_OFFSET, MAX_DCD_BYTES, dcd_commands, image_space, is_ivt
 
+IVT_OWN_ADDRESS = 0x14
+
 
 @dataclass(frozen=True)
 class BootImage:
@@ -20,6 +22,10 @@ class BootImage:
     dcd: bytes
 
 
+class _NoFlashConfig(Exception):
+    pass
+
+
 def read_image(source: bytes | Path, board: BoardSpec, in_ram: bool = False) -> BootImage:
     """Check that `source` is a whole image for this board's flash, or for its RAM."""
     name, data = ("The data", source) if isinstance(source, bytes) else (source, read_capped(source, board))
@@ -28,7 +34,13 @@ def read_image(source: bytes | Path, board: BoardSpec, in_ram: bool = False) -> 
         return EdgesmithError(f"{name} is not an image for the {board.name}: {why}.", remedy)
 
     try:
-        image = _parse(data)
+        image = _parse(data, board)
+    except _NoFlashConfig as error:
+        raise refusal(
+            "it is linked for flash, but lacks the FlexSPI configuration block that the ROM boots by",
+            "Build it with its boot header: XIP_BOOT_HEADER_ENABLE=1 in NXP's SDK, "
+            "or CONFIG_NXP_IMXRT_BOOT_HEADER=y in Zephyr.",
+        ) from error
     except ValueError as error:
         raise refusal(str(error)) from error
     if image.in_ram and not in_ram:
@@ -56,12 +68,14 @@ def read_capped(path: Path, board: BoardSpec) -> bytes:
     return path.read_bytes()
 
 
-def _parse(data: bytes) -> BootImage:
+def _parse(data: bytes, board: BoardSpec) -> BootImage:
     def words(offset: int, count: int, what: str) -> tuple[int, ...]:
         if not 0 <= offset <= len(data) - 4 * count:
             raise ValueError(f"its {what} is missing, so it is cut short or damaged")
         return struct.unpack_from(f"<{count}I", data, offset)
 
+    if _lacks_flash_config(data, board):
+        raise _NoFlashConfig
     in_ram = is_ivt(int.from_bytes(data[:4], "little"))
     if not in_ram and not data.startswith(FCB_TAG):
         kinds = {b"\x7fELF": "it is an ELF file", b":": "it is an Intel HEX file"}
@@ -88,3 +102,18 @@ def _parse(data: bytes) -> BootImage:
         dcd = data[dcd_address - address :][:MAX_DCD_BYTES]
         dcd = dcd[: 4 + sum(4 + 4 * len(command) for _, _, command in dcd_commands(dcd))]
     return BootImage(data, address, in_ram, entry, stack, dcd)
+
+
+def _lacks_flash_config(data: bytes, board: BoardSpec) -> bool:
+    """Without it, a linker's .bin starts at the IVT, at padding before the IVT, or at the vector table."""
+
+    def word(offset: int) -> int:
+        return int.from_bytes(data[offset : offset + 4], "little")
+
+    def in_flash(address: int) -> bool:
+        return board.flash_span.overlaps(address, address + 1)
+
+    if data.startswith(FCB_TAG):
+        return False
+    has_ivt = any(is_ivt(word(at)) and in_flash(word(at + IVT_OWN_ADDRESS)) for at in (0, IVT_OFFSET))
+    return has_ivt or (not is_ivt(word(0)) and word(4) % 2 == 1 and in_flash(word(4)))
