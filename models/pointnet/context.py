@@ -33,6 +33,9 @@ class _Level:
     coordinates: np.ndarray
     counts: np.ndarray
 
+    def columns(self) -> "_Columns":
+        return _Columns(self.coordinates, self.own.centre[2])
+
 
 class _Columns:
     """What stands above and below, in columns of one width."""
@@ -77,7 +80,7 @@ class Context:
                 agreement(level.own.normal, level.wider.normal),
                 np.log(level.counts) / (3 + depth),
                 _soft(farthest / level.size),
-                *_Columns(level.coordinates, centre[2]).describe(slice(None), centre[2], level.size),
+                *level.columns().describe(slice(None), centre[2], level.size),
                 *self._heights(centre[2] - ground),
             ]
             if colours is not None:
@@ -91,10 +94,7 @@ class Context:
         first, second = self.levels[:2]
         cell = first.members.index[rows]
         here = self.axes.take(rows, axis=1)
-        neighbours = nearest(self.tree, self.points[rows], POINT_NEIGHBOURS[-1])
-        offsets = self.axes.take(neighbours, axis=1) - here[:, None]
-        close = Patches.around(offsets[:, : POINT_NEIGHBOURS[0]], 3 * self.voxel)
-        local = Patches.around(offsets, 5 * self.voxel)
+        offsets, close, local = self.surroundings(rows)
         features = [*close.features, *local.features, *local.place(np.zeros_like(here), 3 * self.voxel)]
         features += [_soft(-offsets[2].min(axis=0) / self.voxel), _soft(offsets[2].max(axis=0) / self.voxel)]
         features += [_soft(np.linalg.norm(offsets[:, rank], axis=0) / self.voxel) for rank in (1, 5, -1)]
@@ -110,6 +110,13 @@ class Context:
         if self.colours is not None:
             features += list(self.colours[rows].T)
         return {"points": np.stack(features, dtype=np.float32).T, "cell": cell[:, None]}
+
+    def surroundings(self, rows: np.ndarray) -> tuple[np.ndarray, Patches, Patches]:
+        """Offsets [3, neighbours, rows] to each point's nearest, and the shape of a few and of all."""
+        neighbours = nearest(self.tree, self.points[rows], POINT_NEIGHBOURS[-1])
+        offsets = self.axes.take(neighbours, axis=1) - self.axes.take(rows, axis=1)[:, None]
+        close = Patches.around(offsets[:, : POINT_NEIGHBOURS[0]], 3 * self.voxel)
+        return offsets, close, Patches.around(offsets, 5 * self.voxel)
 
     def _heights(self, above_ground: np.ndarray) -> list[np.ndarray]:
         return [np.tanh(height / (scale * self.voxel)) for height in above_ground for scale in (3, 15, 70)]

@@ -9,11 +9,13 @@ from numpy.random import Generator
 
 from .context import LEVELS, Context
 from .grid import voxels
+from .neighbourhoods import describe_slices, tree_slices
 from .settings import Settings
 from .slices import cut_slices
 
 IGNORED = -1
 KEPT_STEPS = 4  # a block keeps enough labelled points for this many steps
+KEPT_SLICES = 16  # of a block, for the chip preset; the slices of one area are much alike
 
 
 @dataclass(frozen=True)
@@ -33,17 +35,19 @@ def prepare(
     labelled = np.flatnonzero(labels != IGNORED)
     if not len(labelled):
         return []
-    if not settings.has_context:
-        slices = zip(*cut_slices(points, colours, settings), strict=True)
-        known = [(inputs, labels[rows]) for inputs, rows in slices if labels[rows].max() != IGNORED]
-        return [
-            Example({"points": inputs.astype(np.float16)}, _commonest(truth) if settings.classify else truth)
-            for inputs, truth in known
-        ]
+    if settings.has_coordinates:
+        return _slice_examples(*cut_slices(points, colours, settings), labels, settings)
     # Rare classes are drawn more often, as the mean IoU counts each class alike.
-    weights = np.bincount(labels[labelled]).clip(200)[labels[labelled]] ** -0.4
-    rows = np.sort(rng.choice(labelled, KEPT_STEPS * settings.points, p=weights / weights.sum()))
+    weights = np.zeros(len(labels))
+    weights[labelled] = np.bincount(labels[labelled]).clip(200)[labels[labelled]] ** -0.4
     context = Context(points, settings.voxel, colours)
+    if not settings.has_context:
+        slices = tree_slices(points, settings)
+        chances = weights[slices].sum(axis=1) ** 2
+        count = min(KEPT_SLICES, np.count_nonzero(chances))
+        slices = rng.choice(slices, count, replace=False, p=chances / chances.sum())
+        return _slice_examples(describe_slices(context, slices), slices, labels, settings)
+    rows = np.sort(rng.choice(len(labels), KEPT_STEPS * settings.points, p=weights / weights.sum()))
     inputs = context.cell_inputs() | context.point_inputs(rows)
     packed = {
         name: np.ascontiguousarray(values, np.float16 if values.dtype.kind == "f" else np.int32)
@@ -52,12 +56,22 @@ def prepare(
     return [Example(packed, labels[rows])]
 
 
+def _slice_examples(
+    inputs: np.ndarray, slices: np.ndarray, labels: np.ndarray, settings: Settings
+) -> list[Example]:
+    return [
+        Example({"points": points.astype(np.float16)}, _commonest(truth) if settings.classify else truth)
+        for points, truth in zip(inputs, labels[slices], strict=True)
+        if truth.max() != IGNORED
+    ]
+
+
 def batch(examples: Sequence[Example], settings: Settings, rng: Generator) -> tuple[Any, np.ndarray]:
     if settings.has_context:
         return _joined_blocks(examples, rng)
     slices = np.stack([example.inputs["points"] for example in examples], dtype=np.float32)
     heading = np.exp(2j * np.pi * rng.random((len(slices), 1)))
-    for x in (0, 3)[: 1 + settings.normals]:
+    for x in (0, 3)[: 1 + settings.normals] if settings.has_coordinates else ():
         turned = (slices[..., x] + 1j * slices[..., x + 1]) * heading
         slices[..., x], slices[..., x + 1] = turned.real, turned.imag
     return slices, np.stack([example.labels for example in examples], dtype=np.int32)

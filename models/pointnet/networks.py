@@ -1,4 +1,4 @@
-"""The three presets as Keras models. Each gives class scores before the softmax."""
+"""The presets as Keras models. Each gives class scores before the softmax."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,19 +8,27 @@ import numpy as np
 from ..backend import keras
 from .context import CELL_FEATURES, CELL_NEIGHBOURS, CHILDREN, LEVELS, POINT_FEATURES
 from .layers import GroupMax, OrthogonalityLoss
+from .neighbourhoods import NEIGHBOURHOOD_FEATURES
 from .runtime import OUTPUT
-from .settings import Settings
+from .settings import CHIP_GROUPS, Settings
 
 layers = keras.layers
 
 CONTEXT_WIDTHS = (48, 80, 112, 128)
 CONTEXT_EXCHANGES = (1, 2, 2, 2)
 HEAD_WIDTH = 64
+CHIP_WIDTHS = (64, 96, 96, 96)  # what is pooled over each of CHIP_GROUPS, and over the slice
+CHIP_HEAD_WIDTH = 64
 
 
 def build_pointnet(classes: int, settings: Settings | None = None) -> keras.Model:
     settings = settings or Settings()
-    builders = {"context": _context_pointnet, "thesis": _thesis_pointnet, "chip": _chip_pointnet}
+    builders = {
+        "context": _context_pointnet,
+        "thesis": _thesis_pointnet,
+        "plain": _plain_pointnet,
+        "chip": _chip_pointnet,
+    }
     inputs, features = builders[settings.preset](settings)
     scores = layers.Dense(classes, name=OUTPUT)(features)
     return keras.Model(inputs, scores, name=f"pointnet_{settings.preset}")
@@ -68,7 +76,8 @@ def _thesis_pointnet(settings: Settings) -> tuple[Any, Any]:
     return points, _mlp(_with_global(local, summary), (512, 256, 128, 128), "head")
 
 
-def _chip_pointnet(settings: Settings) -> tuple[Any, Any]:
+def _plain_pointnet(settings: Settings) -> tuple[Any, Any]:
+    """Qi et al.'s network made small, and without T-Nets."""
     points = keras.Input((settings.points, settings.channels), name="points")
     local = _mlp(points, (32, 32), "local")
     summary = layers.GlobalMaxPooling1D(name="pool")(_mlp(local, (64, 128), "global"))
@@ -76,6 +85,34 @@ def _chip_pointnet(settings: Settings) -> tuple[Any, Any]:
     if settings.classify:
         return points, summary
     return points, _mlp(_with_global(local, summary), (96, 64, 32), "head")
+
+
+def _chip_pointnet(settings: Settings) -> tuple[Any, Any]:
+    """PointNets over ever longer runs of points, and back. It needs no gather, so it compiles to fast code.
+
+    The head reads the input again, so that no wider tensor of all the points has to stay in RAM.
+    """
+    points = keras.Input((settings.points, NEIGHBOURHOOD_FEATURES + 3 * settings.colour), name="points")
+    pyramid, features = [], points
+    for depth, (group, width) in enumerate(zip((*CHIP_GROUPS, settings.points), CHIP_WIDTHS, strict=True)):
+        run = features.shape[1] * group // settings.points
+        pooled = layers.MaxPooling1D(run, name=f"pool_{depth}")(_mlp(features, (width,), f"spread_{depth}"))
+        features = _mlp(pooled, (width,), f"down_{depth}")
+        pyramid.append(features)
+    if settings.classify:
+        return points, layers.GlobalMaxPooling1D(name="summary")(features)
+    for depth, finer in reversed(list(enumerate([points, *pyramid[:-1]]))):
+        features = _handed_down(features, finer, CHIP_WIDTHS[max(0, depth - 1)], f"up_{depth}")
+    return points, _mlp(features, (CHIP_HEAD_WIDTH,), "head")
+
+
+def _handed_down(runs: Any, members: Any, width: int, name: str) -> Any:
+    """A layer over [each member, its run], as a sum, so that the run's part is computed once."""
+    count = runs.shape[1]
+    shared = layers.Reshape((count, 1, width), name=f"{name}_runs")(_normalised(runs, width, f"{name}_run"))
+    own = layers.Reshape((count, -1, width), name=f"{name}_members")(_normalised(members, width, name))
+    both = layers.ReLU(name=f"{name}_relu")(layers.Add(name=f"{name}_sum")([shared, own]))
+    return layers.Reshape((-1, width), name=f"{name}_flat")(both)
 
 
 def _context_pointnet(settings: Settings) -> tuple[Any, Any]:

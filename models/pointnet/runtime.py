@@ -77,6 +77,10 @@ def _group_max(_: _Step, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return features[0].take(rows[0].T, axis=0).max(axis=0)[None]
 
 
+def _max_pool(step: _Step, features: np.ndarray) -> np.ndarray:
+    return features.reshape(len(features), -1, *step.config["pool_size"], features.shape[-1]).max(axis=2)
+
+
 OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     "Dense": _dense,
     "GroupMax": _group_max,
@@ -85,8 +89,9 @@ OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     "Concatenate": lambda _, *parts: np.concatenate(parts, axis=-1),
     "Dot": lambda _, features, matrix: features @ matrix,
     "GlobalMaxPooling1D": lambda _, features: features.max(axis=1),
+    "MaxPooling1D": _max_pool,
     "RepeatVector": lambda step, features: features[:, None].repeat(step.config["n"], axis=1),
-    "Reshape": lambda step, features: features.reshape(-1, *step.config["target_shape"]),
+    "Reshape": lambda step, features: features.reshape(len(features), *step.config["target_shape"]),
     "Dropout": lambda _, features: features,
     "OrthogonalityLoss": lambda _, matrices: matrices,
 }
@@ -120,6 +125,9 @@ class Network:
 
     def scores(self, given: Mapping[str, np.ndarray]) -> np.ndarray:
         return self.advance(given)[OUTPUT]
+
+    def run(self, slices: np.ndarray) -> np.ndarray:
+        return self.scores({"points": slices})
 
 
 def _read_steps(path: Path) -> list[_Step]:

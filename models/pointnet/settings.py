@@ -7,9 +7,12 @@ from dataclasses import asdict, dataclass
 from ...common.errors import EdgesmithError, refuse_newer
 
 METADATA_KEY = "edgesmith.pointnet"
-FORMAT_VERSION = 1  # also covers the meaning and the order of the context preset's features
+# The version also covers the meaning and the order of the features. In 1, "chip" was today's "plain".
+FORMAT_VERSION = 2
 MAX_CLASSES = 255  # a class is one byte, and the last value marks points that have none
 MAX_SLICE_POINTS = 100_000
+CHIP_GROUPS = (8, 32, 128)  # the runs of points that the chip preset pools, from small to large
+CHIP_SLICE_POINTS = (128, 256, 512, 1024, 2048, 4096)
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,8 @@ class Preset:
 PRESETS = {
     "context": Preset(points=3072, spread=1, batch_size=3),
     "thesis": Preset(points=2500, spread=1, batch_size=20),
-    "chip": Preset(points=1024, spread=8, batch_size=16),
+    "chip": Preset(points=1024, spread=16, batch_size=16),
+    "plain": Preset(points=1024, spread=8, batch_size=16),
 }
 
 
@@ -49,7 +53,12 @@ class Settings:
         if self.has_context and (self.classify or self.normals):
             raise EdgesmithError(
                 "The context preset labels single points, and always uses their normals.",
-                "Use --classify and --normals with --preset thesis or chip.",
+                "Use --classify and --normals with pointnet-thesis, pointnet-plain or pointnet-chip.",
+            )
+        if self.preset == "chip" and self.points not in CHIP_SLICE_POINTS:
+            raise EdgesmithError(
+                f"The chip preset cannot group slices of {self.points} points.",
+                f"Give one of {', '.join(map(str, CHIP_SLICE_POINTS))}, or use the plain preset.",
             )
 
     @property
@@ -57,8 +66,13 @@ class Settings:
         return self.preset == "context"
 
     @property
+    def has_coordinates(self) -> bool:
+        """Whether the network reads x, y and z. The others read measures of shape, normals among them."""
+        return self.preset in ("thesis", "plain")
+
+    @property
     def channels(self) -> int:
-        """Of a point in a slice."""
+        """Of a point, for a preset that has coordinates."""
         return 3 * (1 + self.normals + self.colour)
 
     def to_metadata(self) -> dict[str, bytes]:
@@ -68,7 +82,10 @@ class Settings:
     def from_metadata(cls, metadata: Mapping[str, bytes], name: str) -> "Settings":
         try:
             stored = json.loads(metadata[METADATA_KEY])
-            refuse_newer(stored.pop("version"), FORMAT_VERSION, name)
+            version = stored.pop("version")
+            refuse_newer(version, FORMAT_VERSION, name)
+            if version == 1 and stored.get("preset") == "chip":
+                stored["preset"] = "plain"
             return cls(**stored)
         except (KeyError, ValueError, TypeError, AttributeError) as error:
             raise EdgesmithError(

@@ -1,7 +1,7 @@
 """The shape of many small groups of points at once, in closed form from their covariances."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -13,13 +13,43 @@ WIDEST = 1e5  # a variance; keeps the cubes below within float32 when a stray po
 TINY = np.float32(1e-18)
 
 
+class Features(NamedTuple):
+    """Each from 0 to 1. The first six are spreads, against the groups' typical width."""
+
+    length: np.ndarray
+    breadth: np.ndarray
+    thickness: np.ndarray
+    height: np.ndarray
+    long: np.ndarray  # in plan
+    narrow: np.ndarray
+    facing_up: np.ndarray  # the normal's z
+    pointing_up: np.ndarray  # the longest axis's z
+    broadness: np.ndarray  # breadth against length
+    roughness: np.ndarray  # thickness against breadth
+
+
 @dataclass(frozen=True)
-class Patches:
+class Planes:
     """`centre` is [3, groups]. `normal` is the matrix n n', which has no sign to get wrong."""
 
     centre: np.ndarray
     normal: np.ndarray
-    features: list[np.ndarray]
+
+    def take(self, groups: np.ndarray) -> "Planes":
+        return Planes(self.centre.take(groups, axis=1), self.normal.take(groups, axis=1))
+
+    def place(self, points: np.ndarray, size: float) -> list[np.ndarray]:
+        """Where one point for each patch lies: how high, how far aside, and how far off its plane."""
+        offset = (points - self.centre) / np.float32(size)
+        x, y, z = offset
+        off_plane = _root(agreement(self.normal, outer(offset)))
+        above_plane = self.normal[4] * x + self.normal[5] * y + self.normal[2] * z
+        return [np.tanh(value) for value in (2 * z, np.sqrt(x * x + y * y), 5 * off_plane, 5 * above_plane)]
+
+
+@dataclass(frozen=True)
+class Patches(Planes):
+    features: Features
 
     @classmethod
     def fit(cls, centre: np.ndarray, covariance: np.ndarray, size: float) -> "Patches":
@@ -39,23 +69,12 @@ class Patches:
             spreads[1] / (spreads[0] + 0.01),
             spreads[2] / (spreads[1] + 0.01),
         ]
-        return cls(centre.astype(np.float32, copy=False), normal, features)
+        return cls(centre.astype(np.float32, copy=False), normal, Features(*features))
 
     @classmethod
     def around(cls, offsets: np.ndarray, size: float) -> "Patches":
         """From `offsets` [3, neighbours, groups]."""
         return cls.fit(*mean_and_covariance(offsets), size)
-
-    def take(self, groups: np.ndarray) -> "Patches":
-        return Patches(self.centre.take(groups, axis=1), self.normal.take(groups, axis=1), [])
-
-    def place(self, points: np.ndarray, size: float) -> list[np.ndarray]:
-        """Where one point for each patch lies: how high, how far aside, and how far off its plane."""
-        offset = (points - self.centre) / np.float32(size)
-        x, y, z = offset
-        off_plane = _root(agreement(self.normal, outer(offset)))
-        above_plane = self.normal[4] * x + self.normal[5] * y + self.normal[2] * z
-        return [np.tanh(value) for value in (2 * z, np.sqrt(x * x + y * y), 5 * off_plane, 5 * above_plane)]
 
 
 def mean_and_covariance(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The input of the presets without grouping: slices of a fixed number of points."""
+"""The input of the thesis and plain presets: slices of a fixed number of points."""
 
 import numpy as np
 

@@ -89,11 +89,16 @@ def open_cloud(path: Path) -> Source:
 
 
 def read_cloud(
-    path: Path, units: str | None = None, voxel: float | None = None, fields: Iterable[str] | None = None
+    path: str | Path,
+    units: str | None = None,
+    voxel: float | None = None,
+    fields: Iterable[str] | None = None,
+    *,
+    in_feet: Check | None = None,
 ) -> Cloud:
     """Read a cloud into memory. `voxel` keeps one measured point in each cube of that side as it reads."""
-    source = open_cloud(path)
-    chunks = MetricChunks(source, units)
+    source = open_cloud(Path(path))
+    chunks = MetricChunks(source, units, in_feet)
     wanted = None if fields is None else set(fields)
     parts: list[dict[str, np.ndarray]] = []
     merged_size = 0
@@ -133,7 +138,7 @@ def write_chunks(destination: Destination, chunks: Iterable[Chunk]) -> None:
 
 
 def write_cloud(
-    path: Path,
+    path: str | Path,
     points: np.ndarray,
     fields: Mapping[str, np.ndarray] | None = None,
     crs: str | None = None,
@@ -141,7 +146,7 @@ def write_cloud(
 ) -> None:
     """Write points as they are, in the format of `path`. Colours are uint8 fields red, green and blue."""
     chunk = Chunk(np.asarray(points, np.float64), fields or {})
-    write_chunks(Destination(path, len(points), crs, legend=legend), [chunk])
+    write_chunks(Destination(Path(path), len(points), crs, legend=legend), [chunk])
 
 
 def _format(path: Path, formats: Mapping[str, str], verb: str) -> ModuleType:

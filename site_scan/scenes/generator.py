@@ -37,14 +37,14 @@ class ScenesReport:
 
 
 def generate_scenes(
-    output: Path,
+    output: str | Path,
     slices: int = 1000,
     *,
     seed: int = 0,
     kind: str = "site",
     sampling: Sampling | str = Sampling.SCANNER,
     slice_points: int = 2500,
-    meshes: Path | None = None,
+    meshes: str | Path | None = None,
     units: str | None = None,
     up: str | None = None,
     procedural: bool = True,
@@ -53,6 +53,7 @@ def generate_scenes(
     force: bool = False,
 ) -> ScenesReport:
     """Write labelled synthetic sites to `output`, and a picture of the first beside it."""
+    output, meshes = Path(output), None if meshes is None else Path(meshes)
     sampling = _checked(output, slices, slice_points, seed, sampling)
     picture = output.with_suffix(".png")
     protect_users_file(picture, force, is_our_picture)

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from ...common.accuracy import Accuracy
 from ...common.console import track
 from ...models.pointnet.examples import IGNORED
 from ...models.pointnet.segmenter import Segmenter
@@ -19,7 +20,16 @@ SCENES_WORTH_A_WORKER = 4
 @dataclass(frozen=True)
 class Scores:
     names: Sequence[str]
-    confusion: np.ndarray  # [true class, predicted class]
+    by_scene: np.ndarray  # counts [scene, true class, predicted class]
+
+    @property
+    def confusion(self) -> np.ndarray:
+        return self.by_scene.sum(axis=0)
+
+    @property
+    def certainty(self) -> Accuracy:
+        """The accuracy with its interval, which rests on the scenes more than on their points."""
+        return Accuracy.of_groups(self.by_scene.trace(axis1=1, axis2=2), self.by_scene.sum(axis=(1, 2)))
 
     @property
     def accuracy(self) -> float:
@@ -45,7 +55,7 @@ def score_scenes(
     """`names` are those of the scenes' labels. They start with the model's own."""
     work = partial(_confusion, segmenter, len(names))
     counts = map_in_order(work, scenes, 1 + len(scenes) // SCENES_WORTH_A_WORKER, workers)
-    return Scores(names, np.sum(list(track(counts, "testing", len(scenes))), axis=0))
+    return Scores(names, np.stack(list(track(counts, "testing", len(scenes)))))
 
 
 def _confusion(segmenter: Segmenter, classes: int, scene: Scene) -> np.ndarray:

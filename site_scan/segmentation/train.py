@@ -29,6 +29,7 @@ from .training_data import LabelledPoints, Scene, SceneReader, data_files, held
 CALIBRATION_SLICES = 200
 HELD_OUT = 0.1
 LEAST_VIEWS = 96  # fewer scenes are each seen in several ways
+MOST_VIEWS = 32  # of one scene
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,12 @@ class TrainedPointNet:
 
 
 def train_pointnet(
-    data: Path | Sequence[Path],
-    output: Path,
+    data: str | Path | Sequence[str | Path],
+    output: str | Path,
     settings: Settings | None = None,
     recipe: Recipe | None = None,
     *,
-    validation: float | Path | None = None,
+    validation: float | str | Path | None = None,
     classes: Mapping[int, str] | None = None,
     units: str | None = None,
     limit: int | None = None,
@@ -61,8 +62,9 @@ def train_pointnet(
     `validation` is the share of the scenes to hold out, or other data. `classes` names the clouds' codes.
     `limit` caps the scenes trained on. `start_from` is a model to fine-tune, whose settings then apply.
     """
+    output = Path(output)
     check_outputs(output, force)
-    files = data_files([data] if isinstance(data, Path) else data)
+    files = data_files([Path(path) for path in ([data] if isinstance(data, str | Path) else data)])
     source = resolve_model(start_from, ".keras") if start_from else None
     refuse_overwrite(output, [*files, source])
     settings = Segmenter(source).settings if source else settings or Settings()
@@ -80,8 +82,8 @@ def train_pointnet(
     names = list(reader.names)
     if len(names) < 2:
         raise EdgesmithError(f"The data has only the class {names[0]}.", "Label at least two classes.")
-    if isinstance(validation, Path):
-        held_out = reader.scenes(data_files([validation]))
+    if isinstance(validation, str | Path):
+        held_out = reader.scenes(data_files([Path(validation)]))
     else:
         scenes, held_out = _split(
             scenes, HELD_OUT if validation is None else validation, settings, recipe.seed
@@ -149,7 +151,8 @@ def prepare_examples(
     workers: int | None = None,
     augment: bool = True,
 ) -> list[Example]:
-    views = math.ceil(LEAST_VIEWS / len(scenes)) if augment and settings.has_context else 1
+    is_varied = augment and not settings.has_coordinates  # slices of coordinates are turned batch by batch
+    views = min(MOST_VIEWS, math.ceil(LEAST_VIEWS / len(scenes))) if is_varied else 1
     work = partial(_examples, names, settings, seed, views if augment else 0)
     useful_workers = min(len(scenes), 1 + len(scenes) * views // SCENES_WORTH_A_WORKER)
     prepared = map_in_order(work, enumerate(scenes), useful_workers, workers)
@@ -172,7 +175,7 @@ def _examples(
     for block in blocks:
         for view in range(max(1, math.ceil(views / len(blocks)))):
             seen = _varied(block, rng) if view else block
-            if views and scene.generated and settings.has_context:
+            if views and scene.generated and not settings.has_coordinates:
                 seen = _degraded(seen, names.index(CLASSES[GROUND]), rng)
             examples += prepare(seen.points, seen.labels, seen.colours, settings, rng)
     return examples

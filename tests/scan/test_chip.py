@@ -28,7 +28,7 @@ def assert_bit_exact(graph, runs, folder):
 def test_the_shipped_chip_model_fits_is_exact_and_labels(tmp_path):
     graph, rng = load_graph("zoo:pointnet"), np.random.default_rng(654_321)
     scene = survey(lay_out(rng, {}), Sampling.SURFACE, 60_000, rng)
-    slices = prepare(scene["points"], scene["labels"], None, Settings("chip"), rng)[::5]
+    slices = prepare(scene["points"], scene["labels"], None, Settings("plain"), rng)[::5]
     points = np.stack([piece.inputs["points"] for piece in slices], dtype=np.float32)
     inputs = quantize(points[:, None], graph.inputs[0])
     (scores,) = Interpreter(graph).run_batch([inputs])

@@ -106,7 +106,7 @@ def test_an_interrupted_run_resumes(tmp_path, monkeypatch):
     from edgesmith.models.training import loop
 
     data, output = save_yards(tmp_path / "yards", 3), tmp_path / "chip.keras"
-    arguments = (data, output, Settings("chip", points=32, normals=True), Recipe(epochs=8))
+    arguments = (data, output, Settings("plain", points=32, normals=True), Recipe(epochs=8))
     save, saved = loop.save_checkpoint, []
 
     def interrupting(*state):
@@ -144,8 +144,8 @@ def test_class_options():
 
 def test_stored_settings():
     stored = b'{"version": 1, "preset": "chip", "points": 1024, "voxel": 0.1, "colour": false}'
-    assert Settings.from_metadata({METADATA_KEY: stored}, "m") == Settings("chip")
+    assert Settings.from_metadata({METADATA_KEY: stored}, "m") == Settings("plain")
     with pytest.raises(EdgesmithError, match="newer"):
-        Settings.from_metadata({METADATA_KEY: b'{"version": 2}'}, "m")
+        Settings.from_metadata({METADATA_KEY: b'{"version": 3}'}, "m")
     with pytest.raises(EdgesmithError, match="not a model of point clouds"):
         Settings.from_metadata({}, "m")
