@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from ...common.errors import EdgesmithError, refuse_newer
 from ..training.task import Recipe
@@ -26,6 +27,10 @@ def describe_trial(description: str, optimizer: str, learning_rate: float, steps
     """A description, with how the network was trained in a run of `steps`."""
     recipe = {"optimizer": optimizer, "learning_rate": learning_rate, "steps": steps}
     return json.dumps(json.loads(description) | {"version": VERSION_WITH_RECIPE, "recipe": recipe}, indent=1)
+
+
+def is_trial_file(network: str | Path) -> bool:
+    return isinstance(network, Path) or network.lower().endswith(".json")
 
 
 def is_description(content: bytes) -> bool:

@@ -13,15 +13,15 @@ from ..storage import load_model, read_metadata
 from ..training.checkpoint import checkpoint_path
 from ..training.run import TrainedModel, check_outputs, finish_run
 from ..training.task import FINE_TUNING_RATE, Recipe
-from .description import METADATA_KEY, describe, read_description, with_described_recipe
+from .description import METADATA_KEY, describe, is_trial_file, read_description, with_described_recipe
 from .examples import load_examples, with_batch_size
 from .presets import Architecture, preset
 
 
 def train_classifier(
     architecture: Architecture | str | Path,
-    data: Path,
-    output: Path,
+    data: str | Path,
+    output: str | Path,
     recipe: Recipe | None = None,
     *,
     size: tuple[int, int] | None = None,
@@ -37,13 +37,14 @@ def train_classifier(
     The same call resumes an interrupted run. `start_from` fine-tunes a model that this function
     trained, whose architecture then replaces `architecture`. `size` is (rows, columns).
     """
-    recipe = recipe or Recipe()
-    if isinstance(architecture, Path):
-        file, text = architecture, architecture.read_bytes()
+    data, output, recipe = Path(data), Path(output), recipe or Recipe()
+    if isinstance(architecture, str | Path) and is_trial_file(architecture):
+        file = Path(architecture)
+        text = file.read_bytes()
         architecture = read_description(text, file)
         recipe = recipe if start_from else with_described_recipe(recipe, text, file)
-    elif isinstance(architecture, str):
-        architecture = preset(architecture)
+    elif isinstance(architecture, str | Path):
+        architecture = preset(str(architecture))
     check_outputs(output, force)
     source = resolve_model(start_from, ".keras") if start_from else None
     refuse_overwrite(output, [data, source])

@@ -15,7 +15,7 @@ from ...common.files import staged
 from ...common.unpacking import check_zip
 from .task import Epoch, Position
 
-VERSION = 2  # 1 has no position: it was written between epochs
+VERSION = 3  # epochs in 2 have no error; 1 has no position either, as it was written between epochs
 MAX_BYTES = 2**32
 
 

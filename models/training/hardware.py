@@ -4,13 +4,18 @@ All of it applies to a twin of the model that lives only while it trains. The mo
 stays float32 and made of stock layers.
 """
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..backend import keras, ops
 
 layers = keras.layers
+
+Step = Callable[[tuple[Any, ...]], float]  # trains on one batch, and gives its loss
 
 # Layers that carry the bulk of the arithmetic and lose nothing in bfloat16.
 LOW_PRECISION_LAYERS = (
@@ -105,6 +110,45 @@ def training_twin(model: keras.Model, bfloat16: bool) -> keras.Model:
     twin = keras.models.clone_model(model, clone_function=copy)
     twin.set_weights(model.get_weights())
     return twin
+
+
+def training_step(twin: keras.Model) -> Step:
+    """Keras would trace the step anew for several batches of a model whose inputs vary in length.
+
+    Each trace takes seconds, so on TensorFlow it is done once, with that axis left open.
+    """
+    if keras.backend.backend() != "tensorflow":
+        return lambda batch: float(twin.train_on_batch(*batch, return_dict=True)["loss"])
+    import tensorflow as tf
+
+    varies = any(None in tensor.shape[1:] for tensor in twin.inputs)
+
+    def spec(array: np.ndarray) -> Any:
+        shape = [None if axis == 1 and varies else size for axis, size in enumerate(array.shape)]
+        return tf.TensorSpec(shape, tf.as_dtype(array.dtype))
+
+    def loss_of(batch: tuple[Any, ...]) -> Any:
+        twin.reset_metrics()
+        return twin.train_step(batch)["loss"]
+
+    traced: Any = None
+
+    def step(batch: tuple[Any, ...]) -> float:
+        nonlocal traced
+        if traced is None:
+            traced = tf.function(loss_of, [tf.nest.map_structure(spec, batch)], autograph=False)
+        return float(traced(batch))
+
+    return step
+
+
+def evenly_shared(samples: int) -> int:
+    """Rounded up until each GPU has as many: JAX refuses an uneven batch."""
+    return samples + -samples % max(1, gpu_count())
+
+
+def filled(batch: np.ndarray, size: int) -> np.ndarray:
+    return batch[np.arange(size) % len(batch)]
 
 
 def _gpus() -> list[str]:

@@ -1,4 +1,4 @@
-"""The training loop, for any functional Keras model that scores classes."""
+"""The training loop, for any functional Keras model that scores classes or gives values."""
 
 import hashlib
 import time
@@ -10,11 +10,12 @@ from ...common.console import note
 from ...common.errors import EdgesmithError
 from ..backend import keras
 from .checkpoint import restore_checkpoint, save_checkpoint
-from .hardware import all_devices, gpu_count, has_bfloat16, training_twin
+from .hardware import all_devices, gpu_count, has_bfloat16, training_step, training_twin
 from .interruption import held_interrupt
 from .optimizer import Muon, WarmLinearDecay, normalised_kernels
-from .steps import confusion_matrix, train_epoch
+from .steps import train_epoch
 from .task import Epoch, History, Position, Recipe, Task
+from .validation import validate
 
 
 def fit(
@@ -47,25 +48,24 @@ def fit(
                 note(f"Stopped. The same command resumes after {_place(epochs, position)}.")
                 raise KeyboardInterrupt
 
-        confusion = None
+        step, verdict = training_step(twin), None
         for number in range(len(epochs) + 1, recipe.epochs + 1):
             with held_interrupt(checkpoint is not None) as pressed:
-                at = train_epoch(twin, task, recipe, number, at, pressed.is_set, keep)
+                at = train_epoch(twin, step, task, recipe, number, at, pressed.is_set, keep)
                 clocks = time.perf_counter(), time.process_time()
-                confusion = confusion_matrix(twin, task)
-                accuracy = float(confusion.trace() / confusion.sum()) if confusion.any() else None
+                verdict = validate(twin, task)
+                accuracy = verdict.accuracy.value if verdict.accuracy else None
                 ended, at = at.later(*clocks), Position()
-                epochs.append(Epoch(number, ended.loss, accuracy, ended.seconds, ended.cpu_seconds))
-                validation = "" if accuracy is None else f"  validation {accuracy:.2%}"
-                figures = f"loss {ended.loss:.4f}{validation}  {ended.seconds:.1f} s"
+                times = ended.seconds, ended.cpu_seconds
+                epochs.append(Epoch(number, ended.loss, accuracy, *times, verdict.error))
+                figures = f"loss {ended.loss:.4f}{verdict}  {ended.seconds:.1f} s"
                 note(f"epoch {number}/{recipe.epochs}  {figures}")
                 keep(at)
             if after_epoch:
                 after_epoch(epochs[-1])
-        if confusion is None:
-            confusion = confusion_matrix(twin, task)
+        verdict = verdict or validate(twin, task)
     model.set_weights(twin.get_weights())
-    return History(epochs, task.labels, confusion)
+    return History(epochs, task.labels, verdict.confusion, verdict.accuracy)
 
 
 def _resume(

@@ -13,8 +13,12 @@ MOST_NAMED_CLASSES = 30  # in the picture; the table names them all
 
 _BODY = """
 <div class="cards">
-  {% if accuracy is not none %}
-  <div class="card"><b>{{ "%.2f" % (100 * accuracy) }}%</b>validation accuracy</div>
+  {% if accuracy %}
+  <div class="card"><b>{{ "%.2f" % (100 * accuracy.value) }}%</b>
+  of {{ accuracy.samples | thousands }} validation samples (95% interval
+  {{ "%.1f%% to %.1f%%" % (100 * accuracy.interval[0], 100 * accuracy.interval[1]) }})</div>
+  {% elif epochs[-1].error is not none %}
+  <div class="card"><b>{{ "%.4g" % epochs[-1].error }}</b>mean absolute error in validation</div>
   {% endif %}
   <div class="card"><b>{{ epochs | length }}</b>epochs</div>
   <div class="card"><b>{{ epochs | sum("seconds") | thousands }} s</b>of training</div>
@@ -43,22 +47,25 @@ def training_page(name: str, history: History) -> str:
         )
         if row.any()
     ]
-    values = {"accuracy": history.accuracy, "epochs": history.epochs, "classes": classes}
+    values = {"accuracy": history.validation, "epochs": history.epochs, "classes": classes}
     return render_page(f"Training of {name}", _BODY, picture=training_picture(history), **values)
 
 
 def training_picture(history: History) -> bytes:
     figure = new_figure(11, 4)
-    losses, accuracies, confusion = figure.subplots(1, 3, width_ratios=(1, 1, 1.3))
+    losses, validation, *confusion = figure.subplots(1, 3 if history.labels else 2)
     numbers = [epoch.number for epoch in history.epochs]
     losses.plot(numbers, [epoch.loss for epoch in history.epochs], ".-", color=PALETTE[0])
     losses.set(title="Training loss", xlabel="epoch")
-    percent = [100 * (np.nan if epoch.accuracy is None else epoch.accuracy) for epoch in history.epochs]
-    accuracies.plot(numbers, percent, ".-", color=PALETTE[2])
-    accuracies.set(title="Validation accuracy, %", xlabel="epoch")
-    for axes in (losses, accuracies):
+    if history.labels:
+        title, curve = "Validation accuracy, %", 100 * np.array([e.accuracy for e in history.epochs], float)
+        _draw_confusion(confusion[0], history)
+    else:
+        title, curve = "Validation error", np.array([epoch.error for epoch in history.epochs], float)
+    validation.plot(numbers, curve, ".-", color=PALETTE[2])
+    validation.set(title=title, xlabel="epoch")
+    for axes in (losses, validation):
         axes.xaxis.get_major_locator().set_params(integer=True)
-    _draw_confusion(confusion, history)
     return png_of(figure)
 
 

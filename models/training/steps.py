@@ -1,18 +1,17 @@
-"""The steps of one epoch, which can pause after any of them, and validation."""
+"""The steps of one epoch, which can pause after any of them."""
 
 import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...common.console import progress, track
+from ...common.console import progress
 from ...common.errors import EdgesmithError
 from ..backend import keras
-from .hardware import gpu_count
+from .hardware import Step, evenly_shared, filled, gpu_count
 from .task import Position, Recipe, Task
 
 SECONDS_BETWEEN_PAUSES = 60
@@ -20,6 +19,7 @@ SECONDS_BETWEEN_PAUSES = 60
 
 def train_epoch(
     twin: keras.Model,
+    step: Step,
     task: Task,
     recipe: Recipe,
     number: int,
@@ -45,7 +45,7 @@ def train_epoch(
         while at.steps < len(order):
             started, cpu_started = time.perf_counter(), time.process_time()
             if seeds is None:
-                losses = _on_processor(twin, task, order[at.steps :], random, pauses_after_step)
+                losses = _on_processor(step, task, order[at.steps :], random, pauses_after_step)
             else:
                 batches = _Batches(task, order[at.steps :], seeds[at.steps :])
                 losses = _on_gpus(twin, batches, pauses_after_step)
@@ -69,11 +69,11 @@ def train_epoch(
 
 
 def _on_processor(
-    twin: keras.Model, task: Task, order: np.ndarray, random: np.random.Generator, pauses: Callable[[], bool]
+    step: Step, task: Task, order: np.ndarray, random: np.random.Generator, pauses: Callable[[], bool]
 ) -> list[float]:
     losses = []
     for samples in order:
-        losses.append(float(twin.train_on_batch(*task.batch(samples, random), return_dict=True)["loss"]))
+        losses.append(step(task.batch(samples, random)))
         if pauses():
             break
     return losses
@@ -105,30 +105,5 @@ class _Batches(keras.utils.PyDataset):
         return len(self.order)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        samples = _filled(self.order[index], _evenly_shared(self.order.shape[1]))
+        samples = filled(self.order[index], evenly_shared(self.order.shape[1]))
         return self.task.batch(samples, np.random.default_rng(self.seeds[index]))
-
-
-def confusion_matrix(model: keras.Model, task: Task) -> np.ndarray:
-    classes, size = len(task.labels), 0
-    counts = np.zeros(classes * classes, np.int64)
-    for inputs, truth in track(task.validation(), "validating"):
-        size = max(size, _evenly_shared(len(truth)))  # a shorter last batch would be traced anew
-        filled = keras.tree.map_structure(partial(_filled, size=size), inputs)
-        # `predict_on_batch` would run the whole batch on each device.
-        outputs = (
-            model.predict(filled, size, verbose=0) if gpu_count() > 1 else model.predict_on_batch(filled)
-        )
-        scores = keras.tree.flatten(outputs)[0][: len(truth)]
-        pairs = truth.astype(np.int64) * classes + np.argmax(scores, -1)
-        counts += np.bincount(pairs[truth >= 0], minlength=len(counts))
-    return counts.reshape(classes, classes)
-
-
-def _evenly_shared(samples: int) -> int:
-    """Rounded up until each GPU has as many: JAX refuses an uneven batch."""
-    return samples + -samples % max(1, gpu_count())
-
-
-def _filled(batch: np.ndarray, size: int) -> np.ndarray:
-    return batch[np.arange(size) % len(batch)]

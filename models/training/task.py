@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...common.accuracy import Accuracy
 from ...common.errors import EdgesmithError
 
 FINE_TUNING_RATE = 0.02
@@ -16,7 +17,10 @@ OPTIMIZERS = ("muon", "adam")
 
 @dataclass(frozen=True)
 class Task:
-    """The data and the loss. The model's first output scores the classes along its last axis."""
+    """The data and the loss. The model's first output scores the classes along its last axis.
+
+    Without `labels` it gives values instead, and validation compares them with the true ones.
+    """
 
     samples: int
     # Sample numbers and a seeded generator -> augmented (inputs, targets[, sample weights]).
@@ -26,6 +30,7 @@ class Task:
     loss: Any  # as `Model.compile` takes it
     labels: Sequence[str]
     identity: str  # changes with the data, so that a checkpoint never resumes on other data
+    groups: np.ndarray | None = None  # numbers the recording or speaker of each validation sample
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,7 @@ class Epoch:
     accuracy: float | None  # on the validation data, if there is any
     seconds: float
     cpu_seconds: float
+    error: float | None = None  # the mean absolute error on the validation data, for a model of values
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,7 @@ class History:
     epochs: list[Epoch]
     labels: Sequence[str]
     confusion: np.ndarray  # validation counts after the last epoch: [true class, predicted class]
+    validation: Accuracy | None = None  # the last epoch's accuracy, with its sample count and interval
 
     @property
     def accuracy(self) -> float | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.models.rcnx.network import build_network
-from edgesmith.models.training import steps
+from edgesmith.models.training import hardware, steps, validation
 from edgesmith.models.training.checkpoint import restore_checkpoint
 from edgesmith.models.training.hardware import training_twin
 from edgesmith.models.training.interruption import held_interrupt
@@ -140,7 +140,7 @@ def test_a_short_last_batch_is_filled_and_each_sample_counts_once():
             return points[:, [1, 0]]
 
     task = replace(TASK, validation=lambda: [(POINTS[:200], SIDES[:200]), (POINTS[200:], SIDES[200:])])
-    np.testing.assert_array_equal(steps.confusion_matrix(Model(), task), np.diag(np.bincount(SIDES)))
+    np.testing.assert_array_equal(validation.validate(Model(), task).confusion, np.diag(np.bincount(SIDES)))
 
 
 def test_checkpoint_versions(tmp_path):
@@ -155,7 +155,7 @@ def test_checkpoint_versions(tmp_path):
     assert restore_checkpoint(path, "a false start", [variable]) == ([], Position())
     assert variable.numpy().tolist() == [1, 1]
     assert restore_checkpoint(path, "a", [variable]) == ([], Position(7, 0.25, 1.0, 2.0, {"state": 1}))
-    np.savez(path, header=json.dumps({"version": 3}))
+    np.savez(path, header=json.dumps({"version": 4}))
     with pytest.raises(EdgesmithError, match="newer"):
         restore_checkpoint(path, "a", [variable])
     path.write_bytes(path.read_bytes()[:40])
@@ -199,14 +199,15 @@ print(here["fit"](here["small_model"](), here["TASK"], here["Recipe"](5)).accura
 
 
 def test_batches_divide_among_the_devices_and_each_sample_counts_once(monkeypatch):
-    monkeypatch.setattr(steps, "gpu_count", lambda: 3)
+    for module in (hardware, validation):
+        monkeypatch.setattr(module, "gpu_count", lambda: 3)
 
     class Model:
         def predict(self, points, batch_size, verbose):
             assert len(points) == batch_size == 258
             return points[:, [1, 0]]
 
-    assert steps.confusion_matrix(Model(), TASK).trace() == 200
+    assert validation.validate(Model(), TASK).confusion.trace() == 200
     _, sides = steps._Batches(TASK, np.array([[5, 7]]), [0])[0]
     np.testing.assert_array_equal(sides, SIDES[[5, 7, 5]])
 
