@@ -21,6 +21,7 @@ from . import (
     scans,
     site_progress,
     training,
+    tuning,
 )
 
 TOPICS = {
@@ -60,6 +61,7 @@ for module in (
     eiq,
     boards,
     training,
+    tuning,
     scans,
     site_progress,
     render,

@@ -1,8 +1,8 @@
-"""`scenes`, `segment`, and the part of `train` that is for point clouds."""
+"""scenes and segment."""
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,29 +10,11 @@ from ..common.errors import needs_extra
 from .options import Force, Json
 from .output import print_table, report
 
-if TYPE_CHECKING:
-    from ..site_scan.segmentation.train import TrainedPointNet
-
 app = typer.Typer()
 
 UNIT_NAMES = "m, cm, mm, ft, us-ft or in"
 Workers = Annotated[int | None, typer.Option(help="Local processes. The default is one a core, up to 8.")]
 Scheduler = Annotated[str | None, typer.Option(help="The address of a Dask scheduler to run on.")]
-
-
-def _for_pointnet(text: str) -> typer.models.OptionInfo:
-    return typer.Option(help=f"PointNet: {text}")
-
-
-Classes = Annotated[
-    str | None, _for_pointnet("Name the clouds' codes: ground=2,vegetation=3+4+5,building=6.")
-]
-Test = Annotated[Path | None, _for_pointnet("Test on these scenes or clouds, and train on all of --data.")]
-Voxel = Annotated[float, _for_pointnet("The points in a cube of this side, in metres, get one class.")]
-CloudUnits = Annotated[str | None, _for_pointnet(f"The clouds' unit: {UNIT_NAMES}.")]
-Colour = Annotated[bool, _for_pointnet("Also learn from red, green and blue.")]
-Normals = Annotated[bool, _for_pointnet("Give pointnet-chip or pointnet-thesis estimated normals.")]
-Classify = Annotated[bool, _for_pointnet("Have pointnet-chip or pointnet-thesis give one class a slice.")]
 
 
 @app.command()
@@ -113,35 +95,6 @@ def segment(
         )
 
     report(asdict(result), as_json, show)
-
-
-def report_training(trained: "TrainedPointNet", as_json: bool) -> None:
-    scores = trained.scores
-    result = {
-        "model": trained.path,
-        "report": trained.report,
-        "parameters": trained.parameters,
-        "epochs": [vars(epoch) for epoch in trained.history.epochs],
-        "labels": trained.history.labels,
-        "calibration": trained.calibration,
-        "held_out": trained.held_out,
-        "validation_accuracy": scores and scores.accuracy,
-        "mean_iou": scores and scores.mean_iou,
-        "iou": scores and scores.iou,
-    }
-
-    def show() -> None:
-        if scores:
-            print_table(["class", ">IoU"], [(name, f"{iou:.1%}") for name, iou in scores.iou.items()])
-            print(
-                f"{scores.confusion.sum():,} held-out points: accuracy {scores.accuracy:.1%}, "
-                f"mean IoU {scores.mean_iou:.1%}."
-            )
-        print(f"Wrote {trained.path}: {trained.parameters:,} parameters. Curves: {trained.report}")
-        if trained.calibration:
-            print(f"For `convert` or `compile`: --calibration {trained.calibration}")
-
-    report(result, as_json, show)
 
 
 def _print_classes(counts: dict[str, int], codes: dict[str, int] | None = None) -> None:

@@ -1,110 +1,126 @@
-"""train and tune."""
+"""train, with a subcommand for each family of networks."""
 
 import re
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ..common.errors import EdgesmithError, needs_extra
-from . import options, scans
+from . import options
+from .option_groups import Group, with_groups
 from .output import print_table, report
+from .scans import UNIT_NAMES
+
+if TYPE_CHECKING:
+    from ..models.training.run import TrainedModel
+    from ..models.training.task import Recipe
+    from ..site_scan.segmentation.train import TrainedPointNet
+
+# Other presets of a family go by their own names, and share its subcommand.
+FAMILIES = dict.fromkeys(("rcnx-chip", "rcn2"), "rcnx")
+FAMILIES |= dict.fromkeys(("pointnet-chip", "pointnet-plain", "pointnet-thesis"), "pointnet")
+PATH_OPTIONS = ("--data", "--output", "-o", "--from", "--test")
+
+
+class ByNetwork(TyperGroup):
+    """Finds a network's subcommand, also where options come before its name."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for place, (before, word) in enumerate(zip(["", *args], args, strict=False)):
+            is_network = word in self.commands or word in FAMILIES or word.lower().endswith(".json")
+            if is_network and before not in PATH_OPTIONS:
+                return super().parse_args(ctx, [word, *args[:place], *args[place + 1 :]])
+        return super().parse_args(ctx, args)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        network = args[0]
+        family = "rcnx" if network.lower().endswith(".json") else FAMILIES.get(network, network)
+        if family not in self.commands:
+            raise EdgesmithError(
+                f"There is no network called {network!r}.",
+                f"Choose from: {', '.join(sorted([*self.commands, *FAMILIES]))}, or a .json from tune.",
+            )
+        return network, self.commands[family], args[1:]
+
 
 app = typer.Typer()
+train = typer.Typer(
+    cls=ByNetwork,
+    no_args_is_help=True,
+    subcommand_metavar="NETWORK [ARGS]...",
+    help="Train a network. NETWORK is one of those below, or a .json from tune. "
+    "Run the same command again to resume it after an interruption.",
+)
+app.add_typer(train, name="train")
 
-Data = Annotated[
-    Path,
-    typer.Option(
-        "--data",
-        metavar="DATA",
-        help="Class folders, an archive or arrays; for pointnet, scenes or labelled clouds.",
-    ),
-]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The .keras file to write.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same model.")]
 Limit = Annotated[int | None, typer.Option(min=2, help="Use at most this many samples, drawn at random.")]
 Size = Annotated[
     str | None, typer.Option(metavar="N|WxH", help="The size that pictures are fitted to.", show_default="32")
 ]
 Flip = Annotated[bool, typer.Option(help="Mirror half of the pictures. Turn it off for text and arrows.")]
+Validation = Annotated[
+    float | None, typer.Option(help="Share of the training data to hold back.", show_default="0.1")
+]
+StartFrom = Annotated[
+    str | None, typer.Option("--from", metavar="MODEL", help="Fine-tune this model: a file, or zoo:NAME.")
+]
 
 
-@app.command()
-def train(
-    network: Annotated[
-        str,
-        typer.Argument(
-            metavar="NETWORK",
-            help="rcnx-chip (for the RT1060), rcnx or rcn2 (as published), or a .json from tune. For point "
-            "clouds: pointnet, pointnet-chip (for the RT1060) or pointnet-thesis (as published).",
-        ),
-    ],
-    data: Data,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The .keras file to write.")],
+def _data(text: str) -> typer.models.OptionInfo:
+    return typer.Option("--data", metavar="DATA", help=text)
+
+
+def _recipe(
     epochs: Annotated[int, typer.Option(min=1, help="Passes over the data.")] = 30,
-    start_from: Annotated[
-        str | None, typer.Option("--from", metavar="MODEL", help="Fine-tune this model, such as zoo:rcnx.")
-    ] = None,
-    size: Size = None,
-    validation: Annotated[
-        float | None, typer.Option(help="Share of the training data to hold back.", show_default="0.1")
-    ] = None,
-    limit: Limit = None,
-    flip: Flip = True,
-    plain_head: Annotated[
-        bool, typer.Option("--plain-head", help="A dense layer in place of capsules.")
-    ] = False,
     batch_size: Annotated[int | None, typer.Option(min=1, show_default="by the amount of data")] = None,
     learning_rate: Annotated[float | None, typer.Option(show_default="by the length of the run")] = None,
     optimizer: Annotated[
         str | None, typer.Option(help="muon or adam.", show_default="muon, or as tuned")
     ] = None,
     seed: Seed = 0,
-    classes: scans.Classes = None,
-    test: scans.Test = None,
-    voxel: scans.Voxel = 0.1,
-    units: scans.CloudUnits = None,
-    colour: scans.Colour = False,
-    normals: scans.Normals = False,
-    classify: scans.Classify = False,
+) -> "Recipe":
+    from ..models.training.task import Recipe
+
+    return Recipe(epochs, batch_size, learning_rate, seed, optimizer)
+
+
+RecipeOptions = Annotated["Recipe", Group(_recipe)]
+
+
+@train.command()
+@with_groups
+def rcnx(
+    context: typer.Context,
+    data: Annotated[Path, _data("Class folders of pictures, an archive of them, or arrays.")],
+    output: Output,
+    recipe: RecipeOptions,
+    start_from: StartFrom = None,
+    size: Size = None,
+    validation: Validation = None,
+    limit: Limit = None,
+    flip: Flip = True,
+    plain_head: Annotated[
+        bool, typer.Option("--plain-head", help="A dense layer in place of capsules.")
+    ] = False,
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Train a network. Run the same command again to resume it after an interruption."""
+    """Pictures: rcnx-chip, rcnx or rcn2.
+
+    rcnx-chip is made for the RT1060. rcnx and rcn2 are the capsule networks as published.
+    """
     from ..models.rcnx.train import train_classifier
-    from ..models.training.task import Recipe
 
-    recipe = Recipe(epochs, batch_size, learning_rate, seed, optimizer)
-    is_file = network.lower().endswith(".json")
-    if network.startswith("pointnet") and not is_file:
-        _refuse_unused(network, size=size, no_flip=not flip, plain_head=plain_head)
-        with needs_extra("scan"):
-            from ..models.pointnet.settings import Settings
-            from ..site_scan.segmentation.train import train_pointnet
-            from ..site_scan.segmentation.training_data import parse_classes
-
-        preset = network.removeprefix("pointnet").removeprefix("-") or "context"
-        segmenter = train_pointnet(
-            data,
-            output,
-            Settings(preset, voxel=voxel, colour=colour, normals=normals, classify=classify),
-            recipe,
-            validation=test or validation,
-            classes=parse_classes(classes) if classes else None,
-            units=units,
-            limit=limit,
-            start_from=start_from,
-            force=force,
-        )
-        return scans.report_training(segmenter, as_json)
-    _refuse_unused(network, classes=classes, test=test, units=units, voxel=voxel != 0.1)
-    _refuse_unused(network, colour=colour, normals=normals, classify=classify)
     trained = train_classifier(
-        Path(network) if is_file else network,
+        str(context.info_name),
         data,
         output,
         recipe,
-        size=_rows_and_columns(size),
+        size=rows_and_columns(size),
         validation=validation,
         limit=limit,
         flip=flip,
@@ -112,95 +128,117 @@ def train(
         start_from=start_from,
         force=force,
     )
-    history = trained.history
-    result = {
+    _report(trained, "pictures", as_json)
+
+
+@train.command()
+@with_groups
+def pointnet(
+    context: typer.Context,
+    data: Annotated[Path, _data("Scenes from `scenes`, labelled clouds, or a folder of those.")],
+    output: Output,
+    recipe: RecipeOptions,
+    start_from: StartFrom = None,
+    validation: Validation = None,
+    test: Annotated[
+        Path | None, typer.Option(help="Test on these scenes or clouds, and train on all of --data.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=2, help="Train on at most this many scenes.")] = None,
+    classes: Annotated[
+        str | None, typer.Option(help="Name the clouds' codes: ground=2,vegetation=3+4+5,building=6.")
+    ] = None,
+    voxel: Annotated[
+        float, typer.Option(help="The points in a cube of this side, in metres, get one class.")
+    ] = 0.1,
+    units: Annotated[str | None, typer.Option(help=f"The clouds' unit: {UNIT_NAMES}.")] = None,
+    colour: Annotated[bool, typer.Option(help="Also learn from red, green and blue.")] = False,
+    normals: Annotated[
+        bool, typer.Option(help="Give pointnet-plain or pointnet-thesis estimated normals.")
+    ] = False,
+    classify: Annotated[
+        bool, typer.Option(help="Give one class to a whole slice. Not for pointnet.")
+    ] = False,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Point clouds: pointnet, or pointnet-chip, -plain or -thesis.
+
+    pointnet is for the desktop, and pointnet-chip for the RT1060. pointnet-plain also runs there, and reads
+    bare coordinates. pointnet-thesis is the network as published.
+    """
+    with needs_extra("scan"):
+        from ..models.pointnet.settings import Settings
+        from ..site_scan.segmentation.train import train_pointnet
+        from ..site_scan.segmentation.training_data import parse_classes
+
+    preset = str(context.info_name).partition("-")[2] or "context"
+    trained = train_pointnet(
+        data,
+        output,
+        Settings(preset, voxel=voxel, colour=colour, normals=normals, classify=classify),
+        recipe,
+        validation=test or validation,
+        classes=parse_classes(classes) if classes else None,
+        units=units,
+        limit=limit,
+        start_from=start_from,
+        force=force,
+    )
+    _report_pointnet(trained, as_json)
+
+
+def _summary(trained: "TrainedModel | TrainedPointNet") -> dict[str, Any]:
+    return {
         "model": trained.path,
         "report": trained.report,
         "parameters": trained.parameters,
+        "epochs": [vars(epoch) for epoch in trained.history.epochs],
+        "labels": trained.history.labels,
+    }
+
+
+def _report(trained: "TrainedModel", noun: str, as_json: bool) -> None:
+    history, accuracy = trained.history, trained.history.validation
+    result = _summary(trained) | {
         "validation_accuracy": history.accuracy,
-        "epochs": [vars(epoch) for epoch in history.epochs],
-        "labels": history.labels,
+        "validation_samples": accuracy and accuracy.samples,
+        "validation_interval": accuracy and accuracy.interval,
         "confusion": history.confusion,
     }
 
     def show() -> None:
-        accuracy = "" if history.accuracy is None else f", validation accuracy {history.accuracy:.2%}"
-        print(f"Wrote {trained.path}: {trained.parameters:,} parameters{accuracy}.")
-        print(f"Curves and confusion matrix: {trained.report}")
+        if accuracy:
+            print(f"Validation accuracy: {accuracy.describe(noun)}.")
+        print(f"Wrote {trained.path}: {trained.parameters:,} parameters. Report: {trained.report}")
 
     report(result, as_json, show)
 
 
-@app.command()
-def tune(
-    network: Annotated[str, typer.Argument(metavar="NETWORK", help="rcnx-chip, rcnx or rcn2.")],
-    data: Data,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
-    trials: Annotated[int, typer.Option(min=1, help="Stop when the study holds this many.")] = 20,
-    epochs: Annotated[int, typer.Option(min=1, help="Of each trial.")] = 3,
-    max_ms: Annotated[float | None, typer.Option(min=0, help="Do not train slower networks.")] = None,
-    storage: Annotated[
-        str | None, typer.Option(metavar="URL", help="A database that workers share.", show_default="SQLite")
-    ] = None,
-    study: Annotated[str | None, typer.Option(help="The study's name.", show_default="NETWORK")] = None,
-    size: Size = None,
-    limit: Limit = None,
-    flip: Flip = True,
-    seed: Seed = 0,
-    board: options.Board = options.DEFAULT_BOARD,
-    force: options.Force = False,
-    as_json: options.Json = False,
-) -> None:
-    """Search for networks that are both accurate and quick on the board."""
-    from ..firmware_gen.targets.board import load_board
-    from ..host_tools.estimate_network import estimate_network_ms
-    from ..models.tuning import search
-
-    tuning = search.tune(
-        network,
-        data,
-        output,
-        partial(estimate_network_ms, board=load_board(board)),
-        trials=trials,
-        epochs=epochs,
-        max_ms=max_ms,
-        storage=storage,
-        study_name=study,
-        size=_rows_and_columns(size),
-        limit=limit,
-        flip=flip,
-        seed=seed,
-        force=force,
-    )
-    listed = [
-        vars(trial) | {"architecture": tuning.architectures.get(trial.number)} for trial in tuning.trials
-    ]
+def _report_pointnet(trained: "TrainedPointNet", as_json: bool) -> None:
+    scores = trained.scores
+    result = _summary(trained) | {
+        "calibration": trained.calibration,
+        "held_out": trained.held_out,
+        "validation_accuracy": scores and scores.accuracy,
+        "validation_samples": scores and scores.certainty.samples,
+        "validation_interval": scores and scores.certainty.interval,
+        "mean_iou": scores and scores.mean_iou,
+        "iou": scores and scores.iou,
+    }
 
     def show() -> None:
-        best = sorted((trial for trial in tuning.trials if trial.best), key=lambda trial: trial.ms or 0)
-        rows = [
-            (
-                f"{trial.accuracy:.1%}",
-                f"{trial.ms:.1f}",
-                trial.parameters,
-                tuning.architectures[trial.number],
-            )
-            for trial in best
-        ]
-        print_table([">accuracy", ">ms, estimated", ">parameters", "give to train"], rows)
-        pruned = sum(trial.pruned is not None for trial in tuning.trials)
-        print(f"{len(tuning.trials)} trials, {pruned} pruned. All of them, and the plot: {tuning.report}")
+        if scores:
+            print_table(["class", ">IoU"], [(name, f"{iou:.1%}") for name, iou in scores.iou.items()])
+            noun = f"points in {len(trained.held_out):,} held-out scene(s)"
+            print(f"Mean IoU {scores.mean_iou:.1%}. Accuracy: {scores.certainty.describe(noun)}.")
+        print(f"Wrote {trained.path}: {trained.parameters:,} parameters. Report: {trained.report}")
+        if trained.calibration:
+            print(f"For `convert` or `compile`: --calibration {trained.calibration}")
 
-    report({"trials": listed, "report": tuning.report, "estimated": True}, as_json, show)
+    report(result, as_json, show)
 
 
-def _refuse_unused(network: str, **given: object) -> None:
-    for name, value in given.items():
-        if value:
-            raise EdgesmithError(f"--{name.replace('_', '-')} does not apply to {network}.", "Leave it out.")
-
-
-def _rows_and_columns(size: str | None) -> tuple[int, int] | None:
+def rows_and_columns(size: str | None) -> tuple[int, int] | None:
     if size is None:
         return None
     match = re.fullmatch(r"\s*(\d{1,6})\s*(?:[xX×]\s*(\d{1,6})\s*)?", size)
