@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .graph.geometry import windows
-from .graph.ir import Op, Quantization, Tensor
+from .graph.ir import Op, Quantization, Tensor, integers
 
 FLOAT32 = np.dtype(np.float32)
 INT8 = np.dtype(np.int8)
@@ -22,10 +22,6 @@ Operand = Tensor | np.ndarray | float
 def constant(values: ArrayLike, dtype: np.dtype[Any] = FLOAT32, name: str = "constant") -> Tensor:
     data = np.asarray(values, dtype, order="C")
     return Tensor(name, data.shape, dtype, data=data)
-
-
-def integers(values: ArrayLike) -> Tensor:
-    return constant(values, INT32)
 
 
 def as_tensor(operand: Operand) -> Tensor:

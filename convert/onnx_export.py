@@ -12,12 +12,12 @@ from ..common.console import progress
 from ..common.errors import EdgesmithError
 from ..common.preprocessing import quantize
 from ..common.quiet import quietly
-from .graph.ir import Graph, Tensor
+from .graph.ir import Graph, Tensor, substitute
 from .graph.writer import write_tflite
 from .importers.source import GraphSource, Source, loading_tensorflow, real_values, refusing
 from .importers.tensorflow_source import TensorFlowSource, allow_inlining
 from .rewrites import onnx_forms
-from .rewrites.driver import rewrite_once, substitute
+from .rewrites.driver import rewrite_once
 from .rewrites.pins import as_float_graph, pin_as_clipping
 from .rewrites.pipeline import with_output_names
 from .verification import difference, probes, require_close

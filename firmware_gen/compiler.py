@@ -15,6 +15,7 @@ from ..convert.graph.operators.fused import ROUTING
 from ..convert.loading import load_graph
 from . import operators
 from .backends.armv7em import offers
+from .control_flow import control_variants
 from .costs import BufferUse, LayerCost, buffer_uses, layer_costs
 from .eiq.sdk import sdk_files
 from .emit import Interface, emit
@@ -146,6 +147,8 @@ def optimise(graph: Graph) -> Graph:
 
 def variants(op: Op) -> list[Variant]:
     """The ways to run an operator: the back end's kernels, or else its lowering to C."""
+    if op.subgraphs:
+        return control_variants(op, plan_program)
     return offers.variants(op) or c_variants(op)
 
 

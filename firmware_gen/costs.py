@@ -38,7 +38,7 @@ def layer_costs(source: Graph, program: Program) -> list[LayerCost]:
     for (variant, layer), peak in zip(program.layers, peaks, strict=True):
         op = variant.op
         parts = [originals.pop(p.name, p) if count_macs(p) else p for p in op.options.get(FUSED_PARTS, [op])]
-        shape = parts[-1].output.shape if op.outputs else ()
+        shape = parts[-1].outputs[-1 if op.subgraphs else 0].shape if op.outputs else ()
         weight_bytes = sum(constant.data.nbytes for constant in layer.constants.values())
         costs.append(
             LayerCost(

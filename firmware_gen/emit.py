@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 from ..common.c_text import c_comment
 from ..convert.graph.ir import Graph, Tensor
 from .layer import Layer, Operand, Variant, c_type, round_up
+from .memory.group import Buffer
+from .memory.planner import Plan
 from .placement import Placement
 from .program import Program
 from .selftest import known_answer
@@ -50,7 +53,9 @@ def emit(program: Program, interface: Interface) -> dict[str, str]:
         "sections": interface.placement.sections if interface.placement else (),
         "program": program,
         "graph": graph,
-        "functions": [_function(program, variant, layer) for variant, layer in program.layers],
+        "functions": [
+            layer_function(program.plan, *built, partial(_address, program)) for built in program.layers
+        ],
         "inputs": [_address(program, tensor) for tensor in graph.inputs],
         "outputs": [_address(program, tensor) for tensor in graph.outputs],
         "initial_values": [_initial_value(program, tensor) for tensor in program.states],
@@ -101,7 +106,9 @@ def _initialiser(data: np.ndarray) -> str:
     return ",\n    ".join(", ".join(texts[at : at + width]) for at in range(0, len(texts), width))
 
 
-def _address(program: Program, tensor: Tensor) -> str:
+def _address(program: Program, tensor: Buffer) -> str:
+    if isinstance(tensor, Variant):
+        return f"arena + {program.plan.offsets[tensor]}"
     if tensor.is_constant:
         return f"(uintptr_t){program.tables[tensor]}"
     if tensor.is_variable:
@@ -117,20 +124,18 @@ def _initial_value(program: Program, tensor: Tensor) -> str:
     return c_literal(np.ravel(tensor.initial_value)[0].item())
 
 
-def _function(program: Program, variant: Variant, layer: Layer) -> str:
-    lines = [line for operand in layer.operands for line in _declare(program, variant, operand)]
+def layer_function(plan: Plan, variant: Variant, layer: Layer, address: Callable[[Buffer], str]) -> str:
+    """The body of a layer's function. `address` gives the C for where a tensor or its scratch lies."""
+    lines = [line for each in layer.operands for line in _declare(plan, variant, each, address(each.tensor))]
     if variant.scratch_bytes:
-        lines.append(
-            f"uint8_t *const scratch = (uint8_t *)in_register(arena + {program.plan.offsets[variant]});"
-        )
+        lines.append(f"uint8_t *const scratch = (uint8_t *)in_register({address(variant)});")
     lines += ["BEGIN_LAYER();", *(textwrap.dedent(code).strip("\n").rstrip() for code in layer.lines)]
     return textwrap.indent("\n".join(lines), "    ")
 
 
-def _declare(program: Program, variant: Variant, operand: Operand) -> Iterator[str]:
+def _declare(plan: Plan, variant: Variant, operand: Operand, address: str) -> Iterator[str]:
     tensor = operand.tensor
-    address = _address(program, tensor)
-    ring = program.plan.rings.get(program.plan.storage.owner(tensor))
+    ring = plan.rings.get(plan.storage.owner(tensor))
     sweep = (variant.writes if operand.writes else variant.reads)[tensor]
     if operand.ring:
         yield f"const uint32_t {operand.name}_ring = {ring or tensor.nbytes};"

@@ -113,7 +113,8 @@ def _layer(op: Op, live_bytes: int) -> LayerReport:
 
 def _weights(op: Op) -> set[Tensor]:
     """Constants other than shapes, axes and indices, which are plain integers."""
-    constants = (tensor for tensor in op.inputs if tensor and tensor.is_constant)
+    ops = [inner for graph in op.subgraphs for inner in graph.all_ops()] or [op]
+    constants = (tensor for each in ops for tensor in each.inputs if tensor and tensor.is_constant)
     return {t for t in constants if t.quantization or t.dtype.name not in ("int32", "int64")}
 
 

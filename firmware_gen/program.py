@@ -66,7 +66,11 @@ class Program:
     @property
     def stack_bytes(self) -> int:
         """The most that model_run() needs, at any optimisation level."""
-        return round_up(FRAME_BYTES + max((self._frame(layer) for _, layer in self.layers), default=0), 8)
+        return round_up(FRAME_BYTES + self.deepest_frame, 8)
+
+    @property
+    def deepest_frame(self) -> int:
+        return max((self._frame(layer) for _, layer in self.layers), default=0)
 
     def _frame(self, layer: Layer) -> int:
         """At -O0 each local has a slot of its own, and so do the halves of 64-bit terms."""

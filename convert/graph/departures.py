@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from .checking import check_graph
 from .ir import Graph, Op, Tensor
 from .limits import lack_in_tflm
+from .loop_recovery import RECOVERED
 from .open_shapes import SETTLED
 from .operators.definition import DEFINITIONS, LITERT, OWN_RULE, Deviation
 from .operators.movement import GATHERS, gather_layout, gather_operands
@@ -45,6 +46,12 @@ def describe_departures(departures: list[Departure]) -> list[str]:
 def _deviation(op: Op, producers: dict[Tensor, Op]) -> Deviation | None:
     if lack := lack_in_tflm(op):
         return Deviation(lack, LITERT)
+    if op.option(RECOVERED):
+        return Deviation("cannot run a loop whose tensors grow", LITERT)
+    for graph in op.subgraphs:
+        inside = graph.producers()
+        if deviation := next(filter(None, (_deviation(inner, inside) for inner in graph.ops)), None):
+            return deviation
     if op.option(SETTLED):
         return Deviation("takes a size that an open batch left unknown for 1", LITERT)
     if op.kind in GATHERS and not _indices_fit(op, producers):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .ir import Op, Tensor
+from .ir import Graph, Op, Tensor
 from .operators.definition import definition_of
 
 Operands = Sequence[np.ndarray | None]
@@ -28,6 +28,20 @@ def prepare(op: Op) -> Callable[[Operands], list[np.ndarray]]:
     return run
 
 
+def prepare_graph(graph: Graph) -> Callable[[dict[Tensor, np.ndarray]], dict[Tensor, np.ndarray]]:
+    """A graph without state, as a function from the values of its inputs to those of all its tensors."""
+    kernels = [(op, prepare(op)) for op in graph.ops]
+    constants = {t: t.values.reshape(1, *t.shape) for t in graph.tensors() if t.is_constant}
+
+    def run(inputs: dict[Tensor, np.ndarray]) -> dict[Tensor, np.ndarray]:
+        values = constants | inputs
+        for op, kernel in kernels:
+            values.update(zip(op.outputs, kernel([t and values[t] for t in op.inputs]), strict=True))
+        return values
+
+    return run
+
+
 def evaluate(op: Op, operands: Operands = ()) -> list[np.ndarray]:
     """One sample. An operand that is None or left off takes the constant or initial value of its tensor."""
     given = [*operands, *[None] * (len(op.inputs) - len(operands))]
@@ -40,6 +54,8 @@ def evaluate(op: Op, operands: Operands = ()) -> list[np.ndarray]:
 
 def _conform(result: np.ndarray, tensor: Tensor) -> np.ndarray:
     shape = result.shape[1:]
+    if shape == tensor.shape:
+        return result.astype(tensor.dtype, copy=False)
     if [size for size in shape if size != 1] != [size for size in tensor.shape if size != 1]:
         raise ShapeError(f"they give {list(shape)}, and the model states {list(tensor.shape)}")
     return result.astype(tensor.dtype, copy=False).reshape(len(result), *tensor.shape)

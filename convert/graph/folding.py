@@ -8,6 +8,8 @@ import numpy as np
 from .evaluation import evaluate
 from .ir import Graph, Op, Tensor
 from .limits import MALFORMED, failed_limits
+from .loop import Loop
+from .loop_recovery import RECOVERED, Swaps, recovered_loop, settled_branches, without_list
 from .open_shapes import SETTLED, settled_outputs
 from .operators.definition import DEFINITIONS, Role
 from .workload import Workload
@@ -40,29 +42,51 @@ FOLDED_ONLY: dict[str, Callable[[Op], np.ndarray]] = {
 }
 
 
-def simplify(graph: Graph) -> Graph:
-    """Fold constants and drop what no output needs. Tensors that do not change stay the same objects."""
-    return remove_unused(fold_constants(remove_unused(graph)))
+def simplify(graph: Graph, known: Swaps | None = None) -> Graph:
+    """Fold constants and drop what no output needs. Tensors that do not change stay the same objects.
+
+    `known` has other tensors for some inputs: constants, or ones of a settled size.
+    """
+    return remove_unused(_fold_constants(remove_unused(graph), dict(known or {})))
 
 
-def fold_constants(graph: Graph) -> Graph:
+def _fold_constants(graph: Graph, known: Swaps) -> Graph:
     """Open sizes are settled on the way: they follow from constants, and SHAPE makes constants of them."""
-    known: dict[Tensor, Tensor] = {}
     ops, workload = [], Workload(graph.name)
     for op in graph.ops:
         stored = op.outputs
         resized = any(tensor.shape != known[tensor].shape for tensor in op.inputs if tensor in known)
         inputs = [tensor and known.get(tensor, tensor) for tensor in op.inputs]
         op = op if inputs == op.inputs else replace(op, inputs=inputs)
-        outputs = settled_outputs(op, resized)
-        op = op if outputs == stored else replace(op, outputs=outputs, options=op.options | {SETTLED: True})
+        op, swaps = _settled(op, resized)
         workload.add(op)
+        constants: Swaps = {}
         if (values := _constant_outputs(op)) is None:
             ops.append(op)
         else:
-            outputs = [replace(tensor, data=value) for tensor, value in zip(outputs, values, strict=True)]
-        known.update(zip(stored, outputs, strict=True))
-    return replace(graph, ops=ops, outputs=[known.get(tensor, tensor) for tensor in graph.outputs])
+            constants = {t: replace(t, data=value) for t, value in zip(op.outputs, values, strict=True)}
+        for tensor in stored:
+            successor = swaps.get(tensor, tensor)
+            known[tensor] = constants.get(successor, successor)
+    inputs, outputs = (
+        [known.get(tensor, tensor) for tensor in edge] for edge in (graph.inputs, graph.outputs)
+    )
+    return replace(graph, ops=ops, inputs=inputs, outputs=outputs)
+
+
+def _settled(op: Op, resized: bool) -> tuple[Op, Swaps]:
+    """The operator in its static form, and the tensors that take the places of its outputs."""
+    try:
+        if op.subgraphs:
+            return (
+                recovered_loop(op, simplify) if op.kind == "WHILE" else (settled_branches(op, simplify), {})
+            )
+        settled = without_list(op)
+    except MALFORMED:
+        return op, {}  # the limits will say what is wrong
+    if (outputs := settled_outputs(settled, resized)) != settled.outputs:
+        settled = replace(settled, outputs=outputs, options=settled.options | {SETTLED: True})
+    return settled, dict(zip(op.outputs, outputs, strict=False))
 
 
 def remove_unused(graph: Graph) -> Graph:
@@ -70,9 +94,15 @@ def remove_unused(graph: Graph) -> Graph:
     for op in reversed(graph.ops):
         has_effect = op.has_state or not op.outputs
         if has_effect or needed.intersection(op.outputs):
-            ops.append(op)
+            ops.append(op := _pruned(op, needed) if op.option("steps") else op)
             needed.update(filter(None, op.inputs))
     return replace(graph, ops=ops[::-1])
+
+
+def _pruned(op: Op, needed: set[Tensor]) -> Op:
+    loop = Loop.of(op)
+    pruned = loop.pruned(needed)
+    return op if pruned == loop else pruned.as_operator(op.name, **{RECOVERED: op.option(RECOVERED)})
 
 
 def _constant_outputs(op: Op) -> list[np.ndarray] | None:

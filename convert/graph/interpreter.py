@@ -26,6 +26,13 @@ class Interpreter:
         self._variables = [tensor for tensor in tensors if tensor.is_variable]
         sizes = [t.size for t in (*self.graph.outputs, *(t for t in tensors if not t.is_constant))]
         fitting = min(_USUAL_CHUNK_VALUES * len(sizes) // sum(sizes), _LARGEST_CHUNK_VALUES // max(sizes))
+        if any(op.subgraphs for op in self.graph.ops):  # each step of a loop has little to do
+            fitting = _LARGEST_CHUNK_VALUES // max(
+                t.size
+                for op in self.graph.all_ops()
+                for t in (*op.inputs, *op.outputs)
+                if t and not t.is_constant
+            )
         self._chunk = 1 if self._variables else max(fitting, 1)
         self._last_users = {t: op for op in self.graph.ops for t in (*op.inputs, *op.outputs) if t}
         self.reset()

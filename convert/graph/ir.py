@@ -1,10 +1,12 @@
 """One Tensor, one Op and one Graph, from import to C."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 # What an option means when an Op leaves it out. Any other is 0.
 OPTION_DEFAULTS: dict[str, Any] = {
@@ -112,6 +114,11 @@ class Op:
         return self.options.get("form", self.kind)
 
     @property
+    def subgraphs(self) -> list["Graph"]:
+        """The body and condition of a WHILE, or the branches of an IF."""
+        return [value for value in self.options.values() if isinstance(value, Graph)]
+
+    @property
     def has_state(self) -> bool:
         """Such an operator keeps its place in the order, even if nothing reads its output."""
         return any(tensor.is_variable for tensor in self.inputs if tensor)
@@ -136,6 +143,12 @@ class Graph:
         operands = (tensor for op in self.ops for tensor in (*op.inputs, *op.outputs) if tensor)
         return list(dict.fromkeys([*self.inputs, *operands, *self.outputs]))
 
+    def all_ops(self) -> Iterator[Op]:
+        """With those inside loops and branches."""
+        for op in self.ops:
+            yield op
+            yield from (inner for graph in op.subgraphs for inner in graph.all_ops())
+
     def producers(self) -> dict[Tensor, Op]:
         return {tensor: op for op in self.ops for tensor in op.outputs}
 
@@ -145,3 +158,33 @@ class Graph:
             for tensor in dict.fromkeys(filter(None, op.inputs)):
                 readers[tensor].append(op)
         return readers
+
+
+def integers(values: ArrayLike) -> Tensor:
+    """A constant of shapes, axes or indices."""
+    data = np.asarray(values, np.int32, order="C")
+    return Tensor("constant", data.shape, data.dtype, data=data)
+
+
+def substitute(graph: Graph, successors: Mapping[Tensor, Tensor]) -> Graph:
+    """The graph with other tensors in the same places."""
+
+    def swapped(tensors: list[Any]) -> list[Any]:
+        return [successors.get(tensor, tensor) for tensor in tensors]
+
+    ops = [replace(op, inputs=swapped(op.inputs), outputs=swapped(op.outputs)) for op in graph.ops]
+    return replace(graph, ops=ops, inputs=swapped(graph.inputs), outputs=swapped(graph.outputs))
+
+
+def map_subgraphs(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
+    """`change` must keep a subgraph's inputs, and the meaning of its outputs."""
+
+    def changed(op: Op) -> Op:
+        inner = {key: change(value) for key, value in op.options.items() if isinstance(value, Graph)}
+        return replace(op, options=op.options | inner) if inner else op
+
+    return (
+        replace(graph, ops=[changed(op) for op in graph.ops])
+        if any(op.subgraphs for op in graph.ops)
+        else graph
+    )

@@ -23,7 +23,15 @@ def failed_limits(op: Op) -> list[str]:
         name = f"The custom operator {op.option('custom_code')!r}" if op.kind == "CUSTOM" else op.kind
         return [f"{name} is not supported."]
     # Each stage may rely on those before it.
-    for stage in ([operands_present], [*GENERAL_LIMITS, *LIMITS[op.form]], [consistent_shapes]):
+    stages = [operands_present], [*GENERAL_LIMITS, *LIMITS[op.form]], [consistent_shapes]
+    if op.subgraphs:  # it is sound if its parts are, and may take long to run
+        inside = [(inner, failed_limits(inner)) for graph in op.subgraphs for inner in graph.ops]
+        if failures := [
+            f"Inside it, {inner.kind}: {reason}" for inner, reasons in inside for reason in reasons
+        ]:
+            return list(dict.fromkeys(failures))
+        stages = ([moderate_size, *LIMITS[op.form]],)
+    for stage in stages:
         if failures := list(_failures(op, stage)):
             return failures
     return []
@@ -41,6 +49,9 @@ def runs_in_tflm(op: Op) -> bool:
 def lack_in_tflm(op: Op) -> str | None:
     """Completes "tflite-micro ..."."""
     definition = definition_of(op)
+    if op.subgraphs:
+        lacks = (lack_in_tflm(inner) for graph in op.subgraphs for inner in graph.ops)
+        return next(filter(None, lacks), None)
     if (dtype := data_operands(op)[0].dtype.name) in definition.beyond_tflm:
         return f"has no such kernel for {dtype}"
     if exceeds_tflm_rank(op):

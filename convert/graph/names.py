@@ -31,7 +31,8 @@ def name_layers(ops: list[Op]) -> None:
         if is_keras_3:
             paths = [[_KERAS_3_SUFFIX.sub("", scope) for scope in path] for path in paths]
     seen: Counter[str] = Counter()
-    for op, path in zip(ops, paths, strict=True):
+    # A recurrent layer is its loop and a few reshapes around it, so loops have the first pick.
+    for op, path in sorted(zip(ops, paths, strict=True), key=lambda pair: pair[0].kind != "WHILE"):
         name = "/".join(path) or op.kind.lower()
         seen[name] += 1
         op.name = name if seen[name] == 1 else f"{name}:{seen[name]}"

@@ -12,7 +12,8 @@ from flatbuffers import number_types
 
 from ...common.errors import EdgesmithError
 from . import schema
-from .ir import Graph, Op, Quantization, Tensor
+from .ir import Graph, Op, Quantization, Tensor, substitute
+from .loop import Loop, State
 from .names import name_layers
 from .variables import resolve_variables
 
@@ -20,6 +21,7 @@ MAX_FILE_BYTES = 1 << 30
 MAX_OPERATORS = 20_000
 MAX_TENSORS = 60_000
 MAX_RANK = 8
+MAX_NESTING = 8  # of loops and branches
 MAX_TENSOR_ELEMENTS = 1 << 28
 # The custom operators that stand for a model once it is compiled for an accelerator.
 _ACCELERATORS = {
@@ -45,7 +47,7 @@ def read_tflite(data: bytes, name: str = "model") -> Graph:
 def operator_kinds(data: bytes, name: str = "model") -> list[str]:
     """All that an interpreter must register to run the file. A custom operator is `CUSTOM:its name`."""
     with _opened(data, name) as file:
-        graphs = [file.subgraph(index) for index in range(file.model.SubgraphsLength())]
+        graphs = [file.stored_subgraph(index)[0] for index in range(file.model.SubgraphsLength())]
     ops = [op for graph in graphs for op in graph.ops]
     kinds = (f"CUSTOM:{op.option('custom_code')}" if op.kind == "CUSTOM" else op.kind for op in ops)
     return list(dict.fromkeys(kinds))
@@ -96,8 +98,27 @@ class _File:
                 "Export the model again with a current TensorFlow.",
             )
 
-    def subgraph(self, index: int) -> Graph:
-        return self.stored_subgraph(index)[0]
+    def subgraph(self, index: int, depth: int = 0) -> Graph:
+        """With the graphs that its loops and branches run."""
+        if depth > MAX_NESTING:
+            raise _Damaged(f"its loops and branches are nested more than {MAX_NESTING} deep")
+        graph = self.stored_subgraph(index)[0]
+
+        def inner(op: Op, role: str) -> Graph:
+            found = self.subgraph(op.option(f"{role}_subgraph_index"), depth + 1)
+            name_layers(found.ops)
+            return found
+
+        for position, op in enumerate(graph.ops):
+            if op.kind == "IF":
+                op.options = {role: inner(op, role) for role in ("then", "else")}
+            elif op.kind == "WHILE":
+                body, condition = inner(op, "body"), inner(op, "cond")
+                condition = substitute(condition, dict(zip(condition.inputs, body.inputs, strict=True)))
+                edges = zip(filter(None, op.inputs), body.inputs, body.outputs, op.outputs, strict=True)
+                loop = Loop(body.ops, [State(*edge) for edge in edges], condition=condition)
+                graph.ops[position] = loop.as_operator(self.name)
+        return graph
 
     def stored_subgraph(self, index: int) -> tuple[Graph, list[Tensor]]:
         source = self.model.Subgraphs(_within(index, self.model.SubgraphsLength(), "subgraph"))
@@ -109,7 +130,8 @@ class _File:
         input_indices = self._integers(source.InputsAsNumpy())
         inputs = _pick(tensors, input_indices)
         for position in input_indices:
-            self._require_static(source.Tensors(position), tensors[position])
+            if index == 0:  # the others get their sizes from their operands
+                self._require_static(source.Tensors(position), tensors[position])
             tensors[position].data = None
         graph = Graph(ops, inputs, _pick(tensors, self._integers(source.OutputsAsNumpy())), self.name)
         _check_order(graph)

@@ -10,12 +10,14 @@ import numpy as np
 from ...common.errors import EdgesmithError
 from . import schema
 from .ir import Graph, Op, Tensor
+from .loop_expansion import expand_loops
 from .operators.recurrent import LSTM
 from .variables import expand_variables
 
 BUFFER_ALIGNMENT = 16
 _STALE_METADATA = ("OfflineMemoryAllocation",)  # it lists tensors by their old numbers
 _FIRST_VERSIONS = {"BROADCAST_TO": 2}  # LiteRT registers no version 1 of these
+_SUBGRAPH_FIELDS = {"body": "body", "condition": "cond", "then": "then", "else": "else"}
 _LARGEST_OLD_CODE = 127
 _TYPE_CODES = {dtype: code for code, dtype in schema.DTYPES.items()} | {
     schema.OPAQUE: schema.code_of(schema.TENSOR_TYPES, "RESOURCE")
@@ -23,12 +25,13 @@ _TYPE_CODES = {dtype: code for code, dtype in schema.DTYPES.items()} | {
 
 
 def write_tflite(graph: Graph) -> bytes:
-    for op in graph.ops:
-        if op.kind in ("IF", "WHILE", "CALL_ONCE") or op.kind not in schema.OPERATORS.values():
+    for op in graph.all_ops():
+        if op.kind == "CALL_ONCE" or op.kind not in schema.OPERATORS.values():
             raise EdgesmithError(
                 f"Layer {op.name!r} ({op.kind}) cannot be written to a .tflite file.",
-                "Export the model without it; unroll loops and branches.",
+                "Export the model without it.",
             )
+    graph = expand_loops(graph)
     metadata = {key: value for key, value in graph.metadata.items() if key not in _STALE_METADATA}
     if any(op.name for op in graph.ops):
         metadata[schema.LAYER_NAMES_KEY] = json.dumps([op.name for op in graph.ops]).encode()
@@ -40,9 +43,11 @@ class _Writer:
         self.builder = flatbuffers.Builder(1 << 16)
         self.buffers: dict[bytes, int] = {b"": 0}
         self.codes: dict[tuple[str, str], int] = {}
+        self.subgraphs: list[Graph] = []
 
     def model(self, subgraphs: list[Graph], metadata: dict[str, bytes]) -> bytes:
-        written = [self._subgraph(subgraph) for subgraph in subgraphs]
+        self.subgraphs = subgraphs
+        written = [self._subgraph(subgraph) for subgraph in self.subgraphs]  # which grows on the way
         entries = [
             self._table("Metadata", Name=self.builder.CreateString(key), Buffer=self._buffer_index(value))
             for key, value in metadata.items()
@@ -112,6 +117,10 @@ class _Writer:
 
     def _options(self, table: str, op: Op) -> int:
         implied = _implied_options(op)
+        for key, role in _SUBGRAPH_FIELDS.items():
+            if isinstance(graph := op.options.get(key), Graph):
+                implied[f"{role}_subgraph_index"] = len(self.subgraphs)
+                self.subgraphs.append(expand_loops(graph))
         fields = {}
         for field, accessor in schema.option_fields(table).items():
             value = op.options.get(field, implied.get(field, op.option(field)))

@@ -13,9 +13,8 @@ from onnx import helper
 from ...common.errors import EdgesmithError
 from ...tasks.labels import labels_to_metadata
 from ..graph.folding import remove_unused
-from ..graph.ir import Graph, Tensor
+from ..graph.ir import Graph, Tensor, substitute
 from ..graph.limits import MALFORMED
-from ..rewrites.driver import substitute
 from ..samples import CHANNELS_FIRST_KEY
 from .input_shapes import Declared, InputShape, require_names, static_shapes
 from .onnx_file import EXPORT_AGAIN, check_size, checked_opset, read_onnx, start_session, with_subgraphs

@@ -12,9 +12,8 @@ import numpy as np
 from ...common.console import progress
 from ...common.errors import EdgesmithError
 from ...common.quiet import quietly
-from ..graph.ir import Graph
+from ..graph.ir import Graph, substitute
 from ..graph.reader import read_tflite
-from ..rewrites.driver import substitute
 from .input_shapes import InputShape, static_shapes
 from .source import Source, refusing
 

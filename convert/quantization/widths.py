@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..building import FLOAT32, INT8, INT16
-from ..graph.ir import Graph, Op, Quantization, Tensor
+from ..graph.ir import Graph, Op, Quantization, Tensor, substitute
 from ..graph.limits import runs_in_tflm
 from ..graph.operators import DEFINITIONS
 from ..graph.operators.definition import definition_of
 from ..graph.operators.recurrent import LSTM
-from ..rewrites.driver import substitute
 from ..weights import is_weighted
 from .plan import FUNCTION, scale_owners, value_operands
 from .scales import MIN_SCALE, least_scale

@@ -85,13 +85,3 @@ def rewrite_once(graph: Graph, rules: Sequence[Rule]) -> Graph:
         return graph
     outputs = [successors.get(tensor, tensor) for tensor in graph.outputs]
     return remove_unused(replace(graph, ops=built.ops, outputs=outputs))
-
-
-def substitute(graph: Graph, successors: dict[Tensor, Tensor]) -> Graph:
-    """The graph with other tensors in the same places."""
-
-    def swapped(tensors: list[Any]) -> list[Any]:
-        return [successors.get(tensor, tensor) for tensor in tensors]
-
-    ops = [replace(op, inputs=swapped(op.inputs), outputs=swapped(op.outputs)) for op in graph.ops]
-    return replace(graph, ops=ops, inputs=swapped(graph.inputs), outputs=swapped(graph.outputs))

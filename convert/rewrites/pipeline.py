@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from ..building import FLOAT32, INT32
 from ..graph.folding import simplify
-from ..graph.ir import Graph
+from ..graph.ir import Graph, substitute
 from . import fusion, int8_forms, layout, norms, pins, ranks
-from .driver import rewrite, substitute
+from .driver import rewrite
 from .functions import name_activations
 
 TIDYING = [*layout.RULES, *fusion.RULES, pins.drop_repeated_pin]

@@ -21,7 +21,7 @@ from ...convert.graph.operators.movement import (
 from ..emit import c_literal
 from ..layer import ALIGNMENT, Layer, c_type
 from ..lowering import lowering, row_axis
-from .c_code import block, emit, lines, loop, plus, times, unrolled
+from .c_code import Axis, block, emit, lines, loop, nest, plus, times, unrolled
 
 _STREAMING = ("CONCATENATION", "SPLIT", "SPLIT_V", "SLICE", "STRIDED_SLICE", "TRANSPOSE", "PAD", "PADV2")
 
@@ -183,6 +183,20 @@ def reshape(op: Op, layer: Layer) -> None:
 @lowering("ASSIGN_VARIABLE")
 def assign_variable(op: Op, layer: Layer) -> None:
     copy_values(layer, op.input(0), op.input(1))
+
+
+@lowering("DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(op: Op, layer: Layer) -> None:
+    whole, part, corner = op.input(0), op.input(1), layer.read(op.input(2))
+    copy_values(layer, op.output, whole)
+    places, loops = [], []
+    for axis, (size, length) in enumerate(zip(whole.shape, part.shape, strict=True)):
+        at = f"{corner}[{axis}]"
+        start = f"(int32_t)({at} < 0 ? 0 : {at} < {size - length} ? {at} : {size - length})"
+        places.append(times(f"{start} + i{axis}", math.prod(whole.shape[axis + 1 :])))
+        loops.append(Axis(length, ()))
+    source = f"const {c_type(part.dtype)} *x = {layer.read(part)};"
+    emit(layer, source, "BEGIN_LAYER();", nest(loops, f"{layer.write(op.output)}[{plus(*places)}] = *x++;"))
 
 
 @lowering("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP")

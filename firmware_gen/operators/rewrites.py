@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...convert.graph.geometry import Window, windows
-from ...convert.graph.ir import Graph, Op, Quantization, Tensor
+from ...convert.graph.ir import Graph, Op, Quantization, Tensor, integers
 
 
 def rewrite_products(graph: Graph) -> Graph:
@@ -76,7 +76,7 @@ def _as_convolution(op: Op) -> list[Op]:
     x = source
     if np.any(margins):
         x = add(
-            "PAD", [x, _integers(margins)], x, (batch, height + before[0], width + before[1], source.shape[3])
+            "PAD", [x, integers(margins)], x, (batch, height + before[0], width + before[1], source.shape[3])
         )
     activation = op.option("fused_activation_function")
     y = add(
@@ -89,11 +89,9 @@ def _as_convolution(op: Op) -> list[Op]:
     )
     run = columns.stride * filters
     y = add("RESHAPE", [y], y, (batch, height, width, rows.stride, run))
-    y = add("TRANSPOSE", [y, _integers([0, 1, 3, 2, 4])], y, (batch, height, rows.stride, width, run))
+    y = add("TRANSPOSE", [y, integers([0, 1, 3, 2, 4])], y, (batch, height, rows.stride, width, run))
     y = add("RESHAPE", [y], y, (batch, height * rows.stride, width * columns.stride, filters))
-    ops.append(
-        Op("SLICE", [y, _integers([0, top, left, 0]), _integers(output.shape)], [output], name=op.name)
-    )
+    ops.append(Op("SLICE", [y, integers([0, top, left, 0]), integers(output.shape)], [output], name=op.name))
     return ops
 
 
@@ -104,8 +102,3 @@ def _positions(axis: Window) -> tuple[int, int]:
 
 def _with_values(tensor: Tensor, values: np.ndarray) -> Tensor:
     return replace(tensor, shape=values.shape, dtype=values.dtype, data=np.ascontiguousarray(values))
-
-
-def _integers(values: object) -> Tensor:
-    data = np.array(values, np.int32)
-    return Tensor("integers", data.shape, data.dtype, data=data)

@@ -461,7 +461,7 @@ def lstm(b):
     x = b.input((steps, batch, depth) if time_major else (batch, steps, depth))
     hidden_scale = 2.1 / 256**b.dtype.itemsize if quantized else None
     hidden = b.variable((batch, units), None, hidden_scale, b.between(-5, 5) if b.dtype == np.int8 else 0)
-    cell = b.variable((batch, units), *("int16", 2.0 ** b.between(-14, -10)) * quantized)
+    cell = b.variable((batch, units), *("int16", 2.0 ** b.pick(-28, -20, -17, *range(-14, -9))) * quantized)
     weights = [b.weights((units, size)) for size in [depth] * 4 + [units] * 4]
     biases = [b.bias(x, matrix, units) for matrix in weights[:4]]
     inputs = [x, *weights, *[None] * 3, *biases, None, None, hidden, cell, *[None] * 4]
@@ -471,6 +471,14 @@ def lstm(b):
         "time_major": time_major,
     }
     b.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, b.like(hidden, (*x.shape[:2], units)), **options)
+
+
+@case(NUMBERS)
+def dynamic_update_slice(b):
+    x = b.input(b.shape())
+    update = b.input([b.between(1, size) for size in x.shape], like=x)
+    corner = b.binary("ADD", b.input([len(x.shape)], "int32"), b.integers(0))
+    b.op("DYNAMIC_UPDATE_SLICE", [x, update, corner], b.like(x))
 
 
 @case("int8 float32")

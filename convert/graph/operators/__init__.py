@@ -3,6 +3,7 @@
 from . import (
     activations,
     arithmetic,
+    control,
     conversions,
     fused,
     movement,
@@ -19,6 +20,7 @@ __all__ = [
     "DEFINITIONS",
     "activations",
     "arithmetic",
+    "control",
     "conversions",
     "fused",
     "movement",

@@ -137,7 +137,14 @@ def _paddings(op: Op, amounts: np.ndarray) -> np.ndarray:
     return pairs
 
 
-@moves("CONCATENATION", roles=(DATA,), variadic=True, scale=Scale.JOINED, tflm_rank=6)
+@moves(
+    "CONCATENATION",
+    roles=(DATA,),
+    variadic=True,
+    scale=Scale.JOINED,
+    tflm_rank=6,
+    tflm_fault=lambda op: "joins at most 10 inputs" if len(op.inputs) > 10 else None,
+)
 def concatenation(op: Op, *parts: np.ndarray) -> np.ndarray:
     return np.concatenate(parts, op.option("axis"))
 
@@ -303,6 +310,39 @@ def nearest_samples(op: Op, axis: int) -> np.ndarray:
     positions = centres * (np.float32(size - corners) / np.float32(count - corners))
     nearest = round_half_away(positions) if op.option("align_corners") else np.floor(positions)
     return np.minimum(nearest.astype(np.int64), size - 1)
+
+
+@operator(
+    "DYNAMIC_UPDATE_SLICE",
+    types=ANY,
+    roles=(DATA, DATA, Role.OTHER),
+    quantized=False,
+    shape=shapes.of_input,
+    scale=Scale.JOINED,
+    beyond_tflm=("uint8", "int64", "bool"),
+)
+def dynamic_update_slice(op: Op) -> Kernel:
+    sizes = op.input(1).shape
+    room = np.subtract(op.input().shape, sizes)
+
+    def run(x: np.ndarray, update: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        samples = max(len(x), len(update), len(starts))
+        result = np.broadcast_to(x, (samples, *x.shape[1:])).copy()
+        for sample, corner in enumerate(np.broadcast_to(starts.clip(0, room), (samples, len(sizes)))):
+            result[sample, *map(slice, corner, corner + sizes)] = update[sample % len(update)]
+        return result
+
+    return run
+
+
+@limit("DYNAMIC_UPDATE_SLICE")
+def fitting_update(op: Op) -> str | None:
+    """The update must fit, and its corner must be int32 or int64, with a value for each dimension."""
+    whole, part, corner = op.input(0).shape, op.input(1).shape, op.input(2)
+    fits = all(size <= most for size, most in zip(part, whole, strict=True)) and corner.shape == (len(whole),)
+    return (
+        None if fits and corner.dtype.name in ("int32", "int64") else f"it is {list(part)} of {list(whole)}"
+    )
 
 
 def gather_operands(op: Op) -> tuple[int, int]:

@@ -194,9 +194,9 @@ def lstm_operands(op: Op) -> str | None:
 
 @limit(LSTM)
 def lstm_scales(op: Op) -> str | None:
-    """The cell state's scale must be from 2⁻¹⁵ to 1, and input scale × weight scale below 1/32 in int16."""
+    """The cell state's scale must be from 2⁻³⁰ to 1, and input scale × weight scale below 1/32 in int16."""
     lstm, x = Lstm(op), op.input()
-    if is_quantized(lstm.cell) and not 2**-15.5 < lstm.cell.scale <= 1:
+    if is_quantized(lstm.cell) and not 2**-30.5 < lstm.cell.scale <= 1:
         return f"the cell state's is {lstm.cell.scale:.3g}"
     pairs = [(x, w) for w in lstm.input_weights] + [(lstm.hidden, w) for w in lstm.recurrent_weights]
     gain = max(source.scale * weights.scale for source, weights in pairs)
