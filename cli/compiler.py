@@ -31,6 +31,10 @@ def compile_command(
     name: Annotated[
         str, typer.Option(help="Starts every file name and symbol, so that models can coexist.")
     ] = "model",
+    cpu: Annotated[
+        str | None,
+        typer.Option(metavar="CORE", help="Schedule for cortex-m7 (the default), cortex-m4 or cortex-m33."),
+    ] = None,
     ram: options.Ram = None,
     external_arena: Annotated[
         bool,
@@ -62,6 +66,7 @@ def compile_command(
         model,
         output,
         name=name,
+        cpu=cpu,
         ram=ram,
         external_arena=external_arena,
         selftest=selftest,
@@ -79,6 +84,8 @@ def compile_command(
     result = {
         "ram_bytes": compiled.ram_bytes,
         "flash_bytes": compiled.flash_bytes,
+        "cpu": program.plan.target.core.name,
+        "estimated_cycles": compiled.cycles,
         "arena_bytes": program.arena_bytes,
         "state_bytes": program.state_bytes,
         "stack_bytes": program.stack_bytes,
@@ -95,6 +102,7 @@ def compile_command(
             parts += f", placed code and weights {compiled.placement.copied_bytes:,}"
         print(f"RAM:   {compiled.ram_bytes:,} bytes ({parts})")
         print(f"Flash: about {compiled.flash_bytes:,} bytes")
+        print(f"Time:  an estimated {compiled.cycles:,} cycles on a {result['cpu']} with no wait states")
         for region, kinds in placed.items():
             print(f"{region:>12}: {', '.join(f'{kind} {size:,}' for kind, size in kinds.items())}")
         for sentence in describe_departures(departures):

@@ -29,7 +29,7 @@ from .passes.routing import fuse_routing
 from .picture_code import picture_declarations, picture_files
 from .placement import Placement, place_in_project
 from .program import FRAME_BYTES, Program, state_tensors
-from .targets.chip import load_chip
+from .targets.target import Target, target_for
 
 PASSES: tuple[Callable[[Graph], Graph], ...] = (
     remove_idle_channels,
@@ -61,6 +61,11 @@ class CompiledModel:
         return self.program.flash_bytes + self.answer_bytes
 
     @property
+    def cycles(self) -> int:
+        """An estimate for one inference, on memory with no wait states."""
+        return sum(variant.cycles for variant in self.program.plan.layers)
+
+    @property
     def stack_bytes(self) -> int:
         return self.program.stack_bytes
 
@@ -79,6 +84,7 @@ def compile_model(
     output: Path,
     *,
     name: str = "model",
+    cpu: str | None = None,
     ram: int | None = None,
     external_arena: bool = False,
     selftest: bool = False,
@@ -93,10 +99,11 @@ def compile_model(
         raise EdgesmithError(f"{output} is a file.", "Name a folder for the generated code.")
     for suffix in (".h", ".c", *([".cmake"] if sdk else [])):  # the other names depend on the model
         protect_users_file(output / f"{name}{suffix}", force)
+    target = target_for(cpu)
     graph = load_graph(model, calibration, preprocessing)
     with progress("Compiling"):
         compiled = compile_graph(
-            graph, name, ram=ram, external_arena=external_arena, selftest=selftest, place=place
+            graph, name, target=target, ram=ram, external_arena=external_arena, selftest=selftest, place=place
         )
     if sdk:
         compiled = replace(compiled, files=sdk_files(graph, name, compiled.files))
@@ -115,6 +122,7 @@ def compile_graph(
     graph: Graph,
     name: str = "model",
     *,
+    target: Target | None = None,
     ram: int | None = None,
     external_arena: bool = False,
     selftest: bool = False,
@@ -130,8 +138,8 @@ def compile_graph(
             f"{name!r} cannot start the names in C.",
             "Give a name of up to 31 letters, digits and underscores that starts with a letter.",
         )
-    program = program or plan_program(graph, ram)
-    placement = place_in_project(program, place, external_arena, load_chip()) if place else None
+    program = program or plan_program(graph, ram, target)
+    placement = place_in_project(program, place, external_arena, program.plan.target.chip) if place else None
     interface = Interface(
         name, external_arena, graph if selftest else None, picture_declarations(graph, name), placement
     )
@@ -145,15 +153,15 @@ def optimise(graph: Graph) -> Graph:
     return fuse_routing(_rewritten(graph))
 
 
-def variants(op: Op) -> list[Variant]:
+def variants(op: Op, target: Target) -> list[Variant]:
     """The ways to run an operator: the back end's kernels, or else its lowering to C."""
     if op.subgraphs:
-        return control_variants(op, plan_program)
-    return offers.variants(op) or c_variants(op)
+        return control_variants(op, partial(plan_program, target=target))
+    return offers.variants(op, target) or c_variants(op, target)
 
 
-def plan_program(graph: Graph, ram: int | None = None) -> Program:
-    program = nearest_program(graph, ram)
+def plan_program(graph: Graph, ram: int | None = None, target: Target | None = None) -> Program:
+    program = nearest_program(graph, ram, target)
     if ram is not None and program.ram_bytes > ram:
         raise EdgesmithError(
             f"{graph.name} needs at least {program.ram_bytes:,} bytes of RAM, and {ram:,} are allowed.",
@@ -162,14 +170,15 @@ def plan_program(graph: Graph, ram: int | None = None) -> Program:
     return program
 
 
-def nearest_program(graph: Graph, ram: int | None) -> Program:
+def nearest_program(graph: Graph, ram: int | None, target: Target | None = None) -> Program:
     """The fastest within `ram`, or else the smallest."""
-    program = _planned(optimise(graph), ram)
+    target = target or target_for()
+    program = _planned(optimise(graph), ram, target)
     if ram is None or program.ram_bytes <= ram:
         return program
     if any(op.kind == ROUTING for op in program.graph.ops):
         # With few capsules, a round's scratch is more than the tensors that it saves.
-        return min(program, _planned(_rewritten(graph), ram), key=lambda each: each.ram_bytes)
+        return min(program, _planned(_rewritten(graph), ram, target), key=lambda each: each.ram_bytes)
     return program
 
 
@@ -180,9 +189,9 @@ def _rewritten(graph: Graph) -> Graph:
     return graph
 
 
-def _planned(graph: Graph, ram: int | None) -> Program:
+def _planned(graph: Graph, ram: int | None, target: Target) -> Program:
     """If none fits `ram`, the smallest."""
-    planner = Planner([graph, *filter(None, [repeat_point_layers(graph)])], variants)
+    planner = Planner([graph, *filter(None, [repeat_point_layers(graph)])], variants, target)
     fixed_bytes = FRAME_BYTES + sum(round_up(tensor.nbytes) for tensor in state_tensors(graph))
     if ram is None:
         return Program(planner.best_trade(fixed_bytes))

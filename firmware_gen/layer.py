@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..convert.graph.ir import Op, Tensor
+from .targets.pipeline import Core
+from .targets.target import Target, target_for
 
 ALIGNMENT = 4  # of every tensor; a piece that starts inside one is aligned as its offset is
 ANYWHERE = 1
@@ -80,13 +82,14 @@ class Routine(Protocol):
     @cached_property
     def name(self) -> str: ...
 
-    def assemble(self) -> Assembly: ...
+    def assemble(self, core: Core) -> Assembly: ...
 
 
 @dataclass
 class Layer:
     """Collects the body of one C function. In a layer of several bands, `band` is its argument."""
 
+    target: Target = field(default_factory=target_for)
     lines: list[str] = field(default_factory=list)
     operands: list[Operand] = field(default_factory=list)
     constants: dict[str, Constant] = field(default_factory=dict)

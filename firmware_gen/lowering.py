@@ -6,11 +6,13 @@ from dataclasses import replace
 from ..common.errors import EdgesmithError
 from ..convert.graph.ir import Op, Tensor
 from .layer import ALIGNMENT, SAME_ADDRESS, Layer, Sweep, Variant
+from .targets.target import Target
 
 Lowering = Callable[[Op, Layer], None]
 RowRule = Callable[[Op, int], list[int] | None]
 
 CALL_CYCLES = 20
+SINGLE_ISSUE_SLOWDOWN = 1.7  # lowerings state their cycles for a core that issues two instructions at once
 BAND_ROWS = (1, 2, 4, 8, 16, 64)
 
 _LOWERINGS: dict[str, tuple[Lowering, RowRule | None]] = {}
@@ -31,15 +33,15 @@ def lowering(*kinds: str, by_rows: RowRule | None = None) -> Callable[[Lowering]
     return register
 
 
-def c_variants(op: Op) -> list[Variant]:
+def c_variants(op: Op, target: Target) -> list[Variant]:
     if op.kind not in _LOWERINGS:
         raise EdgesmithError(
             f"Layer '{op.name}' is a {op.kind}, which cannot be compiled.",
             "Replace it with operators from docs/operators.md.",
         )
     lower, rule = _LOWERINGS[op.kind]
-    whole = _variant(op, lower, {}, bands=1)
-    return [whole] if whole.views or rule is None else [whole, *_banded(op, lower, rule)]
+    whole = _variant(op, target, lower, {}, bands=1)
+    return [whole] if whole.views or rule is None else [whole, *_banded(op, target, lower, rule)]
 
 
 def row_axis(tensor: Tensor) -> int | None:
@@ -59,7 +61,7 @@ def band_heights(rows: int, row_bytes: list[int]) -> list[int]:
     )
 
 
-def _banded(op: Op, lower: Lowering, rule: RowRule) -> list[Variant]:
+def _banded(op: Op, target: Target, lower: Lowering, rule: RowRule) -> list[Variant]:
     axis = row_axis(op.output)
     indices = None if axis is None else rule(op, axis)
     if axis is None or indices is None:
@@ -76,13 +78,13 @@ def _banded(op: Op, lower: Lowering, rule: RowRule) -> list[Variant]:
     found_variants = []
     for height in band_heights(rows, [tensor.nbytes // rows for tensor in sliced]):
         parts = {t: replace(t, shape=(*t.shape[:a], height, *t.shape[a + 1 :])) for t, a in axes.items()}
-        found_variants.append(replace(_variant(op, lower, parts, rows // height), rows=height))
+        found_variants.append(replace(_variant(op, target, lower, parts, rows // height), rows=height))
     return [variant for variant in found_variants if not variant.views]
 
 
-def _variant(op: Op, lower: Lowering, parts: dict[Tensor, Tensor], bands: int) -> Variant:
+def _variant(op: Op, target: Target, lower: Lowering, parts: dict[Tensor, Tensor], bands: int) -> Variant:
     """Lower `op` with some tensors replaced by one band of theirs."""
-    layer = Layer()
+    layer = Layer(target)
     inputs = [tensor and parts.get(tensor, tensor) for tensor in op.inputs]
     lower(replace(op, inputs=inputs, outputs=[parts.get(tensor, tensor) for tensor in op.outputs]), layer)
     wholes = {part: whole for whole, part in parts.items()}
@@ -97,6 +99,8 @@ def _variant(op: Op, lower: Lowering, parts: dict[Tensor, Tensor], bands: int) -
         constant.bytes_read *= bands
     layer.routines = {name: (routine, calls * bands) for name, (routine, calls) in layer.routines.items()}
     cycles = layer.cycles or 4 * sum(sweep.length for sweep in writes.values())
+    if target.core.issue_width == 1:
+        cycles = int(cycles * SINGLE_ISSUE_SLOWDOWN)
     return Variant(
         op,
         lambda: layer,

@@ -52,7 +52,7 @@ class Program:
             ).bytes_read += constant.bytes_read
         for name, (routine, calls) in layer.routines.items():
             if name not in self.kernels:
-                self.kernels[name] = Kernel(routine, routine.assemble(), 0)
+                self.kernels[name] = Kernel(routine, routine.assemble(self.plan.target.core), 0)
             self.kernels[name].calls += calls
 
     @property

@@ -8,6 +8,7 @@ from itertools import combinations
 from ...convert.graph.ir import Graph, Op, Tensor
 from ..layer import Variant
 from ..lowering import BAND_ROWS
+from ..targets.target import Target
 from .group import Buffer, Conflict, Group
 from .layout import Layout, lay_out
 from .storage import Storage
@@ -23,6 +24,7 @@ class Plan:
     graph: Graph
     groups: list[Group]
     storage: Storage
+    target: Target
 
     @cached_property
     def layers(self) -> list[Variant]:
@@ -30,7 +32,7 @@ class Plan:
 
     @cached_property
     def cycles(self) -> int:
-        return sum(group.cycles for group in self.groups)
+        return sum(group.cycles(self.target.chip.data_cache) for group in self.groups)
 
     @cached_property
     def peak_bytes(self) -> int:
@@ -64,9 +66,13 @@ class Plan:
 class Planner:
     """Plans for any of several graphs that give the same bits."""
 
-    def __init__(self, graphs: Sequence[Graph], variants: Callable[[Op], list[Variant]]) -> None:
+    def __init__(
+        self, graphs: Sequence[Graph], variants: Callable[[Op, Target], list[Variant]], target: Target
+    ) -> None:
         options = cache(variants)  # the graphs share most of their operators
-        self._searches = [_Search(graph, [options(op) for op in graph.ops]) for graph in graphs]
+        self._searches = [
+            _Search(graph, [options(op, target) for op in graph.ops], target) for graph in graphs
+        ]
 
     def best_trade(self, fixed_bytes: int) -> Plan:
         """`fixed_bytes` is the RAM that no plan can change."""
@@ -93,8 +99,8 @@ class Planner:
 
 
 class _Search:
-    def __init__(self, graph: Graph, choices: Sequence[list[Variant]]) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, choices: Sequence[list[Variant]], target: Target) -> None:
+        self.graph, self.target = graph, target
         self.storage = Storage(graph, [options[0] for options in choices])
         self.choices = [
             sorted(options, key=lambda v: v.cycles) for options in choices if not options[0].views
@@ -126,14 +132,14 @@ class _Search:
             options = []
             for group in self._groups_ending(end, budget, reached):
                 cycles, earlier = reached[group.first]
-                options.append((cycles + group.cycles, [*earlier, group]))
+                options.append((cycles + self._cycles(group), [*earlier, group]))
                 if len(group.layers) == 1 or len(options) == 2:  # streaming more layers only costs cycles
                     break
             if options:
                 reached[end] = min(options, key=lambda option: option[0])
         if len(self.choices) not in reached:
             return None
-        return Plan(self.graph, reached[len(self.choices)][1], self.storage)
+        return Plan(self.graph, reached[len(self.choices)][1], self.storage, self.target)
 
     def _groups_ending(
         self, end: int, budget: int, reached: dict[int, tuple[int, list[Group]]]
@@ -149,7 +155,7 @@ class _Search:
             else:
                 groups = list(self._streams(first, end, budget))
             if fitting := [group for group in groups if group.peak_bytes <= budget]:
-                yield min(fitting, key=lambda group: group.cycles)
+                yield min(fitting, key=self._cycles)
 
     def _streams(self, first: int, end: int, budget: int) -> Iterator[Group]:
         for rows in BAND_ROWS:
@@ -157,6 +163,9 @@ class _Search:
             if group.peak_bytes > budget:
                 return
             yield group
+
+    def _cycles(self, group: Group) -> int:
+        return group.cycles(self.target.chip.data_cache)
 
     def _group(self, first: int, layers: tuple[Variant, ...]) -> Group:
         if layers not in self._groups:

@@ -19,12 +19,11 @@ from ..backends.armv7em.kernels.requantize import Requantizer
 from ..backends.armv7em.kernels.routing import GROUP, GROUP_FACTORS, Votes, uniform_requantizer
 from ..layer import Layer
 from ..lowering import lowering
-from ..targets.chip import BANK_BYTES, CACHE_LINE
 from .c_code import emit, loop, plus, times, unrolled
 from .normalizations import int8_softmax, unroll_width
 from .scaling import centred, finisher, requantized
 
-PIECE_BYTES = BANK_BYTES  # placement moves the weights in pieces of this size
+PIECE_BYTES = 32 * 1024  # placement moves the weights in pieces of this size
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,9 @@ class Coupling:
     @staticmethod
     def prove(agreement: Op, product: Op, total: Op, softmax: Op, weighting: Op) -> "Coupling | None":
         weights = np.abs(agreement.input(1).values.astype(np.int16))
+        depth = total.input().size // total.output.size
+        if depth > kernels.MOST_DEPTH or weights.shape[-1] > kernels.MOST_LANES:
+            return None
         # A weight of -128 cannot be packed, and a distance of 255 makes a factor of `agree` too wide.
         if weights.max() > 127 or reach(agreement.input()) > 254:
             return None
@@ -62,7 +64,7 @@ class Coupling:
 
 @dataclass(frozen=True)
 class Round:
-    votes: Votes
+    weights: np.ndarray  # [class, component, capsule, lane]
     gather: Op  # the last product, whose output is the round's
     capsules: Tensor
     strides: tuple[int, int]  # in `capsules`: from one to the next, and from one of its components
@@ -77,7 +79,7 @@ class Round:
             FUSED_PARTS: [*agreements, self.gather],
             "coupling": self.coupling and self.coupling.steps,
             "strides": self.strides,
-            "depth": self.votes.depth,
+            "depth": self.weights.shape[1],
         }
         inputs: list[Tensor | None] = [self.capsules, *(op.input() for op in agreements)]
         return Op(ROUTING, inputs, self.gather.outputs, options, self.gather.name)
@@ -86,7 +88,8 @@ class Round:
 @lowering(ROUTING)
 def routing(op: Op, layer: Layer) -> None:
     round_: Round = op.options["round"]
-    votes, coupling = round_.votes, round_.coupling
+    cache, coupling = layer.target.chip.data_cache, round_.coupling
+    votes = Votes(round_.weights, block_bytes=cache.size // cache.ways)
     words = votes.words()
     blocks, per_piece = len(words), max(PIECE_BYTES // words[0].nbytes, 1)
     pieces = [layer.constant(words[at : at + per_piece], "votes") for at in range(0, blocks, per_piece)]
@@ -94,18 +97,18 @@ def routing(op: Op, layer: Layer) -> None:
 
     before = [
         f"static const uint32_t *const pieces[] = {{{', '.join(pieces)}}};",
-        _start_totals(round_, layer, totals),
+        _start_totals(round_, votes, layer, totals),
     ]
     each_block = [
         f"const int b = {f'{blocks - 1} - turn' if round_.backwards else 'turn'};",
         f"const uint32_t *const weights = pieces[b / {per_piece}] + b % {per_piece} * {words.shape[1]};",
-        _stage_terms(round_, layer.read(op.input()), terms),
+        _stage_terms(round_, votes, layer.read(op.input()), terms),
     ]
     if coupling:
         factors = layer.scratch(np.int16, votes.classes * votes.lanes // GROUP * GROUP_FACTORS)
         weighted = layer.scratch(np.int16, votes.classes * votes.terms)
         before.append(_stage_factors(votes, layer.read(op.input(1)), op.input(1), factors))
-        each_block += _couple(round_, coupling, layer, (factors, terms, weighted), blocks)
+        each_block += _couple(votes, coupling, layer, (factors, terms, weighted), blocks)
         terms = weighted
     add = layer.call(kernels.gather(votes, shared=coupling is None), blocks)
     each_block.append(f"{add}({terms}, weights, {totals});")
@@ -118,10 +121,10 @@ def routing(op: Op, layer: Layer) -> None:
     layer.cycles = macs * 8 // 5 + 25 * votes.products if coupling else macs * 2 // 3
 
 
-def _start_totals(round_: Round, layer: Layer, totals: str) -> str:
+def _start_totals(round_: Round, votes: Votes, layer: Layer, totals: str) -> str:
     """Weighted terms keep their zero point, so the totals start by taking it off."""
     zero_point = round_.gather.input().zero_point if round_.coupling else 0
-    starts = -zero_point * round_.votes.padded().sum((1, 2), np.int32)
+    starts = -zero_point * votes.padded().sum((1, 2), np.int32)
     seeds = layer.constant(starts, "seeds") if starts.any() else None
 
     def fill(turns: list[str]) -> Iterator[str]:
@@ -130,9 +133,9 @@ def _start_totals(round_: Round, layer: Layer, totals: str) -> str:
     return unrolled("i", starts.size, fill)
 
 
-def _stage_terms(round_: Round, source: str, terms: str) -> str:
+def _stage_terms(round_: Round, votes: Votes, source: str, terms: str) -> str:
     """Past the last capsule it repeats the first, which meets zero weights."""
-    votes, capsules, (across, along) = round_.votes, round_.capsules, round_.strides
+    capsules, (across, along) = round_.capsules, round_.strides
     number, gain = f"b * {votes.block} + n", 2 if round_.coupling else 1
 
     def copy(turns: list[str]) -> Iterator[str]:
@@ -160,18 +163,18 @@ def _stage_factors(votes: Votes, source: str, outputs: Tensor, factors: str) -> 
     return loop("c", votes.classes, loop("g", groups, *statements))
 
 
-def _fetch(votes: Votes) -> str:
+def _fetch(votes: Votes, line_bytes: int) -> str:
     """`agree` jumps about in a block, and external memory is fastest when it is read in order."""
-    lines = votes.classes * votes.terms * votes.lanes // CACHE_LINE
-    touch = f"(void)((const volatile uint32_t *)weights)[({{}}) * {CACHE_LINE // 4}];"
+    lines = votes.classes * votes.terms * votes.lanes // line_bytes
+    touch = f"(void)((const volatile uint32_t *)weights)[({{}}) * {line_bytes // 4}];"
     return unrolled("i", lines, lambda turns: map(touch.format, turns), width=8)
 
 
 def _couple(
-    round_: Round, coupling: Coupling, layer: Layer, buffers: tuple[str, str, str], blocks: int
+    votes: Votes, coupling: Coupling, layer: Layer, buffers: tuple[str, str, str], blocks: int
 ) -> list[str]:
     """From a block's terms and the outputs so far to its weighted terms."""
-    votes, (factors, terms, weighted), (wanted, product, weighting) = round_.votes, buffers, coupling.scalings
+    (factors, terms, weighted), (wanted, product, weighting) = buffers, coupling.scalings
     sums = layer.scratch(np.int32, votes.classes * votes.terms)
     couplings = layer.scratch(np.uint8, votes.classes * votes.block)
 
@@ -205,7 +208,7 @@ def _couple(
         *int8_softmax(coupling.softmax, layer, store),
     ]
     return [
-        _fetch(votes),
+        _fetch(votes, layer.target.chip.data_cache.line),
         f"{agree}({factors}, weights, {sums});",
         f"{logits}({sums}, {terms}, {scales(wanted, product)}, {sums});",
         loop("n", votes.block, *each_capsule),

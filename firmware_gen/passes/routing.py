@@ -15,7 +15,6 @@ from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op, Tensor
 from ...convert.graph.operators.definition import reduced_axes
 from ...convert.graph.requantization import weights_zero_point
-from ..backends.armv7em.kernels.routing import MOST_DEPTH, MOST_LANES, Votes
 from ..operators.routing import Coupling, Round
 from .tracing import Origin, places_in, trace
 
@@ -28,7 +27,7 @@ def fuse_routing(graph: Graph) -> Graph:
         return graph
 
     fused: dict[Op, Op] = {}
-    for weights, votes in {op.input(1): found.votes for op, found in coupled.items()}.items():
+    for weights, votes in {op.input(1): found.weights for op, found in coupled.items()}.items():
         rounds = (coupled.get(op) or _even_round(op, votes) for op in products if op.input(1) is weights)
         for number, found in enumerate(filter(None, rounds)):
             fused[found.gather] = replace(found, backwards=number % 2 == 1).as_operator()
@@ -50,17 +49,17 @@ def _is_product(op: Op) -> bool:
     return plain and one_scale and op.output.size == weights.shape[0] * op.output.shape[-1]
 
 
-def _even_round(gather: Op, votes: Votes) -> Round | None:
+def _even_round(gather: Op, votes: np.ndarray) -> Round | None:
     """The first round, whose couplings are all alike, so that the classes share one row."""
-    if gather.option("adj_y") or gather.input().size != votes.capsules * votes.depth:
+    if gather.option("adj_y") or gather.input().size != gather.input(1).shape[1]:
         return None
-    return Round(votes, gather, gather.input(), (1, votes.capsules), None)
+    return Round(votes, gather, gather.input(), (1, votes.shape[2]), None)
 
 
 def _coupled_round(gather: Op, producers: Mapping[Tensor, Op]) -> Round | None:
     """Walks back from the last product. Every array of places is [class, component, capsule]."""
     classes, terms, size = gather.input(1).shape
-    if gather.option("adj_y") or gather.input().size != classes * terms or size > MOST_LANES:
+    if gather.option("adj_y") or gather.input().size != classes * terms:
         return None
 
     # The capsules, each times its coupling with each class.
@@ -72,7 +71,7 @@ def _coupled_round(gather: Op, producers: Mapping[Tensor, Op]) -> Round | None:
     if not softmax or softmax.input().dtype != np.int8 or softmax.output.zero_point != -128:
         return None
     count = softmax.output.size // classes
-    if softmax.output.shape[-1] != classes or terms % count or terms // count > MOST_DEPTH:
+    if softmax.output.shape[-1] != classes or terms % count:
         return None
     depth = terms // count
     of_class, component, capsule = np.indices((classes, depth, count)).reshape(3, -1)
@@ -103,7 +102,7 @@ def _coupled_round(gather: Op, producers: Mapping[Tensor, Op]) -> Round | None:
         return None
 
     coupling = Coupling.prove(agreement, product, total, softmax, weighting)
-    votes = Votes(gather.input(1).values.reshape(classes, depth, count, size))
+    votes = gather.input(1).values.reshape(classes, depth, count, size)
     return coupling and Round(votes, gather, capsules.tensor, (across, along), coupling)
 
 

@@ -11,7 +11,6 @@ from .settings import WORD, Catalogue, Table
 
 KIB, MIB = 1 << 10, 1 << 20
 CACHE_LINE = 32  # of every Cortex-M that has caches
-CACHE_BYTES = BANK_BYTES = 32 * KIB
 DEFAULT_CHIP = "mimxrt1062"
 CHIPS = Catalogue("chip", Path(__file__).parent / "chips", version=1)
 _SIZES_KIB = range(4, 16 * KIB + 1)

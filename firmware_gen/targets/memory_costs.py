@@ -1,13 +1,12 @@
 """What each memory costs, for placement and for the virtual board's clock alike."""
 
 from .board import BoardSpec, LineCost
-from .chip import CACHE_LINE, Region, load_chip
+from .chip import CACHE_LINE, Region
 
 BUS_BYTES = 8  # AXI
 BUS_LATENCY_CLOCKS = 3  # assumed: request, arbitration and first data
 FLASH_COMMAND_CLOCKS = 26  # 8 of command, 6 of address, 6 dummy, 6 of chip select
 SDRAM_OPENING_CLOCKS = 9  # assumed: precharge, activate and CAS latency, 3 each
-UNALIGNED_LOAD_CYCLES = 3
 
 
 def line_costs(board: BoardSpec) -> dict[Region, LineCost]:
@@ -28,10 +27,6 @@ def line_costs(board: BoardSpec) -> dict[Region, LineCost]:
             CACHE_LINE * 8 / board.sdram.bits * sdram_clock + latency, SDRAM_OPENING_CLOCKS * sdram_clock
         )
     return costs | {region: cost for region, cost in board.costs if region in costs}
-
-
-def miss_rate(working_set: int) -> float:
-    return load_chip().data_cache.miss_rate(working_set)
 
 
 def cycles_per_byte(board: BoardSpec) -> dict[Region, float]:

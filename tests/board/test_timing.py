@@ -5,12 +5,10 @@ from dataclasses import replace
 
 import pytest
 import unicorn
-from edgesmith.firmware_gen.targets.pipeline import Pipeline
 from edgesmith.host_tools.estimate import estimate_latency
 from edgesmith.host_tools.ports import open_port
 from edgesmith.host_tools.virtual.server import serve_board, virtual_port
 from edgesmith.host_tools.virtual.timing import cache
-from edgesmith.host_tools.virtual.timing.decode import decode
 from support.firmware import EVK, c_firmware, conv_graph, dense_graph, printed_numbers, read_line
 
 TURNS = 2000
@@ -51,22 +49,6 @@ def test_each_rule():
     assert dict(zip(LOOPS, (cycles / TURNS - 1 for cycles in counted), strict=True)) == pytest.approx(
         LOOPS, abs=0.9
     )
-
-
-@pytest.mark.parametrize(
-    ("code", "cycles"),
-    [
-        ("20ee 000a 30ee 000a", 3.5),  # vmul.f32 s0; vadd.f32 s0, s0, s0
-        ("00fb 01f2 0b60", 1.5),  # mul, then a store
-        ("0870 4870", 2.5),  # two byte stores
-        ("00eb 8100 02eb 8302", 1.5),  # two shifted operands
-    ],
-)
-def test_pairs_that_wait(code, cycles):
-    pipeline = Pipeline()
-    for _, instruction in decode(bytes.fromhex(code), 0):
-        pipeline.issue(instruction.timing)
-    assert pipeline.elapsed == cycles
 
 
 def test_an_unpredictable_branch_costs():

@@ -8,7 +8,7 @@ import unicorn
 from edgesmith.firmware_gen.compiler import compile_graph
 from support import kernel_cases
 from support.graphs import assert_same, random_runs, run_tflm
-from support.machine import SPARE, CortexM7, Host
+from support.machine import OTHER_CORES, SPARE, CortexM7, Host
 from support.plans import assert_no_live_byte_is_lost, compile_at_random, steps, touched
 
 FIRST_SEED = int(os.environ.get("EDGESMITH_SEED", 0))  # for a longer search by hand
@@ -76,6 +76,20 @@ def test_assembly_and_portable_c_equal_tflite_micro(kind, tmp_path):
         arena = np.zeros(model.program.arena_bytes // 4, np.uint32)
         host.call(f"{model.name}_use_arena", arena.ctypes)
         assert_same(host.run(model, runs), expected)
+
+
+@pytest.mark.parametrize("cpu", OTHER_CORES)
+def test_code_for_the_other_cores_equals_tflite_micro(cpu, tmp_path):
+    compiled = [
+        compile_at_random(getattr(kernel_cases, kind)(seed), f"{kind}{seed}", seed, cpu)
+        for kind in CASES
+        for seed in seeds(kind)[:2]
+    ]
+    machine = CortexM7(compiled, tmp_path)
+    for model in compiled:
+        machine.call(f"{model.name}_use_arena", SPARE)
+        runs = random_runs(model.graph, 2)
+        assert_same(machine.run(model, runs), run_tflm(model.graph, runs))
 
 
 @pytest.mark.skipif(FIRST_SEED != 0, reason="other seeds need not reach everything")

@@ -11,6 +11,8 @@ import sys
 import numpy as np
 import pytest
 import unicorn
+from edgesmith.host_tools.virtual.timing.core import CoreCycles
+from edgesmith.host_tools.virtual.timing.decode import decode
 from elftools.elf.elffile import ELFFile
 from unicorn import arm_const
 
@@ -37,6 +39,10 @@ TOOLCHAINS = {
     "gcc -Os softfp": [*GCC, "-Os", "-mfloat-abi=softfp"],
     "gcc -O0": [*GCC, "-O0", "-mfloat-abi=hard"],
     "clang -O2": [*CLANG, "-O2", "-fno-sanitize=undefined", "-Wl,--no-gc-sections"],
+}
+OTHER_CORES = {  # GCC's flags, and Unicorn's model
+    "cortex-m4": (["-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16"], arm_const.UC_CPU_ARM_CORTEX_M4),
+    "cortex-m33": (["-mcpu=cortex-m33", "-mfpu=fpv5-sp-d16"], arm_const.UC_CPU_ARM_CORTEX_M33),
 }
 STACK_TOP, STACK_BYTES, SPARE, RETURN = 0x20010000, 0x10000, 0x20010000, 0x30000000
 PRESERVED = [getattr(arm_const, f"UC_ARM_REG_R{number}") for number in range(4, 12)]
@@ -105,12 +111,14 @@ class Host(Runner):
 
 
 class CortexM7(Runner):
-    """The DSP assembly. SPARE is the address of a megabyte that the test may use."""
+    """The DSP assembly, on the core that it was compiled for. A test may use a megabyte at SPARE."""
 
     def __init__(self, models, folder, toolchain="gcc -O2", flags=()):
-        command = [*TOOLCHAINS[toolchain], *flags, f"-Wl,--entry={models[0].name}_init"]
+        self.core = models[0].program.plan.target.core
+        core_flags, emulated = OTHER_CORES.get(self.core.name, ([], arm_const.UC_CPU_ARM_CORTEX_M7))
+        command = [*TOOLCHAINS[toolchain], *core_flags, *flags, f"-Wl,--entry={models[0].name}_init"]
         self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
-        self.cpu.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M7)
+        self.cpu.ctl_set_cpu_model(emulated)
         for start, size in (
             (0, 16 << 20),
             (STACK_TOP - STACK_BYTES, STACK_BYTES + (1 << 20)),
@@ -129,6 +137,22 @@ class CortexM7(Runner):
         results = super().run(model, runs)
         assert self.stack_used <= model.stack_bytes, f"{model.name} needs more stack than its header states"
         return results
+
+    def cycles(self, model):
+        """Of one run, as the virtual clock counts them on memory with no wait states."""
+        numbers, trace = {}, []
+
+        def record(_cpu, at, size, _):
+            trace.append(numbers.setdefault((at, size), len(numbers)))
+
+        hook = self.cpu.hook_add(unicorn.UC_HOOK_BLOCK, record)
+        self.cpu.ctl_flush_tb()
+        self.call(f"{model.name}_run")
+        self.cpu.hook_del(hook)
+        clock = CoreCycles(self.core)
+        for at, size in numbers:
+            clock.add(at, at + size, [instruction for _, instruction in decode(self.read(at, size), at)])
+        return int(np.sum(clock.issue_cycles(0, np.array(trace))) + np.sum(clock.branch_cycles(trace)))
 
     def call(self, name, *arguments, interrupt=None):
         """`interrupt` counts the instructions to the next one, which wrecks what is below the stack."""

@@ -9,14 +9,17 @@ from edgesmith.firmware_gen.memory.planner import Plan
 from edgesmith.firmware_gen.memory.storage import Storage, in_arena
 from edgesmith.firmware_gen.passes.points import repeat_point_layers
 from edgesmith.firmware_gen.program import Program
+from edgesmith.firmware_gen.targets.target import target_for
 
 
-def compile_at_random(graph, name, seed):
+def compile_at_random(graph, name, seed, cpu=None):
     """Any variant of each layer, streamed with any neighbours, so that the slow ones are tested too."""
     random = np.random.default_rng(seed)
-    lowered = optimise(graph)
+    lowered, target = optimise(graph), target_for(cpu)
     lowered = repeat_point_layers(lowered) or lowered
-    chosen = [options[random.integers(len(options))] for options in map(variants, lowered.ops)]
+    chosen = [
+        options[random.integers(len(options))] for options in (variants(op, target) for op in lowered.ops)
+    ]
     storage, runs = Storage(lowered, chosen), []
     for variant in (variant for variant in chosen if not variant.views):
         if runs and variant.bands > 1 and runs[-1][-1].bands > 1 and random.random() < 0.8:
@@ -24,7 +27,7 @@ def compile_at_random(graph, name, seed):
         else:
             runs.append([variant])
     groups = [Group(layers, sum(map(len, runs[:index])), storage) for index, layers in enumerate(runs)]
-    program = Program(Plan(lowered, groups, storage))
+    program = Program(Plan(lowered, groups, storage, target))
     return CompiledModel(name, graph, program, emit(program, Interface(name, external_arena=True)))
 
 

@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 from ....convert.graph.ir import Op
 from ...layer import Variant
+from ...targets.target import Target
 from .kernels.addition import addition_variants
 from .kernels.convolution import convolution_variants, takes_convolution
 from .kernels.pooling import pooling_variants
 from .kernels.reduction import reduction_variants
 from .kernels.shared_vector import shared_vector_variants, takes_shared_vector
 
-FAMILIES: dict[str, tuple[Callable[[Op], list[Variant]], ...]] = {
+FAMILIES: dict[str, tuple[Callable[[Op, Target], list[Variant]], ...]] = {
     "CONV_2D": (convolution_variants, shared_vector_variants),
     "FULLY_CONNECTED": (convolution_variants, shared_vector_variants),
     "DEPTHWISE_CONV_2D": (convolution_variants,),
@@ -20,9 +21,9 @@ FAMILIES: dict[str, tuple[Callable[[Op], list[Variant]], ...]] = {
 }
 
 
-def variants(op: Op) -> list[Variant]:
+def variants(op: Op, target: Target) -> list[Variant]:
     """Empty where no kernel can be proven exact for the operator."""
-    return [variant for family in FAMILIES.get(op.kind, ()) for variant in family(op)]
+    return [variant for family in FAMILIES.get(op.kind, ()) for variant in family(op, target)]
 
 
 def takes(op: Op) -> bool:

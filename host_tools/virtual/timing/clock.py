@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....firmware_gen.targets.board import BoardSpec
+from ....firmware_gen.targets.cores import core_named
 from ..cpu import Cpu, OnBlock
 from ..events import BoardFault
 from .addresses import REGISTERS, find_streams
-from .core import Core
+from .core import CoreCycles
 from .decode import SP, decode
 from .stalls import MemoryStalls, UnalignedError
 
@@ -73,7 +74,7 @@ class ModelledClock:
         self.wait_states = True  # off, all memory is as fast as TCM
         self._hz = board.clock_hz
         self._read = read
-        self._core, self._stalls = Core(), MemoryStalls(board)
+        self._core, self._stalls = CoreCycles(core_named(board.chip.core)), MemoryStalls(board)
         self._known: dict[int, tuple[int, int, int]] = {}  # address: number, stack offset, stack bytes
         self._addresses: list[int] = []
         self._blocks: list[int] = []

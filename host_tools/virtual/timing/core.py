@@ -4,23 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....firmware_gen.targets.pipeline import MISPREDICT_CYCLES, Pipeline, Timing, Unit
+from ....firmware_gen.targets.pipeline import Core, Kind, Pipeline, Timing
 from .decode import PC, Instruction
 
-LEAD_IN = 6  # instructions of the block before that can still hold this one up
+LEAD_IN = 24  # instructions before a block that can still hold it up
 LATE_FLAGS_DISTANCE = 5  # a branch this soon after its comparison learns of a miss later
 LATE_FLAGS_CYCLES = 2
 _WEAKLY_NOT_TAKEN, _STRONGLY_TAKEN = 1, 3
 
 
-class Core:
+class CoreCycles:
     """Blocks are numbered in the order in which they are added."""
 
-    def __init__(self) -> None:
+    def __init__(self, core: Core) -> None:
+        self._core = core
         self._timings: list[list[Timing]] = []
         self._starts: list[int] = []
         self._ends: list[int] = []
         self._penalties: list[int] = []  # of a misprediction; 0 for a block that ends in no decision
+        self._loads_pc: list[bool] = []  # as POP does, which is never predicted
         self._edges: dict[int, float] = {}
         self._predictors: dict[int, int] = {}
 
@@ -29,9 +31,11 @@ class Core:
         self._starts.append(start)
         self._ends.append(end)
         last = block[-1] if block else None
-        decides = last and last.is_conditional and (last.timing.unit is Unit.BRANCH or PC in last.writes)
+        decides = last and last.is_conditional and (last.timing.kind is Kind.BRANCH or PC in last.writes)
         late = any(instruction.sets_flags for instruction in block[-1 - LATE_FLAGS_DISTANCE :])
-        self._penalties.append(MISPREDICT_CYCLES + late * LATE_FLAGS_CYCLES if decides else 0)
+        penalty = self._core.mispredict_cycles if decides else 0
+        self._penalties.append(penalty and penalty + late * LATE_FLAGS_CYCLES)
+        self._loads_pc.append(bool(last and PC in last.writes))
 
     def issue_cycles(self, before: int, blocks: np.ndarray) -> float:
         """Of `blocks`, run in turn after block `before`."""
@@ -57,11 +61,21 @@ class Core:
 
     def _edge(self, edge: int) -> float:
         if edge not in self._edges:
-            pipeline = Pipeline()
-            for timing in self._timings[edge >> 32][-LEAD_IN:]:
-                pipeline.issue(timing)
-            start = pipeline.elapsed
-            for timing in self._timings[edge & 0xFFFFFFFF]:
-                pipeline.issue(timing)
-            self._edges[edge] = pipeline.elapsed - start
+            before, block = edge >> 32, edge & 0xFFFFFFFF
+            jumps = self._starts[block] != self._ends[before]
+            cycles = self._core.taken_branch_cycles + self._loads_pc[before] * self._core.mispredict_cycles
+            # Two accesses whose addresses the code does not relate meet in one bank half of the time.
+            issue = sum(self._issue(before, block, unlucky) for unlucky in (False, True)) / 2
+            self._edges[edge] = issue + jumps * cycles
         return self._edges[edge]
+
+    def _issue(self, before: int, block: int, unlucky: bool) -> float:
+        """A short loop is timed over several turns, since its pairs may shift from one turn to the next."""
+        pipeline, timings = Pipeline(self._core, unlucky), self._timings[block]
+        turns = 2 * (LEAD_IN // len(timings)) + 1 if before == block and timings else 1
+        for timing in (self._timings[before] * turns)[-LEAD_IN:]:
+            pipeline.issue(timing)
+        start = pipeline.elapsed
+        for timing in timings * turns:
+            pipeline.issue(timing)
+        return (pipeline.elapsed - start) / turns

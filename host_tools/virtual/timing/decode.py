@@ -6,14 +6,9 @@ from functools import cache
 
 import capstone
 
-from ....firmware_gen.targets.pipeline import Timing, Unit
+from ....firmware_gen.targets.pipeline import Kind, Timing, Use
 
 SP, LR, PC = "sp", "lr", "pc"
-DIVIDE_CYCLES = 7
-FLOAT_LATENCY = 3
-# Cycles for which the FPU holds the pipeline: (single, double) precision.
-SLOW_FLOAT = {"vdiv": (16, 30), "vsqrt": (14, 28)}
-DOUBLE_MULTIPLY_CYCLES = 5
 
 _CONDITION = "eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le"
 _IF_THEN = re.compile("it[te]*")
@@ -27,6 +22,9 @@ _SIMD = re.compile(
     "[su]xt|pkh|[su]sat|sel|u?q|[su]h?(add|sub)(8|16)|[su]h?[as][as]x|[su]bfx|bf[ic]|rev|rbit|clz|usad"
 )
 _SHIFTING_SIMD = re.compile("[su]xta|pkh|[su]bfx|bf[ic]|rev|rbit")
+_EXTENSION = re.compile("[su]xt(b|h|b16)")
+_SATURATING = re.compile("[su]sat|qd?(add|sub)$")
+_SIMPLE, _SHIFT = re.compile("(add|sub|mov)[sw]?|adr"), re.compile("(lsl|lsr|asr|ror)s?")
 _TWO_OPERAND_FORM = re.compile("(add|sub|adc|sbc|and|orr|eor|bic|lsl|lsr|asr|ror)[sw]?")
 _COMPARISONS = ("cmp", "cmn", "tst", "teq", "vcmp", "vcmpe", "msr", "vmsr")
 
@@ -82,7 +80,7 @@ def _describe(mnemonic: str, operands: str, under_it: bool) -> Instruction:
     operands = operands.replace("r13", SP).replace("r14", LR).replace("r15", PC)
     registers = tuple(_REGISTER.findall(operands))
     if branch := _BRANCH.fullmatch(name):
-        timing = Timing(Unit.BRANCH, late=registers)
+        timing = Timing(Kind.BRANCH, _used(Use.PLAIN, registers))
         linked = (LR,) if name in ("bl", "blx") else ()
         return Instruction(timing, linked, is_conditional=under_it or branch[1] is not None)
     if re.match("v?(ldm|stm|push|pop)", name):
@@ -94,7 +92,7 @@ def _describe(mnemonic: str, operands: str, under_it: bool) -> Instruction:
     elif _MULTIPLY.match(name):
         instruction = _multiply(name, registers)
     elif name in ("sdiv", "udiv"):
-        timing = Timing(Unit.ALU, late=registers[1:], results=registers[:1], alone=DIVIDE_CYCLES)
+        timing = Timing(Kind.DIVIDE, _used(Use.PLAIN, registers[1:]), registers[:1])
         instruction = Instruction(timing, registers[:1])
     else:
         instruction = _arithmetic(name, operands, registers)
@@ -106,14 +104,24 @@ def _words(registers: tuple[str, ...]) -> int:
     return sum(2 if register[0] == "d" else 1 for register in registers)
 
 
-def _memory_instruction(access: Access, alone: int) -> Instruction:
-    address = (access.base, access.index) if access.index else (access.base,)
+def _used(use: Use, registers: tuple[str, ...]) -> tuple[tuple[str, Use], ...]:
+    return tuple((register, use) for register in registers)
+
+
+def _memory_instruction(access: Access, is_multiple: bool, is_float: bool) -> Instruction:
+    if is_multiple:
+        load, store = Kind.LOAD_MULTIPLE, Kind.STORE_MULTIPLE
+    elif is_float:
+        load, store = Kind.FLOAT_LOAD, Kind.FLOAT_STORE
+    else:
+        load, store = (Kind.NARROW_LOAD, Kind.NARROW_STORE) if access.width < 4 else (Kind.LOAD, Kind.STORE)
+    uses = _used(Use.EARLY, (access.base, access.index) if access.index else (access.base,))
+    words = access.count if is_multiple else 0
+    address = None if access.index or access.writeback else (access.base, access.offset)
     if access.is_store:
-        timing = Timing(Unit.STORE, early=address, alone=alone, narrow_store=access.width < 4)
-        return Instruction(timing, access=access)
-    latency = 2 if access.width < 4 else 1
-    timing = Timing(Unit.LOAD, early=address, results=access.registers, latency=latency, alone=alone)
-    return Instruction(timing, access.registers, access)
+        uses += _used(Use.STORED, access.registers)
+        return Instruction(Timing(store, uses, (), words, address), access=access)
+    return Instruction(Timing(load, uses, access.registers, words, address), access.registers, access)
 
 
 def _multiple(name: str, operands: str, registers: tuple[str, ...]) -> Instruction:
@@ -131,7 +139,7 @@ def _multiple(name: str, operands: str, registers: tuple[str, ...]) -> Instructi
         count=words,
         writeback=step if on_stack or "!" in operands else 0,
     )
-    return _memory_instruction(access, alone=(words + 1) // 2)
+    return _memory_instruction(access, is_multiple=True, is_float=name[0] == "v")
 
 
 def _transfer(name: str, operands: str) -> Instruction:
@@ -153,35 +161,35 @@ def _transfer(name: str, operands: str) -> Instruction:
         shift=int(shift or 0),
         writeback=int(after, 0) if after else before if update else 0,
     )
-    return _memory_instruction(access, alone=int(words > 1))
+    return _memory_instruction(access, is_multiple=words > 1, is_float=name[0] == "v")
 
 
 def _float(name: str, suffix: str, registers: tuple[str, ...]) -> Instruction:
-    double = suffix == "f64"
     if name in _COMPARISONS or name == "vmrs":
         results = registers if name == "vmrs" else ()
-        return Instruction(Timing(Unit.FLOAT, late=registers), results, sets_flags=name == "vmrs")
-    if name == "vmov":
-        to_pair = len(registers) > 2 and registers[0][0] != "d"
-        results, sources = registers[: 1 + to_pair], registers[1 + to_pair :]
         return Instruction(
-            Timing(Unit.FLOAT, late=sources, results=results, alone=int(len(registers) > 2)), results
+            Timing(Kind.FLOAT, _used(Use.PLAIN, registers)), results, sets_flags=name == "vmrs"
         )
-    accumulates = bool(re.match("vf?n?m[la]?[as]$", name))
-    alone = SLOW_FLOAT[name][double] if name in SLOW_FLOAT else 0
-    if double and (accumulates or "mul" in name):
-        alone = DOUBLE_MULTIPLY_CYCLES
-    sources = registers if accumulates else registers[1:]
-    latency = 1 if alone else FLOAT_LATENCY
-    timing = Timing(Unit.FLOAT, late=sources, results=registers[:1], latency=latency, alone=alone)
-    return Instruction(timing, registers[:1])
+    to_pair = name == "vmov" and len(registers) > 2 and registers[0][0] != "d"
+    results, uses = registers[: 1 + to_pair], _used(Use.PLAIN, registers[1 + to_pair :])
+    is_double, accumulates = suffix == "f64", bool(re.match("vf?n?m[la]?[as]$", name))
+    if name in ("vdiv", "vsqrt"):
+        kind = Kind.DOUBLE_DIVIDE if is_double else Kind.FLOAT_DIVIDE
+    elif is_double and (accumulates or "mul" in name):
+        kind = Kind.DOUBLE_MULTIPLY
+    elif accumulates:
+        kind, uses = Kind.FLOAT_MAC, uses + _used(Use.ADDEND, results)
+    else:
+        kind = Kind.FLOAT_MOVE if name == "vmov" else Kind.FLOAT
+    return Instruction(Timing(kind, uses, results), results)
 
 
 def _multiply(name: str, registers: tuple[str, ...]) -> Instruction:
     outputs = 2 if re.match("[su]m(ull|lal|lsld|aal)", name) else 1
     factors = registers[outputs : outputs + 2] if len(registers) > 2 else registers
     results = registers[:outputs]
-    return Instruction(Timing(Unit.MULTIPLY, early=factors, results=results, latency=2), results)
+    uses = _used(Use.FACTOR, factors) + _used(Use.ADDEND, registers[outputs + 2 :])
+    return Instruction(Timing(Kind.MULTIPLY, uses, results), results)
 
 
 def _arithmetic(name: str, operands: str, registers: tuple[str, ...]) -> Instruction:
@@ -191,18 +199,16 @@ def _arithmetic(name: str, operands: str, registers: tuple[str, ...]) -> Instruc
     if two_operands or name in ("movt", "bfi", "bfc"):
         sources = registers
     shifted = _SHIFTED.search(operands)
-    early = (shifted[1],) if shifted else ()
-    unit = Unit.SIMD if _SIMD.match(name) else Unit.ALU
+    unit_rotates = bool(_EXTENSION.fullmatch(name))  # it picks its bytes without the shifter
+    early = (shifted[1],) if shifted and not unit_rotates else ()
     if _SHIFTING_SIMD.match(name):
         early = sources[-1:]
-    timing = Timing(
-        unit,
-        early=early,
-        late=() if name == "movt" else sources,  # MOVW and MOVT pair in spite of their dependence
-        results=results,
-        latency=2 if re.match("[su]sat|qd?(add|sub)$", name) else 1,
-        uses_shifter=bool(early),
-    )
+    uses_shifter = bool(early)
+    if name in ("ssat", "usat"):
+        early = sources
+    plain = () if name == "movt" else sources  # MOVW and MOVT pair in spite of their dependence
+    uses = _used(Use.EARLY, early) + _used(Use.PLAIN, plain)
+    timing = Timing(_arithmetic_kind(name, bool(shifted)), uses, results, uses_shifter=uses_shifter)
     number = _NUMBER.search(operands) if not shifted else None
     constant = int(number[1], 0) if number else 0
     return Instruction(
@@ -212,6 +218,16 @@ def _arithmetic(name: str, operands: str, registers: tuple[str, ...]) -> Instruc
         top_half=constant if name == "movt" else None,
         sets_flags=name in _COMPARISONS or name.endswith("s"),
     )
+
+
+def _arithmetic_kind(name: str, has_shifted_operand: bool) -> Kind:
+    if _SATURATING.match(name):
+        return Kind.SATURATE
+    if _SIMD.match(name):
+        return Kind.WIDENING_ADD if name[1:4] == "xta" else Kind.SIMD
+    if has_shifted_operand:
+        return Kind.SHIFTED_ALU
+    return Kind.SIMPLE if _SIMPLE.fullmatch(name) else Kind.SHIFT if _SHIFT.fullmatch(name) else Kind.ALU
 
 
 def _linear(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ....firmware_gen.targets.board import BoardSpec
-from ....firmware_gen.targets.memory_costs import UNALIGNED_LOAD_CYCLES
+from ....firmware_gen.targets.cores import CORTEX_M7
 from .addresses import MAX_TERMS, REGISTERS, Stream, Symbol
 from .cache import LINE_BITS, MEGABYTE_BITS, Buses, Cache
 
@@ -120,7 +120,7 @@ def _misalignment_costs(stream: Stream) -> list[int]:
     for distance, access in stream.accesses if stream.is_exact else ():
         if access.must_align and access.is_conditional:
             continue  # it may be skipped for that very reason
-        cost = _FORBIDDEN if access.must_align else 0 if access.is_store else UNALIGNED_LOAD_CYCLES
+        cost = _FORBIDDEN if access.must_align else 0 if access.is_store else CORTEX_M7.unaligned_load_cycles
         for low_bits in range(4):
             costs[low_bits] += cost * bool((low_bits + distance) % access.width)
     return costs

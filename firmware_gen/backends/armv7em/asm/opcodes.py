@@ -5,70 +5,82 @@ In the templates, `d` is the result, `a`, `b` and `c` are the sources and `n` is
 
 from dataclasses import dataclass
 
-from ....targets.pipeline import Unit
+from ....targets.pipeline import Kind, Use
 
 
 @dataclass(frozen=True)
 class Opcode:
     assembly: str
     c: str
-    unit: Unit
-    early: str = ""  # the sources that are needed a cycle early
-    late: str = ""
-    latency: int = 1
+    kind: Kind
+    uses: tuple[Use, ...] = ()  # of the sources, in order
     uses_shifter: bool = False
     access_bytes: int = 0  # for loads and stores, whose pointer is `a`
     flags: str = ""  # "read" or "write": keeps flag users in order
 
 
+_PLAIN, _EARLY = Use.PLAIN, Use.EARLY
+
+
 def _load(name: str, c_type: str, size: int) -> Opcode:
     c = f"*(const {c_type} *)({{a}} + {{n}})"
-    latency = 1 if size == 4 else 2
-    return Opcode(f"{name} {{d}}, [{{a}}, #{{n}}]", c, Unit.LOAD, "a", latency=latency, access_bytes=size)
+    kind = Kind.LOAD if size == 4 else Kind.NARROW_LOAD
+    return Opcode(f"{name}.w {{d}}, [{{a}}, #{{n}}]", c, kind, (_EARLY,), access_bytes=size)
 
 
 def _store(name: str, c_type: str, size: int) -> Opcode:
     c = f"*({c_type} *)({{a}} + {{n}}) = ({c_type}){{b}}"
-    return Opcode(f"{name} {{b}}, [{{a}}, #{{n}}]", c, Unit.STORE, "a", access_bytes=size)
+    kind = Kind.STORE if size == 4 else Kind.NARROW_STORE
+    return Opcode(f"{name}.w {{b}}, [{{a}}, #{{n}}]", c, kind, (_EARLY, Use.STORED), access_bytes=size)
 
 
-def _alu(assembly: str, c: str, late: str = "ab", shifted: str = "") -> Opcode:
-    return Opcode(assembly, c, Unit.ALU, shifted, late, uses_shifter=bool(shifted))
+def _plain(kind: Kind, assembly: str, c: str, flags: str = "") -> Opcode:
+    return Opcode(assembly, c, kind, (_PLAIN,) * 3, flags=flags)
+
+
+def _shifting(kind: Kind, assembly: str, c: str, first: Use = _PLAIN) -> Opcode:
+    """The second source goes through the shifter."""
+    return Opcode(assembly, c, kind, (first, _EARLY), uses_shifter=True)
 
 
 def _multiply(name: str, c: str) -> Opcode:
-    return Opcode(f"{name} {{d}}, {{a}}, {{b}}, {{c}}", c, Unit.MULTIPLY, "ab", latency=2)
+    return Opcode(
+        f"{name} {{d}}, {{a}}, {{b}}, {{c}}", c, Kind.MULTIPLY, (Use.FACTOR, Use.FACTOR, Use.ADDEND)
+    )
 
 
-def _simd(
-    assembly: str, c: str, early: str = "", late: str = "", latency: int = 1, flags: str = ""
-) -> Opcode:
-    return Opcode(assembly, c, Unit.SIMD, early, late, latency, uses_shifter=bool(early), flags=flags)
+def _saturate(name: str, low: int, high: int, shifts: bool) -> Opcode:
+    operand, value = ("{a}, asr #{n}", "ASR({a}, {n})") if shifts else ("{a}", "{a}")
+    assembly, c = f"{name} {{d}}, #8, {operand}", f"clamp({value}, {low}, {high})"
+    return Opcode(assembly, c, Kind.SATURATE, (_EARLY,), uses_shifter=shifts)
 
 
+# Every encoding is 32 bits wide: on the M7, mixed widths cause stalls that nobody has been able to predict.
 OPCODES = {
     "ldr": _load("ldr", "word", 4),
     "ldrb": _load("ldrb", "uint8_t", 1),
-    "look_up": Opcode("ldrb {d}, [{a}, {b}]", "{a}[{b}]", Unit.LOAD, "ab", latency=2),  # `a` must not advance
+    "look_up": Opcode(
+        "ldrb.w {d}, [{a}, {b}]", "{a}[{b}]", Kind.NARROW_LOAD, (_EARLY, _EARLY)
+    ),  # `a` must not advance
     "ldrsb": _load("ldrsb", "int8_t", 1),
     "str": _store("str", "word", 4),
     "strh": _store("strh", "halfword", 2),
     "strb": _store("strb", "uint8_t", 1),
-    "mov": _alu("mov {d}, {a}", "{a}", "a"),
-    "movw": _alu("movw {d}, #{n}", "{n}u", ""),
-    "movt": _alu("movt {d}, #{n}", "{a} | {n}u << 16", "a"),
-    "add": _alu("add {d}, {a}, {b}", "{a} + {b}"),
-    "sub": _alu("sub {d}, {a}, {b}", "{a} - {b}"),
-    "add_n": _alu("add {d}, {a}, #{n}", "{a} + {n}u", "a"),
-    "sub_n": _alu("sub {d}, {a}, #{n}", "{a} - {n}u", "a"),
-    "rsb_n": _alu("rsb {d}, {a}, #{n}", "{n}u - {a}", "a"),
-    "asr": _alu("asr {d}, {a}, {b}", "ASR({a}, {b} & 31)"),
-    "asr_n": _alu("asr {d}, {a}, #{n}", "ASR({a}, {n})", "a"),
-    "lsl_n": _alu("lsl {d}, {a}, #{n}", "{a} << {n}", "a"),
-    "orr_lsl": _alu("orr {d}, {a}, {b}, lsl #{n}", "{a} | {b} << {n}", "a", "b"),
-    "add_asr": _alu("add {d}, {a}, {b}, asr #{n}", "{a} + ASR({b}, {n})", "a", "b"),
-    "and": _alu("and {d}, {a}, {b}", "{a} & {b}"),
-    "and_lsl": _alu("and {d}, {a}, {b}, lsl #{n}", "{a} & {b} << {n}", "a", "b"),
+    "mov": _plain(Kind.SIMPLE, "mov.w {d}, {a}", "{a}"),
+    "movw": _plain(Kind.SIMPLE, "movw {d}, #{n}", "{n}u"),
+    "movt": Opcode("movt {d}, #{n}", "{a} | {n}u << 16", Kind.ALU),  # it pairs with its MOVW
+    "add": _plain(Kind.SIMPLE, "add.w {d}, {a}, {b}", "{a} + {b}"),
+    "sub": _plain(Kind.SIMPLE, "sub.w {d}, {a}, {b}", "{a} - {b}"),
+    "add_n": _plain(Kind.SIMPLE, "add.w {d}, {a}, #{n}", "{a} + {n}u"),
+    "sub_n": _plain(Kind.SIMPLE, "sub.w {d}, {a}, #{n}", "{a} - {n}u"),
+    "rsb_n": _plain(Kind.ALU, "rsb.w {d}, {a}, #{n}", "{n}u - {a}"),
+    "asr": _plain(Kind.SHIFT, "asr.w {d}, {a}, {b}", "ASR({a}, {b} & 31)"),
+    "asr_n": _plain(Kind.SHIFT, "asr.w {d}, {a}, #{n}", "ASR({a}, {n})"),
+    "lsl_n": _plain(Kind.SHIFT, "lsl.w {d}, {a}, #{n}", "{a} << {n}"),
+    "and": _plain(Kind.ALU, "and.w {d}, {a}, {b}", "{a} & {b}"),
+    "orr_lsl": _shifting(Kind.SHIFTED_ALU, "orr.w {d}, {a}, {b}, lsl #{n}", "{a} | {b} << {n}"),
+    "add_asr": _shifting(Kind.SHIFTED_ALU, "add.w {d}, {a}, {b}, asr #{n}", "{a} + ASR({b}, {n})"),
+    "and_lsl": _shifting(Kind.SHIFTED_ALU, "and.w {d}, {a}, {b}, lsl #{n}", "{a} & {b} << {n}"),
     "smlawb": _multiply("smlawb", "add_top_product({c}, {a}, {b} << 16, 0)"),
     "smlawt": _multiply("smlawt", "add_top_product({c}, {a}, {b} & 0xFFFF0000u, 0)"),
     "smlad": _multiply("smlad", "{c} + PRODUCT(LOW({a}), LOW({b})) + PRODUCT(HIGH({a}), HIGH({b}))"),
@@ -78,23 +90,26 @@ OPCODES = {
     "smlatt": _multiply("smlatt", "{c} + PRODUCT(HIGH({a}), HIGH({b}))"),
     "smmla": _multiply("smmla", "add_top_product({c}, {a}, {b}, 0)"),
     "smmlar": _multiply("smmlar", "add_top_product({c}, {a}, {b}, 0x80000000u)"),
-    "sxtb16": _simd("sxtb16 {d}, {a}", "widen_bytes({a})", late="a"),
-    "sxtb16_odd": _simd("sxtb16 {d}, {a}, ror #8", "widen_bytes({a} >> 8)", early="a"),
-    "sxtab16": _simd("sxtab16 {d}, {a}, {b}", "add_widened({a}, {b})", "b", "a"),
-    "sxtab16_odd": _simd("sxtab16 {d}, {a}, {b}, ror #8", "add_widened({a}, {b} >> 8)", "b", "a"),
-    "pkhbt": _simd("pkhbt {d}, {a}, {b}, lsl #16", "({a} & 0xFFFFu) | {b} << 16", "b", "a"),
-    "pkhtb": _simd("pkhtb {d}, {a}, {b}, asr #16", "({a} & 0xFFFF0000u) | {b} >> 16", "b", "a"),
-    "bfi": _simd("bfi {d}, {b}, #{n}, #8", "({a} & ~(0xFFu << {n})) | ({b} & 0xFFu) << {n}", late="ab"),
-    "ssat": _simd("ssat {d}, #8, {a}", "clamp({a}, -128, 127)", late="a", latency=2),
-    "ssat_asr": _simd("ssat {d}, #8, {a}, asr #{n}", "clamp(ASR({a}, {n}), -128, 127)", "a", latency=2),
-    "usat": _simd("usat {d}, #8, {a}", "clamp({a}, 0, 255)", late="a", latency=2),
-    "usat_asr": _simd("usat {d}, #8, {a}, asr #{n}", "clamp(ASR({a}, {n}), 0, 255)", "a", latency=2),
-    # The M7 keeps the comparison in its GE flags; C keeps it in the result, as a mask.
-    "ssub8": _simd("ssub8 {d}, {a}, {b}", "bytes_at_least({a}, {b})", late="ab", flags="write"),
-    "sel": _simd("sel {d}, {a}, {b}", "({a} & {c}) | ({b} & ~{c})", late="abc", flags="read"),
+    "sxtb16": _plain(Kind.SIMD, "sxtb16 {d}, {a}", "widen_bytes({a})"),
+    # Scheduled as if its rotation went through the shifter, on which accounts of the M7 differ.
+    "sxtb16_odd": Opcode("sxtb16 {d}, {a}, ror #8", "widen_bytes({a} >> 8)", Kind.SIMD, (_EARLY,), True),
+    "sxtab16": _shifting(Kind.WIDENING_ADD, "sxtab16 {d}, {a}, {b}", "add_widened({a}, {b})"),
+    "sxtab16_odd": _shifting(
+        Kind.WIDENING_ADD, "sxtab16 {d}, {a}, {b}, ror #8", "add_widened({a}, {b} >> 8)"
+    ),
+    "pkhbt": _shifting(Kind.SIMD, "pkhbt {d}, {a}, {b}, lsl #16", "({a} & 0xFFFFu) | {b} << 16"),
+    "pkhtb": _shifting(Kind.SIMD, "pkhtb {d}, {a}, {b}, asr #16", "({a} & 0xFFFF0000u) | {b} >> 16", _EARLY),
+    "bfi": _shifting(Kind.SIMD, "bfi {d}, {b}, #{n}, #8", "({a} & ~(0xFFu << {n})) | ({b} & 0xFFu) << {n}"),
+    "ssat": _saturate("ssat", -128, 127, shifts=False),
+    "ssat_asr": _saturate("ssat", -128, 127, shifts=True),
+    "usat": _saturate("usat", 0, 255, shifts=False),
+    "usat_asr": _saturate("usat", 0, 255, shifts=True),
+    # The core keeps the comparison in its GE flags; C keeps it in the result, as a mask.
+    "ssub8": _plain(Kind.SIMD, "ssub8 {d}, {a}, {b}", "bytes_at_least({a}, {b})", flags="write"),
+    "sel": _plain(Kind.SIMD, "sel {d}, {a}, {b}", "({a} & {c}) | ({b} & ~{c})", flags="read"),
     # The rest appear only once loops and variables are lowered, so they have no C.
-    "subs": _alu("subs {d}, {a}, #1", "", "a"),
-    "reload": Opcode("ldr {d}, [sp, #{n}]", "", Unit.LOAD),
-    "spill": Opcode("str {a}, [sp, #{n}]", "", Unit.STORE),
+    "subs": _plain(Kind.SIMPLE, "subs.w {d}, {a}, #1", ""),
+    "reload": Opcode("ldr.w {d}, [sp, #{n}]", "", Kind.LOAD),
+    "spill": Opcode("str.w {a}, [sp, #{n}]", "", Kind.STORE, (Use.STORED,)),
 }
 READS_ITS_RESULT = ("bfi", "movt")

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ....layer import Assembly
+from ....targets.pipeline import Core
 from . import portable, thumb
 from .statements import Body, Function, Loop, Statement, Variable, flatten
 
@@ -75,9 +76,9 @@ class Routine:
         elif count != 0 and loop.body:
             outer.append(loop)
 
-    def assemble(self) -> Assembly:
+    def assemble(self, core: Core) -> Assembly:
         function = Function(self.parameters, self.live_body, self.unroll_budget)
-        code = thumb.assemble(function)
+        code = thumb.assemble(function, core)
         c_form = portable.parameter_list(function), portable.c_body(function)
         return Assembly(code.lines, code.code_bytes, code.stack_bytes, *c_form)
 

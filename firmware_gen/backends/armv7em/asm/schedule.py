@@ -4,7 +4,7 @@ from bisect import insort
 from collections.abc import Callable, Hashable
 from functools import cache
 
-from ....targets.pipeline import Pipeline, Timing, Unit, can_pair
+from ....targets.pipeline import Core, Pipeline, Timing, Unit
 from .opcodes import OPCODES
 from .unroll import Instruction
 
@@ -13,32 +13,30 @@ SCARCE_UNITS = ((Unit.MULTIPLY,), (Unit.MULTIPLY, Unit.SIMD, Unit.STORE), tuple(
 
 
 def timing(instruction: Instruction) -> Timing:
-    return _timing(instruction.opcode, instruction.result, instruction.sources)
-
-
-@cache
-def _timing(name: str, result: int | None, sources: tuple[int, ...]) -> Timing:
-    opcode = OPCODES[name]
-    operands = dict(zip("abc", sources, strict=False))
-    return Timing(
-        opcode.unit,
-        early=tuple(operands[letter] for letter in opcode.early),
-        late=tuple(operands[letter] for letter in opcode.late),
-        results=() if result is None else (result,),
-        latency=opcode.latency,
-        uses_shifter=opcode.uses_shifter,
-        narrow_store=opcode.unit is Unit.STORE and opcode.access_bytes in (1, 2),
+    name = instruction.opcode
+    is_access = OPCODES[name].access_bytes or name in ("reload", "spill")
+    return _timing(
+        name, instruction.result, instruction.sources, instruction.immediate if is_access else None
     )
 
 
-def schedule(instructions: list[Instruction]) -> list[Instruction]:
+@cache
+def _timing(name: str, result: int | None, sources: tuple[int, ...], offset: int | None) -> Timing:
+    opcode = OPCODES[name]
+    address = None if offset is None else (sources[0] if opcode.access_bytes else "sp", offset)
+    uses = tuple(zip(sources, opcode.uses, strict=False))
+    return Timing(opcode.kind, uses, () if result is None else (result,), 0, address, opcode.uses_shifter)
+
+
+def schedule(instructions: list[Instruction], core: Core) -> list[Instruction]:
     """The best of a few greedy orders.
 
-    Loads may pass stores: no kernel reads through one pointer what it has written through another.
+    Loads may pass stores: within a run, no kernel reads through one pointer what it wrote through another.
     """
     timings = [timing(instruction) for instruction in instructions]
     successors = _successors(instructions)
-    orders = [_greedy(timings, successors, _urgency(timings, successors, scarce)) for scarce in SCARCE_UNITS]
+    priorities = (_urgency(core, timings, successors, scarce) for scarce in SCARCE_UNITS)
+    orders = [_greedy(core, timings, successors, priority) for priority in priorities]
     return [instructions[index] for index in min(orders, key=lambda order: order[1])[0]]
 
 
@@ -69,40 +67,39 @@ def _successors(instructions: list[Instruction]) -> list[set[int]]:
 
 
 def _urgency(
-    timings: list[Timing], successors: list[set[int]], scarce: tuple[Unit, ...]
+    core: Core, timings: list[Timing], successors: list[set[int]], scarce: tuple[Unit, ...]
 ) -> Callable[[int], int]:
     """Rank by the longest way to the end, on which the users of a scarce unit queue for it."""
-    heights = [0] * len(timings)
+    heights, pipeline = [0] * len(timings), Pipeline(core)
     queued: dict[Unit, int] = {}
     for index in reversed(range(len(timings))):
         this = timings[index]
         height = max(
-            (_distance(this, timings[later]) + heights[later] for later in successors[index]), default=0
+            (_distance(pipeline, this, timings[later]) + heights[later] for later in successors[index]),
+            default=0,
         )
-        if this.unit in scarce:
-            height = queued[this.unit] = max(height, queued.get(this.unit, -1) + 1)
+        if (unit := core.rules[this.kind].unit) in scarce:
+            height = queued[unit] = max(height, queued.get(unit, -1) + 1)
         heights[index] = height
     return lambda index: index - heights[index] * len(timings)
 
 
-def _distance(earlier: Timing, later: Timing) -> int:
-    for result in earlier.results:
-        if result in later.early:
-            return earlier.latency + (earlier.unit is Unit.LOAD)
-        if result in later.late:
-            return earlier.latency
-    return later.unit is Unit.SIMD or not can_pair(earlier, later)
+def _distance(pipeline: Pipeline, earlier: Timing, later: Timing) -> int:
+    latency = pipeline.core.rules[earlier.kind].latency
+    waits = [latency[use] for register, use in later.sources if register in earlier.results]
+    return max([*waits, not pipeline.can_pair(earlier, later)])
 
 
 def _greedy(
-    timings: list[Timing], successors: list[set[int]], priority: Callable[[int], int]
+    core: Core, timings: list[Timing], successors: list[set[int]], priority: Callable[[int], int]
 ) -> tuple[list[int], float]:
     blockers = [0] * len(timings)
     for later in successors:
         for index in later:
             blockers[index] += 1
     ready = sorted((index for index, count in enumerate(blockers) if not count), key=priority)
-    pipeline, order = Pipeline(), []
+    pipeline, order = Pipeline(core), []
+    units, can_pair = [core.rules[each.kind].unit for each in timings], pipeline.can_pair
 
     def issue(index: int) -> None:
         ready.remove(index)
@@ -119,13 +116,15 @@ def _greedy(
         starts = [max(pipeline.operands_ready(timings[index]), earliest) for index in window]
         cycle = min(starts)
         first, *others = (index for index, start in zip(window, starts, strict=True) if start == cycle)
-        if timings[first].unit is not Unit.SIMD:  # a SIMD instruction can have only the first slot
+        if core.load_tail_cycles and order and units[order[-1]] is Unit.LOAD:  # loads are cheapest in a row
+            first = next((i for i in (first, *others) if units[i] in (Unit.LOAD, Unit.STORE)), first)
+        if units[first] is not Unit.SIMD:  # a SIMD instruction can have only the first slot
             partners = (
                 i
                 for i in others
                 if can_pair(timings[first], timings[i]) or can_pair(timings[i], timings[first])
             )
-            if (partner := next(partners, None)) is not None and timings[partner].unit is Unit.SIMD:
+            if (partner := next(partners, None)) is not None and units[partner] is Unit.SIMD:
                 issue(partner)
                 issue(first)
                 continue

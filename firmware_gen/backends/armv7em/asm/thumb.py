@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ....targets.pipeline import Core
 from .allocate import REGISTERS, allocate
 from .opcodes import OPCODES
 from .schedule import schedule
@@ -16,23 +17,32 @@ SPARE_REGISTERS = 1  # beyond the least that the code needs, so that loads can r
 @dataclass(frozen=True)
 class Thumb:
     lines: list[str]
-    code_bytes: int  # at most: some instructions have a short form
+    code_bytes: int
     stack_bytes: int
 
 
-def assemble(routine: Function) -> Thumb:
+def assemble(routine: Function, core: Core) -> Thumb:
     code = _allocated(routine)
     frame = (code.slots | 1) * 4  # with the saved registers, a multiple of 8
-    lines = ["push {r4-r11, lr}", f"sub sp, sp, #{frame}"]
+    lines = ["push.w {r4-r11, lr}", f"sub.w sp, sp, #{frame}"]
     loop_starts = {block.branches_to for block in code.blocks}
+    busiest = max(code.blocks, key=lambda block: block.turns)
     for index, block in enumerate(code.blocks):
+        if block is busiest and _count(lines) % 2:  # the core fetches 8 aligned bytes at a time
+            lines.insert(2, "nop.w")
         if index in loop_starts:
             lines.append(f"{index}:")
-        lines += map(_print, schedule(block.instructions))
+        lines += map(_print, schedule(block.instructions, core))
         if block.branches_to is not None:
-            lines.append(f"bne {block.branches_to}b")
-    lines += [f"add sp, sp, #{frame}", "pop {r4-r11, pc}"]
-    return Thumb(lines, 4 * sum(not line.endswith(":") for line in lines), SAVED_BYTES + frame)
+            lines.append(f"bne.w {block.branches_to}b")
+    lines.append(f"add.w sp, sp, #{frame}")
+    # A return through POP is never predicted.
+    lines += ["pop.w {r4-r11, lr}", "bx lr"] if core.mispredict_cycles else ["pop.w {r4-r11, pc}"]
+    return Thumb(lines, 4 * _count(lines), SAVED_BYTES + frame)
+
+
+def _count(lines: list[str]) -> int:
+    return sum(not line.endswith(":") for line in lines)
 
 
 def _allocated(routine: Function) -> Unroller:

@@ -24,6 +24,7 @@ class Block:
 
     instructions: list[Instruction] = field(default_factory=list)
     branches_to: int | None = None  # the index of the block that starts the loop
+    turns: int = 1  # about how often one call runs it
 
 
 Spillable = Variable | int  # a cold pointer, or the depth of a loop's counter
@@ -101,7 +102,7 @@ class Unroller:
         outer_turns = self._turns
         self._turns *= turns if isinstance(turns, int) else 4
         start = len(self.blocks)
-        self.blocks.append(Block())
+        self.blocks.append(Block(turns=self._turns))
         self._expand(loop.body * copies)
         for pointer, offset in entry_offsets.items():
             self._settle(pointer, offset)
@@ -112,7 +113,7 @@ class Unroller:
         if slot is not None:
             self._emit("spill", None, (counter,), slot)
         self.blocks[-1].branches_to = start
-        self.blocks.append(Block())
+        self.blocks.append(Block(turns=outer_turns))
         self._turns, self._depth = outer_turns, self._depth - 1
         self._expand(loop.body * rest)
 

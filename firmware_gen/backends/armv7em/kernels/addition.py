@@ -10,6 +10,7 @@ from .....convert.graph.ir import Op
 from .....convert.graph.requantization import activation_range
 from ....layer import SAME_ADDRESS, Layer, Sweep, Variant
 from ....lowering import CALL_CYCLES, band_heights, row_axis
+from ....targets.target import Target
 from ..asm.routine import Routine
 from .reduction import join_bytes
 from .requantize import Clamp
@@ -29,7 +30,7 @@ class _Line:
     clamp: Clamp
 
 
-def addition_variants(op: Op) -> list[Variant]:
+def addition_variants(op: Op, target: Target) -> list[Variant]:
     a, b, out = op.input(0), op.input(1), op.output
     if out.dtype != np.int8 or out.size % 4 or any(t.size != out.size or t.is_constant for t in (a, b)):
         return []

@@ -7,7 +7,7 @@ import numpy as np
 
 from .....convert.graph.ir import Op
 from ....layer import ANYWHERE, Layer, Sweep, Variant, round_up
-from ....targets.memory_costs import miss_rate
+from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from . import staging
@@ -30,7 +30,7 @@ def takes_convolution(op: Op) -> bool:
     return pair_filters(convolution.weights, convolution.scaling, convolution.groups) is not None
 
 
-def convolution_variants(op: Op) -> list[Variant]:
+def convolution_variants(op: Op, target: Target) -> list[Variant]:
     convolution = describe(op)
     if convolution is None:
         return []
@@ -40,7 +40,7 @@ def convolution_variants(op: Op) -> list[Variant]:
     if filters is None:
         return []
     heights = staging.candidate_heights(convolution.y.outputs, is_column=convolution.x.outputs == 1)
-    variants = [Banded(convolution, filters, height).variant() for height in heights]
+    variants = [Banded(target, convolution, filters, height).variant() for height in heights]
     return [*variants, *dense_variants(convolution, filters)] if convolution.is_dense else variants
 
 
@@ -52,6 +52,7 @@ class Banded:
     so that every load is aligned.
     """
 
+    target: Target
     layer: Convolution
     filters: Filters
     height: int
@@ -136,7 +137,11 @@ class Banded:
         value = 0.7 if self.in_quads else self.copies * (2 if self.is_column else 1.1)
         band = BAND_CYCLES + self.bands.rows * (self.row_values * value + 8)
         band += (
-            self.filters.pairs / self.pairs * self.scratch_bytes * miss_rate(self.scratch_bytes) * MISS_CYCLES
+            self.filters.pairs
+            / self.pairs
+            * self.scratch_bytes
+            * self.target.chip.data_cache.miss_rate(self.scratch_bytes)
+            * MISS_CYCLES
         )
         code_penalty = 1.02 if self.bands.last_height < self.height else 1
         return int((self.bands.count * band + self._compute_cycles(self.pixels, self.pairs)) * code_penalty)

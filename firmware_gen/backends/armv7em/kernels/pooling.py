@@ -10,6 +10,7 @@ from .....convert.graph.ir import Op
 from .....convert.graph.requantization import activation_range
 from ....int8_layers import Axis, image_axes
 from ....layer import Layer, Sweep, Variant
+from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from .reduction import add_bytes, global_pool_variants, join_bytes, keep_greater
@@ -20,7 +21,7 @@ ROW_CYCLES = 60
 MOST_WINDOW_SHAPES = 100  # that the borders cut; each gets loops of its own
 
 
-def pooling_variants(op: Op) -> list[Variant]:
+def pooling_variants(op: Op, target: Target) -> list[Variant]:
     source = op.input()
     if source.dtype != np.int8 or source.shape[0] > 1:
         return []

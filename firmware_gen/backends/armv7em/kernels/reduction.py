@@ -11,6 +11,7 @@ from .....convert.graph.requantization import activation_range
 from ....layer import Layer, Sweep, Variant
 from ....lowering import CALL_CYCLES, band_heights, row_axis
 from ....staircase import Scaling
+from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from .requantize import find_requantizer
@@ -37,7 +38,7 @@ def join_bytes(code: Routine, values: Sequence[Variable]) -> Variable:
     return word
 
 
-def reduction_variants(op: Op) -> list[Variant]:
+def reduction_variants(op: Op, target: Target) -> list[Variant]:
     source = op.input()
     if source.dtype != np.int8 or (axis := row_axis(source)) is None or source.shape[-1] % 4:
         return []

@@ -13,7 +13,6 @@ import numpy as np
 from .....convert.graph.requantization import Requantization
 from ....layer import round_up
 from ....staircase import Scaling
-from ....targets.chip import CACHE_BYTES
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from .products import multiply, unroll_budget
@@ -25,7 +24,6 @@ GROUP_FACTORS = 6  # halfwords that `agree` takes for a group
 MOST_DEPTH = 32  # of a capsule, whose terms are unrolled whole
 MOST_LANES = 256  # with more, a sum of `agree` could outgrow 32 bits
 MOST_TERMS = 96  # in a block; more would only cost scratch memory
-BLOCK_BYTES = CACHE_BYTES // 4  # one way of the cache, so no line of a block pushes out another
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class Votes:
     """The weights [class, component, capsule, lane], none of them -128, in blocks of capsules."""
 
     weights: np.ndarray
+    block_bytes: int  # at most one way of the cache, so that no line of a block pushes out another
 
     @property
     def classes(self) -> int:
@@ -58,7 +57,7 @@ class Votes:
     @property
     def block(self) -> int:
         """Capsules in a block. The last block is filled with capsules whose weights are zero."""
-        most = min(MOST_TERMS, BLOCK_BYTES // (self.classes * self.lanes)) // self.depth
+        most = min(MOST_TERMS, self.block_bytes // (self.classes * self.lanes)) // self.depth
         blocks = -(-self.capsules // max(most - most % self.together, self.together))
         return round_up(-(-self.capsules // blocks), self.together)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from .....convert.graph.ir import Op
 from ....int8_layers import Axis, filter_weights, layer_scaling
 from ....layer import Layer, Sweep, Variant, round_up
+from ....targets.target import Target
 from .convolution import Banded
 from .dense import PAIRS, add_piece, dense_cycles, quad_taps
 from .geometry import POINT, Convolution
@@ -17,7 +18,7 @@ def takes_shared_vector(op: Op) -> bool:
     return bool(op.optional_input(3) and pair_filters(weights, layer_scaling(op, weights), groups=1))
 
 
-def shared_vector_variants(op: Op) -> list[Variant]:
+def shared_vector_variants(op: Op, target: Target) -> list[Variant]:
     """For the operators of `passes.points`, whose fourth input is the vector."""
     if (vector := op.optional_input(3)) is None:
         return []
@@ -29,7 +30,7 @@ def shared_vector_variants(op: Op) -> list[Variant]:
     seeding_cycles = dense_cycles(filters, length)
 
     def variant(height: int) -> Variant:
-        banded = Banded(own, filters, height, seeds_in_scratch=True)
+        banded = Banded(target, own, filters, height, seeds_in_scratch=True)
 
         def build() -> Layer:
             layer = Layer()
