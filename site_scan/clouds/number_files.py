@@ -15,13 +15,12 @@ from ...common.errors import EdgesmithError
 from ...common.tables import (
     BLANKS,
     HEAD_LINES,
-    SEPARATORS,
     TOTALS,
     WHITESPACE,
     evident_decimal_mark,
+    find_layout,
     fold,
     is_number,
-    is_units_row,
     opened_text,
     parse_number,
     split_rows,
@@ -112,52 +111,32 @@ def open_numbers(path: Path, min_columns: int = 1, named_rows: bool = False) -> 
     """
     with opened_text(path) as file:
         head = [file.readline(MAX_LINE_CHARACTERS) for _ in range(HEAD_LINES)]
-        splits = {separator: list(split_rows(head, separator)) for separator in (WHITESPACE, *SEPARATORS)}
-        layouts = [
-            _layout(path, rows, separator, min_columns, words)
-            for separator, rows in splits.items()
-            for words in ({}, _named_words(rows), *([{0: "name"}] if named_rows else []))
-        ]
-    _, layout = max(layouts, key=lambda scored: scored[0])
-    if layout is None:
+        layout = find_layout(head, needs_header=False)
+        rows = [cells for _, cells in split_rows(head[layout.first_line - 1 :], layout.separator)]
+    words = _word_columns(layout.columns or ["name"] * named_rows, rows)
+    rows = [_without(words, row) for row in rows]
+    numeric = [row for row in rows if len(row) >= min_columns and all(map(is_number, row))]
+    if not numeric:
         cause = f"has no rows of {min_columns} or more numbers" if "".join(head).strip() else "is empty"
         raise EdgesmithError(f"{path} {cause}.", "Give one row a line, with spaces, commas or semicolons.")
-    return layout
+    width = Counter(map(len, numeric)).most_common(1)[0][0]
+    cells = {cell for row in numeric for cell in row}
+    # Coordinates are not written with thousands commas, so a comma inside a cell marks decimals.
+    decimal = evident_decimal_mark(cells) or ("," if any("," in cell for cell in cells) else ".")
+    names = _without(words, layout.columns)
+    columns = names if len(names) == width else []  # or else that line is a title
+    return NumberFile(path, columns, width, layout.separator, decimal, layout.first_line, words)
 
 
 def _without(places: Container[int], cells: list[str]) -> list[str]:
     return [cell for place, cell in enumerate(cells) if place not in places]
 
 
-def _named_words(rows: list[tuple[int, list[str]]]) -> dict[int, str]:
-    """The columns under a header that hold text in most of the cells that are filled."""
-    first = next((index for index, (_, row) in enumerate(rows) if sum(map(is_number, row)) >= 3), 0)
-    header = next((row for _, row in reversed(rows[:first]) if not is_units_row(row)), [])
+def _word_columns(names: list[str], rows: list[list[str]]) -> dict[int, str]:
+    """Those of the named columns that hold text in most of the cells that are filled."""
     words = {}
-    for place, name in enumerate(header):
-        cells = [row[place] for _, row in rows[first:] if place < len(row) and row[place]]
-        if 2 * sum(is_number(cell) or cell.casefold() in BLANKS for cell in cells) <= len(cells):
+    for place, name in enumerate(names):
+        cells = [row[place] for row in rows if place < len(row) and row[place]]
+        if 2 * sum(is_number(cell) or cell.casefold() in BLANKS for cell in cells) < max(1, len(cells)):
             words[place] = name
     return words
-
-
-def _layout(
-    path: Path, head: list[tuple[int, list[str]]], separator: str, min_columns: int, words: dict[int, str]
-) -> tuple[int, NumberFile | None]:
-    """The layout under one separator, and how many lines it explains."""
-    rows = [(line, _without(words, cells)) for line, cells in head]
-    numeric = [(line, row) for line, row in rows if len(row) >= min_columns and all(map(is_number, row))]
-    if not numeric:
-        return 0, None
-    width = Counter(len(row) for _, row in numeric).most_common(1)[0][0]
-    cells = {cell for _, row in numeric for cell in row}
-    # Coordinates are not written with thousands commas, so a comma inside a cell marks decimals.
-    decimal = evident_decimal_mark(cells) or ("," if any("," in cell for cell in cells) else ".")
-    # A row that is mostly numbers is damaged data, not a title: it must be refused, not passed over.
-    first_line = next(
-        line for line, row in rows if len(row) >= min_columns and 2 * sum(map(is_number, row)) > len(row)
-    )
-    above = [row for line, row in rows if line < first_line and not is_units_row(row)]
-    headers = [[name for cell in row if (name := cell.lstrip("#/ "))] for row in above]
-    columns = next((names for names in reversed(headers) if len(names) == width), [])
-    return len(numeric), NumberFile(path, columns, width, separator, decimal, first_line, words)

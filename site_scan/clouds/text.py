@@ -33,13 +33,8 @@ def read(path: Path) -> Source:
     words = [_words(name) for name in names]
     named = axis_columns(numbers.columns)
     axes = named or [0, 1, 2]
-    if not named and any(name[0] in ANGLE_NAMES for name in words):
-        raise in_degrees(f"{path} has columns of longitude and latitude")
-    if not named and (fold(names[0]) in ROW_NUMBER_NAMES or _starts_with_row_numbers(numbers)):
-        raise EdgesmithError(
-            f"The first column of {path} numbers its points, and no header says which are x, y and z.",
-            "Add a first line that names the columns, such as: id x y z (or: id northing easting z).",
-        )
+    if not named:
+        _check_unnamed(numbers)
     if numbers.words:
         warn(f"Only numbers are read from {path.name}. Left out: {', '.join(numbers.words.values())}.")
     others: dict[str, int] = {}
@@ -66,6 +61,25 @@ def axis_columns(names: list[str]) -> list[int]:
 def _words(name: str) -> list[str]:
     words = fold(name).replace("us ft", "usft").split()
     return [word for word in words if word not in POSITION_WORDS] or [""]
+
+
+def _check_unnamed(numbers: NumberFile) -> None:
+    """Refuse a file whose first three columns are evidently not x, y and z."""
+    path, words = numbers.path, [_words(name) for name in numbers.columns]
+    if any(name[0] in ANGLE_NAMES for name in words):
+        raise in_degrees(f"{path} has columns of longitude and latitude")
+    if (words and fold(numbers.columns[0]) in ROW_NUMBER_NAMES) or _starts_with_row_numbers(numbers):
+        raise EdgesmithError(
+            f"The first column of {path} numbers its points, and no header says which are x, y and z.",
+            "Add a first line that names the columns, such as: id x y z (or: id northing easting z).",
+        )
+    places = [_axis_column(words, known) for known in AXIS_NAMES]
+    is_elsewhere = any(place not in (None, axis) for axis, place in enumerate(places))
+    if is_elsewhere or axis_columns([*numbers.columns, *numbers.words.values()]):
+        raise EdgesmithError(
+            f"{path} has no column of numbers called {AXES[places.index(None)]}.",
+            f"It has: {', '.join(numbers.columns)}. Name the coordinates x, y and z.",
+        )
 
 
 def _starts_with_row_numbers(numbers: NumberFile) -> bool:

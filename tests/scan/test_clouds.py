@@ -220,6 +220,8 @@ def test_e57_colours_that_are_fractions_are_kept(tmp_path):
     ("text", "cause"),
     [
         ("x,y,z\n1,2,3\n#DIV/0!,5,6\n7,8,9\n", "line 3"),
+        ("x,y,z,intensity\n1,2,,9\n4,5,,9\n", "no column of numbers called z"),
+        ("time,x,y,depth\n0.1,1,2,3\n", "no column of numbers called z"),
         ("Nr;Rechts;Hoch;Z\n17;1;2;3\n", "numbers its points"),
     ],
 )
