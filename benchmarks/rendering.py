@@ -1,6 +1,8 @@
 """Ray casting, transparent surfaces and extraction beside VTK and scikit-image, on the same device.
 
-python benchmarks/rendering.py VOLUME [--iso LOW HIGH]
+LP_NUM_THREADS=1 python benchmarks/rendering.py VOLUME... [--iso LOW HIGH] [--only cast|layers|extraction]
+
+With LP_NUM_THREADS set, VTK's CPU ray caster gets that many threads too.
 """
 
 import argparse
@@ -19,12 +21,18 @@ from edgesmith.edge_render.extraction import extract_surfaces
 from edgesmith.edge_render.layers import make_layers
 from edgesmith.edge_render.raycast import FINEST_STEP, RayCaster
 from edgesmith.edge_render.surfaces import SurfaceRenderer
-from edgesmith.edge_render.transfer import load_transfer
+from edgesmith.edge_render.transfer import TransferFunction, load_transfer
 from edgesmith.edge_render.volume import Volume
 from edgesmith.edge_render.volume_files import load_volume
 from skimage.measure import marching_cubes
 from skimage.metrics import structural_similarity
-from vtkmodules import vtkCommonDataModel, vtkFiltersCore, vtkRenderingCore, vtkRenderingVolumeOpenGL2
+from vtkmodules import (
+    vtkCommonDataModel,
+    vtkFiltersCore,
+    vtkRenderingCore,
+    vtkRenderingVolume,
+    vtkRenderingVolumeOpenGL2,
+)
 from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -35,7 +43,7 @@ SIZE = (512, 512)
 VIEWS = [Camera(30 + 72 * turn, 20) for turn in range(5)]
 
 
-def race(title: str, runners: dict[str, Callable[[Camera], object]]) -> None:
+def race(title: str, runners: dict[str, Callable[[Camera], object]], errors: dict[str, str]) -> None:
     """Interleaved runs after a warm-up. The first runner is ours."""
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in runners}
     for camera in [VIEWS[0], *VIEWS]:
@@ -50,11 +58,14 @@ def race(title: str, runners: dict[str, Callable[[Camera], object]]) -> None:
     own_wall, own_cpu = next(iter(medians.values()))
     print(title)
     for name, (wall, cpu) in medians.items():
-        print(f"  {name:20} {wall:6.1f} ms ({wall / own_wall:4.1f}x)  CPU {cpu:6.1f} ({cpu / own_cpu:4.1f}x)")
+        figures = f"{wall:6.1f} ms ({wall / own_wall:4.1f}x)  CPU {cpu:6.1f} ({cpu / own_cpu:4.1f}x)"
+        print(f"  {name:26} {figures}  {errors.get(name, '')}", flush=True)
 
 
-def similarity(first: np.ndarray, second: np.ndarray) -> str:
-    return f"{structural_similarity(first, second, channel_axis=2):.4f}"
+def error(picture: np.ndarray, exact: np.ndarray) -> str:
+    """SSIM, and the mean difference in levels of 255 over the pixels that are not background."""
+    difference = np.abs(picture.astype(int) - exact)[exact.any(axis=2)].mean()
+    return f"SSIM {structural_similarity(picture, exact, channel_axis=2):.4f}, off by {difference:.1f}"
 
 
 def vtk_image(voxels: np.ndarray, spacing: np.ndarray, border: int = 0) -> Any:
@@ -77,8 +88,9 @@ def flying_edges(image: Any, level: float) -> Any:
 class VtkWindow:
     """An off-screen window whose camera matches ours."""
 
-    def __init__(self, volume: Volume) -> None:
-        self.volume = volume
+    volume: Volume
+
+    def __init__(self) -> None:
         self.scene = vtkRenderingCore.vtkRenderer()
         self.window = vtkRenderingCore.vtkRenderWindow()
         self.window.SetOffScreenRendering(True)
@@ -86,6 +98,11 @@ class VtkWindow:
         self.window.SetAlphaBitPlanes(True)
         self.window.SetSize(*SIZE)
         self.window.AddRenderer(self.scene)
+
+    def show(self, props: list[Any]) -> None:
+        """Props are hidden and not removed, so that VTK keeps what it has uploaded."""
+        for prop in self.scene.GetViewProps():
+            prop.SetVisibility(prop in props)
 
     def draw(self, camera: Camera) -> None:
         view = self.scene.GetActiveCamera()
@@ -111,8 +128,7 @@ class VtkWindow:
         )
 
 
-def ray_casting(device: Device, peer: VtkWindow, volume: Volume, preset: str) -> None:
-    transfer = load_transfer(preset, volume)
+def vtk_volume(mapper: Any, volume: Volume, transfer: TransferFunction) -> Any:
     colours, opacities = (
         vtkRenderingCore.vtkColorTransferFunction(),
         vtkCommonDataModel.vtkPiecewiseFunction(),
@@ -120,7 +136,6 @@ def ray_casting(device: Device, peer: VtkWindow, volume: Volume, preset: str) ->
     for value, (*rgb, opacity) in zip(transfer.values, transfer.rgba, strict=True):
         colours.AddRGBPoint(value, *rgb)
         opacities.AddPoint(value, opacity)
-    mapper = vtkRenderingVolumeOpenGL2.vtkOpenGLGPUVolumeRayCastMapper()
     mapper.SetInputData(vtk_image(volume.voxels, volume.spacing))
     mapper.AutoAdjustSampleDistancesOff()
     mapper.SetSampleDistance(volume.spacing.min())
@@ -130,23 +145,36 @@ def ray_casting(device: Device, peer: VtkWindow, volume: Volume, preset: str) ->
     actor.GetProperty().SetScalarOpacity(opacities)
     actor.GetProperty().SetScalarOpacityUnitDistance(volume.spacing.min())
     actor.GetProperty().SetInterpolationTypeToLinear()
-    peer.scene.RemoveAllViewProps()
-    peer.scene.AddVolume(actor)
+    return actor
+
+
+def ray_casting(device: Device, peer: VtkWindow, volume: Volume, preset: str) -> None:
+    transfer = load_transfer(preset, volume)
+    on_cpu = vtkRenderingVolume.vtkFixedPointVolumeRayCastMapper()
+    on_cpu.SetNumberOfThreads(int(os.environ.get("LP_NUM_THREADS", on_cpu.GetNumberOfThreads())))
+    mappers = {
+        "VTK CPU ray caster": on_cpu,
+        "VTK GPU ray caster": vtkRenderingVolumeOpenGL2.vtkOpenGLGPUVolumeRayCastMapper(),
+    }
+    with RayCaster(device, volume, transfer, FINEST_STEP) as finest:
+        exact = finest.picture(VIEWS[0], SIZE)
     with RayCaster(device, volume, transfer) as own:
-        runners = {"edgesmith": lambda camera: own.frame_ms(camera, SIZE), "VTK GPU ray caster": peer.draw}
-        race(f"ray casting, {preset}, step 1", runners)
-        picture = own.picture(VIEWS[0], SIZE)
-        own.set_step(FINEST_STEP)
-        finest = own.picture(VIEWS[0], SIZE)
-    print(f"  SSIM {similarity(picture, finest)} with the finest step")
-    print(f"  SSIM {similarity(picture, peer.picture(VIEWS[0]))} with VTK")
+        runners: dict[str, Callable[[Camera], object]] = {"edgesmith": lambda view: own.frame_ms(view, SIZE)}
+        errors = {"edgesmith": error(own.picture(VIEWS[0], SIZE), exact)}
+        peer.scene.RemoveAllViewProps()
+        for name, mapper in mappers.items():
+            actor = vtk_volume(mapper, volume, transfer)
+            peer.scene.AddVolume(actor)
+            runners[name] = lambda view, actor=actor: (peer.show([actor]), peer.draw(view))
+            peer.show([actor])
+            errors[name] = error(peer.picture(VIEWS[0]), exact)
+        race(f"ray casting, {preset}, step 1", runners, errors)
 
 
 def transparency(device: Device, peer: VtkWindow, volume: Volume, levels: list[str]) -> None:
     layers = make_layers(volume, levels, opacities=[0.3, 0.6])
     image = vtk_image(np.pad(volume.voxels, 1, constant_values=volume.range[0]), volume.spacing, border=1)
     peer.scene.RemoveAllViewProps()
-    peer.scene.UseDepthPeelingOn()  # with its default of 4 peels, which stops short of the exact picture
     for layer in layers:
         mapper, actor = vtkRenderingCore.vtkPolyDataMapper(), vtkRenderingCore.vtkActor()
         mapper.SetInputData(flying_edges(image, layer.level))
@@ -155,12 +183,25 @@ def transparency(device: Device, peer: VtkWindow, volume: Volume, levels: list[s
         actor.GetProperty().SetColor(layer.colour)
         actor.GetProperty().SetOpacity(layer.opacity)
         peer.scene.AddActor(actor)
+
+    def draw(camera: Camera, peels: int | None) -> None:
+        """With None, VTK blends by weights, as it does by default."""
+        peer.scene.SetUseDepthPeeling(peels is not None)
+        peer.scene.SetMaximumNumberOfPeels(peels or 0)
+        peer.draw(camera)
+        assert peer.scene.GetLastRenderingUsedDepthPeeling() == (peels is not None)
+
+    # The two light surfaces differently, so each is compared with exact peeling of its own triangles.
+    draw(VIEWS[0], 200)
+    exact = peer.picture(VIEWS[0])
     with SurfaceRenderer(device, volume, layers) as own:
-        runners = {"edgesmith": lambda camera: own.frame_ms(camera, SIZE), "VTK depth peeling": peer.draw}
-        race(f"two transparent layers, {own.triangles:,} triangles", runners)
-        assert peer.scene.GetLastRenderingUsedDepthPeeling()
-        exact = peeled_picture(own, VIEWS[0], SIZE)
-        print(f"  SSIM {similarity(own.picture(VIEWS[0], SIZE), exact)} with exact peeling")
+        runners: dict[str, Callable[[Camera], object]] = {"edgesmith": lambda view: own.frame_ms(view, SIZE)}
+        errors = {"edgesmith": error(own.picture(VIEWS[0], SIZE), peeled_picture(own, VIEWS[0], SIZE))}
+        for name, peels in (("VTK default transparency", None), ("VTK depth peeling", 4)):
+            runners[name] = lambda view, peels=peels: draw(view, peels)
+            draw(VIEWS[0], peels)
+            errors[name] = error(peer.picture(VIEWS[0]), exact)
+        race(f"two transparent layers, {own.triangles:,} triangles", runners, errors)
 
 
 def extraction(device: Device, volume: Volume, level: float) -> None:
@@ -171,7 +212,7 @@ def extraction(device: Device, volume: Volume, level: float) -> None:
         "scikit-image": lambda _: marching_cubes(padded, level),
         "VTK Flying Edges": lambda _: flying_edges(image, level),
     }
-    race(f"extraction at {level:g}, upload and read-back included", runners)
+    race(f"extraction at {level:g}, upload and read-back included", runners, {})
     (mesh,), library, data = (run(None) for run in runners.values())
     faces = vtk_to_numpy(data.GetPolys().GetConnectivityArray()).reshape(-1, 3)
     own = np.array(area_and_volume(mesh.points, mesh.faces))
@@ -186,20 +227,25 @@ def extraction(device: Device, volume: Volume, level: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("volume", type=Path)
+    parser.add_argument("volumes", type=Path, nargs="+")
     parser.add_argument("--iso", nargs=2, default=["30%", "90%"])
+    parser.add_argument("--only", choices=["cast", "layers", "extraction"])
     arguments = parser.parse_args()
     if sys.platform == "linux":
         os.environ.setdefault("VTK_DEFAULT_OPENGL_WINDOW", "vtkEGLRenderWindow")
-    loaded = load_volume(arguments.volume)
-    volume = Volume(loaded.voxels, np.diag([*loaded.spacing, 1]))  # both sides get the same axes
-    peer = VtkWindow(volume)  # first, since VTK closes the EGL display once as it starts
+    peer = VtkWindow()  # first, since VTK closes the EGL display once as it starts
     device = open_device()
-    print(f"{arguments.volume.name} on {device.info}")
-    ray_casting(device, peer, volume, "warm")
-    ray_casting(device, peer, volume, "xray")
-    transparency(device, peer, volume, arguments.iso)
-    extraction(device, volume, make_layers(volume, arguments.iso)[0].level)
+    for path in arguments.volumes:
+        loaded = load_volume(path)
+        peer.volume = volume = Volume(loaded.voxels, np.diag([*loaded.spacing, 1]))  # the same axes for both
+        print(f"{path.name} on {device.info}")
+        if arguments.only in (None, "cast"):
+            ray_casting(device, peer, volume, "warm")
+            ray_casting(device, peer, volume, "xray")
+        if arguments.only in (None, "layers"):
+            transparency(device, peer, volume, arguments.iso)
+        if arguments.only in (None, "extraction"):
+            extraction(device, volume, make_layers(volume, arguments.iso)[0].level)
 
 
 if __name__ == "__main__":

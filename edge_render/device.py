@@ -1,4 +1,4 @@
-"""A headless OpenGL device: choosing it, its limits, its shaders and its timers."""
+"""A headless OpenGL or OpenGL ES device: choosing it, its limits, its shaders and its timers."""
 
 import itertools
 import os
@@ -7,14 +7,16 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..common.errors import EdgesmithError, needs_extra
+from .choices import Api
+from .es_context import Egl, EsContext
 
 with needs_extra("render"):
     import moderngl
@@ -29,6 +31,14 @@ MAX_BUFFER_BYTES = 2**31 - 1
 ERROR_FLAGS = 8  # a driver may hold one for each kind of error
 # By name, since glcontext would start ldconfig and a compiler to look for them.
 EGL_LIBRARIES = {"libgl": "libGL.so.1", "libegl": "libEGL.so.1"}
+MAX_STORAGE_BLOCK_SIZE, MAX_COMPUTE_STORAGE_BLOCKS = 0x90DE, 0x90DB
+STORAGE_BLOCKS = 5  # of shaders/triangles.comp; OpenGL ES 3.1 promises only 4
+PRECISIONS = "".join(
+    f"precision highp {kind};\n"
+    for kind in ("float", "int", "sampler2D", "sampler3D", "isampler3D", "usampler3D")
+)
+DRAWING_HEADERS = {Api.gl: "#version 330 core\n", Api.es: "#version 300 es\n" + PRECISIONS}
+COMPUTE_HEADERS = {Api.gl: "#version 430\n", Api.es: "#version 310 es\n" + PRECISIONS}
 
 _this_thread = threading.local()
 
@@ -59,8 +69,9 @@ def set_uniforms(program: moderngl.Program | moderngl.ComputeShader, values: Map
 
 
 class Device:
-    def __init__(self, context: moderngl.Context) -> None:
+    def __init__(self, context: moderngl.Context, es: EsContext | None = None) -> None:
         self.context = context
+        self.api = Api.es if es else Api.gl
         limits = context.info
         self.info = DeviceInfo(
             limits["GL_RENDERER"], limits["GL_VERSION"], bool(SOFTWARE.search(limits["GL_RENDERER"]))
@@ -69,12 +80,20 @@ class Device:
         self.max_volume_side: int = limits["GL_MAX_3D_TEXTURE_SIZE"]
         self.max_picture_side: int = min(limits["GL_MAX_TEXTURE_SIZE"], *limits["GL_MAX_VIEWPORT_DIMS"])
         storage = limits.get("GL_MAX_SHADER_STORAGE_BLOCK_SIZE", 0)  # absent below OpenGL 4.3
+        if es and context.version_code >= 310:
+            self.has_compute = es.limit(MAX_COMPUTE_STORAGE_BLOCKS) >= STORAGE_BLOCKS
+            storage = es.limit(MAX_STORAGE_BLOCK_SIZE)
         self.max_buffer_bytes: int = storage if 0 < storage < MAX_BUFFER_BYTES else MAX_BUFFER_BYTES
         self._programs: dict[tuple[str, str], moderngl.Program] = {}
         self._computations: dict[tuple[str, str], moderngl.ComputeShader] = {}
-        self._timer = context.query(time=True)
+        self._timer = None if es else context.query(time=True)  # OpenGL ES has no timers
         self._spare_framebuffer = context.simple_framebuffer((1, 1))
         self._errors()  # a limit that this driver does not know leaves one, which would hide the next
+
+    @property
+    def orders_triangles(self) -> bool:
+        """NumPy does that twice as fast as a software renderer's compute shaders."""
+        return self.has_compute and not self.info.software
 
     def activate(self) -> None:
         """Make the context current, in case another library has drawn since."""
@@ -85,12 +104,13 @@ class Device:
         self.activate()
         self._spare_framebuffer.use()
 
-    def program(self, name: str, preamble: str = "") -> moderngl.Program:
+    def program(self, name: str, preamble: str = "", vertices: str | None = None) -> moderngl.Program:
+        """shaders/NAME.frag, with the vertex shader of the same name unless another is named."""
         if (name, preamble) not in self._programs:
             with self._compiling(name):
                 self._programs[name, preamble] = self.context.program(
-                    vertex_shader="#version 330 core\n" + shader_text(f"{name}.vert"),
-                    fragment_shader="#version 330 core\n" + preamble + shader_text(f"{name}.frag"),
+                    vertex_shader=DRAWING_HEADERS[self.api] + shader_text(f"{vertices or name}.vert"),
+                    fragment_shader=DRAWING_HEADERS[self.api] + preamble + shader_text(f"{name}.frag"),
                 )
         return self._programs[name, preamble]
 
@@ -105,8 +125,9 @@ class Device:
         """Run shaders/NAME.comp on `count` items, with `buffers` bound in order."""
         if (name, preamble) not in self._computations:
             source = shader_text("compute.glsl") + preamble + shader_text(f"{name}.comp")
+            source = COMPUTE_HEADERS[self.api] + source
             with self._compiling(name):
-                self._computations[name, preamble] = self.context.compute_shader("#version 430\n" + source)
+                self._computations[name, preamble] = self.context.compute_shader(source)
         shader = self._computations[name, preamble]
         set_uniforms(shader, {**uniforms, "item_count": count})
         for binding, buffer in enumerate(buffers):
@@ -118,12 +139,12 @@ class Device:
     def time_ms(self, work: Callable[[], None]) -> float:
         """The time that the device spends on `work`, from a timer query where that can be trusted."""
         start = time.perf_counter_ns()
-        with self._timer:
+        with self._timer or nullcontext():
             work()
         self.context.finish()
         wall = time.perf_counter_ns() - start
         # llvmpipe's queries miss much of the work that its threads do.
-        if self.info.software or wall >= TIMER_RANGE_NS:
+        if not self._timer or self.info.software or wall >= TIMER_RANGE_NS:
             return wall / 1e6
         return (self._timer.elapsed or wall) / 1e6  # a device without a counter gives 0
 
@@ -169,9 +190,9 @@ class Device:
         return list(itertools.islice(iter(lambda: self.context.error, "GL_NO_ERROR"), ERROR_FLAGS))
 
 
-def open_device(choice: str | int | None = None) -> Device:
+def open_device(choice: str | int | None = None, api: Api | str | None = None) -> Device:
     """The device of that number, or with that text in its name. By default the first real GPU."""
-    devices = list_devices()
+    devices = list_devices(api)
     if choice is None:
         matches = sorted(devices, key=lambda device: device.info.software)
     elif str(choice).isdecimal() and int(choice) < len(devices):
@@ -188,16 +209,46 @@ def open_device(choice: str | int | None = None) -> Device:
     return matches[0]
 
 
-def list_devices() -> list[Device]:
-    """A context is current in one thread at a time, so each thread opens its own."""
-    if not hasattr(_this_thread, "devices"):
-        _this_thread.devices = _open_devices()
-    return _this_thread.devices
+def list_devices(api: Api | str | None = None) -> list[Device]:
+    """With no `api`, OpenGL ES counts where OpenGL finds no GPU. A small board has that, and llvmpipe."""
+    if api not in (None, *Api):
+        raise EdgesmithError(f"There is no API {api!r}.", f"Choose from: {', '.join(Api)}.")
+    devices, failures = _opened(Api(api or Api.gl))
+    if api is None and all(device.info.software for device in devices):
+        others = _opened(Api.es)[0]
+        devices = [*devices, *(device for device in others if not (devices and device.info.software))]
+    if not devices:
+        wanted = {None: "OpenGL 3.3 or OpenGL ES 3.0", Api.gl: "OpenGL 3.3", Api.es: "OpenGL ES 3.0"}
+        remedy = (
+            "Install your GPU's driver, or Mesa: sudo apt install libegl1 libgl1 libgl1-mesa-dri "
+            "libegl-mesa0 libopengl0"
+            if sys.platform == "linux"
+            else "Install the graphics driver from your GPU's maker."
+        )
+        remedy = f"Leave out --api. Or: {remedy}" if api else remedy
+        raise EdgesmithError(
+            f"No {wanted[Api(api) if api else None]} device could be opened ({failures[0]}).", remedy
+        )
+    return devices
 
 
-def _open_devices() -> list[Device]:
+def find_device(recorded: Mapping[str, Any] | None) -> Device | None:
+    """The device and driver that a timing was recorded with, if this computer has them."""
+    present = (device for api in Api for device in _opened(api)[0])
+    return next((device for device in present if asdict(device.info) == recorded), None)
+
+
+def _opened(api: Api) -> tuple[list[Device], list[str]]:
+    """The devices, and why others failed. A context is current in one thread, so each opens its own."""
+    if not hasattr(_this_thread, api):
+        failures: list[str] = []
+        devices = _open_gl_devices(failures) if api == Api.gl else _open_es_devices(failures)
+        setattr(_this_thread, api, (devices, failures))
+    return getattr(_this_thread, api)
+
+
+def _open_gl_devices(failures: list[str]) -> list[Device]:
     """Every EGL device on Linux; elsewhere, or without EGL, the one that the window system offers."""
-    failures: list[str] = []
     devices = []
     for index in itertools.count() if sys.platform == "linux" else ():
         if device := _create(failures, backend="egl", device_index=index, **EGL_LIBRARIES):
@@ -208,14 +259,25 @@ def _open_devices() -> list[Device]:
     has_desktop = sys.platform != "linux" or os.environ.get("DISPLAY")
     if not devices and has_desktop and (device := _create(failures)):
         devices.append(device)
-    if not devices:
-        remedy = (
-            "Install your GPU's driver, or Mesa: sudo apt install libegl1 libgl1 libgl1-mesa-dri "
-            "libegl-mesa0 libopengl0"
-            if sys.platform == "linux"
-            else "Install the graphics driver from your GPU's maker."
-        )
-        raise EdgesmithError(f"No OpenGL 3.3 device could be opened ({failures[0]}).", remedy)
+    return devices
+
+
+def _open_es_devices(failures: list[str]) -> list[Device]:
+    try:
+        egl = Egl()
+    except OSError:
+        failures.append("it needs libEGL.so.1, as on Linux")
+        return []
+    devices = []
+    for display in egl.displays():
+        try:
+            es = EsContext(egl, display)
+            settings: dict[str, Any] = {
+                "context": es
+            }  # moderngl 5.8, the last for aarch64, has no init_context
+            devices.append(Device(moderngl.create_context(300, standalone=True, **settings), es))
+        except (OSError, moderngl.Error) as error:
+            failures.append(str(error))
     return devices
 
 

@@ -46,10 +46,19 @@ def make_layers(
         shown = ", ".join(f"{value:g}" for value in values)
         raise EdgesmithError(f"The levels {shown} repeat a value.", "Give each level once.")
     if not opacities:
-        ranks = [sorted(values).index(value) + 1 for value in values]
-        opacities = [1 if rank == len(values) else 0.5 * rank / len(values) for rank in ranks]
+        opacities = [_default_opacity(value, values, volume.background) for value in values]
     styles = zip(values, itertools.cycle(colours or PALETTE), itertools.cycle(opacities))
     return [Layer(value, parse_colour(colour), opacity) for value, colour, opacity in styles]
+
+
+def _default_opacity(value: float, values: list[float], background: float) -> float:
+    """In a signed map, the levels on each side of zero nest among themselves."""
+    nested = sorted(
+        (other for other in values if (other > background) == (value > background)),
+        key=lambda other: abs(other - background),
+    )
+    rank = nested.index(value) + 1
+    return 1 if rank == len(nested) else 0.5 * rank / len(nested)
 
 
 def _level_value(volume: Volume, level: float | str) -> float:

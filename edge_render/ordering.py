@@ -7,6 +7,7 @@ parallel, and are drawn by rising or falling level according to the side that fa
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -43,8 +44,9 @@ class CellOrder:
         self._faces, self._cells, self._starts = _grouped_by_cell(meshes)
         self._counts = np.diff(self._starts, append=np.int32(len(self._faces)))
         self._outward = self._cell_normals(np.concatenate([mesh.points for mesh in meshes]))
+        self._layer_ends = np.cumsum([len(mesh.points) for mesh in meshes])
         self.indices = allocations.buffer(self._faces)
-        if device.has_compute:
+        if device.orders_triangles:
             row_cells = np.searchsorted(self._cells, np.arange(height * depth + 1, dtype=np.uint32) * width)
             records = np.zeros((len(self._cells) + 1, 4), np.uint32)  # the last marks the end
             records[:-1, 0], records[:-1, 1], records[:-1, 2] = self._starts, self._counts, self._cells
@@ -63,7 +65,7 @@ class CellOrder:
         """`eye` is in voxels."""
         eye = eye + 1  # cells are counted from the border
         eye_cell = np.clip(np.floor(eye), -1, self._points).astype(int)
-        if self._device.has_compute:
+        if self._device.orders_triangles:
             uniforms = {"eye": eye, "eye_cell": eye_cell, "points": self._points}
             self._device.compute("order_rows", self._rows, self._buffers, uniforms)
             self._device.compute("order_cells", len(self._cells), self._buffers, uniforms)
@@ -84,12 +86,54 @@ class CellOrder:
         return packed
 
     def _order_on_cpu(self, eye: np.ndarray, eye_cell: np.ndarray) -> np.ndarray:
-        place = np.array(np.unravel_index(self._cells, self._points[::-1])[::-1])
-        ends = np.array(self._points)[:, None]
-        ranks = np.where(place < eye_cell[:, None], place, eye_cell[:, None].clip(0) + ends - 1 - place)
-        order = np.argsort(np.ravel_multi_index(tuple(ranks[::-1]), self._points[::-1]), kind="stable")
-        falling = (((eye - 0.5)[:, None] - place) * self._outward[:, :3].T).sum(axis=0)[order] > 0
-        starts, counts = self._starts[order], self._counts[order]
+        """Each row of cells is two runs of triangles: forwards up to the eye, and backwards down to it."""
+        width, height, depth = self._points
+        x, y, z = eye_cell.clip(0, self._points).tolist()
+        rows = (_towards(z, depth)[:, None] * height + _towards(y, height)).ravel()
+        rows = rows[self._row_starts[rows + 1] > self._row_starts[rows]]
+        starts, ends = self._row_starts[rows], self._row_starts[rows + 1]
+        splits = self._first_face(rows * width + x)
+        firsts, lengths, strides = (
+            np.column_stack(pair).ravel().astype(np.int32)
+            for pair in ((starts, ends - 1), (splits - starts, ends - splits), (rows * 0 + 1, rows * 0 - 1))
+        )
+        places = np.cumsum(lengths, dtype=np.int32) - lengths
+        order = np.arange(len(self._faces), dtype=np.int32)
+        order *= np.repeat(strides, lengths)
+        order += np.repeat(firsts - strides * places, lengths)
+
+        # A backward run turns its cells' layers round, which may or may not be what a cell needs.
+        place, outward, counts, faces, mirrored = self._layered_cells
+        falling = np.einsum("ij,ij->i", (eye - 0.5).astype(np.float32) - place, outward) > 0
+        sources = np.arange(len(order), dtype=np.int32)
+        sources[faces] = np.where(np.repeat(falling != (place[:, 0] >= x), counts), mirrored, faces)
+        return sources.take(order)
+
+    def _first_face(self, cells: np.ndarray) -> np.ndarray:
+        """Of each of these cells, or of the next that has any."""
+        return self._bounds[np.searchsorted(self._cells, cells.astype(np.uint32))]
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return np.append(self._starts, np.int32(len(self._faces)))
+
+    @cached_property
+    def _row_starts(self) -> np.ndarray:
+        width, height, depth = self._points
+        return self._first_face(np.arange(height * depth + 1) * width)
+
+    @cached_property
+    def _layered_cells(self) -> tuple[np.ndarray, ...]:
+        """Of cells with several layers: place, normal and count; their faces, forwards and backwards."""
+        layers = np.searchsorted(self._layer_ends, self._faces[:, 0], side="right")
+        chosen = np.flatnonzero(layers[self._starts] != layers[self._bounds[1:] - 1])
+        starts, counts = self._starts[chosen], self._counts[chosen]
+        place = np.column_stack(np.unravel_index(self._cells[chosen], self._points[::-1])[::-1])
         within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        firsts = np.repeat(np.where(falling, starts + counts - 1, starts), counts)
-        return firsts + np.repeat(np.where(falling, -1, 1), counts) * within
+        faces, mirrored = np.repeat(starts, counts) + within, np.repeat(starts + counts - 1, counts) - within
+        return place.astype(np.float32), self._outward[chosen, :3].astype(np.float32), counts, faces, mirrored
+
+
+def _towards(eye: int, count: int) -> np.ndarray:
+    """The planes or rows along an axis, from both ends to the eye."""
+    return np.concatenate([np.arange(eye), np.arange(count - 1, eye - 1, -1)])

@@ -12,9 +12,10 @@ from ..common.console import progress, track, warn
 from ..common.errors import EdgesmithError
 from ..common.files import refuse_overwrite, write_files
 from .camera import Camera
+from .choices import Api
 from .device import DeviceInfo, open_device
 from .mesh import mesh_bytes, mesh_format
-from .raycast import RayCaster
+from .raycast import RayCaster, protect_export
 from .renderer import Renderer, check_picture
 from .scene import Scene
 from .surfaces import SurfaceRenderer
@@ -40,23 +41,28 @@ class Rendering:
 
 def render_volume(
     scene: Scene,
-    output: Path,
+    output: str | Path,
     *,
     size: tuple[int, int] = (512, 512),
     camera: Camera | None = None,
     grid: int | None = None,
     step: float = 1,
     turntable: int | None = None,
-    mesh: Path | None = None,
-    shader: Path | None = None,
+    mesh: str | Path | None = None,
+    shader: str | Path | None = None,
     device: str | int | None = None,
+    api: Api | str | None = None,
+    force: bool = False,
 ) -> Rendering:
     """Write a picture, or `turntable` frames of one turn. `mesh` and `shader` export what was drawn."""
     camera = camera or Camera()
+    output, mesh, shader = Path(output), Path(mesh) if mesh else None, Path(shader) if shader else None
     _check_request(scene, output, size, turntable, mesh, shader)
+    if shader:
+        protect_export(shader, force)
     with progress("Reading the volume"):
         volume = scene.load()
-    gpu = open_device(device)
+    gpu = open_device(device, api)
     check_picture(gpu, size)
     start = time.perf_counter()
     with progress("Preparing the scene"):
@@ -84,7 +90,7 @@ def render_volume(
                     warn(f"This grid smooths the level {level:g} away. Use a finer grid to see it.")
             if mesh:
                 colours = [layer.rgba for layer in renderer.layers]
-                files[mesh] = mesh_bytes(renderer.meshes, colours, mesh_format(mesh))
+                files[mesh] = mesh_bytes(renderer.outward_meshes, colours, mesh_format(mesh))
         if isinstance(renderer, RayCaster) and shader:
             files |= {shader / name: content for name, content in renderer.export(camera, size).items()}
     for path in files:

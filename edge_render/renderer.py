@@ -37,6 +37,8 @@ class Renderer(ABC):
         self.background = background
         self.allocations = Allocations(device)
         self._picture = Allocations(device)
+        self._colour: moderngl.Texture | None = None
+        self._targets: dict[bool, moderngl.Framebuffer] = {}  # with a depth buffer, and without
         self._framebuffer: moderngl.Framebuffer | None = None
 
     @abstractmethod
@@ -47,7 +49,7 @@ class Renderer(ABC):
         """Draw a frame, and return the wall time until it was finished."""
         self.device.activate()
         start = time.perf_counter()
-        self._begin(size)
+        self._begin(camera, size)
         for stage in self._stages(camera, size).values():
             stage()
         self.device.context.finish()
@@ -58,7 +60,7 @@ class Renderer(ABC):
     def stage_ms(self, camera: Camera, size: tuple[int, int]) -> dict[str, float]:
         """Draw a frame, and return the device's time for each stage."""
         self.device.activate()
-        self._begin(size)
+        self._begin(camera, size)
         return {name: self.device.time_ms(stage) for name, stage in self._stages(camera, size).items()}
 
     def memory_bytes(self, size: tuple[int, int]) -> int:
@@ -77,25 +79,35 @@ class Renderer(ABC):
         pixels = np.frombuffer(self._framebuffer.read(components=4), np.uint8)
         return np.ascontiguousarray(pixels.reshape(height, width, 4)[::-1, :, :3])
 
-    def _begin(self, size: tuple[int, int]) -> None:
-        context = self.device.context
-        if self._framebuffer is None or self._framebuffer.size != size:
+    def _needs_depth(self, camera: Camera, size: tuple[int, int]) -> bool:
+        return False
+
+    def _begin(self, camera: Camera, size: tuple[int, int]) -> None:
+        context, keep = self.device.context, self._picture.keep
+        if self._colour is None or self._colour.size != size:
             check_picture(self.device, size)
-            self._picture.release()
-            self._framebuffer = None
-            texture = self._picture.keep(context.texture(size, 4))
+            self._release_picture()
+            self._colour = keep(context.texture(size, 4))
             self.device.check_errors()
-            self._framebuffer = self._picture.keep(context.framebuffer([texture]))
+        with_depth = self._needs_depth(camera, size)
+        if with_depth not in self._targets:
+            depth = keep(context.depth_renderbuffer(size)) if with_depth else None
+            self.device.check_errors()
+            self._targets[with_depth] = keep(context.framebuffer([self._colour], depth))
+        self._framebuffer = self._targets[with_depth]
         self._framebuffer.use()
         self._framebuffer.clear(*self.background, 1)
         # Shaders give colour that is already multiplied by its opacity.
         context.enable_only(moderngl.BLEND)
         context.blend_func = moderngl.ONE, moderngl.ONE_MINUS_SRC_ALPHA
 
+    def _release_picture(self) -> None:
+        self._picture.release()
+        self._colour, self._framebuffer, self._targets = None, None, {}
+
     def close(self) -> None:
         self.allocations.release()
-        self._picture.release()
-        self._framebuffer = None
+        self._release_picture()
 
     def __enter__(self) -> Self:
         return self

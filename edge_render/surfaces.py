@@ -1,15 +1,16 @@
 """Transparent iso-surfaces, drawn back to front in one pass."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from .camera import Camera
 from .colours import Colour
-from .device import Device, set_uniforms
+from .device import Device, moderngl, set_uniforms
 from .extraction import check_storage, extract_surfaces
 from .layers import Layer
-from .mesh import vertex_colours
+from .mesh import Mesh, vertex_colours
 from .ordering import CellOrder, largest_buffer_bytes
 from .renderer import Renderer, Stages
 from .volume import Volume
@@ -33,13 +34,14 @@ class SurfaceRenderer(Renderer):
             device.check_grid(volume.size_on_grid(grid), margin=2)
         self.volume = volume.resampled(grid)
         self.layers = sorted(layers, key=lambda layer: layer.level)
+        self._outside = volume.background
         self.meshes = extract_surfaces(
-            device, self.volume, [layer.level for layer in self.layers], volume.range[0]
+            device, self.volume, [layer.level for layer in self.layers], self._outside
         )
         self.triangles = sum(len(mesh.faces) for mesh in self.meshes)
         if not self.triangles:  # a coarse grid can smooth a high level away
             return
-        if device.has_compute:
+        if device.orders_triangles:
             check_storage(device, self.volume, largest_buffer_bytes(self.triangles, self.volume.size))
         with self.allocations.released_on_failure():
             self._upload()
@@ -54,10 +56,26 @@ class SurfaceRenderer(Renderer):
             (buffer(vertex_colours(self.meshes, [layer.rgba for layer in self.layers])), "4f1", "tint"),
         ]
         device.check_errors(max(self.volume.size))
-        self._program = device.program("surface")
-        self._array = self.allocations.keep(
-            device.context.vertex_array(self._program, self.attributes, self._order.indices)
-        )
+        self._arrays: dict[bool, moderngl.VertexArray] = {}
+
+    def _array(self, is_cut: bool) -> moderngl.VertexArray:
+        """A shader that can discard is slower on many GPUs, so it is used only with a clipping plane."""
+        if is_cut not in self._arrays:
+            assert self._order is not None
+            program = self.device.program("surface", f"#define CUT {int(is_cut)}\n")
+            array = self.device.context.vertex_array(program, self.attributes, self._order.indices)
+            self._arrays[is_cut] = self.allocations.keep(array)
+        return self._arrays[is_cut]
+
+    @property
+    def outward_meshes(self) -> list[Mesh]:
+        """A level below a signed map's zero encloses the lower values, so its surface faces the other way."""
+        return [
+            mesh
+            if layer.level > self._outside
+            else replace(mesh, faces=mesh.faces[:, ::-1], normals=-mesh.normals)
+            for layer, mesh in zip(self.layers, self.meshes, strict=True)
+        ]
 
     def close(self) -> None:
         super().close()
@@ -71,7 +89,11 @@ class SurfaceRenderer(Renderer):
 
         def draw() -> None:
             matrix = camera.clip_from_voxel(self.volume, size)
-            set_uniforms(self._program, {"clip_from_voxel": matrix, "toward_eye": camera.toward_eye})
-            self._array.render()
+            array, plane = self._array(camera.clip is not None), camera.cut_plane(self.volume)
+            set_uniforms(
+                array.program,
+                {"clip_from_voxel": matrix, "toward_eye": camera.toward_eye, "cut_plane": plane},
+            )
+            array.render()
 
         return {"order": order, "draw": draw} if self.triangles else {}

@@ -1,6 +1,6 @@
 """Transfer functions: the colour and opacity of each voxel value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +16,15 @@ PRESETS = {
     "grey": [(0.1, "#303030", 0), (1, "#ffffff", 0.2)],
     "xray": [(0, "#ffffff", 0), (1, "#ffffff", 0.025)],
 }
+# In a signed map the fractions are of its magnitude, and warm has a ramp for each sign.
+SIGNED_WARM = {
+    1: [(0.1, "#8c2a12", 0), (0.3, "#d9542b", 0.03), (0.55, "#f2a03d", 0.1), (1, "#fff3c9", 0.45)],
+    -1: [(0.1, "#1d3f8c", 0), (0.3, "#2f6fd0", 0.03), (0.55, "#55b8e8", 0.1), (1, "#dcf6ff", 0.45)],
+}
+SIGNED_CLEAR = 0.05  # what lies this near zero is background
 PRESET_SIDE = 256
 TABLE_SIDE = 256
 SAMPLES_AN_ENTRY = 16
-PADDING_GAP = 0.1  # of the range
-MANY_VALUES = 64  # more than a volume of labels has
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +71,13 @@ class TransferFunction:
         mean[entries, entries] = fine[::SAMPLES_AN_ENTRY]
         return mean.astype(np.float32)
 
+    def maximum_colours(self, window: tuple[float, float]) -> np.ndarray:
+        """Premultiplied RGBA by a ray's highest value, on a table's diagonal. The peak opacity is solid."""
+        rgba = self(np.linspace(*window, TABLE_SIDE))
+        rgba[:, 3] /= max(self.rgba[:, 3].max(), 1e-12)
+        rgba[:, :3] *= rgba[:, 3:]
+        return np.ascontiguousarray(np.broadcast_to(rgba, (TABLE_SIDE, TABLE_SIDE, 4)), np.float32)
+
 
 def segment_table(means: np.ndarray, step: float) -> np.ndarray:
     """Premultiplied RGBA of pieces of ray that are `step` voxels long."""
@@ -74,20 +85,41 @@ def segment_table(means: np.ndarray, step: float) -> np.ndarray:
     return means * (-np.expm1(-extinction * float(step)) / np.maximum(extinction, 1e-12))[..., None]
 
 
-def load_transfer(source: str | Path, volume: Volume) -> TransferFunction:
-    """A preset, fitted to the volume, or a table of value, opacity, and colour or red, green, blue."""
+def load_transfer(
+    source: str | Path, volume: Volume, span: tuple[float, float] | None = None
+) -> TransferFunction:
+    """A preset, or a table of value, opacity, and colour or red, green, blue.
+
+    It is stretched over the values of `span`. Without that, a preset is fitted to the volume.
+    """
     if isinstance(source, str) and source.lower() in PRESETS:
-        fractions, colours, opacities = zip(*PRESETS[source.lower()], strict=True)
-        side = float((volume.spacing * volume.size).max() / volume.spacing.min())
-        opacity = 1 - (1 - np.array(opacities)) ** (PRESET_SIDE / side)
-        values = np.interp(fractions, (0, 1), _usual_range(volume))
-        return TransferFunction(values, np.column_stack([[parse_colour(name) for name in colours], opacity]))
+        return _from_preset(source.lower(), volume, span)
     if not Path(source).is_file():
         raise EdgesmithError(
             f"There is no transfer function {str(source)!r}.",
             f"Name a table, or one of: {', '.join(PRESETS)}.",
         )
-    return _from_table(read_table(Path(source), expected=("value", "opacity")))
+    table = _from_table(read_table(Path(source), expected=("value", "opacity")))
+    return replace(table, values=np.interp(table.values, table.values[[0, -1]], span)) if span else table
+
+
+def _from_preset(name: str, volume: Volume, span: tuple[float, float] | None) -> TransferFunction:
+    if volume.signed_reach and not span:
+        ramps = SIGNED_WARM if name == "warm" else dict.fromkeys(SIGNED_WARM, PRESETS[name])
+        points = [
+            (sign * max(share, SIGNED_CLEAR) * volume.signed_reach, *look)
+            for sign in ramps
+            for share, *look in ramps[sign]
+        ]
+    else:
+        low, high = span or volume.usual_range
+        points = [(low + share * (high - low), *look) for share, *look in PRESETS[name]]
+    values, colours, opacities = zip(*sorted(points), strict=True)
+    side = float((volume.spacing * volume.size).max() / volume.spacing.min())
+    opacity = 1 - (1 - np.array(opacities)) ** (PRESET_SIDE / side)
+    return TransferFunction(
+        np.array(values), np.column_stack([[parse_colour(name) for name in colours], opacity])
+    )
 
 
 def _from_table(table: Table) -> TransferFunction:
@@ -117,18 +149,3 @@ def _filled(table: Table, column: int) -> np.ndarray:
             "Fill that cell, or delete the row.",
         )
     return numbers
-
-
-def _usual_range(volume: Volume) -> tuple[float, float]:
-    """The range without the few extreme voxels that would leave everything else transparent."""
-    sample = volume.voxels.ravel()[:: volume.voxels.size // 200_000 | 1]
-    low = float(np.quantile(sample, 0.001))
-    above = sample[sample > low]
-    if not above.size:
-        return volume.range
-    next_low, high = np.quantile(above, [0.001, 0.999]).tolist()
-    # CT scanners fill the corners with a value far below that of air, and simulations mark "no data" so.
-    is_padding = low < 0 and next_low - low > PADDING_GAP * (high - low)
-    if is_padding and next_low < high and len(np.unique(above)) > MANY_VALUES:
-        return next_low, high
-    return low, high

@@ -15,6 +15,8 @@ from .resampling import resample
 MAX_VOXELS = 2**31
 MIN_GRID = 4
 KEPT_GRID_BYTES = 2**28  # learning and sizing come back to the same grids again and again
+PADDING_GAP = 0.1  # of the range
+MANY_VALUES = 64  # more than a volume of labels has
 NATIVE_TYPES = (np.uint8, np.int16, np.uint16, np.float32)
 
 Contents = tuple[np.ndarray, np.ndarray]  # of a file: voxels [z, y, x], and the affine
@@ -40,8 +42,30 @@ def check_shape(shape: tuple[int, ...], name: str) -> tuple[int, ...]:
     return sides
 
 
+class Placed:
+    """A grid of `size` voxels along x, y and z, which `affine` puts in the world."""
+
+    affine: np.ndarray
+
+    @property
+    def size(self) -> tuple[int, int, int]:
+        raise NotImplementedError
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @cached_property
+    def bounding_sphere(self) -> tuple[np.ndarray, float]:
+        """The centre and radius in the world. Resampling leaves them unchanged."""
+        corners = np.array(list(itertools.product(*[(-0.5, side - 0.5) for side in self.size])))
+        corners = corners @ self.affine[:3, :3].T + self.affine[:3, 3]
+        centre = corners.mean(axis=0)
+        return centre, float(np.linalg.norm(corners - centre, axis=1).max())
+
+
 @dataclass(frozen=True, eq=False)
-class Volume:
+class Volume(Placed):
     """`voxels` is indexed [z, y, x]; `affine` takes a voxel's (x, y, z, 1) to the world."""
 
     voxels: np.ndarray
@@ -86,17 +110,41 @@ class Volume:
         depth, height, width = self.voxels.shape
         return width, height, depth
 
-    @property
-    def spacing(self) -> np.ndarray:
-        return np.linalg.norm(self.affine[:3, :3], axis=0)
+    @cached_property
+    def usual_range(self) -> tuple[float, float]:
+        """The range without the few extreme voxels that would leave everything else transparent."""
+        low = float(np.quantile(self._sample, 0.001))
+        above = self._sample[self._sample > low]
+        if not above.size:
+            return self.range
+        next_low, high = np.quantile(above, [0.001, 0.999]).tolist()
+        # CT scanners fill the corners with a value far below that of air, and simulations mark "no data" so.
+        is_padding = low < 0 and next_low - low > PADDING_GAP * (high - low)
+        if is_padding and next_low < high and len(np.unique(above)) > MANY_VALUES:
+            return next_low, high
+        return low, high
 
     @cached_property
-    def bounding_sphere(self) -> tuple[np.ndarray, float]:
-        """The centre and radius in the world. Resampling leaves them unchanged."""
-        corners = np.array(list(itertools.product(*[(-0.5, side - 0.5) for side in self.size])))
-        corners = corners @ self.affine[:3, :3].T + self.affine[:3, 3]
-        centre = corners.mean(axis=0)
-        return centre, float(np.linalg.norm(corners - centre, axis=1).max())
+    def signed_reach(self) -> float:
+        """The usual magnitude of a signed map, whose background is zero and not its lowest value. Else 0."""
+        low = self.usual_range[0] if self.usual_range[0] < 0 else self.range[0]
+        values = self._sample[(self._sample >= low) & (self._sample != 0)]
+        if low >= 0 or not values.size:
+            return 0
+        least, most = np.quantile(values, [0.001, 0.999]).tolist()
+        reach = max(-least, most)
+        # A CT scan's median may be near zero too, but much of it is air, near its lowest value.
+        has_air = np.mean(self._sample < 0.85 * least) > 0.02 and -1100 < least < -800
+        is_signed = -least > 0.15 * reach and abs(np.median(self._sample)) < 0.1 * reach and not has_air
+        return reach if is_signed else 0
+
+    @property
+    def background(self) -> float:
+        return 0 if self.signed_reach else self.range[0]
+
+    @cached_property
+    def _sample(self) -> np.ndarray:
+        return self.voxels.ravel()[:: self.voxels.size // 200_000 | 1].astype(float)
 
     def quantile(self, fraction: float) -> float:
         """Taken over the voxels above the lowest value, since most of a volume is often background."""

@@ -1,30 +1,45 @@
-"""Reading volumes: NIfTI, NRRD, MetaImage, .dat with raw, .npy and HDF5."""
+"""Which reader a volume's file needs."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..common.errors import EdgesmithError, needs_extra
-from .raw_volumes import data_file, is_dat_header, read_dat, read_metaimage
-from .volume import Contents, Volume, check_shape, make_affine
+from ..common.errors import EdgesmithError
+from .readers.arrays import read_hdf5, read_nifti, read_npy, read_nrrd
+from .readers.raw import is_dat_header, read_bare, read_dat, read_metaimage
+from .readers.request import Request
+from .readers.slices import TIFF_SUFFIXES, SliceFile, read_tiff, read_tiff_slices, slice_files
+from .readers.vtk_files import read_vtk
+from .volume import Contents, Volume
 
-HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+Reader = Callable[[Path, Request], Contents]
 
 
-def load_volume(path: Path, spacing: Sequence[float] | None = None, dataset: str | None = None) -> Volume:
-    """Read a volume. `spacing` (x, y, z) replaces the file's; `dataset` chooses within an HDF5 file."""
-    if not path.stat().st_size:  # a missing file is reported as such, whatever its name
+def load_volume(
+    path: str | Path,
+    spacing: Sequence[float] | None = None,
+    dataset: str | None = None,
+    frame: int | None = None,
+    shape: Sequence[int] | None = None,
+    dtype: str | None = None,
+) -> Volume:
+    """Read a volume. `spacing` replaces the file's, and `shape` is that of raw voxels; both are x, y, z."""
+    path = Path(path)
+    if not path.stat().st_size and not path.is_dir():  # a missing file is reported as such, whatever its name
         raise EdgesmithError(f"{path} is empty.", "Copy or export it again.")
-    suffix = _suffix(path)
-    if suffix not in READERS and suffix not in HDF5_SUFFIXES:
+    reader = _reader(path) or (read_bare if shape else None)
+    if reader is None:
         raise EdgesmithError(
             f"{path} is not a kind of volume that can be read.",
-            f"Give one of {', '.join([*READERS, *HDF5_SUFFIXES])}. For raw voxels, name their header.",
+            f"Give a folder of slices, or one of {', '.join(READERS)}. For raw voxels, add --shape.",
         )
+    if (shape or dtype) and reader is not read_bare:
+        raise EdgesmithError(f"{path} states its own shape and type.", "Leave out --shape and --dtype.")
     try:
-        voxels, affine = _read_hdf5(path, dataset) if suffix in HDF5_SUFFIXES else READERS[suffix](path)
+        voxels, affine = reader(path, Request(dataset, frame, tuple(shape) if shape else None, dtype))
     except (EdgesmithError, FileNotFoundError, PermissionError):
         raise
     except Exception as error:  # each library has error types of its own
@@ -42,88 +57,60 @@ def load_volume(path: Path, spacing: Sequence[float] | None = None, dataset: str
 
 
 def is_volume(path: Path) -> bool:
-    if _suffix(path) == ".dat":  # tables go by this name too
-        return is_dat_header(path)
-    return _suffix(path) in (*READERS, *HDF5_SUFFIXES)
+    return _reader(path) is not None
 
 
-def _suffix(path: Path) -> str:
-    return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
+def _reader(path: Path) -> Reader | None:
+    if path.is_dir():
+        return _read_slices
+    suffix = ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
+    if suffix == ".dat" and not is_dat_header(path):  # tables and raw voxels go by this name too
+        return None
+    if suffix not in READERS:
+        with path.open("rb") as file:  # scanners name their files by number, with any suffix or none
+            return _read_dicom_file if file.read(132)[128:] == b"DICM" else None
+    return READERS[suffix]
 
 
-def _read_nifti(path: Path) -> Contents:
-    with needs_extra("render"):
-        from nibabel.loadsave import load
-        from nibabel.spatialimages import SpatialImage
+def _read_slices(path: Path, request: Request) -> Contents:
+    from .readers.dicom import read_dicom
 
-    image = load(path, mmap=False)
-    assert isinstance(image, SpatialImage)
-    check_shape(image.shape, str(path))
-    return np.asarray(image.dataobj).T, np.array(image.affine)
-
-
-def _read_nrrd(path: Path) -> Contents:
-    with needs_extra("render"):
-        import nrrd
-
-    with path.open("rb") as file:
-        header = nrrd.read_header(map(_nrrd_line, file))
-        check_shape(tuple(map(int, header["sizes"])), str(path))
-        if "data file" in header:
-            header["data file"] = str(data_file(path, header["data file"]).absolute())
-        voxels = nrrd.read_data(header, file, str(path), index_order="C")
-    spatial = [axis for axis, side in enumerate(header["sizes"]) if side > 1]
-    if "space directions" in header:
-        axes = np.array([header["space directions"][axis][:3] for axis in spatial]).T
-    else:
-        axes = np.diag(np.nan_to_num(header.get("spacings", np.ones(voxels.ndim)), nan=1)[spatial])
-    return voxels, make_affine(axes, header.get("space origin", (0, 0, 0))[:3])
+    with slice_files(path) as files:
+        tiffs = [file for file in files if file.name.lower().endswith(TIFF_SUFFIXES)]
+        return (
+            read_tiff_slices(path, tiffs) if 2 * len(tiffs) > len(files) else read_dicom(path, files, request)
+        )
 
 
-def _nrrd_line(line: bytes) -> str:
-    """The format ignores letter case, but pynrrd does not. It would also drop accents from a file's name."""
-    name, colon, value = line.decode("utf-8-sig", errors="replace").partition(":")
-    if not colon or value.startswith("="):  # the first line, the last, or a pair of the writer's own
-        return name + colon + value
-    name = name.strip().lower()
-    return f"data file:{value}" if name in ("data file", "datafile") else f"{name}:{value.lower()}"
+def _read_dicom_file(path: Path, request: Request) -> Contents:
+    """One slice stands for its series, whose other slices lie beside it."""
+    from .readers.dicom import read_dicom
+
+    beside = [
+        SliceFile(file.name, partial(file.open, "rb"))
+        for file in sorted(path.parent.iterdir())
+        if file.is_file()
+    ]
+    return read_dicom(path, beside, request, path.name)
 
 
-def _read_npy(path: Path) -> Contents:
-    mapped = np.lib.format.open_memmap(path, mode="r")
-    check_shape(mapped.shape, str(path))
-    return np.array(mapped), np.eye(4)
-
-
-def _read_hdf5(path: Path, dataset: str | None) -> Contents:
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        arrays: dict[str, h5py.Dataset] = {}
-
-        def collect(name: str, item: object) -> None:
-            if isinstance(item, h5py.Dataset) and item.ndim >= 3:
-                arrays[name] = item
-
-        file.visititems(collect)
-        name = next(iter(arrays)) if dataset is None and len(arrays) == 1 else (dataset or "").lstrip("/")
-        if name not in arrays:
-            raise EdgesmithError(
-                f"{path} holds these 3D datasets: {', '.join(arrays) or 'none'}.", "Name one with --dataset."
-            )
-        array = arrays[name]
-        check_shape(array.shape, str(path))
-        spacing = array.attrs.get("element_size_um", array.attrs.get("spacing", (1, 1, 1)))
-        return array[()], make_affine(np.diag(np.broadcast_to(np.asarray(spacing, dtype=float), 3)[::-1]))
-
-
-READERS: dict[str, Callable[[Path], Contents]] = {
-    ".nii": _read_nifti,
-    ".nii.gz": _read_nifti,
-    ".nrrd": _read_nrrd,
-    ".nhdr": _read_nrrd,
+READERS: dict[str, Reader] = {
+    ".dcm": _read_dicom_file,
+    ".zip": _read_slices,
+    ".nii": read_nifti,
+    ".nii.gz": read_nifti,
+    ".nrrd": read_nrrd,
+    ".nhdr": read_nrrd,
     ".mhd": read_metaimage,
     ".mha": read_metaimage,
+    ".vti": read_vtk,
+    ".vtk": read_vtk,
+    ".tif": read_tiff,
+    ".tiff": read_tiff,
     ".dat": read_dat,
-    ".npy": _read_npy,
+    ".raw": read_bare,
+    ".npy": read_npy,
+    ".h5": read_hdf5,
+    ".hdf5": read_hdf5,
+    ".hdf": read_hdf5,
 }

@@ -1,16 +1,19 @@
 """Measurements, saved one by one as they are made, so that a run can resume."""
 
+import itertools
 import json
 import math
 import os
 from pathlib import Path
 from typing import Any
 
+from ...common.console import note
 from ...common.errors import EdgesmithError, refuse_newer
 from ...common.files import write_file
 from .sources import Setting
 
 VERSION = 1
+REVISION = "renderer revision"
 
 
 class Journal:
@@ -38,6 +41,11 @@ class Journal:
             raise EdgesmithError(f"{self.path} is not a list of measurements.", remedy) from error
         if all(math.isnan(time) for _, time in measured):
             return []  # nothing worked last time, and its cause may be mended now
+        if REVISION in changed:
+            names = (self.path.with_suffix(f".old{number}.jsonl") for number in itertools.count(1))
+            kept = self.path.rename(next(name for name in names if not name.exists()))
+            note(f"Measuring afresh: the earlier times are another renderer's, and are kept in {kept}.")
+            return []
         if changed:
             raise EdgesmithError(f"{self.path} holds measurements with a different {changed[0]}.", remedy)
         os.truncate(self.path, len(whole) + 1)

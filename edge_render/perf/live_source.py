@@ -13,9 +13,11 @@ from ...common.errors import EdgesmithError
 from ..camera import Camera
 from ..device import open_device
 from ..renderer import check_picture
+from ..revision import RENDERER_REVISION
 from ..scene import Scene
 from ..transfer import PRESETS
 from ..volume import MIN_GRID
+from .journal import REVISION
 from .sources import Setting, Source
 from .space import Parameter, Rows, Space
 from .stage import Quality, Stage, fingerprint
@@ -74,15 +76,17 @@ class LiveSource(Source):
         self.device = asdict(gpu.info)
         self.inputs = scene.inputs
         is_file = scene.transfer and scene.transfer.lower() not in PRESETS
-        look = asdict(scene) | {"volume": str(scene.volume.resolve())}
+        look = asdict(scene) | {"volume": str(Path(scene.volume).resolve())}
         self._description = {
             "scene": look | ({"transfer": str(Path(scene.transfer or "").resolve())} if is_file else {}),
             "fingerprint": fingerprint(volume),
             "camera": asdict(self.stage.camera),
             "best": asdict(best),
+            "revision": RENDERER_REVISION,
         }
         self.identity = {
             "device": self.device,
+            REVISION: RENDERER_REVISION,
             "volume": fingerprint(volume),
             "look": look | {"volume": None, "camera": asdict(self.stage.camera)},
             "transfer table": Path(scene.transfer or "").read_text(encoding="utf-8") if is_file else None,

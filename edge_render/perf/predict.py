@@ -28,6 +28,7 @@ class Predictions:
     target: str
     device: dict[str, Any] | None
     different_device: bool
+    different_renderer: bool  # another release's renderer was measured, which drew at another speed
 
 
 def predict_table(predictor_path: Path, table_path: Path, output: Path | None = None) -> Predictions:
@@ -48,6 +49,8 @@ def predict_table(predictor_path: Path, table_path: Path, output: Path | None = 
     other = _other_device(predictor, timings)
     if other and predictor.device:
         warn(f"These are times for {predictor.device['renderer']}, not for {other}.")
+    if predictor.different_renderer:
+        warn("These times are for the renderer of another release, not this one. Run perf learn again.")
     if output:
         with progress("Writing"):
             results = zip(
@@ -65,6 +68,7 @@ def predict_table(predictor_path: Path, table_path: Path, output: Path | None = 
         target=predictor.target,
         device=predictor.device,
         different_device=other is not None,
+        different_renderer=predictor.different_renderer,
     )
 
 

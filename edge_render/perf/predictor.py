@@ -11,6 +11,7 @@ import numpy as np
 from ...common.errors import EdgesmithError, refuse_newer
 from ...common.files import staged
 from ...common.unpacking import check_zip
+from ..revision import RENDERER_REVISION
 from .blend import Blend
 from .ensemble import CHUNK, Ensemble
 from .features import Encoder, category_key
@@ -19,7 +20,7 @@ from .gaussian_process import GaussianProcess
 from .networks import Networks
 from .space import Parameter, Rows, Space, row_count
 
-FORMAT, VERSION = "edgesmith-predictor", 1
+FORMAT, VERSION = "edgesmith-predictor", 2
 MAX_BYTES = 2**29
 MAX_TRIALS = 4000
 NEIGHBOURS = 3
@@ -60,6 +61,10 @@ class Predictor:
     @property
     def parameters(self) -> list[Parameter]:
         return self.encoder.space.parameters
+
+    @property
+    def different_renderer(self) -> bool:
+        return self.rendering is not None and self.rendering.get("revision", 1) != RENDERER_REVISION
 
     def predict(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Times, and the ends of their 90% intervals."""

@@ -161,7 +161,7 @@ def _stage(
             f"Learn again to size for {present[0].info.renderer}, {present[0].info.driver}.",
         )
     with progress("Reading the volume"):
-        volume = scene.load() if scene.volume.exists() else None
+        volume = scene.load() if Path(scene.volume).exists() else None
     if volume is None or fingerprint(volume) != predictor.rendering["fingerprint"]:
         raise EdgesmithError(f"The learnt volume is not at {scene.volume}.", "Say where it is with --volume.")
     return Stage(device, scene, volume, camera, best)

@@ -10,7 +10,12 @@ const float OPAQUE = 0.995;
 // Steps between looks at the distances. Neighbouring rays then leap together and sample together.
 const float RUN = 20.0;
 
-// A place is in texture coordinates.
+// The ray, in texture coordinates and steps. It is `total` steps long.
+vec3 first_place;
+vec3 pace;
+float total;
+vec4 sum = vec4(0.0);
+
 float value_at(vec3 place) {
     return textureLod(voxels, place, 0.0).r;
 }
@@ -33,17 +38,35 @@ float light_at(vec3 place, float value) {
 }
 #endif
 
-// The step that ends at a place, from the entry at its start. It leaves that of its end in `entry`.
-vec4 step_to(vec3 place, inout int entry) {
+// Two steps at once, so that their fetches overlap. `reached` is the table's entry for the last sample.
+#if MAXIMUM
+int highest = 0;
+
+void two_steps(float done, inout int reached) {
+    vec2 ends = min(done + vec2(1.0, 2.0), total);
+    float value = max(value_at(first_place + ends.x * pace), value_at(first_place + ends.y * pace));
+    highest = max(max(highest, reached), entry_of(value));
+    sum.a = float(highest == 255);
+}
+#else
+vec4 step_to(vec3 place, inout int reached) {
     float value = value_at(place);
-    int front = entry;
-    entry = entry_of(value);
-    vec4 piece = texelFetch(segments, ivec2(front, entry), 0);
+    int front = reached;
+    reached = entry_of(value);
+    vec4 piece = texelFetch(segments, ivec2(front, reached), 0);
 #if SHADE
     piece.rgb *= light_at(place, value);
 #endif
     return piece;
 }
+
+// The step that leaves the box counts in part.
+void two_steps(float done, inout int reached) {
+    vec4 nearer = step_to(first_place + (done + 1.0) * pace, reached) * min(total - done, 1.0);
+    vec4 farther = step_to(first_place + (done + 2.0) * pace, reached) * clamp(total - done - 1.0, 0.0, 1.0);
+    sum += (1.0 - sum.a) * (nearer + (1.0 - nearer.a) * farther);
+}
+#endif
 
 void main() {
     vec3 origin = near_point.xyz / near_point.w;
@@ -61,13 +84,18 @@ void main() {
     vec3 entries = min(to_low, to_high);
     vec3 exits = max(to_low, to_high);
     float entry = max(max(entries.x, entries.y), max(entries.z, 0.0));
-    float total = min(min(exits.x, exits.y), exits.z) - entry;
+    float leave = min(min(exits.x, exits.y), exits.z);
+    // What lies on the positive side of the plane is cut away.
+    float approach = dot(cut_plane.xyz, stride);
+    float to_plane = -dot(cut_plane, vec4(origin, 1.0)) / max(abs(approach), 1e-9);
+    if (approach < 0.0) entry = max(entry, -to_plane);
+    else leave = min(leave, to_plane);
+    total = leave - entry;
     origin += entry * stride;
-    vec3 first_place = (origin + 0.5) / volume_size;
-    vec3 pace = stride / volume_size;
+    first_place = (origin + 0.5) / volume_size;
+    pace = stride / volume_size;
 
     vec3 last_block = vec3(textureSize(distances, 0) - 1);
-    vec4 sum = vec4(0.0);
     float done = 0.0;
     while (done < total && sum.a < OPAQUE) {
         float probe = done;
@@ -85,13 +113,13 @@ void main() {
 
         int reached = entry_of(value_at(first_place + done * pace));
         float stop = min(total, done + RUN);
-        // Two steps a turn, so that their fetches overlap. The step that leaves the box counts in part.
         do {
-            vec4 nearer = step_to(first_place + (done + 1.0) * pace, reached) * min(total - done, 1.0);
-            vec4 farther = step_to(first_place + (done + 2.0) * pace, reached) * clamp(total - done - 1.0, 0.0, 1.0);
-            sum += (1.0 - sum.a) * (nearer + (1.0 - nearer.a) * farther);
+            two_steps(done, reached);
             done += 2.0;
         } while (done < stop && sum.a < OPAQUE);
     }
+#if MAXIMUM
+    sum = total > 0.0 ? texelFetch(segments, ivec2(highest), 0) : vec4(0.0);
+#endif
     colour = sum;
 }

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.edge_render.camera import Camera
-from edgesmith.edge_render.device import open_device, shader_text
+from edgesmith.edge_render.choices import Api
+from edgesmith.edge_render.device import COMPUTE_HEADERS, DRAWING_HEADERS, open_device, shader_text
 from edgesmith.edge_render.extraction import extract_surfaces
 from edgesmith.edge_render.layers import Layer
 from edgesmith.edge_render.render import render_volume
@@ -20,6 +21,7 @@ from edgesmith.edge_render.scene import Scene
 from edgesmith.edge_render.surfaces import SurfaceRenderer
 from edgesmith.edge_render.volume import Volume
 from PIL import Image
+from support.programs import need_program
 from support.volumes import ball
 
 
@@ -46,12 +48,25 @@ def test_a_timer_may_have_30_bits_or_none(device, monkeypatch, wall_ms, counted_
 
 
 @pytest.mark.parametrize("name", ["classify", "count", "vertices", "triangles", "order_rows", "order_cells"])
-def test_compute_shaders_are_standard_glsl(name):
+@pytest.mark.parametrize("api", Api)
+def test_compute_shaders_are_standard_glsl(name, api):
+    need_program("glslangValidator")
     blocks = "" if name.startswith("order") else "#define SAMPLER usampler3D\n" + shader_text("blocks.glsl")
-    source = "#version 430\n" + shader_text("compute.glsl") + blocks + shader_text(f"{name}.comp")
+    source = COMPUTE_HEADERS[api] + shader_text("compute.glsl") + blocks + shader_text(f"{name}.comp")
     checked = subprocess.run(
         ["glslangValidator", "--stdin", "-S", "comp"], input=source, capture_output=True, text=True
     )
+    assert checked.returncode == 0, checked.stdout
+
+
+@pytest.mark.parametrize(
+    ("vertices", "fragments"), [("cover", "edges"), ("cover", "fill"), ("surface", "surface")]
+)
+def test_drawing_shaders_are_standard_glsl_es(tmp_path, vertices, fragments):
+    need_program("glslangValidator")
+    for name in (f"{vertices}.vert", f"{fragments}.frag"):
+        (tmp_path / name).write_text(DRAWING_HEADERS[Api.es] + "#define CUT 1\n" + shader_text(name))
+    checked = subprocess.run(["glslangValidator", "-l", *tmp_path.iterdir()], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
 
 
@@ -84,6 +99,7 @@ def test_a_flagged_error_never_passes_as_a_picture(
     assert all(isinstance(buffer.mglo, moderngl.InvalidObject) for buffer in buffers)
 
 
+@pytest.mark.usefixtures("device")
 def test_other_threads_and_sizes_draw_the_same(volume_file):
     def picture(sizes):
         scene = Scene(volume_file)
@@ -110,6 +126,7 @@ def wall():
 
 
 @pytest.mark.parametrize("voxels", [specks(), wall(), ball().voxels])
+@pytest.mark.usefixtures("compute_device")
 def test_no_shader_gets_a_buffer_over_the_limit(device, monkeypatch, voxels):
     sizes, bind = [], moderngl.Buffer.bind_to_storage_buffer
     monkeypatch.setattr(
@@ -125,6 +142,7 @@ def test_no_shader_gets_a_buffer_over_the_limit(device, monkeypatch, voxels):
         SurfaceRenderer(*scene)
 
 
+@pytest.mark.usefixtures("compute_device")
 def test_work_beyond_one_row_of_groups(device, monkeypatch):
     (whole,) = extract_surfaces(device, ball(), [5])
     monkeypatch.setattr("edgesmith.edge_render.device.MAX_GROUPS", 3)
@@ -139,8 +157,8 @@ def test_normals_beside_a_no_data_value(either_device):
     np.testing.assert_allclose(np.linalg.norm(mesh.normals, axis=1), 1, atol=1e-3)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="this variable steers Mesa")
 @pytest.mark.parametrize("levels", [(), (60, 120)])
+@pytest.mark.usefixtures("mesa")
 def test_a_second_driver_with_opengl_33_draws_the_same(
     edgesmith, device, volume_file, tmp_path, monkeypatch, levels
 ):

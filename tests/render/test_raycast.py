@@ -1,5 +1,4 @@
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -9,13 +8,14 @@ from edgesmith.edge_render.raycast import RayCaster
 from edgesmith.edge_render.transfer import TransferFunction, load_transfer
 from edgesmith.edge_render.volume import Volume
 from support.opengl_es import exported_picture
+from support.programs import need_program
 from support.volumes import ball, blobs, numpy_ray_cast
 
 
 @pytest.fixture(autouse=True)
 def bytes_stay_bytes(monkeypatch):
     """As they do in volumes of a real size."""
-    monkeypatch.setattr("edgesmith.edge_render.raycast.SMALL_VOXELS", 0)
+    monkeypatch.setattr("edgesmith.edge_render.ray_field.SMALL_VOXELS", 0)
 
 
 def white(values, opacities):
@@ -79,18 +79,17 @@ def test_the_camera_has_x_to_the_right_and_z_up(device):
 
 
 @pytest.mark.parametrize(("kind", "shade"), [("u1", False), ("f4", True)])
-def test_the_export_is_glsl_es_and_draws_the_same(device, tmp_path, kind, shade):
+def test_the_export_is_glsl_es_and_draws_the_same(device, es_device, tmp_path, kind, shade):
     volume = Volume.from_array(blobs().astype(kind), np.diag([1, 1, 2, 1]))
     with RayCaster(device, volume, load_transfer("warm", volume), 1.5, shade=shade) as caster:
         files, expected = caster.export(Camera(), (64, 48)), caster.picture(Camera(), (64, 48))
+    assert np.abs(exported_picture(files).astype(int) - expected).max() <= 2
+    need_program("glslangValidator")
     for name in ("raycast.vert", "raycast.frag"):
         assert files[name].startswith("#version 300 es")
         (tmp_path / name).write_text(files[name])
     checked = subprocess.run(["glslangValidator", "-l", *tmp_path.iterdir()], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
-
-    if sys.platform == "linux":
-        assert np.abs(exported_picture(files).astype(int) - expected).max() <= 2
 
 
 def test_transfer_tables(tmp_path):

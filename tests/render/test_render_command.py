@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -13,7 +14,10 @@ from edgesmith.edge_render.mesh import mesh_bytes
 from edgesmith.edge_render.render import render_volume
 from edgesmith.edge_render.scene import Scene
 from PIL import Image
+from support.programs import need_program
 from support.volumes import ball
+
+pytestmark = pytest.mark.usefixtures("device")
 
 
 def test_surfaces_with_a_mesh(edgesmith, volume_file, tmp_path):
@@ -89,6 +93,12 @@ def orbit(window):
     canvas.event_generate("<Button-1>", x=10, y=10)
     canvas.event_generate("<B1-Motion>", x=35, y=60)
     canvas.event_generate("<Button-4>")
+    canvas.event_generate("<Shift-B1-Motion>", x=41, y=60)
+    canvas.event_generate("<B3-Motion>", x=341, y=60)
+    window.focus_force()
+    window.update()
+    for key in ("c", "comma", "m"):
+        window.event_generate(f"<Key-{key}>")
     window.update()
     print(window.title(), window.tk.call("image", "width", canvas.itemcget(1, "image")))
 
@@ -100,10 +110,12 @@ viewer.view_volume(Scene(Path(sys.argv[1])), size=(64, 48))
 @pytest.mark.skipif(sys.platform != "linux", reason="the window opens in Xvfb")
 def test_the_window_orbits(edgesmith, volume_file):
     pytest.importorskip("tkinter")
+    need_program("xvfb-run")
     done = subprocess.run(
         ["xvfb-run", "-a", sys.executable, "-c", ORBIT, volume_file], capture_output=True, text=True
     )
     assert done.stdout.startswith("--azimuth 20 --elevation 40 --zoom 1.15"), done.stderr
+    assert re.search(r"--pan -0.22,0.00 --clip 0.26,-0.72,0.64:0.48 --window 4\d\d.* --mip \|", done.stdout)
     assert done.stdout.split()[-1] == "64"
     assert "--turntable" in edgesmith("view", volume_file, env=os.environ | {"DISPLAY": ""}, status=1).stderr
 
@@ -111,3 +123,18 @@ def test_the_window_orbits(edgesmith, volume_file):
 def test_a_mesh_that_the_grid_smooths_away_is_refused(volume_file, tmp_path):
     with pytest.raises(EdgesmithError, match="finer --grid"):
         render_volume(Scene(volume_file, (255,)), tmp_path / "a.png", grid=5, mesh=tmp_path / "a.ply")
+
+
+def test_an_export_replaces_only_its_own_files(volume_file, tmp_path):
+    def export(**options):
+        render_volume(
+            Scene(str(volume_file)), str(tmp_path / "a.png"), size=(8, 8), shader=str(tmp_path), **options
+        )
+
+    for name in ("voxels.bin", "raycast.frag"):
+        (tmp_path / name).write_text("mine")
+        with pytest.raises(EdgesmithError, match=f"{name}.*--force"):
+            export()
+        assert (tmp_path / name).read_text() == "mine"
+        export(force=True)
+        export()

@@ -26,7 +26,7 @@ def modelled_ms(_, quality, azimuth, elevation):
 
 
 @pytest.fixture(scope="module", params=[(), (40, 120)])
-def predictor(request, tmp_path_factory):
+def predictor(request, tmp_path_factory, any_device):
     folder = tmp_path_factory.mktemp("live")
     np.save(folder / "v.npy", blobs())
     with pytest.MonkeyPatch.context() as patch:
@@ -66,7 +66,7 @@ def test_another_device_or_volume_is_flagged(predictor, device, monkeypatch, tmp
     assert modelled_ms(None, Quality(**sizing.settings), 0, 90) < 1000 / 30
 
 
-def test_the_guide(edgesmith, tmp_path):
+def test_the_guide(edgesmith, device, tmp_path):
     """Its commands on a small volume, with the real clock and a frame rate that any machine holds."""
     import nibabel
 

@@ -28,6 +28,7 @@ def test_a_sphere_in_a_stretched_grid(either_device, mirror, grid):
 
 @pytest.mark.parametrize("width", [2, 29, 30, 31, 60, 61])
 @pytest.mark.parametrize("kind", ["u1", "i2", "u2", "f4"])
+@pytest.mark.usefixtures("compute_device")
 def test_noise_is_watertight(device, width, kind):
     """Noise has every case, touches every border, and has voxels equal to the level."""
     voxels = np.random.default_rng(width).integers(0, 4, (12, 11, width)).astype(kind)
@@ -84,6 +85,7 @@ def test_a_level_that_the_grid_smooths_away(either_device):
 
 
 @pytest.mark.parametrize(("limit", "value"), [("max_volume_side", 32), ("max_buffer_bytes", 40_000)])
+@pytest.mark.usefixtures("compute_device")
 def test_the_suggested_grid_fits(device, monkeypatch, limit, value):
     monkeypatch.setattr(device, limit, value)
     layers = [Layer(4, (1, 1, 1), 1)]

@@ -92,7 +92,24 @@ def test_arrays(tmp_path):
         load_volume(tmp_path / "v.h5")
 
 
-@pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".mhd", ".dat", ".npy", ".h5", ".raw"])
+@pytest.mark.parametrize(
+    "suffix",
+    [
+        ".nii",
+        ".nii.gz",
+        ".nrrd",
+        ".mhd",
+        ".dat",
+        ".npy",
+        ".h5",
+        ".raw",
+        ".dcm",
+        ".zip",
+        ".vti",
+        ".vtk",
+        ".tif",
+    ],
+)
 def test_junk_is_refused(tmp_path, suffix):
     (tmp_path / f"v{suffix}").write_bytes(b"junk" * 200)
     with pytest.raises(EdgesmithError):
@@ -157,6 +174,9 @@ def test_resampling_filters_as_pillow_does(grid, kind, tolerance):
         ("HeadMRVolume.mhd", (48, 62, 42), (4, 4, 4)),
         ("frogtissue.mhd", (500, 470, 136), (1, 1, 1.5)),
         ("nucleon.dat", (41, 41, 41), (1, 1, 1)),
+        ("hydrogen.vti", (64, 64, 64), (1, 1, 1)),
+        ("ironProt.vtk", (68, 68, 68), (1, 1, 1)),
+        ("dicom_stack.zip", (512, 512, 3), None),
         ("nucleon.nrrd", (41, 41, 41), (1, 1, 1)),
     ],
 )

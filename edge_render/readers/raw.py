@@ -1,4 +1,7 @@
-"""Raw voxels that a text header describes: MetaImage, and .dat."""
+"""Raw voxels that a MetaImage or .dat header describes, or the user.
+
+SimpleITK refuses a header that names its voxels by another computer's path, or has decimal commas.
+"""
 
 import math
 import re
@@ -7,8 +10,9 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from ..common.errors import EdgesmithError
-from .volume import Contents, check_shape, make_affine
+from ...common.errors import EdgesmithError
+from ..volume import Contents, check_shape, make_affine
+from .request import Request
 
 HEADER_BYTES = 2**16
 VOXEL_TYPES = {
@@ -104,12 +108,12 @@ def _read_raw(
         raise EdgesmithError(
             f"{' x '.join(map(str, shape[::-1]))} voxels of {kind.name} take {needed:,} bytes, "
             f"but {path} holds {amount}.",
-            "Correct the size or the voxel type in the header, or copy the data again.",
+            "Correct the size or the voxel type, or copy the data again.",
         )
     return np.frombuffer(data, kind).reshape(shape)
 
 
-def read_metaimage(path: Path) -> Contents:
+def read_metaimage(path: Path, _: Request) -> Contents:
     fields, end = _read_header(path)
     if _word(fields, "ElementNumberOfChannels", default="1") != "1":
         raise EdgesmithError(f"{path} has several channels.", "Save one channel.")
@@ -134,11 +138,30 @@ def read_metaimage(path: Path) -> Contents:
         return voxels, make_affine(axes * spacing, origin)
 
 
-def read_dat(path: Path) -> Contents:
-    fields, _ = _read_header(path)
+def read_dat(path: Path, _: Request) -> Contents:
+    fields = _read_header(path)[0]
     order = _word(fields, "ByteOrder", "Endianess", "Endianness", default="little")
     kind = _voxel_type(_word(fields, "Format"), order.lower().startswith("big"))
     voxels = _read_raw(
         data_file(path, _field(fields, "ObjectFileName")), _numbers(fields, "Resolution"), kind
     )
     return voxels, make_affine(np.diag(_numbers(fields, "SliceThickness", default="1 1 1")))
+
+
+def read_bare(path: Path, request: Request) -> Contents:
+    """Voxels with no header. Collections name such files as in foot_256x256x256_uint8.raw."""
+    named = re.search(r"(\d+)x(\d+)x(\d+)(?:[_.-](u?int\d+|float\d+))?", path.name.lower())
+    shape = request.shape or (named and tuple(map(int, named.groups()[:3])))
+    if not shape or len(shape) != 3:
+        raise EdgesmithError(
+            f"{path} holds raw voxels, and needs their number along x, y and z.",
+            "Name its header, or add for example: --shape 256x256x128 --dtype uint16",
+        )
+    name = (request.dtype or (named and named[4]) or "").strip()
+    if not name and path.stat().st_size in [width * math.prod(shape) for width in (2, 4, 8)]:
+        raise EdgesmithError(
+            f"{path} has {path.stat().st_size // math.prod(shape)} bytes a voxel.",
+            "Name their type with --dtype, such as uint16, int16 or float32; >uint16 is big-endian.",
+        )
+    kind = _voxel_type(name.lstrip("<>") or "uint8", name.startswith(">"))
+    return _read_raw(path, list(shape), kind), np.eye(4)

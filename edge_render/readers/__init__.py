@@ -1,0 +1,1 @@
+"""One module for each family of volume files. `volume_files.py` chooses among them."""
