@@ -86,7 +86,7 @@ def _from_function(source: TensorFlowSource) -> Any:
         (None, *shape[1:]) if spec.declared and spec.declared[0] is None else shape
         for spec, shape in zip(source.inputs, source.shapes, strict=True)
     ]
-    frozen = freeze(source.traced(shapes), lower_control_flow=False)
+    frozen = freeze(source.unrolled(shapes), lower_control_flow=False)
     definition = allow_inlining(frozen.graph.as_graph_def())
     inputs = [tensor.name for tensor in frozen.inputs if tensor.dtype != tf.resource]
     outputs = [tensor.name for tensor in frozen.outputs]

@@ -13,6 +13,7 @@ from .building import INT16
 from .graph.checking import check_graph, find_problems
 from .graph.fixed_point import integer_range
 from .graph.folding import simplify
+from .graph.hybrid import with_float_weights
 from .graph.ir import Graph
 from .graph.limits import runs_in_tflm
 from .graph.operators.weighted import WEIGHTED
@@ -20,7 +21,7 @@ from .importers.source import GraphSource, Source, require_finite
 from .input_range import check_input_range
 from .quantization.calibration import Calibration
 from .quantization.diagnosis import LayerError, layer_errors, worst_layer
-from .rewrites.pins import as_float_graph, float_layers
+from .rewrites.pins import as_float_graph, float_layers, is_partly_quantized
 from .rewrites.pipeline import tidy, with_index_inputs
 from .samples import Batch, Data, Samples, as_dataset
 from .verification import check_against_source
@@ -37,12 +38,13 @@ def float_graph(
 
     Unless `strict`, a graph that cannot run is returned as it is, for `inspect` to explain.
     """
-    if isinstance(source, GraphSource) and any(tensor.quantization for tensor in graph.tensors()):
-        check_graph(graph)  # names a hybrid model as one
+    if isinstance(source, GraphSource) and is_partly_quantized(graph):
+        graph = check_graph(with_float_weights(simplify(graph)))
+        source = GraphSource(graph)
     graph = simplify(as_float_graph(graph))
     if not strict and find_problems(graph):
         return graph, None
-    for op in graph.ops:
+    for op in graph.all_ops():
         if op.kind in WEIGHTED:
             for tensor in filter(None, op.inputs):
                 require_finite(op.name, tensor.data)

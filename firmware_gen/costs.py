@@ -32,7 +32,7 @@ class BufferUse:
 
 
 def layer_costs(source: Graph, program: Program) -> list[LayerCost]:
-    originals = {op.name: op for op in source.ops if count_macs(op)}
+    originals = {op.name: op for op in source.ops if count_macs(op) and not op.subgraphs}
     peaks = [group.peak_bytes for group in program.plan.groups for _ in group.layers]
     costs = []
     for (variant, layer), peak in zip(program.layers, peaks, strict=True):

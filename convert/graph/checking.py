@@ -6,6 +6,7 @@ import numpy as np
 
 from ...common.errors import EdgesmithError
 from .folding import simplify
+from .hybrid import is_hybrid
 from .ir import Graph, Op
 from .limits import failed_limits
 from .operators.definition import ANY
@@ -45,11 +46,11 @@ def check_graph(graph: Graph) -> Graph:
 def refusal(graph: Graph, problems: list[Problem]) -> EdgesmithError:
     requantize = "Quantize its float original: edgesmith convert ORIGINAL -o model.tflite --calibration DATA"
     ops = [problem.op for problem in problems]
-    if hybrid := next(filter(_is_hybrid, ops), None):
+    if hybrid := next(filter(is_hybrid, ops), None):
         return EdgesmithError(
             f"{graph.name} is a hybrid (dynamic-range) model: layer {hybrid.name!r} has quantized weights "
             "and float inputs, which microcontrollers do not run.",
-            requantize,
+            "Restate it in int8: edgesmith convert MODEL -o int8.tflite --calibration DATA",
         )
     if old := next(filter(_is_old_uint8, ops), None):
         return EdgesmithError(
@@ -70,13 +71,6 @@ def refusal(graph: Graph, problems: list[Problem]) -> EdgesmithError:
         "Replace them in the source model and convert it again. `edgesmith inspect` lists every layer, "
         "and docs/operators.md what is supported.",
     )
-
-
-def _is_hybrid(op: Op) -> bool:
-    if op.kind not in (*WEIGHTED, "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BATCH_MATMUL") or not op.outputs:
-        return False
-    weights = op.optional_input(1)
-    return op.output.dtype == np.float32 and weights is not None and weights.dtype.name in ("int8", "uint8")
 
 
 def _is_old_uint8(op: Op) -> bool:

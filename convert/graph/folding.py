@@ -17,9 +17,8 @@ from .workload import Workload
 MAX_GROWTH = 4096  # values by which folding may enlarge the constants: a broadcast is cheaper at run time
 
 
-def _dequantize(op: Op) -> np.ndarray:
+def real_values(source: Tensor) -> np.ndarray:
     """Constants may be float16, or have a scale for each channel."""
-    source = op.input()
     if source.quantization is None:
         return source.values
     shape = [-1 if axis == source.quantization.axis else 1 for axis in range(max(len(source.shape), 1))]
@@ -38,7 +37,7 @@ FOLDED_ONLY: dict[str, Callable[[Op], np.ndarray]] = {
     "RANK": lambda op: np.array(len(op.input().shape)),
     "RANGE": _range,
     "BROADCAST_ARGS": lambda op: np.array(np.broadcast_shapes(*(tuple(op.input(i).values) for i in (0, 1)))),
-    "DEQUANTIZE": _dequantize,
+    "DEQUANTIZE": lambda op: real_values(op.input()),
 }
 
 

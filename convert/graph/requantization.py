@@ -111,6 +111,12 @@ class Addition:
         )
 
 
+def adds_plainly(op: Op) -> bool:
+    """With one scale throughout, an int16 ADD or SUB rounds nothing: it only saturates."""
+    scales = {tensor.scale for tensor in (op.input(0), op.input(1), op.output)}
+    return op.kind in ("ADD", "SUB") and op.output.dtype == np.int16 and len(scales) == 1
+
+
 def addition(op: Op) -> Addition:
     """For ADD, SUB and SQUARED_DIFFERENCE."""
     a, b, output = op.input(0), op.input(1), op.output

@@ -13,6 +13,7 @@ from ...common.quiet import quietly
 from ...models.keras_file import KerasFile, read_keras_file
 from ...models.storage import read_metadata
 from .input_shapes import InputShape, static_shapes
+from .keras_recurrent import RecurrentLayers, changed
 from .model_optimization import import_keras_2, import_model_optimization
 from .source import refusing, require_finite
 from .tensorflow_source import Input, TensorFlowSource
@@ -50,10 +51,6 @@ def open_keras_model(model: Any, input_shape: InputShape | None, name: str | Non
         for layer in reversed(layers):  # a model lists its layers' weights too, and comes before them
             for weight in layer.weights if not hasattr(layer, "layers") else ():
                 require_finite(layer.name, weight.numpy())
-    if stateful := next((layer for layer in layers if hasattr(layer, "unroll") and layer.stateful), None):
-        raise EdgesmithError(
-            f"Layer {stateful.name!r} is stateful.", "Make its state an input and an output of the model."
-        )
     structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
 
     def function(*values: Any) -> list[Any]:
@@ -62,14 +59,14 @@ def open_keras_model(model: Any, input_shape: InputShape | None, name: str | Non
             arguments = {key: by_tensor[id(tensor)] for key, tensor in structure.items()}
         else:
             arguments = values[0] if len(values) == 1 else list(values)
-        with _for_inference(layers):
+        with _in_single_precision(layers):
             return [_as_single(output) for output in tf.nest.flatten(model(arguments, training=False))]
 
     inputs = [Input(x.name.partition(":")[0], tuple(x.shape), _type_name(x)) for x in tensors]
     names = getattr(model, "output_names", None) or [model.layers[-1].name]
     if len(set(names)) != len(model.outputs):
         names = [f"output_{index}" for index in range(len(model.outputs))]
-    return TensorFlowSource(name, function, inputs, names, input_shape)
+    return TensorFlowSource(name, function, inputs, names, input_shape, RecurrentLayers(layers))
 
 
 def _with_known_inputs(model: Any, stated: InputShape | None) -> Any:
@@ -113,19 +110,14 @@ def _as_single(output: Any) -> Any:
 
 
 @contextmanager
-def _for_inference(layers: list[Any]) -> Iterator[None]:
-    """Loops become plain layers, which keep no state between runs, and mixed precision becomes float32."""
+def _in_single_precision(layers: list[Any]) -> Iterator[None]:
     import tensorflow as tf
 
     with ExitStack() as stack:
-        for layer in layers:
-            changes: dict[str, Any] = {"unroll": True, "_could_use_gpu_kernel": False}
-            if layer.dtype_policy.name.startswith("mixed"):
-                changes["_dtype_policy"] = type(layer.dtype_policy)("float32")
-                changes["_compute_dtype_object"] = tf.float32  # Keras 2's copy
-            for name in changes.keys() & vars(layer).keys():
-                stack.callback(setattr, layer, name, getattr(layer, name))
-                setattr(layer, name, changes[name])
+        for layer in (layer for layer in layers if layer.dtype_policy.name.startswith("mixed")):
+            policy = type(layer.dtype_policy)("float32")
+            # Keras 2 keeps a copy of the type.
+            stack.enter_context(changed(layer, _dtype_policy=policy, _compute_dtype_object=tf.float32))
         yield
 
 

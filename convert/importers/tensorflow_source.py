@@ -5,19 +5,18 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ...common.console import progress
-from ...common.errors import EdgesmithError
 from ...common.quiet import quietly
-from ..graph.ir import Graph, substitute
+from ..graph.ir import Graph, Op, substitute
 from ..graph.reader import read_tflite
 from .input_shapes import InputShape, static_shapes
+from .keras_recurrent import RecurrentLayers
 from .source import Source, refusing
-
-_UNROLL = "Give a recurrent model as .keras or .h5, or build it with unroll=True."
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class TensorFlowSource(Source):
         inputs: Sequence[Input],
         output_names: Sequence[str],
         input_shape: InputShape | None,
+        recurrent: RecurrentLayers | None = None,
     ) -> None:
         self.name = name
         self.metadata = {}
@@ -42,6 +42,7 @@ class TensorFlowSource(Source):
         self.inputs = inputs
         self.output_names = output_names
         self.input_shape = input_shape
+        self.recurrent = recurrent or RecurrentLayers([])
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -52,40 +53,84 @@ class TensorFlowSource(Source):
             import tensorflow as tf
 
             tensors = [tf.constant(x.astype(spec.dtype)) for x, spec in zip(inputs, self.inputs, strict=True)]
-            return [np.asarray(output) for output in self.function(*tensors)]
+            if not self.recurrent.layers:
+                return [np.asarray(output) for output in self.function(*tensors)]
+            states = [tf.zeros(shape) for _, shape in self.recurrent.states]
+            results = self._looping(*tensors, *states)
+            return [np.asarray(output) for output in results[: len(results) - len(states)]]
 
     def graph(self) -> Graph:
         with progress(f"Converting {self.name}"), self.reporting("convert"):
-            import tensorflow as tf
-
-            converter = tf.lite.TFLiteConverter.from_concrete_functions([self.traced(self.shapes)])
-            converter.allow_custom_ops = True  # so that what is lacking is refused by its layer's name
             try:
-                graph = read_tflite(converter.convert(), self.name)
+                graph = self._converted(keep_lists=False)
             except Exception as error:
-                if "TensorList" in str(error):
-                    raise EdgesmithError(f"{self.name} has a loop.", _UNROLL) from error
-                raise
-        if loop := next((op for op in graph.ops if op.kind in ("WHILE", "IF")), None):
-            raise EdgesmithError(f"Layer {loop.name!r} of {self.name} has a loop or a branch.", _UNROLL)
+                if "TensorList" not in str(error):
+                    raise
+                graph = self._converted(keep_lists=True)  # the converter could not work out their shapes
+        graph = _with_variables(graph, [name for name, _ in self.recurrent.states])
         names = [*(spec.name for spec in self.inputs), *self.output_names]
         edges = zip([*graph.inputs, *graph.outputs], names, strict=False)
         graph = substitute(graph, {tensor: replace(tensor, name=name) for tensor, name in edges})
         return replace(graph, metadata=dict(self.metadata))
 
-    def traced(self, shapes: Sequence[Sequence[int | None]]) -> Any:
+    def _converted(self, keep_lists: bool) -> Graph:
         import tensorflow as tf
 
-        specs = [
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([self._looping])
+        converter.allow_custom_ops = True  # so that what is lacking is refused by its layer's name
+        if keep_lists:
+            converter.target_spec.supported_ops = [
+                tf.lite.OpsSet.TFLITE_BUILTINS,
+                tf.lite.OpsSet.SELECT_TF_OPS,
+            ]
+            converter._experimental_lower_tensor_list_ops = False
+        return read_tflite(converter.convert(), self.name)
+
+    @cached_property
+    def _looping(self) -> Any:
+        """It takes the states of stateful layers after the inputs, and gives them after the outputs."""
+        import tensorflow as tf
+
+        def function(*values: Any) -> list[Any]:
+            with self.recurrent.as_loops(values[len(self.inputs) :]) as states:
+                return [*self.function(*values[: len(self.inputs)]), *states]
+
+        states = [tf.TensorSpec(shape) for _, shape in self.recurrent.states]
+        return tf.function(function, autograph=False).get_concrete_function(
+            *self._specs(self.shapes), *states
+        )
+
+    def unrolled(self, shapes: Sequence[Sequence[int | None]]) -> Any:
+        import tensorflow as tf
+
+        with self.recurrent.unrolled():
+            return tf.function(self.function, autograph=False).get_concrete_function(*self._specs(shapes))
+
+    def _specs(self, shapes: Sequence[Sequence[int | None]]) -> list[Any]:
+        import tensorflow as tf
+
+        return [
             tf.TensorSpec(shape, spec.dtype, re.sub(r"\W", "_", spec.name, flags=re.ASCII))
             for shape, spec in zip(shapes, self.inputs, strict=True)
         ]
-        return tf.function(self.function, autograph=False).get_concrete_function(*specs)
 
     @contextmanager
     def reporting(self, action: str) -> Iterator[None]:
         with quietly("convert"), refusing(f"TensorFlow cannot {action} {self.name}"):
             yield
+
+
+def _with_variables(graph: Graph, names: list[str]) -> Graph:
+    """The last inputs and outputs become variables of these names, which start at zero."""
+    if not names:
+        return graph
+    reads, writes = [], []
+    for name, old, new in zip(names, graph.inputs[-len(names) :], graph.outputs[-len(names) :], strict=True):
+        variable = replace(old, name=name, is_variable=True)
+        reads.append(Op("READ_VARIABLE", [variable], [old], name=name))
+        writes.append(Op("ASSIGN_VARIABLE", [variable, new], [], name=name))
+    inputs, outputs = graph.inputs[: -len(names)], graph.outputs[: -len(names)]
+    return replace(graph, ops=[*reads, *graph.ops, *writes], inputs=inputs, outputs=outputs)
 
 
 def allow_inlining(definition: Any) -> Any:

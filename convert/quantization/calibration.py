@@ -21,6 +21,7 @@ from .ranges import Range, choose_ranges
 from .rounding import round_weights
 from .scales import assign_scales
 from .statistics import Statistics, gather_statistics
+from .subgraphs import inner_ranges, kept_states
 from .widths import Wide, wide_tensors
 
 _TRIAL_SAMPLES = 128
@@ -45,8 +46,15 @@ def with_ranges(
 ) -> Calibration:
     """`keep_grid` is for weights that were rounded before, as they are in a graph with pins."""
     plan = plan_operators(graph)
-    scales, wide = assign_scales(plan, ranges), wide_tensors(plan, wide or {})
-    quantized = emit(graph, plan, scales, ranges, wide, keep_grid or has_pins(graph))
+    scales, wide = (
+        assign_scales(plan, ranges),
+        wide_tensors(plan, {**(wide or {}), **kept_states(plan, ranges)}),
+    )
+
+    def inner(subgraph: Graph, inner_wide: Wide) -> Graph:
+        return with_ranges(subgraph, ranges, inner_wide).quantized.graph
+
+    quantized = emit(graph, plan, scales, ranges, wide, keep_grid or has_pins(graph), inner)
     _require_tflm(quantized.graph)
     return Calibration(graph, ranges, scales, quantized, wide)
 
@@ -61,7 +69,7 @@ class Calibrator:
         self.graph, self.plan, self._pinned = graph, plan_operators(graph), pinned
         measured = _measured_tensors(self.plan)
         statistics = gather_statistics(graph, list(measured), samples)
-        stated = _picture_range(graph, samples, statistics)
+        stated = _picture_range(graph, samples, statistics) | inner_ranges(graph, samples)
         self._ranges = {
             robust: {
                 measured[x]: span for x, span in choose_ranges(graph, self.plan, statistics, robust).items()

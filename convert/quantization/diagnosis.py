@@ -1,6 +1,6 @@
 """Each layer's part in the error of the quantized model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,8 +8,9 @@ from ...common.preprocessing import dequantize, quantize
 from ..accuracy import decibels, powers
 from ..building import FLOAT32
 from ..graph.interpreter import Interpreter
-from ..graph.ir import Op, Tensor
+from ..graph.ir import Graph, Op, Tensor
 from ..graph.operators.definition import Scale, scale_rule
+from ..rewrites.pins import float_inside
 from ..samples import Batch, Samples
 from ..weights import along_outputs, bias_of, is_weighted, with_weights
 from .emission import Quantized
@@ -35,7 +36,9 @@ def layer_errors(quantized: Quantized, batch: Batch) -> list[LayerError]:
     # Each has the tensor that it writes, the name and kind to show, and the change that stands for it.
     layers = [(x, x.name, "input", Change()) for x in source.inputs if x.dtype == FLOAT32]
     for planned, ops in quantized.steps.items():
-        if ops and planned.outputs and planned.output.dtype == FLOAT32 and not _only_moves(planned):
+        if planned.subgraphs:
+            layers.append((planned.outputs[-1], planned.name, planned.kind, _rounded_inside(planned, ops)))
+        elif ops and planned.outputs and planned.output.dtype == FLOAT32 and not _only_moves(planned):
             layers.append((planned.output, planned.name, planned.kind, _inner_rounding(planned, ops)))
     layers = [layer for layer in layers if twins[layer[0]].scale]
     for tensor, _, _, change in layers:
@@ -64,6 +67,11 @@ def _inner_rounding(planned: Op, ops: list[Op]) -> Change:
     assert weights.quantization is not None
     rounded = weights.values * along_outputs(planned, weights.quantization.scales)
     return Change(operators={planned.output: with_weights(planned, rounded, bias_of(planned))})
+
+
+def _rounded_inside(planned: Op, ops: list[Op]) -> Change:
+    (rounded,) = float_inside(Graph([op for op in ops if op.subgraphs], [], [])).ops
+    return Change(operators={planned.output: replace(planned, options=rounded.options)})
 
 
 def _errors_so_far(quantized: Quantized, tensors: list[Tensor], batch: Batch) -> list[float]:

@@ -1,6 +1,6 @@
 """Writes out the integer graph, once every scale is known."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..weights import data_input, is_weighted
 from .parameters import quantize_lstm, quantize_weighted, symmetric
 from .plan import FUNCTION, value_operands
 from .ranges import Range
+from .subgraphs import Surroundings, quantized_control
 from .widths import INT16_MAX, Wide, int16_scales, operator_types
 
 
@@ -37,7 +38,9 @@ def emit(
     ranges: Mapping[Tensor, Range],
     wide: Wide,
     keep_grid: bool,
+    inner: Callable[[Graph, Wide], Graph],
 ) -> Quantized:
+    """`inner` quantizes the graphs inside loops and branches."""
     levels = {INT8: scales, INT16: int16_scales(plan, scales, wide) if wide else {}}
     emitter, steps = _Emitter(levels, ranges, keep_grid), {}
 
@@ -45,9 +48,13 @@ def emit(
         return emitter.twin(tensor, INT16 if tensor in wide else INT8)
 
     inputs = [edge(tensor) for tensor in plan.inputs]
+    needed = {*plan.outputs, *(tensor for op in plan.ops for tensor in op.inputs if tensor)}
     for op, emitter.dtype in operator_types(plan, wide).items():
         emitter.layer, start = op.name, len(emitter.ops)
-        emitter.emit(op)
+        if op.subgraphs:
+            emitter.ops.extend(quantized_control(op, Surroundings(edge, needed, wide, ranges, inner)))
+        else:
+            emitter.emit(op)
         for tensor in op.outputs:
             if tensor in plan.outputs:
                 edge(tensor)

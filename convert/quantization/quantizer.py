@@ -8,7 +8,7 @@ from ..building import FLOAT32
 from ..graph.checking import check_graph
 from ..graph.ir import Graph, Op, Tensor
 from ..rewrites import int8_forms
-from ..rewrites.driver import Rewriter, Rule, rewrite
+from ..rewrites.driver import Rewriter, Rule, rewrite_throughout
 from ..rewrites.layout import plain_reshape
 from ..rewrites.pins import has_pins
 from ..rewrites.pipeline import prepare_for_int8, with_output_names
@@ -61,7 +61,7 @@ def check_activations(activations: str) -> None:
 
 
 def _finished(prepared: Graph, original: Graph, dense_rule: Rule) -> Graph:
-    return with_output_names(rewrite(prepared, [dense_rule, plain_reshape]), original)
+    return with_output_names(rewrite_throughout(prepared, [dense_rule, plain_reshape]), original)
 
 
 def _with_own_scales(graph: Graph, samples: Samples | None, activations: Activations) -> Calibration:

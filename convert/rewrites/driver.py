@@ -7,7 +7,7 @@ from typing import Any
 
 from ..building import Builder
 from ..graph.folding import remove_unused
-from ..graph.ir import Graph, Op, Tensor
+from ..graph.ir import Graph, Op, Tensor, map_subgraphs
 
 MAX_ROUNDS = 50
 
@@ -65,6 +65,11 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
             break
         graph = rewritten
     return graph
+
+
+def rewrite_throughout(graph: Graph, rules: Sequence[Rule]) -> Graph:
+    """Inside loops and branches too."""
+    return rewrite(map_subgraphs(graph, lambda inner: rewrite_throughout(inner, rules)), rules)
 
 
 def rewrite_once(graph: Graph, rules: Sequence[Rule]) -> Graph:

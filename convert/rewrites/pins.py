@@ -1,13 +1,15 @@
 """A partly quantized graph as a float one, in which each quantized tensor leaves its scale as a pin."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from ..building import FLOAT32, INT16, Builder, constant
 from ..graph.fixed_point import integer_range
-from ..graph.folding import FOLDED_ONLY, remove_unused
-from ..graph.ir import Graph, Op, Quantization, Tensor
+from ..graph.folding import real_values, remove_unused
+from ..graph.ir import Graph, Op, Quantization, Tensor, integers, map_subgraphs, substitute
 from .driver import Rewriter
 
 
@@ -57,18 +59,41 @@ def pin_as_clipping(built: Rewriter, op: Op) -> Tensor | None:
     return built.binary("MINIMUM", built.binary("MAXIMUM", pin.input(), low), high)
 
 
-def as_float_graph(graph: Graph) -> Graph:
-    if not any(tensor.quantization for tensor in graph.tensors()):
-        return graph
-    built, real = Builder(), dict[Tensor, Tensor]()
+def is_partly_quantized(graph: Graph) -> bool:
+    inner = (each for op in graph.ops for each in op.subgraphs)
+    return any(tensor.quantization for tensor in graph.tensors()) or any(map(is_partly_quantized, inner))
 
-    def unquantized(tensor: Tensor) -> Tensor:
-        if tensor.quantization is None:
-            return tensor
-        if tensor.data is None:
-            return replace(tensor, dtype=FLOAT32, quantization=None)
-        values = FOLDED_ONLY["DEQUANTIZE"](Op("DEQUANTIZE", [tensor], [])).reshape(tensor.shape)
-        return replace(constant(values, name=tensor.name), is_variable=tensor.is_variable)
+
+def unquantized(tensor: Tensor) -> Tensor:
+    if tensor.quantization is None:
+        return tensor
+    if tensor.data is None:
+        return replace(tensor, dtype=FLOAT32, quantization=None)
+    values = real_values(tensor).reshape(tensor.shape)
+    return replace(constant(values, name=tensor.name), is_variable=tensor.is_variable)
+
+
+def float_inside(graph: Graph, twin: Callable[[Tensor], Tensor] | None = None) -> Graph:
+    """Its loops and branches in float, without pins: they are quantized anew."""
+    twin = twin or cache(unquantized)  # a loop's condition and body share their inputs
+
+    def in_float(inner: Graph) -> Graph:
+        inner = substitute(inner, {tensor: twin(tensor) for tensor in inner.tensors()})
+        ops = [
+            Op("RESHAPE", [op.input(), integers(op.output.shape)], op.outputs, name=op.name)
+            if op.kind.endswith("QUANTIZE") and op.input().dtype == FLOAT32
+            else op
+            for op in inner.ops
+        ]
+        return float_inside(replace(inner, ops=ops), twin)
+
+    return map_subgraphs(graph, in_float)
+
+
+def as_float_graph(graph: Graph) -> Graph:
+    if not is_partly_quantized(graph):
+        return graph
+    graph, built, real = float_inside(graph), Builder(), dict[Tensor, Tensor]()
 
     def pinned(value: Tensor, original: Tensor) -> Tensor:
         if original.quantization and original.dtype == INT16 and not original.zero_point:

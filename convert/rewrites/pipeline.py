@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from ..building import FLOAT32, INT32
 from ..graph.folding import simplify
-from ..graph.ir import Graph, substitute
-from . import fusion, int8_forms, layout, norms, pins, ranks
-from .driver import rewrite
+from ..graph.ir import Graph, map_subgraphs, substitute
+from . import fusion, int8_forms, layout, norms, pins, ranks, recurrence
+from .driver import rewrite, rewrite_throughout
 from .functions import name_activations
 
 TIDYING = [*layout.RULES, *fusion.RULES, pins.drop_repeated_pin]
@@ -14,22 +14,31 @@ TIDYING = [*layout.RULES, *fusion.RULES, pins.drop_repeated_pin]
 
 def tidy(graph: Graph) -> Graph:
     """What is good for a float model too."""
-    tidied = rewrite(simplify(graph), TIDYING)
-    return with_output_names(rewrite(name_activations(tidied), TIDYING), graph)
+    return with_output_names(_tidied(simplify(graph)), graph)
+
+
+def _tidied(graph: Graph) -> Graph:
+    graph = map_subgraphs(graph, lambda inner: _tidied(rewrite(inner, [recurrence.bias_into_term])))
+    tidied = recurrence.reverse_in_loops(rewrite(graph, TIDYING))
+    return rewrite(name_activations(tidied), TIDYING)
 
 
 def prepare_for_int8(graph: Graph) -> Graph:
     """`graph` has been through `tidy`."""
-    prepared = norms.restate_layer_norms(_without_input_casts(graph))
+    return with_output_names(_in_int8_forms(_without_input_casts(graph)), graph)
+
+
+def _in_int8_forms(graph: Graph) -> Graph:
+    prepared = norms.restate_layer_norms(map_subgraphs(graph, _in_int8_forms))
     prepared = rewrite(prepared, [norms.sum_of_squares, norms.scale_direction])
     prepared = rewrite(prepared, TIDYING)  # first, or gains that could be folded become layers
-    return with_output_names(rewrite(prepared, [*TIDYING, *int8_forms.RULES]), graph)
+    return rewrite(prepared, [*TIDYING, *int8_forms.RULES, recurrence.any_as_maximum])
 
 
 def prepare_for_float(graph: Graph) -> Graph:
     """`graph` has been through `tidy`. tflite-micro's limits on shapes hold in float too."""
-    rules = [layout.plain_reshape, ranks.fewer_dimensions, ranks.fewer_operands]
-    return with_output_names(rewrite(graph, rules), graph)
+    rules = [layout.plain_reshape, ranks.fewer_dimensions, ranks.fewer_operands, recurrence.any_as_maximum]
+    return with_output_names(rewrite_throughout(graph, rules), graph)
 
 
 def with_output_names(graph: Graph, original: Graph) -> Graph:

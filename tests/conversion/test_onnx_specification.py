@@ -97,7 +97,6 @@ def test_a_computed_index_may_count_from_the_end(tmp_path):
     [
         ([("Dropout", [np.float32(0.001), True], {})], "in training mode"),
         ([("BatchNormalization", [np.ones(2, np.float32)] * 4, {"training_mode": 1})], "in training mode"),
-        ([("GRU", [noise(1, 6, 3), noise(1, 6, 2), None, np.int32([4, 3])], {})], "sequences shorter"),
         ([("AveragePool", [], {"kernel_shape": [2], "pads": [2**31 - 1, 0]})], "past the limit"),
         ([("Gather", [2], {"axis": 1})], "out of bounds"),
         ([("Relu", [], {"threshold": 0.01})], "attribute 'threshold'"),
@@ -143,7 +142,7 @@ def test_functions_are_counted_before_they_are_inlined(tmp_path):
         load_graph(path)
 
 
-def test_a_long_sequence_is_refused_before_it_is_unrolled(tmp_path):
+def test_a_long_sequence_is_refused(tmp_path):
     with pytest.raises(EdgesmithError, match="4,000,000 steps"):
         load_graph(saved(tmp_path, [4_000_000, 1, 3], ("GRU", [noise(1, 6, 3), noise(1, 6, 2)], {})))
 

@@ -215,6 +215,14 @@ def float_logistic(x: np.ndarray) -> np.ndarray:
 float_tanh = in_double(np.tanh)
 
 
+@functools.lru_cache(16)
+def _int16_sigmoid(is_tanh: bool, factor: int, shift: int) -> np.ndarray:
+    """By the input's bit pattern."""
+    x = np.arange(1 << 16).astype(np.int16).astype(np.int64)
+    function = functions.tanh_int16 if is_tanh else functions.logistic_int16
+    return function((x * factor + (1 << shift >> 1)) >> shift).astype(np.int16)
+
+
 @activation(
     "LOGISTIC",
     types=NUMBERS,
@@ -229,9 +237,8 @@ def sigmoid(op: Op) -> Kernel:
     if not is_quantized(op.output):
         return float_tanh if is_tanh else float_logistic
     if op.output.dtype == np.int16:
-        factor, shift = sigmoid_argument(op)
-        function = functions.tanh_int16 if is_tanh else functions.logistic_int16
-        return lambda x: function((x.astype(np.int64) * factor + (1 << shift >> 1)) >> shift)
+        table = _int16_sigmoid(is_tanh, *sigmoid_argument(op))
+        return lambda x: table.take(x.view(np.uint16))
     to_q4 = quantize_multiplier(op.input().scale * 2**27)
     radius = math.floor(15 * 2.0 ** (27 - int(to_q4.shift)))
 

@@ -16,7 +16,14 @@ from ..fixed_point import (
     quantize_multiplier,
 )
 from ..ir import Op
-from ..requantization import Requantization, activate, addition, requantization
+from ..requantization import (
+    Requantization,
+    activate,
+    activation_range,
+    addition,
+    adds_plainly,
+    requantization,
+)
 from . import gradients
 from .definition import (
     ANY,
@@ -78,6 +85,9 @@ def add(op: Op) -> Kernel:
     ]
     if not is_quantized(op.output):
         return _broadcasting(op, lambda a, b: activate(op, combine(a, b)))
+    if adds_plainly(op):
+        bounds = activation_range(op)
+        return _broadcasting(op, lambda a, b: combine(a.astype(np.int32), b).clip(*bounds))
     plan = addition(op)
     return _broadcasting(op, lambda a, b: plan.output(combine(plan.scaled(0, a), plan.scaled(1, b))))
 
