@@ -11,7 +11,7 @@ from ...convert.graph.operators.conversions import quantize_requantization
 from ...convert.graph.operators.definition import DEFINITIONS, is_quantized
 from ...convert.graph.operators.fused import TABLE
 from ...convert.graph.operators.weighted import reach
-from ...convert.graph.requantization import addition, quantized_range
+from ...convert.graph.requantization import activation_range, addition, adds_plainly, quantized_range
 from ..emit import c_literal
 from ..layer import Layer
 from ..lowering import lowering
@@ -108,6 +108,8 @@ def elementwise(op: Op, layer: Layer) -> None:
         compute = _GENERIC[op.kind].format
         if op.kind in arithmetic.COMPARISONS and op.input().dtype == np.int8:
             sources = [_comparable(op, layer, index) for index in (0, 1)]
+    elif op.kind in ("ADD", "SUB") and adds_plainly(op):
+        compute = clamped("{} + {}" if op.kind == "ADD" else "{} - {}", *activation_range(op)).format
     elif op.kind in ("ADD", "SUB", "SQUARED_DIFFERENCE") and is_quantized(op.output):
         sources, compute = [_addend(op, layer, index) for index in (0, 1)], _sum(op, layer)
     elif is_quantized(op.output):

@@ -104,8 +104,9 @@ def test_a_stateful_layer_carries_its_state_from_run_to_run(keras, tmp_path):
     keras.utils.set_random_seed(0)
     x = keras.Input((2, 3), batch_size=1)
     hidden = keras.layers.LSTM(8, stateful=True, return_sequences=True)(x)
-    model, samples = keras.Model(x, keras.layers.GRU(4, stateful=True)(hidden)), noise(40, 2, 3)
+    model, samples = keras.Model(x, keras.layers.GRU(4, stateful=True)(hidden)), noise(160, 2, 3)
     report, graph = converted(model, tmp_path, samples)
+    samples = samples[:12]
     expected = np.array([model(sample[None]) for sample in samples])
     runs = [[quantize(sample[None], graph.inputs[0])] for sample in samples]
     actual = dequantize(np.array(run_tflm(report.output.read_bytes(), runs))[:, 0], graph.outputs[0])

@@ -473,6 +473,12 @@ def lstm(b):
     b.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, b.like(hidden, (*x.shape[:2], units)), **options)
 
 
+@case("int16", "ADD", "SUB")
+def at_one_scale(b, kind):
+    x = b.input(b.shape())
+    b.op(kind, [x, b.input(x.shape, like=x)], b.like(x), fused_activation_function=b.pick(*ACTIVATIONS))
+
+
 @case(NUMBERS)
 def dynamic_update_slice(b):
     x = b.input(b.shape())
