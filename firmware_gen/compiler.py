@@ -26,13 +26,16 @@ from .passes.addressing import fuse_padding, skip_flattening
 from .passes.channels import remove_idle_channels
 from .passes.points import repeat_point_layers, share_global_features
 from .passes.routing import fuse_routing
+from .passes.shuffles import pick_channels
+from .passes.state import keep_windows
 from .picture_code import picture_declarations, picture_files
-from .placement import Placement, place_in_project
-from .program import FRAME_BYTES, Program, state_tensors
+from .placement import Placement, place_in_project, spread_in_project
+from .program import FRAME_BYTES, Program, state_sizes
 from .targets.target import Target, target_for
 
 PASSES: tuple[Callable[[Graph], Graph], ...] = (
     remove_idle_channels,
+    pick_channels,
     partial(fuse_padding, is_taken=offers.takes),
     skip_flattening,
     partial(share_global_features, is_taken=offers.takes),
@@ -139,6 +142,8 @@ def compile_graph(
             "Give a name of up to 31 letters, digits and underscores that starts with a letter.",
         )
     program = program or plan_program(graph, ram, target)
+    if place and not external_arena:
+        program = spread_in_project(program, place)
     placement = place_in_project(program, place, external_arena, program.plan.target.chip) if place else None
     interface = Interface(
         name, external_arena, graph if selftest else None, picture_declarations(graph, name), placement
@@ -150,7 +155,7 @@ def compile_graph(
 
 def optimise(graph: Graph) -> Graph:
     """Refuse what is not supported, then rewrite the rest."""
-    return fuse_routing(_rewritten(graph))
+    return keep_windows(fuse_routing(_rewritten(graph)))
 
 
 def variants(op: Op, target: Target) -> list[Variant]:
@@ -176,9 +181,10 @@ def nearest_program(graph: Graph, ram: int | None, target: Target | None = None)
     program = _planned(optimise(graph), ram, target)
     if ram is None or program.ram_bytes <= ram:
         return program
-    if any(op.kind == ROUTING for op in program.graph.ops):
-        # With few capsules, a round's scratch is more than the tensors that it saves.
-        return min(program, _planned(_rewritten(graph), ram, target), key=lambda each: each.ram_bytes)
+    if program.starts or any(op.kind == ROUTING for op in program.graph.ops):
+        # Rings take room, and with few capsules a round's scratch is more than the tensors that it saves.
+        plain = _planned(keep_windows(_rewritten(graph), ring_bytes=0), ram, target)
+        return min(program, plain, key=lambda each: each.ram_bytes)
     return program
 
 
@@ -192,7 +198,7 @@ def _rewritten(graph: Graph) -> Graph:
 def _planned(graph: Graph, ram: int | None, target: Target) -> Program:
     """If none fits `ram`, the smallest."""
     planner = Planner([graph, *filter(None, [repeat_point_layers(graph)])], variants, target)
-    fixed_bytes = FRAME_BYTES + sum(round_up(tensor.nbytes) for tensor in state_tensors(graph))
+    fixed_bytes = FRAME_BYTES + sum(state_sizes(graph).values())
     if ram is None:
         return Program(planner.best_trade(fixed_bytes))
     while True:  # the stack is known only once the layers are built

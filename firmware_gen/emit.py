@@ -108,13 +108,22 @@ def _initialiser(data: np.ndarray) -> str:
 
 def _address(program: Program, tensor: Buffer) -> str:
     if isinstance(tensor, Variant):
-        return f"arena + {program.plan.offsets[tensor]}"
+        return _in_arena(program.plan, program.plan.offsets[tensor])
     if tensor.is_constant:
         return f"(uintptr_t){program.tables[tensor]}"
     if tensor.is_variable:
-        return f"variable{program.states.index(tensor)}"
+        name, start = f"variable{list(program.states).index(tensor)}", program.starts.get(tensor)
+        return f"((uint8_t *){name} + *{_address(program, start)})" if start else name
     owner, offset = program.plan.storage.locate(tensor)
-    return f"(arena + {program.plan.offsets[owner] + offset})"
+    return f"({_in_arena(program.plan, program.plan.offsets[owner] + offset)})"
+
+
+def _in_arena(plan: Plan, offset: int) -> str:
+    return (
+        f"far_arena + {offset - plan.near_bytes}"
+        if plan.far and offset >= plan.near_bytes
+        else f"arena + {offset}"
+    )
 
 
 def _initial_value(program: Program, tensor: Tensor) -> str:

@@ -12,7 +12,7 @@ from .targets.board import BoardSpec, Span
 from .targets.chip import Chip, RamSplit, Region
 from .targets.memory_costs import cycles_per_byte
 
-ARENA = "arena_words"  # as model.c names it
+ARENA, FAR_ARENA = "arena_words", "far_words"  # as model.c names them
 ITEM_ALIGNMENT = 8
 WORTH_STARTING_SDRAM = 0.1  # the share of the time that it must save, to be set up for weights alone
 
@@ -96,6 +96,15 @@ def place(
         if item.kind is not Kind.DATA and region is not Region.FLASH:
             copies -= size
     return Placement(regions)
+
+
+def spread_in_project(program: Program, budgets: Mapping[str, int]) -> Program:
+    """An arena that is larger than the fastest budget for data keeps its small buffers there."""
+    limits = {_region_named(name, program.plan.target.chip): size for name, size in budgets.items()}
+    fastest = next((limits[region] for region in CHOICES[Kind.DATA] if limits.get(region)), None)
+    if fastest is None or program.arena_bytes <= fastest:
+        return program
+    return program.spread(fastest - round_up(program.state_bytes, ITEM_ALIGNMENT) - ITEM_ALIGNMENT)
 
 
 def place_in_project(
@@ -185,9 +194,16 @@ def model_items(program: Program, chip: Chip, dtcm_bytes: int | None = None) -> 
         layers = program.layers[group.first : group.first + len(group.layers)]
         for name, moved in _group_traffic(program, layers, chip, cached_arena):
             traffic[name] += moved
-    items = [Item(ARENA, Kind.DATA, program.arena_bytes, max(traffic[ARENA], program.arena_bytes))]
-    for index, state in enumerate(program.states):
-        items.append(Item(f"variable{index}", Kind.DATA, state.nbytes, 2 * state.nbytes))
+    far_bytes = program.plan.arena_bytes - program.plan.near_bytes
+    far_traffic = 2 * sum(program.plan.sizes[buffer] for buffer in program.plan.far)
+    near_bytes = program.arena_bytes - far_bytes
+    # The near part was cut to fit the fastest memory, so it must come first.
+    near_traffic = max(traffic[ARENA] - far_traffic, near_bytes * (1 + far_traffic / max(far_bytes, 1)))
+    items = [Item(ARENA, Kind.DATA, near_bytes, near_traffic)]
+    if far_bytes:
+        items.append(Item(FAR_ARENA, Kind.DATA, far_bytes, far_traffic))
+    for index, (state, size) in enumerate(program.states.items()):
+        items.append(Item(f"variable{index}", Kind.DATA, size, 2 * state.nbytes))
     for name, kernel in program.kernels.items():
         items.append(Item(name, Kind.CODE, kernel.assembly.code_bytes, traffic[name]))
     for name, constant in program.constants.items():

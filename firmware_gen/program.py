@@ -1,10 +1,12 @@
 """A planned model with its layers built and its kernels assembled: all that the C is printed from."""
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..convert.graph.ir import Graph, Tensor
+from ..convert.graph.ir import Graph, Op, Tensor
+from ..convert.graph.operators.fused import APPEND
 from .layer import Assembly, Constant, Layer, Routine, Variant, round_up
 from .memory.group import Group
 from .memory.planner import Plan
@@ -30,7 +32,9 @@ class Program:
         self.graph = plan.graph
         self.plan = plan
         self.layers: list[tuple[Variant, Layer]] = [(variant, variant.build()) for variant in plan.layers]
-        self.states = state_tensors(plan.graph)
+        self.states = state_sizes(plan.graph)
+        # For a variable in a ring, the one that holds the offset at which its values start.
+        self.starts = {op.input(): op.input(2) for op in _rings(plan.graph)}
         self.constants: dict[str, Constant] = {}
         self.kernels: dict[str, Kernel] = {}
         self.support: dict[str, str] = {}
@@ -42,6 +46,12 @@ class Program:
         self.orders = {group: _order(group, edges) for group in plan.groups if len(group.layers) > 1}
         for layer in (*(layer for _, layer in self.layers), edges):
             self._add(layer)
+
+    def spread(self, near_bytes: int) -> "Program":
+        """With its largest buffers apart, if the rest of the arena then fits a faster memory of this size."""
+        spread = copy(self)
+        spread.plan = self.plan.spread(near_bytes)
+        return spread
 
     def _add(self, layer: Layer) -> None:
         """Take in what a piece of code refers to."""
@@ -61,7 +71,7 @@ class Program:
 
     @property
     def state_bytes(self) -> int:
-        return sum(round_up(tensor.nbytes) for tensor in self.states)
+        return sum(self.states.values())
 
     @property
     def stack_bytes(self) -> int:
@@ -100,5 +110,11 @@ def _order(group: Group, edges: Layer) -> str:
     return edges.constant(steps.astype(np.min_scalar_type(steps.max())), "order")
 
 
-def state_tensors(graph: Graph) -> list[Tensor]:
-    return [tensor for tensor in graph.tensors() if tensor.is_variable]
+def state_sizes(graph: Graph) -> dict[Tensor, int]:
+    """The bytes that each variable takes."""
+    sizes = {tensor: round_up(tensor.nbytes) for tensor in graph.tensors() if tensor.is_variable}
+    return sizes | {op.input(): 2 * op.input().nbytes - op.input(1).nbytes for op in _rings(graph)}
+
+
+def _rings(graph: Graph) -> list[Op]:
+    return [op for op in graph.ops if op.kind == APPEND and op.optional_input(2)]

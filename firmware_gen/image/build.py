@@ -24,6 +24,7 @@ from .firmware import Firmware
 from .linker_script import linker_script, section_items
 
 APPLICATION_STACK_BYTES = 2048
+DTCM_BESIDE_ARENA = 16 << 10  # the stack, and the application's small data
 RUNTIME_BYTES = 8 * KIB  # of the compiler's library: long division, expf and the like
 LONG_BRANCH_BYTES = 12  # the linker adds one to ITCM for each function in flash that is called from there
 # Room for what only the linker knows: long branches to the runtime, and its data and start-up's.
@@ -55,6 +56,7 @@ def build_firmware(
         program = plan_program(graph, ram)
     else:
         program = _fastest_within(graph, max_ram, spec, space, weights_in_flash)
+    program = program.spread(spec.chip.most_dtcm_bytes - DTCM_BESIDE_ARENA - program.state_bytes)
     model = replace(compile_graph(graph, program=program), limits=(weights_in_flash, max_ram))
     # Refuse what cannot fit before the C compiler spends time on it.
     estimate = model_items(model.program, spec.chip)

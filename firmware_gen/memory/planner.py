@@ -1,7 +1,8 @@
 """Choose a variant of each operator, and which layers stream together, for cycles and RAM."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import combinations
 
@@ -25,6 +26,7 @@ class Plan:
     groups: list[Group]
     storage: Storage
     target: Target
+    far: frozenset[Buffer] = frozenset()  # these follow the others, in a second part of the arena
 
     @cached_property
     def layers(self) -> list[Variant]:
@@ -55,12 +57,40 @@ class Plan:
     def arena_bytes(self) -> int:
         return self._layout.size
 
+    @property
+    def near_bytes(self) -> int:
+        return self._near.size
+
+    def spread(self, near_bytes: int) -> "Plan":
+        """As few of the largest buffers go far as leave `near_bytes` of the others."""
+        if self.arena_bytes <= near_bytes:
+            return self
+        limits = sorted({size for size in self.sizes.values() if size <= near_bytes}, reverse=True)
+
+        def larger(limit: int) -> "Plan":
+            return replace(self, far=frozenset(buffer for buffer, size in self.sizes.items() if size > limit))
+
+        first_fitting = bisect_left(limits, True, key=lambda limit: larger(limit).near_bytes <= near_bytes)
+        return larger(limits[first_fitting]) if first_fitting < len(limits) else self
+
     @cached_property
     def _layout(self) -> Layout:
+        if not self.far:
+            return self._near
+        far = self._lay_out({buffer: size for buffer, size in self.sizes.items() if buffer in self.far})
+        offsets = {buffer: self.near_bytes + offset for buffer, offset in far.offsets.items()}
+        return Layout(self._near.offsets | offsets, self.near_bytes + far.size)
+
+    @cached_property
+    def _near(self) -> Layout:
+        return self._lay_out({buffer: size for buffer, size in self.sizes.items() if buffer not in self.far})
+
+    def _lay_out(self, sizes: dict[Buffer, int]) -> Layout:
         conflicts = [conflict for group in self.groups for conflict in group.conflicts]
         if not self.groups:  # every output is a view of an input
             conflicts = [Conflict(a, b, -b.nbytes, a.nbytes) for a, b in combinations(self.graph.inputs, 2)]
-        return lay_out(self.sizes, conflicts, self.peak_bytes)
+        within = [conflict for conflict in conflicts if conflict.first in sizes and conflict.second in sizes]
+        return lay_out(sizes, within, max(sizes.values()) if self.far else self.peak_bytes)
 
 
 class Planner:

@@ -10,6 +10,7 @@ from ...convert.graph.evaluation import evaluate
 from ...convert.graph.ir import Op, Tensor
 from ...convert.graph.operators import DEFINITIONS
 from ...convert.graph.operators.definition import data_operands
+from ...convert.graph.operators.fused import APPEND
 from ...convert.graph.operators.movement import (
     FILL,
     RESHAPES,
@@ -185,6 +186,39 @@ def assign_variable(op: Op, layer: Layer) -> None:
     copy_values(layer, op.input(0), op.input(1))
 
 
+@lowering(APPEND)
+def append(op: Op, layer: Layer) -> None:
+    """A ring holds each value twice, a window's length apart, so that the window is always in one piece."""
+    window, new, start = op.input(), op.input(1), op.optional_input(2)
+    in_words = new.nbytes % ALIGNMENT == window.nbytes % ALIGNMENT == 0
+    element, size = ("four_bytes", ALIGNMENT) if in_words else (c_type(new.dtype), new.dtype.itemsize)
+    count, kept = new.nbytes // size, (window.nbytes - new.nbytes) // size
+
+    def copy(source: str, length: int, *targets: str) -> str:
+        def turns(indices: list[str]) -> Iterator[str]:
+            yield from (f"const {element} v{n} = {source}[{index}];" for n, index in enumerate(indices))
+            yield from (f"{to}[{index}] = v{n};" for to in targets for n, index in enumerate(indices))
+
+        layer.cycles += length * (1 + len(targets))
+        return unrolled("i", length, turns)
+
+    emit(
+        layer,
+        f"const {element} *const x = (const {element} *){layer.read(new)};",
+        f"{element} *const oldest = ({element} *){layer.write(window)};",
+    )
+    if start is None:
+        emit(layer, copy(f"(oldest + {count})", kept, "oldest"), copy("x", count, f"(oldest + {kept})"))
+        return
+    emit(
+        layer,
+        f"const int is_last = *{layer.write(start)} == {kept * size};",
+        f"{element} *const newest = is_last ? oldest : oldest + {kept + count};",
+        f"*{layer.write(start)} = is_last ? 0 : *{layer.write(start)} + {new.nbytes};",
+        copy("x", count, "oldest", "newest"),
+    )
+
+
 @lowering("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(op: Op, layer: Layer) -> None:
     whole, part, corner = op.input(0), op.input(1), layer.read(op.input(2))
@@ -199,7 +233,12 @@ def dynamic_update_slice(op: Op, layer: Layer) -> None:
     emit(layer, source, "BEGIN_LAYER();", nest(loops, f"{layer.write(op.output)}[{plus(*places)}] = *x++;"))
 
 
-@lowering("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP")
+def _gathers_within_rows(op: Op, axis: int) -> list[int] | None:
+    is_fixed = op.kind == "GATHER" and op.input(1).is_constant and not op.option("batch_dims")
+    return [0] if is_fixed and op.option("axis") % len(op.input().shape) > axis else None
+
+
+@lowering("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", by_rows=_gathers_within_rows)
 def gather(op: Op, layer: Layer) -> None:
     table, indices = (op.input(index) for index in gather_operands(op))
     if indices.is_constant:

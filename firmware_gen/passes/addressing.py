@@ -1,35 +1,52 @@
 """Operators that become the addressing of the layer after them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from ...convert.graph.folding import remove_unused
-from ...convert.graph.ir import Graph, Op
-from ...convert.graph.operators.fused import FUSED_PADDING, PADDED
+from ...convert.graph.ir import Graph, Op, Tensor
+from ...convert.graph.operators.fused import FUSED_PADDING, PADDED, PADDED_POOL
 from ...convert.graph.operators.movement import fill_value
-from ..int8_layers import image_axes
+from ...convert.graph.requantization import activation_range
+from ..int8_layers import image_axes, is_int8_layer
 from .tracing import keeps_values
 
 
 def fuse_padding(graph: Graph, is_taken: Callable[[Op], bool]) -> Graph:
-    """A border of zero points around an image is what a convolution pads with anyway."""
+    """A border of zero points around an image is what a convolution pads with anyway.
+
+    And a border that is nowhere above the image does not change a maximum.
+    """
     producers = graph.producers()
 
     def fused(op: Op) -> Op:
-        if op.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        if op.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D"):
             return op
         pad = producers.get(op.input())
         if pad is None or pad.kind not in ("PAD", "PADV2") or not keeps_values(pad):
             return op
         batch, rows, columns, channels = pad.input(1).values.reshape(4, 2).tolist()
-        if any(batch + channels) or fill_value(pad) != op.input().zero_point:
+        is_pool = op.kind == "MAX_POOL_2D"
+        is_neutral = _is_lowest(pad, producers) if is_pool else fill_value(pad) == op.input().zero_point
+        if any(batch + channels) or not is_neutral:
             return op
         y, x = image_axes(op)
-        options = op.options | {"form": PADDED, FUSED_PADDING: (y.pad + rows[0], x.pad + columns[0])}
+        options = op.options | {FUSED_PADDING: (y.pad + rows[0], x.pad + columns[0])}
+        options["form"] = PADDED_POOL if is_pool else PADDED
         candidate = replace(op, inputs=[pad.input(), *op.inputs[1:]], options=options)
         return candidate if is_taken(candidate) else op  # only a back end knows the option
 
     return remove_unused(replace(graph, ops=[fused(op) for op in graph.ops]))
+
+
+def _is_lowest(pad: Op, producers: Mapping[Tensor, Op]) -> bool:
+    if pad.output.dtype != np.int8:
+        return False
+    source = producers.get(pad.input())
+    lowest = activation_range(source)[0] if source and is_int8_layer(source) else -128
+    return bool(fill_value(pad) <= lowest)
 
 
 def skip_flattening(graph: Graph) -> Graph:

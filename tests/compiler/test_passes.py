@@ -7,12 +7,19 @@ from edgesmith.firmware_gen.compiler import PASSES, plan_program
 from edgesmith.firmware_gen.emit import Interface, emit
 from edgesmith.firmware_gen.passes.points import repeat_point_layers
 from edgesmith.firmware_gen.passes.routing import fuse_routing
+from edgesmith.firmware_gen.passes.state import keep_windows
 from support import kernel_cases
 from support.graphs import assert_same, random_runs
 from support.operator_cases import CASES
 from support.tangles import tangle
 
-STEPS = (operators.prepare, *PASSES, fuse_routing, lambda graph: repeat_point_layers(graph) or graph)
+STEPS = (
+    operators.prepare,
+    *PASSES,
+    fuse_routing,
+    keep_windows,
+    lambda graph: repeat_point_layers(graph) or graph,
+)
 
 
 def results(graph, runs):
@@ -24,6 +31,9 @@ def results(graph, runs):
     ("make", "form"),
     [
         (tangle, "PADDED"),
+        (kernel_cases.shuffles, "PADDED_POOL"),
+        (kernel_cases.shuffles, "GATHER"),
+        (kernel_cases.listener, "APPEND"),
         (kernel_cases.point_network, "SHARED_VECTOR"),
         (kernel_cases.routing, "ROUTING"),
         (lambda seed: CASES["float_island-int8"].sample(seed)[0], "TABLE"),
@@ -33,7 +43,7 @@ def test_the_graph_gives_the_same_bits_after_every_pass(make, form):
     forms = set()
     for seed in range(8):
         graph = make(seed)
-        runs = random_runs(graph, 3)
+        runs = random_runs(graph, 4)
         expected = results(graph, runs)
         for step in STEPS:
             graph = step(graph)

@@ -118,6 +118,53 @@ def point_network(seed, points=None):
     return b.graph()
 
 
+def shuffles(seed):
+    """A padded maximum and units of a ShuffleNet, as exporters from PyTorch spell them."""
+    b = _builder(seed)
+    x = b.conv(b.input((1, 2 * b.between(5, 12), b.between(6, 14), 3)), b.pick(4, 8, 12), activation="RELU")
+    margins = np.array([[0, 0], [b.between(0, 2), b.between(0, 2)], [b.between(0, 1), 1], [0, 0]])
+    x = b.op("PAD", [x, b.integers(margins)], b.like(x, margins.sum(axis=1) + x.shape))
+    kept = x = b.pool(x, "MAX_POOL_2D", (3, 3), stride=(2, 2), padding="VALID")
+    _, rows, columns, half = x.shape
+
+    def turned(x, order):
+        return b.op("TRANSPOSE", [x, b.integers(order)], b.like(x, [x.shape[axis] for axis in order]))
+
+    for _ in range(2):
+        branch = b.depthwise(b.conv(x, half, (1, 1)))
+        branch.quantization = kept.quantization
+        planes = turned(b.concatenate([kept, branch], 3), (0, 3, 1, 2))
+        halves = turned(b.reshape(planes, (half, 2, -1)), (1, 0, 2))
+        slices = ([halves, b.integers([at, 0, 0]), b.integers([1, -1, -1])] for at in range(2))
+        parts = [b.op("SLICE", operands, b.like(x, (1, half, rows * columns))) for operands in slices]
+        for part in parts:
+            part.quantization = kept.quantization
+        kept, x = (turned(b.reshape(part, (1, half, rows, columns)), (0, 2, 3, 1)) for part in parts)
+    return b.graph(b.concatenate([kept, x], 3))
+
+
+def listener(seed):
+    """Layers over the last few frames, which variables hold."""
+    b = _builder(seed)
+    x = b.input((1, b.pick(1, 1, 2, 3), 1, b.pick(3, 8, 16)))
+    for _ in range(3):
+        kept, new = b.pick(2, 5, 6, 10), x.shape[1]
+        history = b.constant((1, kept, *x.shape[2:]), like=x)
+        history.is_variable = True
+        window = b.concatenate([b.op("READ_VARIABLE", [history], b.like(history)), x], 1)
+        newest = b.op(
+            "SLICE", [window, b.integers([0, new, 0, 0]), b.integers(history.shape)], b.like(history)
+        )
+        b.op("ASSIGN_VARIABLE", [history, newest], [])
+        span = (kept + b.pick(1, new), 1)
+        x = (
+            b.depthwise(window, span, padding="VALID")
+            if b.pick(0, 1)
+            else b.conv(window, 8, span, padding="VALID")
+        )
+    return b.graph(x)
+
+
 def table(seed):
     b = GraphBuilder(seed)
     x = b.input((1, b.between(1, 40), 4))

@@ -11,9 +11,10 @@ from .arithmetic import product_requantization
 from .definition import ANY, DEFINITIONS, Kernel, Role, centred, count_macs, operator
 from .reductions import total_requantization
 
-TABLE, ROUTING = "TABLE", "ROUTING"
+TABLE, ROUTING, APPEND = "TABLE", "ROUTING", "APPEND"
 # Forms of a convolution or a dense layer, which keeps its kind.
 PADDED, SHARED_VECTOR = "PADDED", "SHARED_VECTOR"
+PADDED_POOL = "PADDED_POOL"  # a form of MAX_POOL_2D
 FUSED_PADDING = "fused_padding"  # an option: (top, left), once a PAD has been taken into the layer
 FUSED_PARTS = "parts"  # an option: the products that one operator stands for
 
@@ -32,13 +33,30 @@ def table(op: Op) -> Kernel:
     return lambda x, _: op.input(1).values.take(x.view(np.uint8))
 
 
+@operator(APPEND, types=ANY, roles=(Role.DATA, Role.DATA, Role.UNUSED), outputs=0, quantized=False)
+def append(op: Op) -> Kernel:
+    """A variable drops its oldest values and takes the second input at its end.
+
+    A third input is a variable for the compiled code alone, which then keeps the first in a ring.
+    """
+
+    def run(window: np.ndarray, new: np.ndarray, *_: np.ndarray) -> list[np.ndarray]:
+        values = np.concatenate([window.ravel()[new.size :], new.ravel()])
+        window[...] = values.reshape(window.shape)
+        return []
+
+    return run
+
+
 def _macs_of_kind(op: Op) -> int:
     return DEFINITIONS[op.kind].macs(op)
 
 
 @operator(PADDED, types=("int8",), roles=_WEIGHTED, macs=_macs_of_kind)
+@operator(PADDED_POOL, types=("int8",))
 def padded(op: Op) -> Kernel:
-    """Windows start (top, left) before the input. All that they reach outside it is the zero point."""
+    """Windows start (top, left) before the input. Outside it they find the zero point, or a pool nothing."""
+    outside = -128 if op.form == PADDED_POOL else op.input().zero_point
     source, (top, left) = op.input(), op.options[FUSED_PADDING]
     height, width = (
         (outputs - 1) * axis.stride + axis.span
@@ -50,9 +68,7 @@ def padded(op: Op) -> Kernel:
 
     def run(x: np.ndarray, *operands: np.ndarray) -> np.ndarray:
         margins = [(0, 0), (0, 0), (top, height), (left, width), (0, 0)]
-        return convolve(
-            np.pad(x, margins, constant_values=source.zero_point)[:, :, :height, :width], *operands
-        )
+        return convolve(np.pad(x, margins, constant_values=outside)[:, :, :height, :width], *operands)
 
     return run
 

@@ -7,7 +7,7 @@ from ...layer import Variant
 from ...targets.target import Target
 from .kernels.addition import addition_variants
 from .kernels.convolution import convolution_variants, takes_convolution
-from .kernels.pooling import pooling_variants
+from .kernels.pooling import pooling_variants, takes_pooling
 from .kernels.reduction import reduction_variants
 from .kernels.shared_vector import shared_vector_variants, takes_shared_vector
 
@@ -28,4 +28,6 @@ def variants(op: Op, target: Target) -> list[Variant]:
 
 def takes(op: Op) -> bool:
     """Whether a layer that a pass has fused is within the kernels' limits. This generates nothing."""
+    if op.kind == "MAX_POOL_2D":
+        return takes_pooling(op)
     return takes_convolution(op) or takes_shared_vector(op)

@@ -40,6 +40,13 @@ def pooling_variants(op: Op, target: Target) -> list[Variant]:
     return [_variant(op, y, x)]
 
 
+def takes_pooling(op: Op) -> bool:
+    """Of a maximum with fused padding: each window must reach the image."""
+    heights, widths = ({size for _, size in _inside(axis)} for axis in image_axes(op))
+    is_varied = len(heights) * len(widths) > MOST_WINDOW_SHAPES
+    return op.input().shape[0] == 1 and min(*heights, *widths) > 0 and not is_varied
+
+
 def _lanes(op: Op) -> int:
     return 1 if op.output.shape[3] % 4 else 4
 
