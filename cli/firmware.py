@@ -67,7 +67,10 @@ def build(
 @app.command("board")
 def virtual_board(
     firmware: Annotated[
-        Path | None, typer.Argument(metavar="[FW.bin]", help="Without it, flash is blank.")
+        Path | None,
+        typer.Argument(
+            metavar="[FW.bin]", help="Any firmware, also as .hex or .elf. Without it, flash is blank."
+        ),
     ] = None,
     board: options.Board = options.DEFAULT_BOARD,
     flash: Annotated[Path | None, typer.Option(help="Keep the flash's contents in this file.")] = None,
@@ -77,6 +80,7 @@ def virtual_board(
     timing: Annotated[
         bool, typer.Option(help="Without it the board is faster, but times mean nothing.")
     ] = True,
+    pins: Annotated[bool, typer.Option("--pins", help="Show each change of a GPIO output.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Start a virtual RT1060. Its first line is a port that pyserial opens."""
@@ -92,6 +96,10 @@ def virtual_board(
         tcp_port=tcp_port,
         timed=timing,
         on_fault=lambda why: warn(f"the firmware faulted: {why}"),
+        on_warning=warn,
+        on_pin=(lambda pin, is_high, at: note(f"{at:10.6f} s  {pin} {'high' if is_high else 'low'}"))
+        if pins
+        else None,
     ) as (port, virtual):
         report({"port": port}, as_json, lambda: print(port))
         print(end="", flush=True)

@@ -4,11 +4,15 @@ import io
 from dataclasses import dataclass
 from pathlib import Path
 
+from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
+from intelhex import IntelHex, IntelHexError
 
 ERASED = b"\xff"
+ELF_MAGIC = b"\x7fELF"
 HEX_RECORD_BYTES = 16
+VECTOR_ALIGNMENT = 256
 
 
 @dataclass(frozen=True)
@@ -40,14 +44,78 @@ def sections(elf: bytes | Path) -> list[Section]:
     ]
 
 
+@dataclass(frozen=True)
+class Loadable:
+    """What a loader would write: (address, bytes), in order."""
+
+    parts: tuple[tuple[int, bytes], ...]
+    entry: int = 0
+
+    @property
+    def start(self) -> int:
+        return self.parts[0][0]
+
+    @property
+    def end(self) -> int:
+        return max(address + len(data) for address, data in self.parts)
+
+    @property
+    def vector_table(self) -> int | None:
+        """The first place that could hold one, and names the entry as its reset handler."""
+        handler = self.entry.to_bytes(4, "little")
+        for address, data in self.parts:
+            for at in range(-address % VECTOR_ALIGNMENT, len(data), VECTOR_ALIGNMENT):
+                if data[at + 4 : at + 8] == handler:
+                    return address + at
+        return None
+
+    def flat(self, start: int) -> bytes:
+        image = bytearray(ERASED * (self.end - start))
+        for address, data in self.parts:
+            image[address - start : address - start + len(data)] = data
+        return bytes(image)
+
+
+def read_loadable(data: bytes) -> Loadable | None:
+    """Of an ELF or Intel HEX file, and None of any other. Raises ValueError if it is damaged."""
+    if not data.startswith((ELF_MAGIC, b":")):
+        return None
+    try:
+        loadable = _elf_parts(data) if data.startswith(ELF_MAGIC) else _hex_parts(data)
+    except (ELFError, IntelHexError, UnicodeError, OverflowError) as error:
+        raise ValueError("it is a damaged ELF or Intel HEX file") from error
+    if not loadable.parts:
+        raise ValueError("it has nothing to load")
+    return loadable
+
+
+def _elf_parts(data: bytes) -> Loadable:
+    """By section, as objcopy does: a segment may also hold the file's own headers."""
+    parsed = ELFFile(io.BytesIO(data))
+    if parsed["e_machine"] != "EM_ARM":
+        raise ValueError("it is an ELF file for another kind of processor")
+    segments, parts = list(parsed.iter_segments("PT_LOAD")), []
+    for part in (part for part in sections(data) if not part.is_zeros):
+        if part.file_offset + part.size > len(data):
+            raise ValueError("it is cut short")
+        for segment in segments:
+            if 0 <= (within := part.file_offset - segment["p_offset"]) < segment["p_filesz"]:
+                parts.append(
+                    (segment["p_paddr"] + within, data[part.file_offset : part.file_offset + part.size])
+                )
+                break
+    return Loadable(tuple(sorted(parts)), parsed["e_entry"] | 1)
+
+
+def _hex_parts(data: bytes) -> Loadable:
+    records = IntelHex(io.StringIO(data.decode("ascii")))
+    parts = tuple((start, records.tobinstr(start, end - 1)) for start, end in records.segments())
+    return Loadable(parts, (records.start_addr or {}).get("EIP", 0) | 1)
+
+
 def flatten(elf: bytes, start: int) -> bytes:
     """What a loader would write, from `start` on."""
-    loads = [part for part in ELFFile(io.BytesIO(elf)).iter_segments("PT_LOAD") if part["p_filesz"]]
-    image = bytearray()
-    for part in sorted(loads, key=lambda part: part["p_paddr"]):
-        assert part["p_paddr"] - start >= len(image)
-        image = image.ljust(part["p_paddr"] - start, ERASED) + part.data()
-    return bytes(image)
+    return _elf_parts(elf).flat(start)
 
 
 def intel_hex(data: bytes, start: int) -> str:

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import serial
 
+from ...firmware_gen.elf import ELF_MAGIC, Loadable, read_loadable
 from ...firmware_gen.targets.board import DEFAULT_BOARD, BoardSpec, load_board
-from ...firmware_gen.targets.imxrt.boot_image import read_image
+from ...firmware_gen.targets.imxrt.boot_header import FCB_TAG
+from ...firmware_gen.targets.imxrt.boot_image import cannot_boot, read_capped, read_image
 from ..ports import open_port
 from .board import VirtualBoard
 from .nor_flash import NorFlash
@@ -34,22 +36,34 @@ def virtual_port(
 
 @contextmanager
 def serve_board(
-    image: Path | bytes | None = None,
+    image: str | Path | bytes | None = None,
     board: str | Path | BoardSpec = DEFAULT_BOARD,
     *,
-    flash_file: Path | None = None,
+    flash_file: str | Path | None = None,
     downloader: bool = False,
     pty: bool = False,
     tcp_port: int = 0,
     timed: bool = True,
     on_fault: Callable[[str], None] | None = None,
+    on_warning: Callable[[str], None] | None = None,
+    on_pin: Callable[[str, bool, float], None] | None = None,
 ) -> Iterator[tuple[str, VirtualBoard]]:
     """A board for other programs to reach, and the name of its port."""
+    image = Path(image) if isinstance(image, str) else image
+    flash_file = Path(flash_file) if flash_file else None
     spec = load_board(board)
     with closing(PtyWire() if pty else SocketWire(tcp_port)) as wire:
-        flash = programmed_flash(spec, image, flash_file)
+        flash, program = prepare_board(spec, image, flash_file)
         with VirtualBoard(
-            spec, wire, flash, downloader=downloader, timed=timed, on_fault=on_fault
+            spec,
+            wire,
+            flash,
+            downloader=downloader,
+            timed=timed,
+            program=program,
+            on_fault=on_fault,
+            on_warning=on_warning,
+            on_pin=on_pin,
         ) as virtual:
             yield wire.name, virtual
 
@@ -57,10 +71,33 @@ def serve_board(
 def programmed_flash(spec: BoardSpec, image: bytes | Path | None, file: Path | None = None) -> NorFlash:
     if image is None:
         return NorFlash(spec, file)
-    checked = read_image(image, spec, in_ram=False)
+    if spec.chip.imxrt is None and isinstance(image, bytes):  # built for estimates: it has no boot header
+        address, data = spec.chip.flash_base, image
+    else:
+        checked = read_image(image, spec, in_ram=False)
+        address, data = checked.address, checked.data
     flash = NorFlash(spec, file)
-    flash.replace(checked.address - spec.chip.flash_base, checked.data)
+    flash.replace(address - spec.chip.flash_base, data)
     return flash
+
+
+def prepare_board(
+    spec: BoardSpec, image: bytes | Path | None, file: Path | None = None
+) -> tuple[NorFlash, Loadable | None]:
+    """An .elf that the ROM would not boot, such as one linked for RAM, is left for a debugger's way in."""
+    if spec.chip.imxrt is None and not isinstance(image, bytes):
+        raise cannot_boot(spec)
+    data = read_capped(image, spec) if isinstance(image, Path) else image or b""
+    program = None
+    with suppress(ValueError):  # reading it as an image names the damage
+        program = read_loadable(data) if data.startswith(ELF_MAGIC) else None
+    if program is None or any(part.startswith(FCB_TAG) for _, part in program.parts):
+        return programmed_flash(spec, image, file), None
+    flash, span = NorFlash(spec, file), spec.flash_span
+    for address, part in program.parts:
+        if span.start <= address <= span.end - len(part):
+            flash.replace(address - span.start, part)
+    return flash, program
 
 
 def attend(board: VirtualBoard) -> None:

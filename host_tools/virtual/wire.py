@@ -8,9 +8,12 @@ from collections.abc import Callable
 from typing import Protocol
 
 from ...common.errors import EdgesmithError
+from ...firmware_gen.application.protocol import ESTIMATE_LINE
 
 POLL_SECONDS = 0.05  # the longest that the board goes without noticing a reset
 SETTLE_SECONDS = 0.1  # pyserial empties a port just after opening it
+LINE_FEED, TIME_WORDS = 10, b"Inference time:"
+_ESTIMATE = ESTIMATE_LINE.encode()
 _CHUNK_BYTES = 1 << 16
 _BATCH_BYTES = 1024
 
@@ -33,6 +36,7 @@ class Line:
     def __init__(self, wire: Wire, check_events: Callable[[], None]) -> None:
         self._wire, self._check_events = wire, check_events
         self.incoming, self._outgoing = bytearray(), bytearray()
+        self._text, self._is_marked = bytearray(), False  # the line that is being printed
 
     def set_baud(self, baud: float) -> None:
         if baud != self._wire.baud:
@@ -43,6 +47,18 @@ class Line:
         if len(self._outgoing) >= _BATCH_BYTES:
             self.flush()
         self._outgoing.append(byte)
+        self._text.append(byte)
+        if byte == LINE_FEED or len(self._text) > _BATCH_BYTES:
+            self._mark_estimate()
+
+    def _mark_estimate(self) -> None:
+        """Our firmware knows that it is on the virtual board, and says so before a time. Others do not."""
+        if _ESTIMATE in self._text:
+            self._is_marked = True
+        elif TIME_WORDS in self._text and self._text[-1] == LINE_FEED:
+            self._outgoing += b"" if self._is_marked else _ESTIMATE + b"\r\n"
+            self._is_marked = False
+        self._text.clear()
 
     def write(self, data: bytes) -> None:
         self._outgoing += data
@@ -64,6 +80,17 @@ class Line:
             self.await_host()
             self.incoming += self._wire.receive(seconds)
 
+    def pause(self, seconds: float) -> bool:
+        """Whether more has come, which ends the pause early."""
+        self.flush()
+        self.await_host()
+        if len(self.incoming) > _CHUNK_BYTES:  # nobody reads it
+            time.sleep(seconds)
+            return False
+        data = self._wire.receive(seconds)
+        self.incoming += data
+        return bool(data)
+
     def take(self, most: int) -> bytes:
         if not self.incoming:
             self.incoming += self._wire.receive(0)
@@ -82,6 +109,27 @@ class Line:
         self._outgoing.clear()
         while self.take(_CHUNK_BYTES):
             pass
+
+
+class OpenWire:
+    """With no host at its end. It keeps the last that was sent, and lets a core that waits go on at once."""
+
+    def __init__(self) -> None:
+        self.baud = 0.0
+        self.sent = bytearray()
+
+    def is_connected(self, timeout: float) -> bool:
+        return True
+
+    def receive(self, timeout: float) -> bytes:
+        if timeout >= POLL_SECONDS:  # the core has halted, or the ROM is listening
+            time.sleep(timeout / 10)
+        return b""
+
+    def send(self, data: bytes, timeout: float) -> int:
+        self.sent += data
+        del self.sent[:-_CHUNK_BYTES]
+        return len(data)
 
 
 class SocketWire:

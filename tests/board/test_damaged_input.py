@@ -20,10 +20,9 @@ from edgesmith.host_tools.flash.serial_flash import SerialFlash
 from edgesmith.host_tools.link import Link
 from edgesmith.host_tools.virtual.events import BoardEvent, PowerOff
 from edgesmith.host_tools.virtual.imxrt.boot_rom import BootRom
-from edgesmith.host_tools.virtual.imxrt.peripherals import Peripherals
-from edgesmith.host_tools.virtual.memory import Memory
+from edgesmith.host_tools.virtual.imxrt.machine import ImxRt
+from edgesmith.host_tools.virtual.machine import Observers
 from edgesmith.host_tools.virtual.nor_flash import NorFlash
-from edgesmith.host_tools.virtual.timing.clock import HostClock
 from support.bench_link import cabled_board
 from support.firmware import EVK, used_flash
 
@@ -33,8 +32,8 @@ ADDRESSES = EDGES + [register.address for register in reg.NAMED.values()]
 
 
 def fresh_rom(flash):
-    memory = Memory(EVK, flash, b"")
-    return BootRom(EVK, memory, Peripherals(memory, HostClock(EVK), lambda: None))
+    chip = ImxRt(EVK, flash, mock.Mock(), False, Observers())
+    return BootRom(EVK, chip.memory, chip.peripherals)
 
 
 def test_an_image_that_is_accepted_is_one_that_the_rom_can_read(firmware):

@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.firmware_gen.targets.board import load_board
+from edgesmith.firmware_gen.targets.imxrt.boot_image import read_image
 from edgesmith.firmware_gen.targets.imxrt.flasher import build_flasher
 from edgesmith.firmware_gen.targets.imxrt.sdp import Command, Operation
 from edgesmith.host_tools.flash import downloader
@@ -179,8 +180,8 @@ def test_other_boards(tmp_path, base, text, offset):
 def test_what_is_no_image_is_refused_before_a_byte_is_sent(firmware):
     cases = {
         b"": "it is empty",
-        firmware.elf: "an ELF file",
-        firmware.hex.encode(): "Intel HEX",
+        firmware.elf[:5000]: "damaged ELF",
+        firmware.hex.encode()[:5000]: "damaged ELF or Intel HEX",
         firmware.binary[:-1]: "cut short",
         bytes(9000): "no boot header",
         firmware.binary[0x1000:]: "lacks the FlexSPI configuration block",
@@ -195,6 +196,10 @@ def test_what_is_no_image_is_refused_before_a_byte_is_sent(firmware):
         with pytest.raises(EdgesmithError, match="--run-from-ram"):
             run_from_ram(firmware.binary, cable)
         assert not cable.sent
+
+
+def test_the_three_files_of_a_build_are_the_same_image(firmware):
+    assert {read_image(data, EVK).data for data in (firmware.elf, firmware.hex.encode())} == {firmware.binary}
 
 
 def test_run_from_ram():

@@ -1,14 +1,16 @@
 """The order of steps that silicon needs and the virtual board does not enforce, as NXP's SDK has them."""
 
 import pytest
+from edgesmith.firmware_gen.targets import system_registers as arm
 from edgesmith.firmware_gen.targets.imxrt import registers as reg
 from edgesmith.firmware_gen.targets.imxrt.pins import UART_PINS
 from edgesmith.host_tools.flash.flash import flash_serial
 from edgesmith.host_tools.ports import open_port
+from edgesmith.host_tools.virtual.core.system import System
+from edgesmith.host_tools.virtual.imxrt.machine import ImxRt
 from edgesmith.host_tools.virtual.imxrt.peripherals import Peripherals
 from edgesmith.host_tools.virtual.imxrt.rom_api import RomApi
 from edgesmith.host_tools.virtual.server import serve_board
-from support.firmware import read_line
 
 ROM_UART_CLOCK = reg.CSCDR1.reset | 3  # 20 MHz
 EVERY_LINE = {way << 30 | line << 5 for way in range(4) for line in range(256)}
@@ -18,29 +20,34 @@ EVERY_LINE = {way << 30 | line << 5 for way in range(4) for line in range(256)}
 def steps(firmware, two_images):
     """(register's address or ROM's entry, value, registers before), as one image is flashed over another."""
     steps, chips = [], []
-    start, read, write, call = Peripherals.__init__, Peripherals.read, Peripherals.write, RomApi.call
+    start = ImxRt.__init__
 
     def start_with_the_data_cache_on(self, *given):
         start(self, *given)
-        self.words[reg.CSCDR1.address] = ROM_UART_CLOCK
-        self.set_field(reg.CCR, "DC", 1)
+        self.peripherals.words[reg.CSCDR1.address] = ROM_UART_CLOCK
+        self.core.system.set_field(arm.CCR, "DC", 1)
         chips.append(self)
 
     def noted(function):
         def note(self, what, *given, **named):
-            steps.append((what, given[0] if function is write else None, dict(chips[-1].words)))
+            value = given[0] if function.__name__ == "write" else None
+            steps.append((what, value, chips[-1].peripherals.words | chips[-1].core.system.words))
             return function(self, what, *given, **named)
 
         return note
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Peripherals, "__init__", start_with_the_data_cache_on)
-        patch.setattr(Peripherals, "read", noted(read))
-        patch.setattr(Peripherals, "write", noted(write))
-        patch.setattr(RomApi, "call", noted(call))
+        patch.setattr(ImxRt, "__init__", start_with_the_data_cache_on)
+        for owner, name in (
+            (Peripherals, "read"),
+            (Peripherals, "write"),
+            (System, "write"),
+            (RomApi, "call"),
+        ):
+            patch.setattr(owner, name, noted(getattr(owner, name)))
         with serve_board(firmware.binary, timed=False) as (name, _), open_port(name) as port:
-            flash_serial(two_images[1], port)
-            assert read_line(port) == "new"
+            done = flash_serial(two_images[1], port)
+            assert done.heard == "new"
             return steps.copy()
 
 
@@ -51,7 +58,7 @@ def states_at(steps, what):
 
 
 def caches(words):
-    return [name for name in ("IC", "DC") if reg.CCR[name].read(words[reg.CCR.address])]
+    return [name for name in ("IC", "DC") if arm.CCR[name].read(words[arm.CCR.address])]
 
 
 @pytest.mark.parametrize(
@@ -69,14 +76,14 @@ def test_a_clock_gate_is_opened_before_its_registers_are_used(steps, name, addre
 
 def test_the_rom_gets_the_chip_back_as_it_left_it(steps):
     (words,) = states_at(steps, "run_bootloader")
-    assert (caches(words), words[reg.MPU_CTRL.address]) == ([], 0)
+    assert (caches(words), words[arm.MPU_CTRL.address]) == ([], 0)
     assert words[reg.CSCDR1.address] == ROM_UART_CLOCK
     # So does an image that the flasher starts, which will hand it on in its turn.
     assert states_at(steps, reg.GPR17.address)[-1][reg.CSCDR1.address] == ROM_UART_CLOCK
 
 
 def test_no_cache_is_on_while_the_mpu_or_flash_changes(steps):
-    for what in (reg.MPU_CTRL.address, reg.MPU_RASR.address, "get_config", "init"):
+    for what in (arm.MPU_CTRL.address, arm.MPU_RASR.address, "get_config", "init"):
         assert not any(map(caches, states_at(steps, what)))
     assert all(caches(words) == ["IC"] for words in states_at(steps, "program"))
     assert [what for what, _, _ in steps if isinstance(what, str)][1:4] == [
@@ -87,7 +94,7 @@ def test_no_cache_is_on_while_the_mpu_or_flash_changes(steps):
 
 
 def test_a_data_cache_is_written_back_just_when_it_was_on(steps):
-    lines = [value for what, value, _ in steps if what == reg.DCCISW.address]
+    lines = [value for what, value, _ in steps if what == arm.DCCISW.address]
     assert set(lines) == EVERY_LINE
     # By the first image at its start and its end, and by the flasher; not by the second image.
     assert len(lines) == 3 * len(EVERY_LINE)

@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from edgesmith.firmware_gen.targets import system_registers as arm
 from edgesmith.firmware_gen.targets.chip import RamSplit
 from edgesmith.firmware_gen.targets.imxrt import pins, registers, soc
 from edgesmith.firmware_gen.toolchain import SHIPPED_SOURCES
@@ -23,13 +24,19 @@ def svd(request):
     return {
         name: {
             register.findtext("name"): (
-                number(element, "baseAddress") + number(register, "addressOffset"),
+                number(element, "baseAddress") + offset + number(register, "addressOffset"),
                 register,
             )
-            for register in elements[element.get("derivedFrom", name)].iter("register")
+            for offset, register in registers_of(elements[element.get("derivedFrom", name)])
         }
         for name, element in elements.items()
     }
+
+
+def registers_of(peripheral):
+    yield from ((0, register) for register in peripheral.iterfind("registers/register"))
+    for cluster in peripheral.iterfind("registers/cluster"):
+        yield from ((number(cluster, "addressOffset"), register) for register in cluster.iter("register"))
 
 
 def number(element, tag):
@@ -46,6 +53,9 @@ def test_every_register_and_field(svd):
     ours = [r for r in (*registers.NAMED.values(), *registers.CCGR) if r.peripheral != "Armv7-M"]
     assert len(ours) > 45
     for register in ours:
+        if register.peripheral not in svd:  # the RT1050 has one FlexSPI, and numbers it otherwise
+            assert "GPIO6" not in svd
+            continue
         known = svd[register.peripheral]
         address, element = known.get(register.name) or known[f"HW_{register.peripheral}_{register.name}"]
         assert (register.address, register.bits) == (address, number(element, "size")), register.name
@@ -62,10 +72,10 @@ def test_arms_own_registers_against_pyocd():
     from pyocd.coresight.cortex_m import CortexM
     from pyocd.coresight.dwt import DWT
 
-    assert registers.DEMCR.address == CortexM.DEMCR
-    assert registers.DEMCR["TRCENA"].mask == CortexM.DEMCR_TRCENA
-    assert registers.DWT_CYCCNT.address - registers.DWT_CTRL.address == DWT.DWT_CYCCNT - DWT.DWT_CTRL
-    assert registers.DWT_CTRL["CYCCNTENA"].mask == DWT.DWT_CTRL_CYCCNTENA_MASK
+    assert arm.DEMCR.address == CortexM.DEMCR
+    assert arm.DEMCR["TRCENA"].mask == CortexM.DEMCR_TRCENA
+    assert arm.DWT_CYCCNT.address - arm.DWT_CTRL.address == DWT.DWT_CYCCNT - DWT.DWT_CTRL
+    assert arm.DWT_CTRL["CYCCNTENA"].mask == DWT.DWT_CTRL_CYCCNTENA_MASK
 
 
 def test_every_uart_its_gate_and_its_pads(svd):
@@ -84,6 +94,12 @@ def test_every_uart_its_gate_and_its_pads(svd):
         address, select = svd["IOMUXC"].get(f"{signal}_SELECT_INPUT", (0, None))
         assert address == pin.select_address
         assert select is None or choices(select, pin.pad) == [pin.select_value]
+
+
+def test_the_gpio_blocks_and_the_second_timer(svd):
+    bases = [svd[f"GPIO{number}"]["DR"][0] for number in range(1, 10) if f"GPIO{number}" in svd]
+    assert bases == list(registers.GPIO_BASES[: len(bases)])
+    assert svd["GPT2"]["CR"][0] == registers.GPT_CR.address + 0x4000
 
 
 def test_the_other_clock_gates(svd):
@@ -108,7 +124,7 @@ def test_the_sdram_set_up_writes_only_real_registers(svd):
 def test_the_c_names_no_address_outside_the_table():
     text = "".join(path.read_text(encoding="utf-8") for path in SHIPPED_SOURCES.glob("*.[ch]"))
     literals = {int(literal, 16) for literal in re.findall(r"0x[4E]0[0-9A-F]{6}", text)}
-    assert literals == {registers.DWT_CYCCNT.address}
+    assert literals == {arm.DWT_CYCCNT.address}
 
 
 def test_flexram_words():

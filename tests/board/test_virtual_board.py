@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 from edgesmith.firmware_gen.elf import sections
+from edgesmith.firmware_gen.targets import system_registers as arm
 from edgesmith.firmware_gen.targets.imxrt import registers as reg
 from edgesmith.host_tools.ports import open_port
 from edgesmith.host_tools.virtual.server import attend, serve_board
@@ -29,7 +30,7 @@ MISTAKES = {
     "WORD_AT(0x401F80F0) = 5; board_get_byte();": "virtual board: GPIO_AD_B0_13 is not set up",
     "UART_CTRL = 0; UART_DATA = 1;": "virtual board: .* transmitter was off",
     "UART_BAUD = 13;": "virtual board: .* changed while it was enabled",
-    "WORD_AT(0x40198014);": "virtual board: LPUART6 was used",
+    "send_on_lpuart6();": "virtual board: LPUART6 was used",
     "SET(DCDC_REG3, TRG, 14);": "virtual board: 600 MHz needs 1250 mV",
     "SET(PLL_ARM, DIV_SELECT, 90);": "virtual board: PLL_ARM was changed while",
     "WORD_AT(WDOG1_WMCR_ADDRESS) = 0;": "virtual board: WDOG1 takes only 16-bit",
@@ -41,6 +42,13 @@ __attribute__((noinline)) int recurse(int depth)
 {
     volatile int kept = depth;
     return depth ? recurse(depth - 1) + kept : 0;
+}
+void send_on_lpuart6(void)
+{
+    WORD_AT(0x400FC074) |= 3 << 6;
+    WORD_AT(0x40198010) = 0x0F00000D;
+    WORD_AT(0x40198018) = 1 << 19;
+    WORD_AT(0x4019801C) = 1;
 }
 __attribute__((noinline)) void later(void) { board_cycles(); }
 %s
@@ -101,9 +109,10 @@ def test_start_up_leaves_the_chip_as_documented(ready):
     assert chip.core_hz == 600e6
     assert chip.read(reg.PLL_ARM.address) == 0x80002064
     assert chip.field(reg.DCDC_REG3, "TRG") == 0x13
-    on = [(reg.CCR, "IC"), (reg.CCR, "DC"), (reg.MPU_CTRL, "ENABLE"), (reg.DWT_CTRL, "CYCCNTENA")]
+    on = [(arm.CCR, "IC"), (arm.CCR, "DC"), (arm.MPU_CTRL, "ENABLE"), (arm.DWT_CTRL, "CYCCNTENA")]
     off = [(reg.RTWDOG_CS, "EN"), (reg.WDOG1_WMCR, "PDE"), (reg.WDOG2_WMCR, "PDE")]
-    assert [chip.field(*flag) for flag in on + off] == [1, 1, 1, 1, 0, 0, 0]
+    assert all(ready[0].machine.core.system.field(*flag) for flag in on)
+    assert not any(chip.field(*flag) for flag in off)
     assert ready[0].machine.memory.mpu.attributes[:7] == [
         *(0x1000003F, 0x030B0021, 0x030B0021, 0x030BC027, 0x1310002B, 0x13100027, 0x060B002D)
     ]
@@ -139,5 +148,6 @@ def test_the_fpu_before_it_is_enabled(mistaken, timed):
     image = bytearray(mistaken.binary)
     reset_handler = int.from_bytes(image[0x2004:0x2008], "little") - 0x60000001
     image[reset_handler : reset_handler + 4] = bytes.fromhex("30ee000a")  # vadd.f32
-    with serve_board(bytes(image), timed=timed) as (name, _), open_port(name) as port:
-        assert "the FPU was used before it was enabled" in read_line(port)
+    with serve_board(bytes(image), timed=timed) as (name, board), open_port(name) as port:
+        assert "cfsr=0x00080000" in read_line(port)
+    assert "the FPU was used before it was enabled" in board.faults[0]

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ....common.errors import EdgesmithError
+from ...elf import ELF_MAGIC, read_loadable
 from ..board import BoardSpec
 from ..chip import MIB
 from .boot_header import FCB_TAG, IVT_OFFSET, MAX_DCD_BYTES, dcd_commands, image_space, is_ivt
 
 IVT_OWN_ADDRESS = 0x14
+MAX_LINKED_BYTES = 512 * MIB  # an .elf may hold far more debugging information than code
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,16 @@ class _NoFlashConfig(Exception):
 
 
 def read_image(source: bytes | Path, board: BoardSpec, in_ram: bool = False) -> BootImage:
-    """Check that `source` is a whole image for this board's flash, or for its RAM."""
+    """Check that `source`, a .bin, .hex or .elf, is a whole image for this board's flash, or for its RAM."""
     name, data = ("The data", source) if isinstance(source, bytes) else (source, read_capped(source, board))
+    if board.chip.imxrt is None:
+        raise cannot_boot(board)
 
     def refusal(why: str, remedy: str = "Give the .bin that `edgesmith build` wrote.") -> EdgesmithError:
         return EdgesmithError(f"{name} is not an image for the {board.name}: {why}.", remedy)
 
     try:
+        data = _flat(data, board)
         image = _parse(data, board)
     except _NoFlashConfig as error:
         raise refusal(
@@ -60,12 +65,33 @@ def read_image(source: bytes | Path, board: BoardSpec, in_ram: bool = False) -> 
 
 
 def read_capped(path: Path, board: BoardSpec) -> bytes:
-    if path.stat().st_size > max(board.flash.size, MIB):
+    with path.open("rb") as file:
+        is_flat = not file.read(4).startswith((ELF_MAGIC, b":"))
+    if path.stat().st_size > (max(board.flash.size, MIB) if is_flat else MAX_LINKED_BYTES):
         raise EdgesmithError(
             f"{path} has {path.stat().st_size:,} bytes, more than the {board.name}'s flash holds.",
             "Check the path and --board.",
         )
     return path.read_bytes()
+
+
+def cannot_boot(board: BoardSpec) -> EdgesmithError:
+    return EdgesmithError(
+        f"edgesmith has no start-up code or flasher for the {board.name}.",
+        "Add the model to your own project with `edgesmith compile --server`: `profile --port`, "
+        "`validate --port` and `run --port` then work there. `edgesmith profile` estimates without it.",
+    )
+
+
+def _flat(data: bytes, board: BoardSpec) -> bytes:
+    loadable = read_loadable(data)
+    if loadable is None:
+        return data
+    if loadable.end - loadable.start > max(board.flash.size, MIB):
+        raise ValueError(
+            f"it loads from {loadable.start:#010x} to {loadable.end:#010x}, which no one memory holds"
+        )
+    return loadable.flat(loadable.start)
 
 
 def _parse(data: bytes, board: BoardSpec) -> BootImage:
@@ -78,9 +104,7 @@ def _parse(data: bytes, board: BoardSpec) -> BootImage:
         raise _NoFlashConfig
     in_ram = is_ivt(int.from_bytes(data[:4], "little"))
     if not in_ram and not data.startswith(FCB_TAG):
-        kinds = {b"\x7fELF": "it is an ELF file", b":": "it is an Intel HEX file"}
-        found = next((kind for start, kind in kinds.items() if data.startswith(start)), None)
-        raise ValueError(found or ("it has no boot header" if data else "it is empty"))
+        raise ValueError("it has no boot header" if data else "it is empty")
     ivt_offset = 0 if in_ram else IVT_OFFSET
     header, entry, _, dcd_address, boot_data, own_address = words(ivt_offset, 6, "IVT")
     if not is_ivt(header):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ...toolchain import shipped
+from .. import system_registers
 from ..board import BoardSpec, Span, Uart
 from ..chip import MIB, Chip, RamSplit, Region
 from . import registers, soc
@@ -10,7 +11,7 @@ from .pins import UART_GATES, UART_PAD_SETTINGS, uart_pins
 
 PERIPHERALS = Span("peripherals", 0x40000000, 4 * MIB)
 FAST_GPIO = Span("GPIO6 to GPIO9", 0x42000000, MIB)
-_RASR = registers.MPU_RASR
+_RASR = system_registers.MPU_RASR
 _CLOSED = _RASR["XN"].mask
 _WRITE_BACK = _RASR["TEX"].place(1) | _RASR["C"].mask | _RASR["B"].mask  # a store, too, brings its line in
 _RAM = _RASR["AP"].place(3) | _WRITE_BACK
@@ -69,9 +70,9 @@ def mpu_attributes(size: int, kind: int) -> int:
 
 def _register_values(chip: Chip, console: Uart) -> dict[str, int | str]:
     values: dict[str, int | str] = {
-        "DWT_UNLOCK_KEY": registers.DWT_UNLOCK_KEY,
+        "DWT_UNLOCK_KEY": system_registers.DWT_UNLOCK_KEY,
         "RTWDOG_UNLOCK_KEY": registers.RTWDOG_UNLOCK_KEY,
-        "VIRTUAL_CPUID": registers.VIRTUAL_CPUID,
+        "VIRTUAL_CPUID": system_registers.VIRTUAL_CPUID,
         "ROM_API_POINTER": soc.ROM_API_POINTER,
         "ROM_RUN_DOWNLOADER": soc.ROM_RUN_DOWNLOADER,
         "ROM_RUN_BOOTLOADER_OFFSET": chip.rom.run_bootloader_offset,

@@ -7,15 +7,17 @@ from ....firmware_gen.targets.chip import MIB
 from ....firmware_gen.targets.imxrt import boot_header as header
 from ....firmware_gen.targets.imxrt import sdp, soc
 from ....firmware_gen.targets.imxrt.sdp import Command, Operation
-from ..memory import Memory
+from ..core.memory import Memory
 from ..wire import Line
-from .peripherals import BLOCK_BYTES, MODELLED_BLOCKS, Peripherals
+from .peripherals import BLOCK_BYTES, Peripherals
 
 MAX_TRANSFER_BYTES = 32 * MIB
 _DCD_CLEAR, _DCD_SET = 0x08, 0x18
 _LUT_COMMAND_OPCODES = (0x01, 0x21)  # single and double data rate
 
-Start = tuple[int, int]  # entry, stack
+PERIPHERAL_SPACE = range(0x40000000, 0x40400000)
+
+Start = tuple[int, int, int]  # entry, stack, vector table
 
 
 class BootRom:
@@ -102,9 +104,11 @@ class BootRom:
                 return None
             self.memory.write(start, self.memory.read(stored_at, length))
         stack = soc.DOWNLOAD_BASE  # the top of the ROM's own
+        vectors = 0
         if entry % 2 == 0:
+            vectors = entry
             stack, entry = struct.unpack("<II", self.memory.read(entry, 8))
-        return (entry, stack) if entry % 2 and self.memory.bank_at(entry) else None
+        return (entry, stack, vectors) if entry % 2 and self.memory.bank_at(entry) else None
 
     def _run_dcd(self, data: bytes) -> bool:
         try:
@@ -131,4 +135,4 @@ class BootRom:
 
     @staticmethod
     def _is_register(address: int) -> bool:
-        return address // BLOCK_BYTES in MODELLED_BLOCKS
+        return address in PERIPHERAL_SPACE

@@ -3,12 +3,14 @@
 import struct
 from collections.abc import Sequence
 
+import numpy as np
+
 from ....firmware_gen.targets.board import BoardSpec
 from ....firmware_gen.targets.chip import Chip
 from ....firmware_gen.targets.imxrt import soc
 from ....firmware_gen.targets.imxrt.boot_header import FCB_BYTES, FCB_TAG, flash_config
+from ..core.memory import EXECUTE, READ, Bank, Memory
 from ..events import BoardFault, Reset, ResetToDownloader
-from ..memory import Memory
 from ..nor_flash import NorFlash
 
 # In the order of the driver's table, after its version; the last is in the ROM's own table.
@@ -31,14 +33,15 @@ _STUB = struct.pack("<HH", 0xDF00, 0x4770)  # svc 0; bx lr
 _VERSION = 0x00010000
 
 
-def rom_contents(chip: Chip) -> bytes:
+def rom_bank(chip: Chip) -> Bank:
     rom = bytearray(_STUBS - soc.ROM_BASE) + _STUB * len(ENTRIES)
     *entries, run_bootloader = [_STUBS + len(_STUB) * n + 1 for n in range(len(ENTRIES))]
     struct.pack_into("<I", rom, soc.ROM_API_POINTER - soc.ROM_BASE, _TABLE)
     struct.pack_into("<5I", rom, _TABLE - soc.ROM_BASE, _VERSION, _VERSION, 0, 0, _DRIVER)
     struct.pack_into("<I", rom, _TABLE - soc.ROM_BASE + chip.rom.run_bootloader_offset, run_bootloader)
     struct.pack_into(f"<{1 + len(entries)}I", rom, _DRIVER - soc.ROM_BASE, _VERSION, *entries)
-    return bytes(rom)
+    cells = np.frombuffer(rom.ljust(soc.ROM_BYTES, b"\0"), np.uint8)
+    return Bank("ROM", soc.ROM_BASE, cells, soc.ROM_BYTES, READ | EXECUTE)
 
 
 def entry_at(pc: int) -> str | None:
@@ -55,8 +58,8 @@ class RomApi:
         """`arguments` are the first five, however many the entry takes."""
         instance, config, first, second, third = arguments
         if entry == "run_bootloader":
-            wish = int.from_bytes(self.memory.read(arguments[0], 4), "little")
-            raise ResetToDownloader if wish == soc.ROM_RUN_DOWNLOADER else Reset
+            wish = self.memory.word(arguments[0])
+            raise ResetToDownloader if wish in (soc.ROM_RUN_DOWNLOADER, soc.ROM_RUN_USB_DOWNLOADER) else Reset
         if instance != self.board.chip.rom.flexspi_instance:
             return INVALID_ARGUMENT
         if entry == "clear_cache":

@@ -1,22 +1,20 @@
-"""The LPUART on the board's connector."""
+"""An LPUART, polled or driven by interrupts."""
 
-import time
 from collections import deque
-from collections.abc import Callable
 
 from ....firmware_gen.targets.board import BITS_PER_BYTE, Uart
 from ....firmware_gen.targets.imxrt import registers as reg
 from ....firmware_gen.targets.imxrt import soc
-from ....firmware_gen.targets.imxrt.pins import UART_GATES, UartPin, uart_pins
+from ....firmware_gen.targets.imxrt.pins import UART_GATES, uart_pins
+from ..core.processor import Processor
 from ..events import BoardFault
-from ..wire import Line
+from ..wire import LINE_FEED, Line
 from .peripherals import BLOCK_BYTES, Peripherals
+from .uart_interrupts import INTERRUPT_ENABLES, InterruptDriven
 
 FIFO_BYTES = 4
 PLL3_UART_HZ = 80_000_000
-LINE_FEED = 10
 IDLE_POLLS = 3  # empty ones in a row, after which the firmware is taken to be waiting
-IDLE_SECONDS = 0.005
 _REGISTERS = (
     reg.UART_GLOBAL,
     reg.UART_BAUD,
@@ -28,19 +26,30 @@ _REGISTERS = (
 )
 _GLOBAL, _BAUD, _STAT, _CTRL, _DATA, _FIFO, _WATER = (r.address % BLOCK_BYTES for r in _REGISTERS)
 _ONE_RECEIVED = reg.UART_WATER["RXCOUNT"].place(1)
-_FLUSHES = reg.UART_FIFO["RXFLUSH"].mask | reg.UART_FIFO["TXFLUSH"].mask  # they read as 0
+_WRITABLE = {
+    _FIFO: reg.UART_FIFO["RXFE"].mask | reg.UART_FIFO["TXFE"].mask,
+    _WATER: reg.UART_WATER["RXWATER"].mask | reg.UART_WATER["TXWATER"].mask,
+}
+_FIXED = {_FIFO: reg.UART_FIFO.reset}
 _READY, _OVERRUN = reg.UART_STAT["RDRF"].mask, reg.UART_STAT["OR"].mask
 
 
 class Lpuart:
-    """Sending takes the line's time, and never fills. What goes wrong is given to `stop`."""
+    """Polled, sending takes the line's time and never fills. Only the connector's wiring names pads."""
 
-    def __init__(
-        self, wiring: Uart, peripherals: Peripherals, line: Line, stop: Callable[[Exception], None]
-    ) -> None:
-        self.wiring, self._chip, self._line, self._stop = wiring, peripherals, line, stop
+    def __init__(self, wiring: Uart, peripherals: Peripherals, core: Processor, line: Line) -> None:
+        self.wiring, self._chip, self._line = wiring, peripherals, line
+        self._core, self._timeline, self._stop = core, core.timeline, core.cpu.stop
         self._name = f"LPUART{wiring.instance}"
+        self._fifo: deque[int] = deque()
+        interrupt = reg.INTERRUPTS["LPUART1"] + wiring.instance - 1
+        self._driven = InterruptDriven(core, interrupt, line, self._fifo)
+        self.on_first_byte = lambda: None
         self._reset()
+
+    @property
+    def is_sending(self) -> bool:
+        return self._enabled("TE")
 
     def forget_checks(self) -> None:
         """A clock or a pin may have changed."""
@@ -75,6 +84,8 @@ class Lpuart:
     def _read(self, offset: int) -> int:
         if "clock" not in self._checked:
             self._check_clock()
+        if self._driven.is_active:
+            return self._read_driven(offset)
         if offset == _WATER:
             return self._words[_WATER] | self._poll() * _ONE_RECEIVED
         if offset == _DATA:
@@ -82,7 +93,7 @@ class Lpuart:
                 return reg.UART_DATA["RXEMPT"].mask
             byte = self._fifo.popleft()
             is_behind = self._fifo or self._overrun or self._unheard_seconds
-            self._keeps_up = "rx" in self._checked and not is_behind and not self._chip.clock.counts_blocks
+            self._keeps_up = "rx" in self._checked and not is_behind and not self._core.clock.counts_blocks
             return byte
         if offset == _STAT:
             # A driver reads it once for each byte that it sends, and again and again while it listens.
@@ -91,12 +102,27 @@ class Lpuart:
             return self._words[_STAT] | _READY * (ready > 0) | _OVERRUN * self._overrun
         return self._words.get(offset, 0)
 
+    def _read_driven(self, offset: int) -> int:
+        if offset == _DATA:
+            return self._driven.take()
+        if offset == _STAT:
+            return self._driven.status()
+        if offset == _WATER:
+            return self._words[_WATER] | self._driven.counts()
+        if offset == _FIFO and self._fifo:
+            return self._words[_FIFO] & ~reg.UART_FIFO["RXEMPT"].mask
+        return self._words.get(offset, 0)
+
     def _send(self, byte: int) -> None:
         if "tx" not in self._checked:
-            self._check_signal(uart_pins(self.wiring)[0], "TE")
+            self._check_signal("tx", "TE")
+            self.on_first_byte()
+        if self._driven.is_active:
+            self._driven.send(byte)
+            return
         self._status_reads = self._empty_polls = 0
         self._unheard_seconds += self._byte_seconds
-        self._chip.clock.wait(self._byte_seconds)
+        self._timeline.wait(self._byte_seconds)
         self._line.put(byte)
         # Anything else goes out at the next poll, so that no answer to it can seem to come too early.
         if byte == LINE_FEED:
@@ -105,22 +131,38 @@ class Lpuart:
 
     def _configure(self, offset: int, value: int) -> None:
         self._check_clock()
-        self._line.flush()
+        if not self._driven.is_active:
+            self._line.flush()
         if offset == _STAT:
             self._overrun &= not value & _OVERRUN
+            self._driven.clear(value)
         elif offset == _GLOBAL and reg.UART_GLOBAL["RST"].read(value):
             self._reset()
-        elif offset in (_BAUD, _FIFO) and self._enabled("TE") | self._enabled("RE"):
-            raise BoardFault(f"{self._name}'s baud rate or FIFO was changed while it was enabled")
         else:
+            word = value & _WRITABLE.get(offset, ~0) | _FIXED.get(offset, 0)
+            is_running = self._enabled("TE") or self._enabled("RE")
+            if is_running and offset in (_BAUD, _FIFO) and word != self._words[offset]:
+                self._chip.object_to(f"{self._name}'s baud rate or FIFO was changed while it was enabled")
             if offset == _FIFO and reg.UART_FIFO["RXFLUSH"].read(value):
                 self._fifo.clear()
-            self._words[offset] = value & ~_FLUSHES if offset == _FIFO else value
+            self._words[offset] = word
             self.forget_checks()
+            self._drive()
+
+    def _drive(self) -> None:
+        control = self._words[_CTRL]
+        if control & INTERRUPT_ENABLES and self._enabled("RE"):
+            self._check_signal("rx", "RE")
+        self._driven.configure(control, self._words[_WATER], self._depth)
+
+    @property
+    def _depth(self) -> int:
+        return FIFO_BYTES if reg.UART_FIFO["RXFE"].read(self._words[_FIFO]) else 1
 
     def _reset(self) -> None:
         self._words = {register.address % BLOCK_BYTES: register.reset for register in _REGISTERS}
-        self._fifo: deque[int] = deque()
+        self._fifo.clear()
+        self._driven.reset()
         self._overrun = False
         self._status_reads = self._empty_polls = 0
         self._byte_seconds = self._unheard_seconds = 0.0
@@ -131,24 +173,21 @@ class Lpuart:
         if not self._enabled("RE"):
             return 0
         if "rx" not in self._checked:
-            self._check_signal(uart_pins(self.wiring)[1], "RE")
-        clock, line = self._chip.clock, self._line
+            self._check_signal("rx", "RE")
         self._catch_up()
-        line.flush()
+        self._line.flush()
         if not self._fifo and not self._overrun:
-            if self._empty_polls >= IDLE_POLLS:
-                start = time.monotonic()
-                line.wait(IDLE_SECONDS)
-                clock.wait(min(time.monotonic() - start, IDLE_SECONDS))
-            self._fifo.extend(line.take(1))
-            clock.wait(self._byte_seconds * len(self._fifo))
+            if self._empty_polls >= IDLE_POLLS and not self._line.incoming:
+                self._timeline.idle()
+            self._fifo.extend(self._line.take(1))
+            self._timeline.wait(self._byte_seconds * len(self._fifo))
             self._empty_polls = 0 if self._fifo else self._empty_polls + 1
         return len(self._fifo)
 
     def _catch_up(self) -> None:
         """Bytes that came while the firmware was busy, or sending, fill the receiver and then overrun it."""
-        busy, self._unheard_seconds = self._chip.clock.busy_seconds() + self._unheard_seconds, 0.0
-        depth = FIFO_BYTES if reg.UART_FIFO["RXFE"].read(self._words[_FIFO]) else 1
+        busy = self._core.clock.busy_cycles() / self._timeline.hz + self._unheard_seconds
+        depth, self._unheard_seconds = self._depth, 0.0
         if busy > depth * self._byte_seconds:
             self._empty_polls = 0
             missed = self._line.take(int(busy / self._byte_seconds))
@@ -165,14 +204,12 @@ class Lpuart:
             raise BoardFault(f"{self._name} was used with its clock gated (CCGR{register}, CG{gate})")
         self._checked.add("clock")
 
-    def _check_signal(self, pin: UartPin, direction: str) -> None:
+    def _check_signal(self, signal: str, direction: str) -> None:
         self._check_clock()
         if not self._enabled(direction):
             raise BoardFault(f"{self._name} was given a byte while its transmitter was off")
-        muxed = self._chip.read(pin.mux_address) & 0xF == pin.mux_mode
-        selected = pin.signal == "tx" or not pin.select_address
-        if not muxed or not (selected or self._chip.read(pin.select_address) == pin.select_value):
-            raise BoardFault(f"{pin.pad} is not set up as {self._name}'s {pin.signal.upper()} pin")
+        if self.wiring.tx:
+            self._check_pad(signal)
         source = soc.CRYSTAL_HZ if self._chip.field(reg.CSCDR1, "UART_CLK_SEL") else PLL3_UART_HZ
         setting = self._words[_BAUD]
         divider = (reg.UART_BAUD["OSR"].read(setting) + 1) * reg.UART_BAUD["SBR"].read(setting)
@@ -180,5 +217,14 @@ class Lpuart:
             raise BoardFault(f"{self._name} was used before its baud rate was set")
         baud = source / (self._chip.field(reg.CSCDR1, "UART_CLK_PODF") + 1) / divider
         self._line.set_baud(baud)
-        self._byte_seconds = BITS_PER_BYTE / baud
-        self._checked.add(pin.signal)
+        self._byte_seconds = self._driven.byte_seconds = BITS_PER_BYTE / baud
+        self._checked.add(signal)
+
+    def _check_pad(self, signal: str) -> None:
+        pin, words = next(pin for pin in uart_pins(self.wiring) if pin.signal == signal), self._chip.words
+        muxed = words.get(pin.mux_address, 0) & 0xF == pin.mux_mode
+        selected = (
+            signal == "tx" or not pin.select_address or words.get(pin.select_address, 0) == pin.select_value
+        )
+        if not (muxed and selected):
+            raise BoardFault(f"{pin.pad} is not set up as {self._name}'s {signal.upper()} pin")

@@ -51,6 +51,13 @@ class Cache:
         hits = self._hits
         return sum(self._miss(touch) for touch in touches if touch not in hits)
 
+    def each_stall(self, touches: Iterable[int]) -> list[float]:
+        """As `stall`, touch by touch, which is slower."""
+        if not self.enabled:
+            return [self._buses.move(touch >> 1) for touch in touches]
+        hits = self._hits
+        return [0.0 if touch in hits else self._miss(touch) for touch in touches]
+
     def _miss(self, touch: int) -> float:
         line, hits = touch >> 1, self._hits
         cycles = 0.0

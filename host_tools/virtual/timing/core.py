@@ -37,27 +37,27 @@ class CoreCycles:
         self._penalties.append(penalty and penalty + late * LATE_FLAGS_CYCLES)
         self._loads_pc.append(bool(last and PC in last.writes))
 
-    def issue_cycles(self, before: int, blocks: np.ndarray) -> float:
-        """Of `blocks`, run in turn after block `before`."""
+    def issue_cycles(self, before: int, blocks: np.ndarray) -> tuple[list[int], list[float]]:
+        """Of `blocks`, run in turn after block `before`: blocks, which may repeat, and their cycles."""
         edges = np.concatenate(([before], blocks[:-1])) << 32 | blocks
         distinct, counts = np.unique(edges, return_counts=True)
-        return sum(
-            self._edge(edge) * count for edge, count in zip(distinct.tolist(), counts.tolist(), strict=True)
-        )
+        pairs = zip(distinct.tolist(), counts.tolist(), strict=True)
+        return (distinct & 0xFFFFFFFF).tolist(), [self._edge(edge) * count for edge, count in pairs]
 
-    def branch_cycles(self, blocks: list[int]) -> int:
-        """Of the decision at the end of each block but the last. A branch has a two-bit counter."""
+    def branch_cycles(self, blocks: list[int]) -> tuple[list[int], list[int]]:
+        """The same, of the decision at the end of each block but the last. A branch has a two-bit counter."""
         starts, ends, penalties, predictors = self._starts, self._ends, self._penalties, self._predictors
-        cycles = 0
+        missed = []
         for block, following in zip(blocks, blocks[1:], strict=False):  # noqa: RUF007 (twice as fast)
-            if penalty := penalties[block]:
+            if penalties[block]:
                 end = ends[block]
                 state = predictors.get(end, _WEAKLY_NOT_TAKEN)
                 taken = starts[following] != end
                 if state != (_STRONGLY_TAKEN if taken else 0):
                     predictors[end] = state + 1 if taken else state - 1
-                    cycles += penalty * (taken != (state > _WEAKLY_NOT_TAKEN))
-        return cycles
+                    if taken != (state > _WEAKLY_NOT_TAKEN):
+                        missed.append(block)
+        return missed, [penalties[block] for block in missed]
 
     def _edge(self, edge: int) -> float:
         if edge not in self._edges:

@@ -9,6 +9,7 @@ from ....firmware_gen.targets.board import BoardSpec
 from ....firmware_gen.targets.cores import CORTEX_M7
 from .addresses import MAX_TERMS, REGISTERS, Stream, Symbol
 from .cache import LINE_BITS, MEGABYTE_BITS, Buses, Cache
+from .ledger import CORE, Ledger
 
 LOAD, STORE, FETCH = range(3)
 RECORD_WORDS = len(REGISTERS)  # a block's record in the trace: these, then the stack words that it needs
@@ -32,7 +33,7 @@ class MemoryStalls:
     """Blocks are numbered in the order in which they are added."""
 
     def __init__(self, board: BoardSpec) -> None:
-        buses = Buses(board)
+        self._buses = buses = Buses(board)
         data, instructions = board.chip.data_cache, board.chip.instruction_cache
         self.data_cache = Cache(data.size, data.ways, buses)
         self.instruction_cache = Cache(instructions.size, instructions.ways, buses)
@@ -59,7 +60,9 @@ class MemoryStalls:
     def record_bytes(self, block: int) -> int:
         return 4 * self._blocks[3 * block + 2]
 
-    def cycles(self, blocks: np.ndarray, trace: np.ndarray) -> tuple[int, float]:
+    def cycles(
+        self, blocks: np.ndarray, trace: np.ndarray, ledger: Ledger | None = None
+    ) -> tuple[int, float]:
         """(unaligned, missed) cycles. `trace` has the record of each block, and of the one that follows."""
         first, counts, record_words = np.frombuffer(self._blocks, np.int64).reshape(-1, 3)[blocks].T
         table = np.frombuffer(self._streams, np.int64).reshape(-1, _STREAM_WIDTH)
@@ -73,10 +76,19 @@ class MemoryStalls:
         if unaligned.max(initial=0) >= _FORBIDDEN:
             raise UnalignedError(int(np.repeat(blocks, counts)[unaligned.argmax()]))
         cached = self._is_cached[origins >> MEGABYTE_BITS]
-        missed = self._missed(table[streams[cached], :_POSITIONS], origins[cached]) if cached.any() else 0.0
-        return int(unaligned.sum()), missed
+        owners = None
+        if ledger is not None:
+            owners = np.repeat(blocks, counts)
+            ledger.add(CORE, owners, unaligned)
+            owners = owners[cached]
+        if not cached.any():
+            return int(unaligned.sum()), 0.0
+        rows = table[streams[cached], :_POSITIONS]
+        return int(unaligned.sum()), self._missed(rows, origins[cached], owners, ledger)
 
-    def _missed(self, streams: np.ndarray, origins: np.ndarray) -> float:
+    def _missed(
+        self, streams: np.ndarray, origins: np.ndarray, owners: np.ndarray | None, ledger: Ledger | None
+    ) -> float:
         counts = streams[:, _COUNT]
         distances = np.frombuffer(self._distances, np.int64)[_ranges(streams[:, _FIRST], counts)]
         addresses = (np.repeat(origins, counts) + distances) & 0xFFFFFFFF
@@ -86,7 +98,18 @@ class MemoryStalls:
         cycles = 0.0
         for cache, its in ((self.instruction_cache, kinds == FETCH), (self.data_cache, kinds != FETCH)):
             run = touches[its & real]
-            cycles += cache.stall(run[np.diff(run, prepend=-1) != 0].tolist())
+            moves_on = np.diff(run, prepend=-1) != 0
+            run = run[moves_on]
+            if ledger is None or owners is None:
+                cycles += cache.stall(run.tolist())
+                continue
+            stalls = np.array(cache.each_stall(run.tolist()))
+            blocks = np.repeat(owners, counts)[its & real][moves_on]
+            megabytes = run >> (1 + MEGABYTE_BITS - LINE_BITS)
+            for megabyte in np.unique(megabytes[stalls > 0]).tolist():
+                there = megabytes == megabyte
+                ledger.add(self._buses.megabytes[megabyte][0], blocks[there], stalls[there])
+            cycles += float(stalls.sum())
         return cycles
 
     def _add_row(

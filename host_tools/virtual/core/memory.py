@@ -6,16 +6,16 @@ import numpy as np
 import unicorn
 from unicorn.unicorn_py3.unicorn import Uc
 
-from ...firmware_gen.targets.board import BoardSpec, Span
-from ...firmware_gen.targets.chip import RamSplit, Region
-from ...firmware_gen.targets.imxrt import registers as reg
-from ...firmware_gen.targets.imxrt import soc
-from .nor_flash import NorFlash
+from ....firmware_gen.targets import system_registers as reg
+from ....firmware_gen.targets.board import BoardSpec, Span
+from ....firmware_gen.targets.chip import RamSplit, Region
+from ..nor_flash import NorFlash
 
 READ, WRITE, EXECUTE = unicorn.UC_PROT_READ, unicorn.UC_PROT_WRITE, unicorn.UC_PROT_EXEC
 ALL = READ | WRITE | EXECUTE
 SYSTEM_SPACE = range(0xE0000000, 0xE0100000)  # the MPU has no say here
 MPU_REGIONS = 16
+PAGE_BYTES = 1024  # Unicorn's, and so the finest MPU region that the board honours
 _POWER_ON_BYTE = 0xA5  # RAM is not zero after power-on, nor after FlexRAM is dealt out again
 _PRIVILEGED_RIGHTS = (0, READ | WRITE, READ | WRITE, READ | WRITE, 0, READ, READ, READ)  # by RASR.AP
 
@@ -40,9 +40,9 @@ class Mpu:
             return ALL
         rasr = reg.MPU_RASR
         for base, word in zip(reversed(self.bases), reversed(self.attributes), strict=True):
-            if not word & 1:
-                continue
             size = 2 << rasr["SIZE"].read(word)
+            if not word & 1 or size < PAGE_BYTES:
+                continue
             if (
                 address // size == base // size
                 and not rasr["SRD"].read(word) >> (address % size * 8 // size) & 1
@@ -53,7 +53,7 @@ class Mpu:
 
 
 class Memory:
-    def __init__(self, board: BoardSpec, flash: NorFlash, rom: bytes) -> None:
+    def __init__(self, board: BoardSpec, flash: NorFlash) -> None:
         def ram(region: Region) -> Bank:
             span = largest.get(region, Span(region, 0, 0))
             cells = np.zeros(span.size, np.uint8)
@@ -65,12 +65,10 @@ class Memory:
         if self.chip.bank_count:  # firmware may give all the banks to one memory
             banked = self.chip.bank_count * self.chip.bank_bytes
             largest = board.ram(RamSplit(banked, banked, self.chip.fixed_ocram_bytes + banked))
-        rom_cells = np.frombuffer(bytearray(rom.ljust(soc.ROM_BYTES, b"\0")), np.uint8)
         self.itcm, self.dtcm, self.ocram = ram(Region.ITCM), ram(Region.DTCM), ram(Region.OCRAM)
         self.flash = Bank("flash", board.chip.flash_base, flash.cells, 0, READ | EXECUTE)
         self.sdram = ram(Region.SDRAM)
-        self.rom = Bank("ROM", soc.ROM_BASE, rom_cells, soc.ROM_BYTES, READ | EXECUTE)
-        self.banks = [self.dtcm, self.itcm, self.ocram, self.flash, self.sdram, self.rom]
+        self.banks = [self.dtcm, self.itcm, self.ocram, self.flash, self.sdram]
         self.mpu = Mpu()
         self._split = self.chip.split
         self.split(self.chip.split)
@@ -86,6 +84,13 @@ class Memory:
                 cells[:] = _POWER_ON_BYTE
         self._split = split
         self.itcm.size, self.dtcm.size, self.ocram.size = split.itcm, split.dtcm, split.ocram
+
+    def start_external(self) -> None:
+        """As start-up code or a debugger's script would leave flash and SDRAM."""
+        self.flash.size, self.sdram.size = self.flash.cells.size, self.sdram.cells.size
+
+    def word(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 4), "little")
 
     def bank_at(self, address: int, length: int = 1) -> Bank | None:
         for bank in self.banks:

@@ -6,8 +6,8 @@ An exception in one would be lost, so it must catch its own and pass it to `stop
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Self
+from functools import cache, partial
+from typing import Protocol, Self
 
 import unicorn
 from unicorn import arm_const
@@ -24,6 +24,12 @@ _ON_READ = ctypes.CFUNCTYPE(ctypes.c_uint64, *_PLACE)
 _ON_WRITE = ctypes.CFUNCTYPE(None, *_PLACE, ctypes.c_uint64)
 
 
+class Device(Protocol):
+    def read(self, address: int, size: int = 4) -> int: ...
+
+    def write(self, address: int, value: int, size: int = 4) -> None: ...
+
+
 class Cpu(UcAArch32):
     def __new__(cls) -> Self:
         return object.__new__(cls)  # Uc's own would choose a class by its arguments
@@ -33,6 +39,7 @@ class Cpu(UcAArch32):
         self.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M7)
         self.ctl_exits_enabled(True)  # and none is set, so a run has no end address
         self.stop_reason: Exception | None = None
+        self.register_ranges: list[range] = []
         self._kept_alive: list[object] = []
 
     def run(self, entry: int) -> None:
@@ -58,24 +65,57 @@ class Cpu(UcAArch32):
     def map_registers(self, address: int, size: int, on_read: OnRead, on_write: OnWrite) -> None:
         read, write = _ON_READ(on_read), _ON_WRITE(on_write)
         self._kept_alive += [read, write]
+        self.register_ranges.append(range(address, address + size))
         _check(uclib.uc_mmio_map(self._uch, address, size, read, None, write, None))
+
+    def map_device(self, address: int, size: int, device: Device) -> None:
+        """For registers off the hot path: the device sees whole addresses, and may raise."""
+
+        def read(_engine: int, offset: int, width: int) -> int:
+            try:
+                return device.read(address + offset, width)
+            except Exception as error:
+                self.stop(error)
+                return 0
+
+        def write(_engine: int, offset: int, width: int, value: int) -> None:
+            try:
+                device.write(address + offset, value, width)
+            except Exception as error:
+                self.stop(error)
+
+        self.map_registers(address, size, read, write)
 
     def register_reader(self, names: Sequence[str]) -> tuple[Callable[[], int], memoryview]:
         """A function, and the words into which it reads. Unicorn's own batch read costs 30 times as much."""
+        return self._batch("uc_reg_read_batch", names)
+
+    def register_writer(self, names: Sequence[str]) -> tuple[Callable[[], int], memoryview]:
+        """A function, and the words that it writes, in order."""
+        return self._batch("uc_reg_write_batch", names)
+
+    def _batch(self, function: str, names: Sequence[str]) -> tuple[Callable[[], int], memoryview]:
         count = len(names)
         values = (ctypes.c_uint32 * count)()
         numbers = (ctypes.c_int * count)(*map(register_number, names))
         pointers = (ctypes.c_void_p * count)(*(ctypes.addressof(values) + 4 * n for n in range(count)))
         self._kept_alive.append(values)
         # With no prototype, references pass as they are; and the interpreter's lock is kept.
-        read = ctypes.PYFUNCTYPE(ctypes.c_int)(("uc_reg_read_batch", uclib))
-        read.argtypes = None  # pyright: ignore[reportAttributeAccessIssue]
+        call = ctypes.PYFUNCTYPE(ctypes.c_int)((function, uclib))
+        call.argtypes = None  # pyright: ignore[reportAttributeAccessIssue]
         assert self._uch is not None
         engine = ctypes.cast(self._uch, ctypes.POINTER(ctypes.c_char)).contents
-        reader = partial(read, *map(ctypes.byref, (engine, numbers, pointers)), count)
-        return reader, memoryview(values).cast("B").cast("I")
+        batch = partial(call, *map(ctypes.byref, (engine, numbers, pointers)), count)
+        return batch, memoryview(values).cast("B").cast("I")
+
+    def __getitem__(self, register: str) -> int:
+        return int(self.reg_read(register_number(register)))
+
+    def __setitem__(self, register: str, value: int) -> None:
+        self.reg_write(register_number(register), value)
 
 
+@cache
 def register_number(name: str) -> int:
     return getattr(arm_const, f"UC_ARM_REG_{name.upper()}")
 
