@@ -31,13 +31,22 @@ class _Cell:
     joins_gates: bool  # one layer for all gates is faster, but in int8 each gate needs a scale of its own
 
     def step(self, built: Builder, x: Tensor, state: list[Tensor]) -> list[Tensor]:
-        hidden, count = state[0], len(_USUAL_ACTIVATIONS[self.kind]) + (self.kind != "RNN")
-        of_input = self._gates(built, x, self.weights, self.biases[0], range(count))
-        is_late = self.kind == "GRU" and not self.resets_after
-        of_state = self._gates(built, hidden, self.recurrent_weights, self.biases[1], range(count - is_late))
+        hidden, count = state[0], len(self.weights) // self.recurrent_weights.shape[1]
 
-        def gate(index: int, function: int, term: Tensor | None = None, cell: Tensor | None = None) -> Tensor:
-            total = built.binary("ADD", of_input[index], term or of_state[index])
+        def of_input(gates: range) -> Tensor:
+            return self._dense(built, x, self.weights, self.biases[0], gates)
+
+        def of_state(gates: range, values: Tensor = hidden) -> Tensor:
+            return self._dense(built, values, self.recurrent_weights, self.biases[1], gates)
+
+        plain_gates = range(2 if self.kind == "GRU" else count)
+        sums: list[Tensor] = []
+        for gates in [plain_gates] if self.joins_gates else [range(at, at + 1) for at in plain_gates]:
+            total, size = built.binary("ADD", of_input(gates), of_state(gates)), hidden.shape[1]
+            sums += [built.slice(total, 1, range(at * size, (at + 1) * size)) for at in range(len(gates))]
+
+        def gate(index: int, function: int, cell: Tensor | None = None) -> Tensor:
+            total = sums[index]
             if cell and self.peepholes is not None:
                 total = built.binary("ADD", total, built.binary("MUL", cell, self.peepholes[index]))
             if self.clip:
@@ -51,28 +60,24 @@ class _Cell:
             cell = built.binary("ADD", built.binary("MUL", gate(2, 0, cell=state[1]), state[1]), added)
             return [built.binary("MUL", gate(1, 0, cell=cell), self.activations[2](built, cell)), cell]
         update, reset = gate(0, 0), gate(1, 0)
-        term = built.binary("MUL", reset, hidden if is_late else of_state[2])
-        if is_late:
-            (term,) = self._gates(built, term, self.recurrent_weights, self.biases[1], range(2, 3))
-        candidate = gate(2, 1, term)
+        if self.resets_after:
+            term = built.binary("MUL", reset, of_state(range(2, 3)))
+        else:
+            term = of_state(range(2, 3), built.binary("MUL", reset, hidden))
+        sums.append(built.binary("ADD", of_input(range(2, 3)), term))
+        candidate = gate(2, 1)
         return [
             built.binary(
                 "ADD", candidate, built.binary("MUL", update, built.binary("SUB", hidden, candidate))
             )
         ]
 
-    def _gates(
+    def _dense(
         self, built: Builder, x: Tensor, weights: np.ndarray, biases: np.ndarray, gates: range
-    ) -> list[Tensor]:
+    ) -> Tensor:
         size = self.recurrent_weights.shape[1]
-
-        def dense(first: int, end: int) -> Tensor:
-            return built.dense(x, weights[first * size : end * size], biases[first * size : end * size])
-
-        if not self.joins_gates:
-            return [dense(gate, gate + 1) for gate in gates]
-        joined = dense(gates.start, gates.stop)
-        return [built.slice(joined, 1, range(at * size, (at + 1) * size)) for at in range(len(gates))]
+        rows = slice(gates.start * size, gates.stop * size)
+        return built.dense(x, weights[rows], biases[rows])
 
 
 @imports(*_USUAL_ACTIVATIONS, ignoring=("hidden_size",))  # the weights give the size

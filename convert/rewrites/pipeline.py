@@ -18,7 +18,8 @@ def tidy(graph: Graph) -> Graph:
 
 
 def _tidied(graph: Graph) -> Graph:
-    graph = map_subgraphs(graph, lambda inner: _tidied(rewrite(inner, [recurrence.bias_into_term])))
+    in_cells = [recurrence.bias_into_term, recurrence.sum_as_one_layer]
+    graph = map_subgraphs(graph, lambda inner: _tidied(rewrite(inner, in_cells)))
     tidied = recurrence.reverse_in_loops(rewrite(graph, TIDYING))
     return rewrite(name_activations(tidied), TIDYING)
 

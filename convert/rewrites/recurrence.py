@@ -1,4 +1,4 @@
-"""What Keras puts around a recurrent layer: sequences turned round, masks, and a bias of its own."""
+"""Rules for recurrent layers: their sequences, their masks, and the layers in their cells."""
 
 from dataclasses import replace
 
@@ -9,9 +9,11 @@ from ..graph.folding import remove_unused
 from ..graph.ir import Graph, Op, Tensor, integers
 from ..graph.loop import Loop, Rows
 from ..graph.operators.movement import source_maps
-from ..weights import bias_of, is_weighted, with_weights
+from ..weights import ACTIVATION, bias_of, is_weighted, with_weights
 from .driver import Rewriter
 from .fusion import as_affine, is_linear
+
+_MOST_IMBALANCE = 3.0  # between weights that come to share a scale
 
 
 def reverse_in_loops(graph: Graph) -> Graph:
@@ -66,6 +68,23 @@ def bias_into_term(built: Rewriter, op: Op) -> Tensor | None:
             biased = built.copy(with_weights(layer, layer.input(1).values, bias_of(layer) + affine.offset))
             return built.copy(replace(op, kind="ADD", inputs=[biased, total.input(other)]))
     return None
+
+
+def sum_as_one_layer(built: Rewriter, op: Op) -> Tensor | None:
+    """A cell's two dense layers, of its input and of its state, as one that rescales once."""
+    terms = [built.sole_producer(x, "FULLY_CONNECTED") for x in op.inputs if x] if op.kind == "ADD" else []
+    layers = [x for x in terms if x and is_weighted(x) and is_linear(x) and x.output.shape == op.output.shape]
+    if len(layers) != 2:
+        return None
+    peaks = [float(np.median(np.abs(layer.input(1).values).max(axis=1))) for layer in layers]
+    if not max(peaks) <= _MOST_IMBALANCE * min(peaks):
+        return None
+    layers.sort(key=lambda layer: layer.input(1).shape[1] % 2)  # so that both are copied by words
+    x = built.concatenate([built.reshape(x.input(), (-1, x.input(1).shape[1])) for x in layers], axis=1)
+    weights, bias = np.hstack([layer.input(1).values for layer in layers]), sum(map(bias_of, layers))
+    joined = with_weights(layers[0], weights, np.asarray(bias), x)
+    joined = built.copy(joined, (x.shape[0], len(weights)), fused_activation_function=op.option(ACTIVATION))
+    return built.reshape(joined, op.output.shape)
 
 
 def any_as_maximum(built: Rewriter, op: Op) -> Tensor | None:

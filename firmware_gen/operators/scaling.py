@@ -26,6 +26,9 @@ def scaled(
 ) -> str | None:
     """`value`, at most `bound` in size, times the multiplier, plus `offset`. None if 32 bits might not do."""
     mantissa, shift = multiplier
+    is_halving = np.all(mantissa == 1 << 30) and -29 < shift.min() == shift.max() < 0
+    if is_halving and bound == 1 << 30:  # a product of int16 values, at scales that are powers of two
+        return plus(f"scale_by_shift({value}, {-int(shift.max())})", offset)
     if bound << max(int(shift.max()), 0) >= 1 << 30:
         return None
     if np.all(mantissa == 1 << 30) and np.all(shift == 1):
@@ -104,6 +107,8 @@ def int16_sigmoid(layer: Layer, kind: str, value: str, factor: int, right: int) 
     """LOGISTIC or TANH of `value * factor >> right`."""
     table = sigmoid_table()
     steps = layer.constant((table << 16 | np.diff(table, append=table[-1])).astype(np.uint32), "sigmoid")
+    while right and factor % 2 == 0:
+        factor, right = factor // 2, right - 1
     argument = f"({value} * {factor} + {1 << right >> 1}) >> {right}" if right else f"{value} * {factor}"
     return f"{kind.lower()}16({argument}, {steps})"
 

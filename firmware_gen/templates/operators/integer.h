@@ -124,6 +124,9 @@ HELPER int32_t scale_small(int32_t x, int32_t mantissa, int shift, int32_t offse
     return (top_word_rounded(x * (2 << left), mantissa, addend) + (x >> 31 & -(right > 0))) >> right;
 }
 
+/* x / 2^(right + 1), rounded twice as TFLite does. */
+HELPER int32_t scale_by_shift(int32_t x, int right) { return (x + 2 * (x >> 31) + (1 << right) + 1) >> (right + 1); }
+
 /* A 64-bit sum times a 16-bit mantissa, rounded once. */
 HELPER int32_t scale_wide(int64_t x, int32_t mantissa, int right)
 {
