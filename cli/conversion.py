@@ -57,9 +57,9 @@ def convert(
     ] = False,
     qat: Annotated[bool, typer.Option("--qat", help="Fine-tune for int8 on the calibration data.")] = False,
     prune: Annotated[float, typer.Option(help="Fine-tune with this share of the weights at zero.")] = 0.0,
-    epochs: Annotated[int, typer.Option(help="Of fine-tuning.")] = 2,
+    epochs: Annotated[int | None, typer.Option(help="Of fine-tuning. By default 2, or more for few samples.")] = None,
     learning_rate: Annotated[
-        float | None, typer.Option(help="Of fine-tuning. By default it follows the int8 error.")
+        float | None, typer.Option(help="Of fine-tuning. By default a few are tried on the data.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:

@@ -38,6 +38,8 @@ from .stages import (
     float_graph,
     needs_conversion,
 )
+from .training.fine_tuning import fine_tune
+from .training.lessons import require_trainable
 
 
 @dataclass(frozen=True)
@@ -126,12 +128,12 @@ def convert_model(
     if calibration is None and (tuning or not has_pins(graph)):
         raise _needs_calibration(graph.name)
 
+    if tuning:
+        require_trainable(graph, "Convert without --qat and --prune.")
     chosen = None if calibration is None else calibration_samples(graph, calibration, samples)
     graph = chosen.graph if chosen else graph
     calibrated = quantize_graph(graph, chosen, activations)
     if tuning and chosen and calibration is not None:
-        from .quantization.fine_tuning import fine_tune
-
         calibrated = fine_tune(calibrated, Samples(calibration, graph), tuning)
     # Fine-tuning moves a model away from its float original on purpose, and takes too long to throw away.
     keep_poor |= tuning is not None

@@ -9,13 +9,13 @@ from ...common.errors import EdgesmithError
 class Tuning:
     """Quantization-aware fine-tuning, which can also prune."""
 
-    epochs: int = 2
-    learning_rate: float | None = None  # a step, as a share of a typical weight; None follows the error
+    epochs: int | None = None  # None: 2, or more for few samples
+    learning_rate: float | None = None  # a step, as a share of a typical weight; None tries a few
     sparsity: float = 0.0  # the share of weights to make zero
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.epochs < 1:
+        if self.epochs is not None and self.epochs < 1:
             raise EdgesmithError(f"Cannot fine-tune for {self.epochs} epochs.", "Give at least 1.")
         if self.learning_rate is not None and not 0 < self.learning_rate <= 0.1:
             raise EdgesmithError(

@@ -1,0 +1,121 @@
+"""A graph as a TensorFlow function with weights to learn. Given scales, it rounds where the board will."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..building import FLOAT32
+from ..graph.interpreter import Interpreter
+from ..graph.ir import Graph, Op, Tensor
+from ..graph.operators.definition import Scale, scale_rule
+from ..quantization.calibration import Calibration
+from ..quantization.plan import FUNCTION, plan_operators
+from ..quantization.scales import range_of
+from ..samples import Batch
+from ..weights import along_inputs, along_outputs, bias_of, by_output, data_input, is_weighted, output_axis, with_weights
+from .differentiable import other_layer, weighted_layer
+
+_QUIET_CHANNEL = 0.1  # of a layer's typical input: a quieter one learns no faster than this would
+_PRUNED_SHARE = 0.1  # of zeros, from which a layer came pruned and stays so
+
+
+class Layer:
+    """It learns each weight's change, in units that move its channel by about its own size.
+
+    The bias takes up what a change does to the mean. So one step size suits every layer, much as
+    it would with the batch normalisations that were folded away.
+    """
+
+    def __init__(self, op: Op, inputs: np.ndarray) -> None:
+        self.op, weights = op, op.input(1).values
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        spreads = rows.std(axis=0)
+        input_sizes = along_inputs(op, np.maximum(spreads, _QUIET_CHANNEL * spreads.mean() or 1))
+        terms = by_output(op, weights * input_sizes)
+        self._bias_units = np.linalg.norm(terms, axis=1)
+        self._units = along_outputs(op, self._bias_units) * np.float32(terms.shape[1] ** -0.5) / input_sizes
+        self._means = along_inputs(op, rows.mean(axis=0) * (op.kind != "TRANSPOSE_CONV"))
+        self._others = [axis for axis in range(weights.ndim) if axis != output_axis(op)]
+        self.change = tf.Variable(np.zeros_like(weights))
+        self.shift = tf.Variable(np.zeros_like(self._bias_units))
+        self.mask = tf.Variable(np.float32((weights != 0) | ((weights == 0).mean() < _PRUNED_SHARE)))
+
+    def parameters(self) -> tuple[Any, Any]:
+        """The weights and the bias as they now stand."""
+        original = self.op.input(1).values
+        weights = (original + self.change * self._units) * self.mask
+        drift = tf.reduce_sum((weights - original) * self._means, self._others)
+        return weights, bias_of(self.op) + self.shift * self._bias_units - drift
+
+    def rounded(self, weights: Any) -> Any:
+        """Gradients pass straight through."""
+        axes = None if self.op.kind == "FULLY_CONNECTED" else self._others
+        steps = tf.maximum(tf.reduce_max(tf.abs(weights), axes, keepdims=True), 1e-20) / 127
+        return weights + tf.stop_gradient(tf.round(weights / steps) * steps - weights)
+
+    def prune(self, sparsity: float) -> None:
+        """In its units, a weight's size is its share in its channel's output."""
+        sizes = tf.math.divide_no_nan(tf.abs(self.parameters()[0]), self._units).numpy()
+        least = np.sort(sizes, axis=None)[min(int(np.ceil(sparsity * sizes.size - 1e-3)), sizes.size - 1)]
+        self.mask.assign(self.mask * np.float32(sizes >= least))
+
+
+class Network:
+    """`batch` has typical inputs. Values take the type `dtype`, and weights are kept in float32."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        batch: Batch,
+        rounding: Calibration | None = None,
+        learns: bool = True,
+        dtype: Any = tf.float32,
+    ) -> None:
+        self.source, self.plan, self.dtype = graph, plan_operators(graph), dtype
+        weighted = [op for op in self.plan.ops if is_weighted(op) and learns]
+        tabled = [op.input() for op in self.plan.ops if op.kind == FUNCTION]
+        seen = Interpreter(graph).tensors(batch, [*map(data_input, weighted), *tabled])
+        self.layers = {op: Layer(op, seen[data_input(op)]) for op in weighted}
+        self._ranges = {x: (1.5 * min(seen[x].min(), 0), 1.5 * max(seen[x].max(), 1e-6)) for x in tabled}
+        self._rounds_weights, self._rounded = rounding is not None, {}
+        if rounding:
+            self._rounded = {x: range_of(y) for x, y in rounding.scales.items() if x not in rounding.wide}
+
+    def __call__(self, inputs: Sequence[Any], wanted: Sequence[Tensor], watch: Any = None) -> list[Any]:
+        """`watch(tensor, values)` may replace each layer's results."""
+        values = {x: self._typed(tf.constant(x.values[None])) for x in self.plan.tensors() if x.is_constant}
+        values |= {x: self._stored(x, given) for x, given in zip(self.plan.inputs, inputs, strict=True)}
+        for op in self.plan.ops:
+            if is_weighted(op):
+                parameters = map(self._typed, self._parameters(op))
+                outputs = [weighted_layer(op, values[data_input(op)], *parameters)]
+            else:
+                outputs = other_layer(op, values, self._rounded.get(op.input(), self._ranges.get(op.input())))
+            is_exact = scale_rule(op) in (Scale.KEPT, Scale.PICKED)
+            for tensor, output in zip(op.outputs, outputs, strict=True):
+                output = self._typed(output) if is_exact else self._stored(tensor, output)
+                values[tensor] = watch(tensor, output) if watch else output
+        return [tf.cast(values[tensor], tf.float32) for tensor in wanted]
+
+    def graph(self) -> Graph:
+        """With the weights as they now stand, and the same tensors between them."""
+        tuned = {op: with_weights(op, *map(np.asarray, layer.parameters())) for op, layer in self.layers.items()}
+        return replace(self.source, ops=[tuned.get(op, op) for op in self.source.ops])
+
+    def _parameters(self, op: Op) -> tuple[Any, Any]:
+        if op not in self.layers:
+            return tf.constant(op.input(1).values), tf.constant(bias_of(op))
+        weights, bias = self.layers[op].parameters()
+        return self.layers[op].rounded(weights) if self._rounds_weights else weights, bias
+
+    def _typed(self, x: Any) -> Any:
+        return tf.cast(x, self.dtype) if x.dtype.is_floating else x
+
+    def _stored(self, tensor: Tensor, x: Any) -> Any:
+        x = self._typed(tf.convert_to_tensor(x))
+        if tensor not in self._rounded or (tensor.dtype != FLOAT32 and not tensor.scale):
+            return x
+        return tf.quantization.fake_quant_with_min_max_vars(x, *self._rounded[tensor])
