@@ -13,22 +13,13 @@ from ...common.console import progress
 from ...models.training.interruption import held_interrupt
 from .objective import Objective
 from .optimizer import Optimizer
+from .position import Position
 
 BATCH_SIZE = 32
 _CHECKS = 10
 _WARM_UP = 0.05  # of the run
 _DIVERGED = 3.0  # times the best loss
 _SECONDS_BETWEEN_SAVES = 60
-
-
-@dataclass
-class Position:
-    """All that a run needs to go on, beside the optimizer's state."""
-
-    step: int = 0
-    rate_factor: float = 1.0
-    best_loss: float = math.inf
-    best: list[np.ndarray] = field(default_factory=list)  # the state that gave it
 
 
 class Trainer:

@@ -85,19 +85,19 @@ class Network:
             self._rounded = {x: range_of(y) for x, y in rounding.scales.items() if x not in rounding.wide}
 
     def __call__(self, inputs: Sequence[Any], wanted: Sequence[Tensor], watch: Any = None) -> list[Any]:
-        """`watch(tensor, values)` may replace each layer's results."""
+        """`watch(op, values)` sees and may replace what each weighted layer reads."""
         values = {x: self._typed(tf.constant(x.values[None])) for x in self.plan.tensors() if x.is_constant}
         values |= {x: self._stored(x, given) for x, given in zip(self.plan.inputs, inputs, strict=True)}
         for op in self.plan.ops:
             if is_weighted(op):
                 parameters = map(self._typed, self._parameters(op))
-                outputs = [weighted_layer(op, values[data_input(op)], *parameters)]
+                x = values[data_input(op)]
+                outputs = [weighted_layer(op, watch(op, x) if watch else x, *parameters)]
             else:
                 outputs = other_layer(op, values, self._rounded.get(op.input(), self._ranges.get(op.input())))
             is_exact = scale_rule(op) in (Scale.KEPT, Scale.PICKED)
             for tensor, output in zip(op.outputs, outputs, strict=True):
-                output = self._typed(output) if is_exact else self._stored(tensor, output)
-                values[tensor] = watch(tensor, output) if watch else output
+                values[tensor] = self._typed(output) if is_exact else self._stored(tensor, output)
         return [tf.cast(values[tensor], tf.float32) for tensor in wanted]
 
     def graph(self) -> Graph:

@@ -48,8 +48,8 @@ class Objective:
             batch["boxes"] = self._boxes(len(numbers), random)
         return batch
 
-    def __call__(self, batch: dict[str, Any], watch: Any = None) -> Any:
-        results = self.network(self._varied(batch["inputs"], batch), self.results, watch)
+    def __call__(self, batch: dict[str, Any]) -> Any:
+        results = self.network(self._varied(batch["inputs"], batch), self.results)
         answers: Sequence[Any] = [None] * len(results)
         if self.teacher:
             answers = self.teacher(self._varied(batch.get("teacher_inputs", batch["inputs"]), batch), self.answers)

@@ -1,0 +1,113 @@
+"""The order in which channels go: always those that lose least for what they save."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..graph.ir import Graph, Op
+from ..samples import Batch
+from ..weights import data_input, is_weighted
+from .channels import FIXED, Channels, mixes_channels
+from .importance import Reader, observe, without_channel
+from .prices import Cycles, Prices, shares
+
+_UNIT = 4  # the kernels are fastest on whole words
+_BLOCKS = 16  # a wide layer loses more than a word at a time
+_LEAST_SHARE = 1 / 4  # of a layer's channels stay, in one round
+
+
+@dataclass(frozen=True)
+class _Cut:
+    numbers: list[int]
+    loss: float
+    saving: np.ndarray
+    precisions: dict[Reader, np.ndarray]
+
+
+def least_width(width: int) -> int:
+    return min(width, max(_UNIT, int(width * _LEAST_SHARE) // _UNIT * _UNIT))
+
+
+class Pruning:
+    """Cuts are found as they are asked for. A goal has the share of time, RAM and flash that may remain."""
+
+    def __init__(self, graph: Graph, batch: Batch, cycles: Cycles) -> None:
+        self.channels = Channels(graph)
+        self.prices, numbers = Prices(self.channels, batch, cycles), self.channels.numbers
+        self.readers = {
+            op: Reader(op, len(numbers[data_input(op)]))
+            for op in filter(mixes_channels, graph.ops)
+            if (numbers[data_input(op)] != FIXED).any()
+        }
+        if self.readers:
+            observe(graph, self.readers, batch)
+        self.groups = self.channels.groups()
+        self._touched = [
+            [op for op in graph.ops if any(np.isin(numbers[x], group).any() for x in (*op.inputs, *op.outputs) if x and x in numbers)]
+            for group in self.groups
+        ]
+        self._kept = np.ones(self.channels.count, bool)
+        priced = {op for ops in self._touched for op in ops} | set(filter(is_weighted, graph.ops))
+        self._whole = self._left = sum((self.prices.of(op, self._kept) for op in graph.ops if op in priced), np.zeros(3))
+        self._offers: dict[int, list[_Cut]] = {}
+        self._cuts: list[list[int]] = []
+        self._shares = [np.ones(3)]  # after each number of cuts
+
+    def cuts_for(self, goal: np.ndarray) -> int:
+        """The fewest that are expected to reach `goal`, or all that there are."""
+        count = 0
+        while (self._shares[count] > goal).any() and (count < len(self._cuts) or self._cut_again(goal)):
+            count += 1
+        return count
+
+    def shares_after(self, count: int) -> np.ndarray:
+        return self._shares[count]
+
+    def graph(self, count: int) -> Graph:
+        kept = np.ones(self.channels.count, bool)
+        kept[[number for cut in self._cuts[:count] for number in cut]] = False
+        return self.channels.narrowed(kept, lambda op, inputs: self.readers[op].refit(inputs))
+
+    def _cut_again(self, goal: np.ndarray) -> bool:
+        now = self._shares[-1]
+        offers = []
+        for index in range(len(self.groups)):
+            if index not in self._offers:
+                self._offers[index] = self._offered(index)
+            for cut in self._offers[index]:
+                gain = (now - shares((self._left - cut.saving).clip(min=0), self._whole))[now > goal].sum()
+                offers += [(cut.loss / gain, index, cut)] if gain > 0 else []
+        if not offers:
+            return False
+        _, chosen, cut = min(offers, key=lambda offer: offer[:2])
+        self._kept[cut.numbers], self._left = False, self._left - cut.saving
+        for reader, precision in cut.precisions.items():
+            reader.precision = precision
+        self._cuts.append(cut.numbers)
+        self._shares.append(shares(self._left, self._whole))
+        changed = set(self._touched[chosen])
+        self._offers = {i: cuts for i, cuts in self._offers.items() if changed.isdisjoint(self._touched[i])}
+        return True
+
+    def _offered(self, index: int) -> list[_Cut]:
+        """Down to the next two round counts, since a kernel may gain only at the second."""
+        group, ops, kept = self.groups[index], self._touched[index], self._kept.copy()
+        unit = _UNIT * max(1, len(group) // (_UNIT * _BLOCKS))
+        precisions = {self.readers[op]: self.readers[op].precision for op in ops if op in self.readers}
+        before = sum(self.prices.of(op, kept) for op in ops)
+        cuts, numbers, loss = [], [], 0.0
+        while len(cuts) < 2 and (left := group[kept[group]]).size > least_width(len(group)):
+            losses = np.zeros(self.channels.count)
+            for reader, precision in precisions.items():
+                np.add.at(losses, self._read_by(reader.op), reader.losses(precision))
+            number = int(left[losses[left].argmin()])
+            kept[number], numbers, loss = False, [*numbers, number], loss + losses[number]
+            for reader in precisions:
+                for position in np.flatnonzero(self._read_by(reader.op) == number).tolist():
+                    precisions[reader] = without_channel(precisions[reader], position)
+            if (left.size - 1) % unit == 0:
+                cuts.append(_Cut(numbers, loss, before - sum(self.prices.of(op, kept) for op in ops), dict(precisions)))
+        return cuts
+
+    def _read_by(self, op: Op) -> np.ndarray:
+        return self.channels.numbers[data_input(op)]

@@ -1,0 +1,78 @@
+"""The runs of training that adaptation is made of."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import tensorflow as tf
+
+from ...common.console import note
+from ...models.training.hardware import has_bfloat16
+from ..graph.ir import Graph
+from ..graph.operators.definition import definition_of
+from ..samples import Batch, Samples
+from ..training.journal import Journal
+from ..training.lessons import Lesson, read_inputs
+from ..training.loop import Trainer
+from ..training.network import Network
+from ..training.objective import TYPICAL_SAMPLES, Objective
+
+_BATCH_SIZES = (32, 64)  # for few samples and for many
+_MANY_SAMPLES = 5000
+_PLAIN_KINDS = ("CONV_2D", "FULLY_CONNECTED", "RESHAPE", "MEAN", "SOFTMAX", "PAD", "CONCATENATION")
+
+
+@dataclass
+class School:
+    samples: Samples
+    lesson: Lesson
+    journal: Journal
+    seed: int
+
+    @property
+    def batch_size(self) -> int:
+        count = len(self.lesson.trained)
+        return min(count, _BATCH_SIZES[count >= _MANY_SAMPLES])
+
+    def steps(self, epochs: float) -> int:
+        return max(1, round(epochs * len(self.lesson.trained) / self.batch_size))
+
+    def typical(self, count: int) -> Batch:
+        return self.lesson.batch(self.lesson.trained[:count])
+
+    def for_input_of(self, graph: Graph) -> "School":
+        """Pictures are read again, so that they are scaled down as they will be in use."""
+        if graph.inputs[0].shape == self.samples.graph.inputs[0].shape:
+            return self
+        samples = Samples(self.samples.dataset, graph)
+        taught = self.lesson.teacher_inputs or self.lesson.inputs
+        return replace(self, samples=samples, lesson=replace(self.lesson, inputs=read_inputs(samples), teacher_inputs=taught))
+
+    def train(self, name: str, graph: Graph, steps: int, rate: float, keeps_best: bool = False) -> tuple[Graph, float]:
+        """The trained graph and its held-out loss: from the journal, if an earlier attempt got that far."""
+        if done := self.journal.result(name, graph.name):
+            return done
+        graph, at, state = self.journal.unfinished(name, graph.name) or (graph, None, None)
+        network = Network(graph, self.typical(TYPICAL_SAMPLES), dtype=_quickest_type(graph))
+        trainer = Trainer(Objective(network, self.lesson), True, self.seed + len(name) + steps, self.batch_size)
+        if state:
+            trainer.restore(state)
+        try:
+            loss = trainer.run(
+                steps, rate, name, keeps_best, save=lambda at: self.journal.pause(name, graph, at, trainer.state()), at=at
+            )
+        except KeyboardInterrupt:
+            note(f"Stopped. The same command resumes from {self.journal.path}.")
+            raise
+        self.journal.finish(name, network.graph(), loss)
+        return self.train(name, graph, steps, rate)  # read back, as a resumed run will have it
+
+
+def _quickest_type(graph: Graph) -> tf.DType:
+    """TensorFlow's depthwise layers are slower in bfloat16, and it lacks that for some other operators."""
+    is_plain = all(op.kind in _PLAIN_KINDS or "POOL" in op.kind or definition_of(op).elementwise for op in graph.ops)
+    return tf.bfloat16 if is_plain and has_bfloat16() else tf.float32
+
+
+def usual_rate(steps: int, scale: float) -> float:
+    """Steps add up like a random walk, so this moves the weights equally far in any long run."""
+    return float(scale / np.sqrt(max(steps, 400)))

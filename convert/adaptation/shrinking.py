@@ -1,0 +1,129 @@
+"""Fits a model to a budget: a smaller picture, rounds of pruning, and training in between."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...common.console import note
+from ..graph.ir import Graph
+from ..quantization.calibration import with_ranges
+from ..rewrites.pipeline import prepare_for_int8
+from .prices import Cycles, rough_ranges
+from .pruning import Pruning
+from .school import School, usual_rate
+from .surgery import resized
+
+_KEPT_A_ROUND = 0.8
+_MOST_ROUNDS = 6
+_TRIAL_SHARE = 0.03  # of the steps, for each size of picture
+_ROUNDS_SHARE = 0.2  # for all the rounds but the last
+_LEAST_STEPS = 20
+_RATE = 1.0
+_OBSERVED_SAMPLES = 512
+_OBSERVED_BYTES = 128 << 20
+_CORRECTIONS = 4
+_MARGIN = 0.005  # trained weights can get slightly slower kernels
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`limits` and what `measure` gives are time, RAM and flash. A limit may be infinite."""
+
+    limits: np.ndarray
+    measure: Callable[[Graph], np.ndarray]  # of a quantized graph
+    cycles: Cycles
+
+    def goal(self, use: np.ndarray) -> np.ndarray:
+        """The share of each that may remain."""
+        return (1 - _MARGIN) * self.limits / use
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    graph: Graph  # in float
+    use: np.ndarray
+    school: School
+
+
+def shrink(start: Stage, budget: Budget, steps: int) -> Iterator[Stage]:
+    """Each stage on the way. The last meets the budget, unless nothing more can be removed."""
+    stage = _best_size(start, budget, max(round(_TRIAL_SHARE * steps), _LEAST_STEPS))
+    least = min(budget.goal(stage.use).min(), 1)
+    rounds = int(np.clip(math.ceil(math.log(least) / math.log(_KEPT_A_ROUND)), 1, _MOST_ROUNDS))
+    for number in range(1, rounds):
+        goal = budget.goal(stage.use) ** (1 / (rounds - number + 1))
+        pruning = _pruning(stage, budget)
+        if not (count := pruning.cuts_for(goal)):
+            break
+        graph, few = pruning.graph(count), max(round(_ROUNDS_SHARE * steps / (rounds - 1)), _LEAST_STEPS)
+        graph, _ = stage.school.train(f"Round {number} of {rounds}", graph, few, usual_rate(steps, _RATE))
+        yield (stage := measured(f"Round {number}", graph, stage.school, budget))
+    yield last_round(f"Round {rounds} of {rounds}", stage, budget, round(steps * (1 - _ROUNDS_SHARE * (rounds > 1))))
+
+
+def last_round(name: str, stage: Stage, budget: Budget, steps: int, gently: bool = False) -> Stage:
+    cut = _fitted(stage, budget)
+    graph, _ = stage.school.train(name, cut.graph, steps, usual_rate(steps, _RATE / 10 if gently else _RATE))
+    return Stage(name, graph, cut.use, stage.school)
+
+
+def measured(name: str, graph: Graph, school: School, budget: Budget) -> Stage:
+    ready = prepare_for_int8(graph)
+    quantized = with_ranges(ready, rough_ranges(ready, school.typical(8))).quantized.graph
+    return Stage(name, graph, budget.measure(quantized), school)
+
+
+def _pruning(stage: Stage, budget: Budget) -> Pruning:
+    count = min(_OBSERVED_SAMPLES, _OBSERVED_BYTES // sum(tensor.nbytes for tensor in stage.graph.inputs))
+    return Pruning(stage.graph, stage.school.typical(max(count, 1)), budget.cycles)
+
+
+def _fitted(stage: Stage, budget: Budget) -> Stage:
+    """Prices are estimates, so the number of cuts is corrected by measurements."""
+    if (budget.goal(stage.use) >= 1).all():
+        return stage
+    pruning, tried = _pruning(stage, budget), {0: stage}
+    count = pruning.cuts_for(budget.goal(stage.use))
+    while count not in tried:
+        tried[count] = measured(stage.name, pruning.graph(count), stage.school, budget)
+        if len(tried) > _CORRECTIONS and any((budget.goal(each.use) >= 1).all() for each in tried.values()):
+            break
+        count = pruning.cuts_for(pruning.shares_after(count) * budget.goal(tried[count].use))
+    fitting = [count for count, each in tried.items() if (budget.goal(each.use) >= 1).all()]
+    return tried[min(fitting, default=max(tried))]
+
+
+def _best_size(start: Stage, budget: Budget, steps: int) -> Stage:
+    """Each size of picture is pruned at one go and trained briefly. Flash does not depend on it."""
+    shape, area = start.graph.inputs[0].shape, float(budget.goal(start.use)[:2].min())
+    if not start.school.lesson.are_pictures or area >= 1:
+        return start
+    unit = 8 if min(shape[1:3]) >= 64 else 4
+    sides = [max(area, 1 / 9) ** power for power in (1 / 4, 1 / 2)]
+    sizes = dict.fromkeys(tuple(max(round(size * side / unit), 1) * unit for size in shape[1:3]) for side in sides)
+    graphs = filter(None, (resized(start.graph, *size) for size in sizes if size < shape[1:3]))
+    best, least = start, None
+    for graph in graphs:
+        least = least or _trial_loss(start, budget, steps)
+        stage = measured("Smaller picture", graph, start.school.for_input_of(graph), budget)
+        if (loss := _trial_loss(stage, budget, steps)) > least:
+            break
+        best, least = stage, loss
+    return best
+
+
+def _trial_loss(stage: Stage, budget: Budget, steps: int) -> float:
+    """Infinite where the budget is out of reach at this size."""
+    graph, goal, size = stage.graph, budget.goal(stage.use), "x".join(map(str, stage.graph.inputs[0].shape[2:0:-1]))
+    if (goal < 1).any():
+        pruning = _pruning(stage, budget)
+        count = pruning.cuts_for(goal)
+        if (pruning.shares_after(count) > goal)[:2].any():
+            return math.inf
+        graph = pruning.graph(count)
+    _, loss = stage.school.train(f"Trying {size} pictures", graph, steps, usual_rate(steps, _RATE / 2))
+    note(f"With {size} pictures, the held-out loss after a short trial is {loss:.3g}.")
+    return loss
