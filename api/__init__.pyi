@@ -28,6 +28,8 @@ from .firmware_gen.image.build_model import build_model as build_model
 from .firmware_gen.image.firmware import Firmware as Firmware
 from .firmware_gen.inspection import Inspection as Inspection
 from .firmware_gen.inspection import inspect_model as inspect_model
+from .host_tools.adapt.adapt import adapt_model as adapt_model
+from .host_tools.adapt.record import Adaptation as Adaptation
 from .host_tools.board import Board as Board
 from .host_tools.demo.tour import Demo as Demo
 from .host_tools.demo.tour import run_demo as run_demo

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+InputShapes = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[NAME=]96x96x3", help="An input's sizes, if they are open. Repeat it for each."),
+]
+
 
 @app.command()
 @with_groups
@@ -30,12 +35,7 @@ def convert(
     ] = None,
     labels: options.Labels = None,
     preprocessing: options.MeanStdBgr = None,
-    input_shape: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[NAME=]96x96x3", help="An input's sizes, if they are open. Repeat it for each."
-        ),
-    ] = None,
+    input_shape: InputShapes = None,
     input_value: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=16000", help="Make an ONNX input a constant. Repeat it for each."),
@@ -57,7 +57,9 @@ def convert(
     ] = False,
     qat: Annotated[bool, typer.Option("--qat", help="Fine-tune for int8 on the calibration data.")] = False,
     prune: Annotated[float, typer.Option(help="Fine-tune with this share of the weights at zero.")] = 0.0,
-    epochs: Annotated[int | None, typer.Option(help="Of fine-tuning. By default 2, or more for few samples.")] = None,
+    epochs: Annotated[
+        int | None, typer.Option(help="Of fine-tuning. By default 2, or more for few samples.")
+    ] = None,
     learning_rate: Annotated[
         float | None, typer.Option(help="Of fine-tuning. By default a few are tried on the data.")
     ] = None,
@@ -74,7 +76,7 @@ def convert(
         evaluation,
         preprocessing,
         labels,
-        input_shape=_input_shape(input_shape or []),
+        input_shape=input_shape_of(input_shape),
         input_value={name: _numbers(text) for name, text in _named(input_value, "--input-value").items()},
         state=_named(state, "--state"),
         keep_float=keep_float,
@@ -99,8 +101,8 @@ def _named(texts: list[str] | None, option: str) -> dict[str, str]:
     return pairs
 
 
-def _input_shape(texts: list[str]) -> list[int] | dict[str, list[int]] | None:
-    if len(texts) == 1 and "=" not in texts[0]:
+def input_shape_of(texts: list[str] | None) -> list[int] | dict[str, list[int]] | None:
+    if texts and len(texts) == 1 and "=" not in texts[0]:
         return _sizes(texts[0])
     return {name: _sizes(text) for name, text in _named(texts, "--input-shape").items()} or None
 

@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 
 from ..common.errors import EdgesmithError
 from . import (
+    adaptation,
     boards,
     compiler,
     conversion,
@@ -26,7 +27,7 @@ from . import (
 
 TOPICS = {
     "Start here": ("demo",),
-    "Models": ("train", "tune", "convert", "inspect"),
+    "Models": ("train", "tune", "convert", "adapt", "inspect"),
     "Code and firmware": ("compile", "header", "build"),
     "Boards": ("ports", "board", "flash", "monitor", "profile", "validate"),
     "Construction sites": ("scenes", "segment", "progress"),
@@ -58,6 +59,7 @@ for module in (
     inspection,
     compiler,
     conversion,
+    adaptation,
     eiq,
     boards,
     training,

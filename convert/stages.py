@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..common.console import note, warn
+from ..common.data import Dataset
 from ..common.errors import EdgesmithError
 from ..common.preprocessing import Preprocessing, dequantize
 from ..tasks.labels import labels_from_metadata
@@ -75,9 +76,9 @@ def calibration_samples(graph: Graph, data: Data, limit: int = CALIBRATION_SAMPL
     return samples
 
 
-def evaluation_samples(graph: Graph, converted: Graph, data: Data) -> Samples:
+def with_input_range(graph: Graph, converted: Graph, dataset: Dataset) -> Graph:
     """Pictures are fed to `graph` as the board will feed them to `converted`."""
-    dataset, x = as_dataset(data, "test"), converted.inputs[0]
+    x = converted.inputs[0]
     stated = Preprocessing.from_metadata(graph.metadata) or Preprocessing()
     if dataset.holds_pictures and not stated.mean and x.scale:
         limits = np.iinfo(x.dtype)
@@ -87,7 +88,12 @@ def evaluation_samples(graph: Graph, converted: Graph, data: Data) -> Samples:
         graph = replace(
             graph, metadata=graph.metadata | Preprocessing((-low * std,), (std,), stated.bgr).to_metadata()
         )
-    samples = Samples(dataset, graph)
+    return graph
+
+
+def evaluation_samples(graph: Graph, converted: Graph, data: Data) -> Samples:
+    dataset = as_dataset(data, "test")
+    samples = Samples(dataset, with_input_range(graph, converted, dataset))
     if class_targets(samples) is None:
         note(f"{dataset.path} has no class labels for the model's output, so accuracy is not measured.")
     elif dataset.class_names and not labels_from_metadata(graph.metadata):

@@ -73,8 +73,20 @@ def validate(
     `limit` takes that many samples from all over the data; for a model with state, the first ones.
     """
     graph = load_graph(model, calibration, preprocessing)
+    return validate_graph(graph, open_data(data), port, labels=labels, limit=limit, board=board, baud=baud)
+
+
+def validate_graph(
+    graph: Graph,
+    dataset: Dataset,
+    port: str | None = None,
+    *,
+    labels: Path | None = None,
+    limit: int | None = None,
+    board: str | Path = DEFAULT_BOARD,
+    baud: int = DEFAULT_BAUD,
+) -> Validation:
     reference = Interpreter(graph)
-    dataset = open_data(data)
     is_stateful = any(tensor.is_variable for tensor in graph.tensors())
     dataset = dataset.take(np.arange(len(dataset))[:limit]) if is_stateful else dataset.subset(limit)
     count = class_count(graph)

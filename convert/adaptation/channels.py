@@ -17,7 +17,7 @@ from ..weights import bias_of, data_input, is_weighted, output_axis, with_weight
 FIXED = 0  # the number of every channel that cannot go
 _ALONG_SPACE = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 
-# A layer that mixes channels, and which of its input's stay -> its weights [filters, positions, kept] and bias.
+# A layer, and which channels of its input stay -> its weights as [filters, positions, kept], and its bias.
 Refit = Callable[[Op, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
@@ -63,7 +63,9 @@ class Channels:
         ops = [self.narrowed_op(op, kept, tensors, refit) for op in self.graph.ops]
         return replace(self.graph, ops=ops)
 
-    def narrowed_op(self, op: Op, kept: np.ndarray, tensors: dict[Tensor, Tensor], refit: Refit | None = None) -> Op:
+    def narrowed_op(
+        self, op: Op, kept: np.ndarray, tensors: dict[Tensor, Tensor], refit: Refit | None = None
+    ) -> Op:
         """`tensors` gathers the narrower tensor that stands for each."""
         computed = [x for x in (*op.inputs, *op.outputs) if x in self.numbers and x is not None]
         if all(kept[self.numbers[tensor]].all() for tensor in computed):

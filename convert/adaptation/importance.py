@@ -36,7 +36,11 @@ class Reader:
     def settle(self) -> None:
         self._means = self._sums / self._rows
         covariance = self._products / self._rows - np.outer(self._means, self._means)
-        variances = covariance.diagonal().clip(min=0) + 1e-6 * (self._products.trace() / self._rows / self.width) + 1e-30
+        variances = (
+            covariance.diagonal().clip(min=0)
+            + 1e-6 * (self._products.trace() / self._rows / self.width)
+            + 1e-30
+        )
         damping = _LEAST_DAMPING + self.width / self._rows / 4  # few rows prove less
         self._covariance = covariance + np.diag(damping * variances + variances - covariance.diagonal())
         self._weights = self._effects / variances
@@ -48,11 +52,15 @@ class Reader:
 
     def refit(self, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         weights = self.op.input(1).values.reshape(self.op.input(1).shape[0], -1, self.width)
-        prediction = np.linalg.solve(self._covariance[np.ix_(kept, kept)], self._covariance[np.ix_(kept, ~kept)]).T
+        prediction = np.linalg.solve(
+            self._covariance[np.ix_(kept, kept)], self._covariance[np.ix_(kept, ~kept)]
+        ).T
         offsets = self._means[~kept] - prediction @ self._means[kept]
         gone = weights[:, :, ~kept]
         # Each output of a transposed convolution meets only some of the taps.
-        met = self.op.option("stride_h") * self.op.option("stride_w") if self.op.kind == "TRANSPOSE_CONV" else 1
+        met = (
+            self.op.option("stride_h") * self.op.option("stride_w") if self.op.kind == "TRANSPOSE_CONV" else 1
+        )
         return weights[:, :, kept] + gone @ prediction, bias_of(self.op) + (gone @ offsets).sum(axis=1) / met
 
 
@@ -75,8 +83,12 @@ def observe(graph: Graph, readers: dict[Op, Reader], batch: Batch) -> None:
             given = [tf.constant(x[start : start + _BATCH_SIZE]) for x in batch]
             tape.watch([x for x in given if x.dtype.is_floating])
             pairs = zip(network(given, results, watch), are_scores, strict=True)
-            blend = tf.add_n([tf.reduce_sum(x * _direction(x.numpy(), is_scores, random)) for x, is_scores in pairs])
-        for op, gradient in zip(inputs, tape.gradient(blend, list(inputs.values()), unconnected_gradients="zero"), strict=True):
+            blend = tf.add_n(
+                [tf.reduce_sum(x * _direction(x.numpy(), is_scores, random)) for x, is_scores in pairs]
+            )
+        for op, gradient in zip(
+            inputs, tape.gradient(blend, list(inputs.values()), unconnected_gradients="zero"), strict=True
+        ):
             shape = (-1, data_input(op).size // readers[op].width, readers[op].width)
             x = inputs[op].numpy().reshape(shape)
             effects = np.einsum("spc,spc->sc", x - x.mean(axis=(0, 1)), gradient.numpy().reshape(shape))

@@ -20,7 +20,9 @@ _PEAK_POWER = 3  # RAM is set by the largest layers, so their bytes count far mo
 def rough_ranges(graph: Graph, batch: Batch) -> dict[Tensor, Range]:
     """Enough for a graph that is only to be timed."""
     values = Interpreter(graph).tensors([x[:_RANGE_SAMPLES] for x in batch])
-    return {tensor: (float(x.min()), float(x.max())) for tensor, x in values.items() if tensor.dtype == FLOAT32}
+    return {
+        tensor: (float(x.min()), float(x.max())) for tensor, x in values.items() if tensor.dtype == FLOAT32
+    }
 
 
 class Prices:

@@ -43,12 +43,20 @@ class Pruning:
             observe(graph, self.readers, batch)
         self.groups = self.channels.groups()
         self._touched = [
-            [op for op in graph.ops if any(np.isin(numbers[x], group).any() for x in (*op.inputs, *op.outputs) if x and x in numbers)]
+            [
+                op
+                for op in graph.ops
+                if any(
+                    np.isin(numbers[x], group).any() for x in (*op.inputs, *op.outputs) if x and x in numbers
+                )
+            ]
             for group in self.groups
         ]
         self._kept = np.ones(self.channels.count, bool)
         priced = {op for ops in self._touched for op in ops} | set(filter(is_weighted, graph.ops))
-        self._whole = self._left = sum((self.prices.of(op, self._kept) for op in graph.ops if op in priced), np.zeros(3))
+        self._whole = self._left = sum(
+            (self.prices.of(op, self._kept) for op in graph.ops if op in priced), np.zeros(3)
+        )
         self._offers: dict[int, list[_Cut]] = {}
         self._cuts: list[list[int]] = []
         self._shares = [np.ones(3)]  # after each number of cuts
@@ -106,7 +114,11 @@ class Pruning:
                 for position in np.flatnonzero(self._read_by(reader.op) == number).tolist():
                     precisions[reader] = without_channel(precisions[reader], position)
             if (left.size - 1) % unit == 0:
-                cuts.append(_Cut(numbers, loss, before - sum(self.prices.of(op, kept) for op in ops), dict(precisions)))
+                cuts.append(
+                    _Cut(
+                        numbers, loss, before - sum(self.prices.of(op, kept) for op in ops), dict(precisions)
+                    )
+                )
         return cuts
 
     def _read_by(self, op: Op) -> np.ndarray:

@@ -45,20 +45,33 @@ class School:
             return self
         samples = Samples(self.samples.dataset, graph)
         taught = self.lesson.teacher_inputs or self.lesson.inputs
-        return replace(self, samples=samples, lesson=replace(self.lesson, inputs=read_inputs(samples), teacher_inputs=taught))
+        return replace(
+            self,
+            samples=samples,
+            lesson=replace(self.lesson, inputs=read_inputs(samples), teacher_inputs=taught),
+        )
 
-    def train(self, name: str, graph: Graph, steps: int, rate: float, keeps_best: bool = False) -> tuple[Graph, float]:
+    def train(
+        self, name: str, graph: Graph, steps: int, rate: float, keeps_best: bool = False
+    ) -> tuple[Graph, float]:
         """The trained graph and its held-out loss: from the journal, if an earlier attempt got that far."""
         if done := self.journal.result(name, graph.name):
             return done
         graph, at, state = self.journal.unfinished(name, graph.name) or (graph, None, None)
         network = Network(graph, self.typical(TYPICAL_SAMPLES), dtype=_quickest_type(graph))
-        trainer = Trainer(Objective(network, self.lesson), True, self.seed + len(name) + steps, self.batch_size)
+        trainer = Trainer(
+            Objective(network, self.lesson), True, self.seed + len(name) + steps, self.batch_size
+        )
         if state:
             trainer.restore(state)
         try:
             loss = trainer.run(
-                steps, rate, name, keeps_best, save=lambda at: self.journal.pause(name, graph, at, trainer.state()), at=at
+                steps,
+                rate,
+                name,
+                keeps_best,
+                save=lambda at: self.journal.pause(name, graph, at, trainer.state()),
+                at=at,
             )
         except KeyboardInterrupt:
             note(f"Stopped. The same command resumes from {self.journal.path}.")
@@ -69,7 +82,9 @@ class School:
 
 def _quickest_type(graph: Graph) -> tf.DType:
     """TensorFlow's depthwise layers are slower in bfloat16, and it lacks that for some other operators."""
-    is_plain = all(op.kind in _PLAIN_KINDS or "POOL" in op.kind or definition_of(op).elementwise for op in graph.ops)
+    is_plain = all(
+        op.kind in _PLAIN_KINDS or "POOL" in op.kind or definition_of(op).elementwise for op in graph.ops
+    )
     return tf.bfloat16 if is_plain and has_bfloat16() else tf.float32
 
 

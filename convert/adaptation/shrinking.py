@@ -46,6 +46,7 @@ class Stage:
     graph: Graph  # in float
     use: np.ndarray
     school: School
+    is_last: bool = False
 
 
 def shrink(start: Stage, budget: Budget, steps: int) -> Iterator[Stage]:
@@ -60,14 +61,16 @@ def shrink(start: Stage, budget: Budget, steps: int) -> Iterator[Stage]:
             break
         graph, few = pruning.graph(count), max(round(_ROUNDS_SHARE * steps / (rounds - 1)), _LEAST_STEPS)
         graph, _ = stage.school.train(f"Round {number} of {rounds}", graph, few, usual_rate(steps, _RATE))
-        yield (stage := measured(f"Round {number}", graph, stage.school, budget))
-    yield last_round(f"Round {rounds} of {rounds}", stage, budget, round(steps * (1 - _ROUNDS_SHARE * (rounds > 1))))
+        yield (stage := measured(f"Round {number} of {rounds}", graph, stage.school, budget))
+    yield last_round(
+        f"Round {rounds} of {rounds}", stage, budget, round(steps * (1 - _ROUNDS_SHARE * (rounds > 1)))
+    )
 
 
 def last_round(name: str, stage: Stage, budget: Budget, steps: int, gently: bool = False) -> Stage:
     cut = _fitted(stage, budget)
     graph, _ = stage.school.train(name, cut.graph, steps, usual_rate(steps, _RATE / 10 if gently else _RATE))
-    return Stage(name, graph, cut.use, stage.school)
+    return Stage(name, graph, cut.use, stage.school, is_last=True)
 
 
 def measured(name: str, graph: Graph, school: School, budget: Budget) -> Stage:
@@ -103,7 +106,9 @@ def _best_size(start: Stage, budget: Budget, steps: int) -> Stage:
         return start
     unit = 8 if min(shape[1:3]) >= 64 else 4
     sides = [max(area, 1 / 9) ** power for power in (1 / 4, 1 / 2)]
-    sizes = dict.fromkeys(tuple(max(round(size * side / unit), 1) * unit for size in shape[1:3]) for side in sides)
+    sizes = dict.fromkeys(
+        tuple(max(round(size * side / unit), 1) * unit for size in shape[1:3]) for side in sides
+    )
     graphs = filter(None, (resized(start.graph, *size) for size in sizes if size < shape[1:3]))
     best, least = start, None
     for graph in graphs:
@@ -117,7 +122,11 @@ def _best_size(start: Stage, budget: Budget, steps: int) -> Stage:
 
 def _trial_loss(stage: Stage, budget: Budget, steps: int) -> float:
     """Infinite where the budget is out of reach at this size."""
-    graph, goal, size = stage.graph, budget.goal(stage.use), "x".join(map(str, stage.graph.inputs[0].shape[2:0:-1]))
+    graph, goal, size = (
+        stage.graph,
+        budget.goal(stage.use),
+        "x".join(map(str, stage.graph.inputs[0].shape[2:0:-1])),
+    )
     if (goal < 1).any():
         pruning = _pruning(stage, budget)
         count = pruning.cuts_for(goal)

@@ -17,7 +17,7 @@ from ..rewrites.driver import Rewriter, rewrite_once
 from ..rewrites.fusion import is_linear
 from ..rewrites.pipeline import prepare_for_int8, tidy, with_output_names
 from ..samples import Batch
-from ..weights import data_input, is_weighted
+from ..weights import data_input, is_weighted, with_weights
 
 _HEAD_STEPS = 300
 _HEAD_DECAY = 1.0  # beside the summed loss of standardised features
@@ -87,15 +87,22 @@ def headless(graph: Graph) -> Graph:
     return remove_unused(replace(graph, ops=[*graph.ops, *built.ops], outputs=[x]))
 
 
-def with_head(body: Graph, batch: Batch, labels: np.ndarray, classes: int) -> Graph:
-    """A dense layer and a softmax, fitted before the rest is trained so that its errors do not upset that."""
-    (features,) = Interpreter(body).run_batch(batch)
-    weights, bias = _logistic_regression(features.reshape(len(features), -1), np.eye(classes, dtype=np.float32)[labels])
+def with_head(body: Graph, classes: int) -> Graph:
+    """A dense layer of zeros, and a softmax."""
     built = Builder()
     built.layer = "head"
-    scores = built.dense(built.reshape(body.outputs[0], (1, -1)), weights, bias)
+    scores = built.dense(built.reshape(body.outputs[0], (1, -1)), np.zeros((classes, body.outputs[0].size)))
     built.layer = "scores"
     return replace(body, outputs=[built.unary("SOFTMAX", scores)], ops=[*body.ops, *built.ops])
+
+
+def with_fitted_head(graph: Graph, batch: Batch, labels: np.ndarray) -> Graph:
+    """It is fitted before the rest is trained, so that its errors do not upset what that knows."""
+    *body, head, softmax = graph.ops
+    features = Interpreter(graph).tensors(batch, [head.input()])[head.input()][:, 0]
+    truth = np.eye(head.output.size, dtype=np.float32)[labels]
+    fitted = with_weights(head, *_logistic_regression(features[labels >= 0], truth[labels >= 0]))
+    return replace(graph, ops=[*body, fitted, softmax])
 
 
 def _logistic_regression(features: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

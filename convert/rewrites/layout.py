@@ -31,7 +31,9 @@ def plain_reshape(built: Rewriter, op: Op) -> Tensor | None:
         if known and np.array_equal(source_maps(op)[0].ravel(), np.arange(op.output.size)):
             return built.reshape(op.input(), op.output.shape)
     elif op.kind == "GATHER" and op.input(1).is_constant and op.input().size == op.output.size:
-        if np.array_equal(op.input(1).values.ravel(), np.arange(op.input(1).size)) and not op.option("batch_dims"):
+        if np.array_equal(op.input(1).values.ravel(), np.arange(op.input(1).size)) and not op.option(
+            "batch_dims"
+        ):
             return built.reshape(op.input(), op.output.shape)
     elif op.kind == "CAST" and op.input().dtype == op.output.dtype:
         return op.input()

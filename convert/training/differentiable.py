@@ -12,9 +12,9 @@ from ..graph.operators.activations import RELU_BOUNDS
 from ..graph.operators.definition import data_operands, definition_of
 from ..graph.operators.movement import fill_value, source_maps
 from ..graph.operators.weighted import WEIGHTED
-from ..weights import ACTIVATION, data_input, is_weighted
 from ..quantization.plan import FUNCTION
 from ..quantization.ranges import Range
+from ..weights import ACTIVATION, data_input
 
 
 def weighted_layer(op: Op, x: Any, weights: Any, bias: Any) -> Any:
@@ -28,7 +28,9 @@ def other_layer(op: Op, values: Mapping[Tensor, Any], input_range: Range | None)
         x = values[op.input()]
         return [_finished(op, tf.cast(_interpolated(op, tf.cast(x, tf.float32), input_range), x.dtype))]
     definition = definition_of(op)
-    operands = [values[tensor] for tensor in (op.inputs if op.kind == "PRELU" else data_operands(op)) if tensor]
+    operands = [
+        values[tensor] for tensor in (op.inputs if op.kind == "PRELU" else data_operands(op)) if tensor
+    ]
     if op.output.dtype.kind != "f" and not op.output.scale:
         return _frozen(op, values)
     if (moved := _quickly_moved(op, values)) is not None:
@@ -77,7 +79,9 @@ def _quickly_moved(op: Op, values: Mapping[Tensor, Any]) -> Any:
             return tf.gather(x, settings, axis=op.option("axis") % len(op.input().shape) + 1)
         case "SELECT_V2":
             operands = [values[tensor] for tensor in op.inputs if tensor]
-            return tf.where(*(tf.reshape(v, (-1, *[1] * (rank + 1 - len(v.shape)), *v.shape[1:])) for v in operands))
+            return tf.where(
+                *(tf.reshape(v, (-1, *[1] * (rank + 1 - len(v.shape)), *v.shape[1:])) for v in operands)
+            )
     return None
 
 

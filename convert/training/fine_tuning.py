@@ -60,7 +60,7 @@ def fine_tune(calibrated: Calibration, samples: Samples, tuning: Tuning) -> Cali
         rate = tuning.learning_rate or _best_rate(trainer, _RATE_PER_ERROR * min(error, 0.5))
         before, after = trainer.held_out_loss(), trainer.run(steps, rate, "Fine-tuning")
     if after >= before:
-        note(f"Fine-tuning did not lower the held-out loss of {before:.3g}, so the weights from before are kept.")
+        note(f"Fine-tuning is no better than the held-out loss of {before:.3g} before it, and is dropped.")
         return calibrated
     note(f"Fine-tuning took the held-out loss from {before:.3g} to {after:.3g}, at a rate of {rate:.2g}.")
     return with_ranges(network.graph(), calibrated.ranges, calibrated.wide)
@@ -80,7 +80,9 @@ def as_rounded(calibrated: Calibration) -> Graph:
         real = weights.values * along_outputs(op, weights.quantization.scales)
         return with_weights(op, real, bias_of(rounded[op.output]) * bias.quantization.scales)
 
-    return replace(calibrated.graph, ops=[restated(op) if is_weighted(op) else op for op in calibrated.graph.ops])
+    return replace(
+        calibrated.graph, ops=[restated(op) if is_weighted(op) else op for op in calibrated.graph.ops]
+    )
 
 
 def _best_rate(trainer: "Trainer", guess: float) -> float:

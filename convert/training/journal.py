@@ -44,8 +44,14 @@ class Journal:
         current = self._header["current"]
         if not current or current["name"] != name:
             return None
-        state, best = ([self._arrays[f"{kind} {n}"] for n in range(current["size"])] for kind in ("state", "best"))
-        return read_tflite(self._arrays["start"].tobytes(), model_name), Position(*current["position"], best), state
+        state, best = (
+            [self._arrays[f"{kind} {n}"] for n in range(current["size"])] for kind in ("state", "best")
+        )
+        return (
+            read_tflite(self._arrays["start"].tobytes(), model_name),
+            Position(*current["position"], best),
+            state,
+        )
 
     def finish(self, name: str, graph: Graph, loss: float) -> None:
         self._header["losses"][name], self._header["current"] = loss, None
@@ -53,8 +59,14 @@ class Journal:
         self._write({name: _content(graph)})
 
     def pause(self, name: str, start: Graph, at: Position, state: list[np.ndarray]) -> None:
-        self._header["current"] = {"name": name, "size": len(state), "position": [at.step, at.rate_factor, at.best_loss]}
-        arrays = {f"{kind} {n}": x for kind, xs in (("state", state), ("best", at.best)) for n, x in enumerate(xs)}
+        self._header["current"] = {
+            "name": name,
+            "size": len(state),
+            "position": [at.step, at.rate_factor, at.best_loss],
+        }
+        arrays = {
+            f"{kind} {n}": x for kind, xs in (("state", state), ("best", at.best)) for n, x in enumerate(xs)
+        }
         self._write(arrays | {"start": _content(start)})
 
     def _write(self, arrays: dict[str, np.ndarray]) -> None:
@@ -75,7 +87,9 @@ class Journal:
                     )
                 self._arrays = {key: saved[key] for key in saved.files if key != "edgesmith_journal"}
         except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise EdgesmithError(f"The checkpoint {self.path} is damaged.", "Delete it to start again.") from error
+            raise EdgesmithError(
+                f"The checkpoint {self.path} is damaged.", "Delete it to start again."
+            ) from error
         self._header = header
         note(f"Resuming from {self.path}.")
 

@@ -43,7 +43,17 @@ class Lesson:
         return Lesson(read_inputs(samples), class_targets(samples), trained, held_out, are_pictures)
 
     def batch(self, numbers: np.ndarray) -> Batch:
-        return [x[numbers].astype(np.float32) if x.dtype.kind == "f" else x[numbers] for x in self.inputs]
+        return _picked(self.inputs, numbers)
+
+    def teacher_batch(self, numbers: np.ndarray) -> Batch:
+        return _picked(self.teacher_inputs or self.inputs, numbers)
+
+    def share_right(self, scores: np.ndarray, numbers: np.ndarray) -> float:
+        assert self.labels is not None
+        labels = self.labels[numbers]
+        rows = scores.reshape(*labels.shape, -1)
+        answers = rows.argmax(axis=-1) if rows.shape[-1] > 1 else rows[..., 0] > 0.5
+        return float((answers == labels).sum() / max((labels >= 0).sum(), 1))
 
     def with_flips_if_harmless(self, graph: Graph) -> "Lesson":
         """Mirroring changes the answer for text or arrows, and `graph` shows whether it does here."""
@@ -52,10 +62,13 @@ class Lesson:
         numbers = np.concatenate([self.held_out, self.trained])[: max(len(self.held_out), 32)][:200]
         (pictures,), model = self.batch(numbers), RealValued(graph)
         plain, mirrored = (
-            (model([x])[0].reshape(len(x), -1, graph.outputs[0].shape[-1]).argmax(-1) == self.labels[numbers]).mean()
-            for x in (pictures, pictures[:, :, :, ::-1])
+            self.share_right(model([x])[0], numbers) for x in (pictures, pictures[:, :, :, ::-1])
         )
         return replace(self, flips=bool(mirrored > plain - _FLIP_TOLERANCE))
+
+
+def _picked(arrays: Batch, numbers: np.ndarray) -> Batch:
+    return [x[numbers].astype(np.float32) if x.dtype.kind == "f" else x[numbers] for x in arrays]
 
 
 def read_inputs(samples: Samples) -> Batch:
@@ -71,7 +84,9 @@ def read_inputs(samples: Samples) -> Batch:
 def require_trainable(graph: Graph, remedy: str) -> None:
     """Known from the graph alone, so that nobody waits for a refusal."""
     if stateful := next((op for op in graph.ops if op.has_state), None):
-        raise EdgesmithError(f"Layer {stateful.name!r} keeps state between runs, so it cannot be trained.", remedy)
+        raise EdgesmithError(
+            f"Layer {stateful.name!r} keeps state between runs, so it cannot be trained.", remedy
+        )
     if not any(map(is_weighted, graph.ops)):
         raise EdgesmithError(f"{graph.name} has no convolution or dense layer to train.", remedy)
     if not any(tensor.dtype.kind == "f" for tensor in compared_tensors(graph)[0]):

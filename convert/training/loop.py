@@ -1,9 +1,7 @@
 """The steps of one run of training, with a check on held-out samples every so often."""
 
-import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,7 +21,9 @@ _SECONDS_BETWEEN_SAVES = 60
 
 
 class Trainer:
-    def __init__(self, objective: Objective, orthogonal: bool, seed: int, batch_size: int = BATCH_SIZE) -> None:
+    def __init__(
+        self, objective: Objective, orthogonal: bool, seed: int, batch_size: int = BATCH_SIZE
+    ) -> None:
         self.objective, self.seed = objective, seed
         self.batch_size = min(batch_size, len(objective.lesson.trained))
         self.optimizer = Optimizer(list(objective.network.layers.values()), orthogonal)
@@ -57,10 +57,14 @@ class Trainer:
     ) -> float:
         """The held-out loss at the end. A run that diverges goes back to its best state, with smaller steps.
 
-        `save` is called once a minute and at Ctrl-C. Given that position and state, a run goes on as if unbroken.
+        `save` is called once a minute and at Ctrl-C. From that position, a run goes on as if unbroken.
         """
         at = at or Position(best_loss=self.held_out_loss(), best=self.state())
-        checks = {round(steps * (number + 1) / _CHECKS) for number in range(_CHECKS)} if steps > 5 * _CHECKS else {steps}
+        checks = (
+            {round(steps * (number + 1) / _CHECKS) for number in range(_CHECKS)}
+            if steps > 5 * _CHECKS
+            else {steps}
+        )
         saved, loss = time.monotonic(), at.best_loss
         with progress(description, steps) as advance, held_interrupt(save is not None) as pressed:
             advance(at.step)
@@ -68,12 +72,18 @@ class Trainer:
                 if before_step:
                     before_step(at.step)
                 done = (at.step + 0.5) / steps
-                self._step(self._batch(at.step), tf.constant(rate * at.rate_factor * min(done / _WARM_UP, 1 - done)))
+                self._step(
+                    self._batch(at.step), tf.constant(rate * at.rate_factor * min(done / _WARM_UP, 1 - done))
+                )
                 at.step += 1
                 advance(1)
                 if at.step in checks:
                     loss = self._check(at, keeps_best)
-                if save and at.step < steps and (pressed.is_set() or time.monotonic() - saved > _SECONDS_BETWEEN_SAVES):
+                if (
+                    save
+                    and at.step < steps
+                    and (pressed.is_set() or time.monotonic() - saved > _SECONDS_BETWEEN_SAVES)
+                ):
                     save(at)
                     saved = time.monotonic()
                     if pressed.is_set():

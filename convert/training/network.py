@@ -15,7 +15,16 @@ from ..quantization.calibration import Calibration
 from ..quantization.plan import FUNCTION, plan_operators
 from ..quantization.scales import range_of
 from ..samples import Batch
-from ..weights import along_inputs, along_outputs, bias_of, by_output, data_input, is_weighted, output_axis, with_weights
+from ..weights import (
+    along_inputs,
+    along_outputs,
+    bias_of,
+    by_output,
+    data_input,
+    is_weighted,
+    output_axis,
+    with_weights,
+)
 from .differentiable import other_layer, weighted_layer
 
 _QUIET_CHANNEL = 0.1  # of a layer's typical input: a quieter one learns no faster than this would
@@ -102,7 +111,9 @@ class Network:
 
     def graph(self) -> Graph:
         """With the weights as they now stand, and the same tensors between them."""
-        tuned = {op: with_weights(op, *map(np.asarray, layer.parameters())) for op, layer in self.layers.items()}
+        tuned = {
+            op: with_weights(op, *map(np.asarray, layer.parameters())) for op, layer in self.layers.items()
+        }
         return replace(self.source, ops=[tuned.get(op, op) for op in self.source.ops])
 
     def _parameters(self, op: Op) -> tuple[Any, Any]:

@@ -28,9 +28,13 @@ class Objective:
         self.network, self.lesson, self.teacher = network, lesson, None
         self.results, self.are_scores = _compared(network.source, with_features)
         first = self.results[0]
-        self.are_scores[0] |= lesson.labels is not None and first.size > lesson.labels.shape[1] and _is_linear_layer(network.source, first)
+        self.are_scores[0] |= (
+            lesson.labels is not None
+            and first.size > lesson.labels.shape[1]
+            and _is_linear_layer(network.source, first)
+        )
         if lesson.teacher:
-            typical = [x[lesson.trained[:TYPICAL_SAMPLES]].astype(t.dtype) for x, t in zip(self._teacher_inputs, lesson.teacher.inputs, strict=True)]
+            typical = lesson.teacher_batch(lesson.trained[:TYPICAL_SAMPLES])
             self.teacher = Network(lesson.teacher, typical, learns=False, dtype=network.dtype)
             self.answers = _compared(lesson.teacher, with_features)[0]
             seen = Interpreter(lesson.teacher).tensors(typical, self.answers)
@@ -41,7 +45,7 @@ class Objective:
         lesson = self.lesson
         batch: dict[str, Any] = {"inputs": lesson.batch(numbers)}
         if self.teacher and lesson.teacher_inputs:
-            batch["teacher_inputs"] = [x[numbers].astype(np.float32) for x in lesson.teacher_inputs]
+            batch["teacher_inputs"] = lesson.teacher_batch(numbers)
         if lesson.labels is not None:
             batch["labels"] = lesson.labels[numbers].astype(np.int32)
         if random and lesson.are_pictures:
@@ -52,7 +56,9 @@ class Objective:
         results = self.network(self._varied(batch["inputs"], batch), self.results)
         answers: Sequence[Any] = [None] * len(results)
         if self.teacher:
-            answers = self.teacher(self._varied(batch.get("teacher_inputs", batch["inputs"]), batch), self.answers)
+            answers = self.teacher(
+                self._varied(batch.get("teacher_inputs", batch["inputs"]), batch), self.answers
+            )
         loss = tf.constant(0.0)
         for index, (result, answer) in enumerate(zip(results, answers, strict=True)):
             labels = batch.get("labels") if index == 0 else None
@@ -61,10 +67,6 @@ class Objective:
             elif answer is not None:
                 loss += tf.reduce_mean(tf.square(result - answer)) / self.variances[index]
         return loss
-
-    @property
-    def _teacher_inputs(self) -> list[np.ndarray]:
-        return self.lesson.teacher_inputs or self.lesson.inputs
 
     def _class_loss(self, scores: Any, answer: Any, labels: Any) -> Any:
         loss, share = 0.0, 1.0 if answer is None else self.lesson.label_weight * (labels is not None)
@@ -82,12 +84,14 @@ class Objective:
 
     @property
     def _zooms(self) -> bool:
-        return min(self._teacher_inputs[0].shape[2:4]) >= _SMALLEST_ZOOMED
+        return min((self.lesson.teacher_inputs or self.lesson.inputs)[0].shape[2:4]) >= _SMALLEST_ZOOMED
 
     def _boxes(self, count: int, random: np.random.Generator) -> np.ndarray:
         """Top, left, bottom and right, as shares of the picture."""
         if self._zooms:
-            sizes = (random.uniform(_LEAST_CROP, 1.1, (count, 1)) * random.uniform(0.9, 1.1, (count, 2))).clip(max=1)
+            sizes = (
+                random.uniform(_LEAST_CROP, 1.1, (count, 1)) * random.uniform(0.9, 1.1, (count, 2))
+            ).clip(max=1)
             corners = random.uniform(size=(count, 2)) * (1 - sizes)
         else:
             sizes, corners = 1, random.uniform(-_SHIFT, _SHIFT, (count, 2))
@@ -102,7 +106,11 @@ class Objective:
         pictures, method = inputs[0][:, 0], "bilinear" if self._zooms else "nearest"
         grey = float(self.lesson.batch(self.lesson.trained[:TYPICAL_SAMPLES])[0].mean())
         numbers = tf.range(tf.shape(pictures)[0])
-        return [tf.image.crop_and_resize(pictures, batch["boxes"], numbers, pictures.shape[1:3], method, grey)[:, None]]
+        return [
+            tf.image.crop_and_resize(pictures, batch["boxes"], numbers, pictures.shape[1:3], method, grey)[
+                :, None
+            ]
+        ]
 
 
 def _compared(graph: Graph, with_features: bool) -> tuple[list[Tensor], list[bool]]:

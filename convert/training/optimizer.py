@@ -22,7 +22,13 @@ class Optimizer:
         self._means = [tf.Variable(tf.zeros_like(variable)) for variable in self.variables]
         self._squares = [tf.Variable(tf.zeros_like(variable)) for variable in self.variables]
         self._count = tf.Variable(0.0)
-        self.state = [*self.variables, *(layer.mask for layer in layers), *self._means, *self._squares, self._count]
+        self.state = [
+            *self.variables,
+            *(layer.mask for layer in layers),
+            *self._means,
+            *self._squares,
+            self._count,
+        ]
 
     def apply(self, gradients: Sequence[Any], rate: Any) -> None:
         first, second = ADAM_BETAS

@@ -12,7 +12,7 @@ from ...common.console import progress
 from ...common.errors import EdgesmithError
 from ...common.files import refuse_overwrite, write_files
 from ...common.preprocessing import Preprocessing
-from ...convert.graph.ir import Tensor
+from ...convert.graph.ir import Graph, Tensor
 from ...convert.loading import load_graph
 from ...firmware_gen.application.sources import application, code_checksum
 from ...firmware_gen.image.build import build_firmware
@@ -60,6 +60,10 @@ def profile_model(
         f"The board holds {graph.name} compiled with other options, or by another version.",
         "Give the --ram, --max-ram and --weights-in-flash that it was built with, or build and flash again.",
     )
+
+
+def estimate_graph(graph: Graph, board: str | Path = DEFAULT_BOARD, max_ram: int | None = None) -> Profile:
+    return _estimate(build_firmware(graph, application(graph), board, max_ram=max_ram))
 
 
 def _estimate(firmware: Firmware) -> Profile:

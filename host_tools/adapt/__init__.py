@@ -1,0 +1,1 @@
+"""`adapt`: a model fitted to a budget and to new classes, timed on the virtual board."""
