@@ -71,8 +71,8 @@ OPCODES = {
     "movt": Opcode("movt {d}, #{n}", "{a} | {n}u << 16", Kind.ALU),  # it pairs with its MOVW
     "add": _plain(Kind.SIMPLE, "add.w {d}, {a}, {b}", "{a} + {b}"),
     "sub": _plain(Kind.SIMPLE, "sub.w {d}, {a}, {b}", "{a} - {b}"),
-    "add_n": _plain(Kind.SIMPLE, "add.w {d}, {a}, #{n}", "{a} + {n}u"),
-    "sub_n": _plain(Kind.SIMPLE, "sub.w {d}, {a}, #{n}", "{a} - {n}u"),
+    "add_n": _plain(Kind.SIMPLE, "add {d}, {a}, #{n}", "{a} + {n}u"),
+    "sub_n": _plain(Kind.SIMPLE, "sub {d}, {a}, #{n}", "{a} - {n}u"),
     "rsb_n": _plain(Kind.ALU, "rsb.w {d}, {a}, #{n}", "{n}u - {a}"),
     "asr": _plain(Kind.SHIFT, "asr.w {d}, {a}, {b}", "ASR({a}, {b} & 31)"),
     "asr_n": _plain(Kind.SHIFT, "asr.w {d}, {a}, #{n}", "ASR({a}, {n})"),
