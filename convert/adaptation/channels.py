@@ -57,7 +57,7 @@ class Channels:
             groups.setdefault(tuple(ops), []).append(number)
         return [np.array(numbers) for numbers in groups.values()]
 
-    def narrowed(self, kept: np.ndarray, refit: Refit) -> Graph:
+    def narrowed(self, kept: np.ndarray, refit: Refit | None = None) -> Graph:
         """`kept` has a flag for each number."""
         tensors: dict[Tensor, Tensor] = {}
         ops = [self.narrowed_op(op, kept, tensors, refit) for op in self.graph.ops]

@@ -9,6 +9,7 @@ from ..graph.interpreter import Interpreter
 from ..graph.ir import Graph, Op, Tensor
 from ..quantization.calibration import with_ranges
 from ..quantization.ranges import Range
+from ..quantization.scales import range_of, spanning_constant
 from ..samples import Batch
 from .channels import Channels
 
@@ -20,9 +21,7 @@ _PEAK_POWER = 3  # RAM is set by the largest layers, so their bytes count far mo
 def rough_ranges(graph: Graph, batch: Batch) -> dict[Tensor, Range]:
     """Enough for a graph that is only to be timed."""
     values = Interpreter(graph).tensors([x[:_RANGE_SAMPLES] for x in batch])
-    return {
-        tensor: (float(x.min()), float(x.max())) for tensor, x in values.items() if tensor.dtype == FLOAT32
-    }
+    return {tensor: range_of(spanning_constant(x)) for tensor, x in values.items() if tensor.dtype == FLOAT32}
 
 
 class Prices:

@@ -1,9 +1,8 @@
-"""Keras 3, Keras 2, SavedModel and frozen graphs in; ONNX out; fine-tuning."""
+"""Keras 3, Keras 2, SavedModel and frozen graphs in; ONNX out."""
 
 import json
 import os
 import zipfile
-from pathlib import Path
 
 import h5py
 import keras
@@ -11,20 +10,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from edgesmith.common.data import open_data, wrap_arrays
+from edgesmith.common.data import open_data
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.accuracy import RealValued
 from edgesmith.convert.conversion import convert_model
 from edgesmith.convert.importers.model_optimization import import_model_optimization
 from edgesmith.convert.importers.onnx_file import start_session
 from edgesmith.convert.loading import load_graph
-from edgesmith.convert.quantization.plan import compared_tensors, plan_operators
-from edgesmith.convert.quantization.quantizer import quantize_graph
-from edgesmith.convert.quantization.rounded_network import Design, RoundedNetwork
-from edgesmith.convert.quantization.tuning_plan import Tuning
-from edgesmith.convert.samples import Samples
 from edgesmith.firmware_gen.compiler import compile_graph
-from support.conversions import FloatModel, converted, kinds
+from support.conversions import converted, kinds
 from support.graphs import random_runs, run_tflm
 from support.machine import Host
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
@@ -116,40 +110,6 @@ def test_models_from_the_optimization_toolkit_load_as_they_are(tmp_path):
     pruned.save(tmp_path / "pruned.h5")
     assert (converted(tmp_path / "pruned.h5", tmp_path, X)[1].ops[0].input(1).values == 0).mean() >= 2 / 3
     assert "TF_USE_LEGACY_KERAS" not in os.environ
-
-
-def test_fine_tuning_prunes_and_recovers(tmp_path):
-    model = FloatModel(4, 4, 2)
-    hidden = model.conv(model.x, 32, 3, activation="RELU")
-    path = model.save(tmp_path, model.unary("SOFTMAX", model.scores(hidden, 3)))
-    samples, signals = wrap_arrays([model.samples(512)]), []
-    for rate in (1e-9, None):
-        report, graph = converted(path, tmp_path, samples, 0, tuning=Tuning(6, rate, sparsity=0.7))
-        assert (graph.ops[0].input(1).values == 0).mean() == pytest.approx(0.7, abs=0.02)
-        signals.append(report.signal_db)
-    assert signals[1] > signals[0] + 1
-
-
-def test_fine_tuning_that_does_harm_is_dropped(tmp_path, capsys):
-    model = FloatModel(4, 4, 2)
-    path, samples = model.save(tmp_path, model.scores(model.conv(model.x, 4, 3))), model.samples(100)
-    plain = convert_model(path, tmp_path / "plain.tflite", samples)
-    tuned = convert_model(path, tmp_path / "tuned.tflite", samples, tuning=Tuning(1, 0.1))
-    assert tuned.output.read_bytes() == plain.output.read_bytes()
-    assert "no better" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("name", ["mobile", "unet", "signal", "transformer"])
-def test_what_is_trained_computes_what_the_board_will(name):
-    graph = load_graph(Path(__file__).parent / "pytorch" / f"{name}.onnx")
-    batch = [np.random.default_rng(0).normal(size=(8, *graph.inputs[0].shape)).astype(np.float32)]
-    calibrated = quantize_graph(graph, Samples(wrap_arrays(batch), graph))
-    plan, written = plan_operators(calibrated.graph), calibrated.quantized.graph
-    units = {op.output: (np.float32(1), np.float32(1)) for op in plan.ops}
-    (actual,) = RoundedNetwork(Design(plan, calibrated.scales, units, Tuning(), 1))(batch)
-    written.outputs = compared_tensors(written)[0]
-    (expected,) = RealValued(written)(batch)
-    assert np.abs(actual - expected).mean() < 2 * written.outputs[0].scale
 
 
 class Doubler(keras.layers.Layer):
