@@ -83,7 +83,8 @@ def test_channels_that_others_predict_go_first_and_are_made_up_for():
 
 
 @pytest.mark.parametrize("name", ["cnn", "mobile", "residual", "unet", "signal", "transformer"])
-def test_pytorch_exports_can_be_pruned(name):
+def test_pytorch_exports_can_be_pruned(name, monkeypatch):
+    monkeypatch.setattr("edgesmith.convert.adaptation.pruning._UNIT", 1)  # their layers are that narrow
     graph = trainable(load_graph(Path(__file__).parent / "pytorch" / f"{name}.onnx"))
     batch = [np.random.default_rng(0).normal(size=(32, *graph.inputs[0].shape)).astype(np.float32)]
     pruning = Pruning(graph, batch, macs)

@@ -62,4 +62,5 @@ def _allocated(routine: Function) -> Unroller:
 def _print(instruction: Instruction) -> str:
     operands = dict(zip("abc", (REGISTER_NAMES[source] for source in instruction.sources), strict=False))
     result = "" if instruction.result is None else REGISTER_NAMES[instruction.result]
-    return OPCODES[instruction.opcode].assembly.format(d=result, n=instruction.immediate, **operands)
+    text = OPCODES[instruction.opcode].assembly.format(d=result, n=instruction.immediate, **operands)
+    return text.replace(".w ", " ") if ", #-" in text else text  # wide anyway, and clang refuses to be told
