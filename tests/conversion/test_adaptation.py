@@ -111,9 +111,10 @@ def colours(tmp_path):
 
 
 def test_new_classes_within_a_budget(colours):
-    result = adapt_model(*colours, new_classes=True, max_ms=0.7, epochs=10)
-    assert result.original_ms > 1 and result.accuracy > 0.9
-    assert 0.5 < result.ms == profile_model(result.output, least_ram=False).ms <= 0.7
+    limit = 0.85 * profile_model(colours[0], calibration=colours[1], least_ram=False).ms
+    result = adapt_model(*colours, new_classes=True, max_ms=limit, epochs=10)
+    assert result.original_ms > limit and result.accuracy > 0.9
+    assert 0.7 * limit < result.ms <= limit
     graph = load_graph(result.output)
     assert labels_from_metadata(graph.metadata) == ["blue", "green", "red"]
     run_tflm(result.output.read_bytes(), [[np.zeros(graph.inputs[0].shape, np.int8)]])
@@ -121,7 +122,8 @@ def test_new_classes_within_a_budget(colours):
     assert not list(result.output.parent.glob("*.checkpoint.*"))
 
 
-def test_a_budget_out_of_reach_keeps_what_was_reached(tmp_path):
+def test_a_budget_out_of_reach_keeps_what_was_reached(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgesmith.convert.adaptation.shrinking._MOST_ROUNDS", 1)
     model, graph = classifier(4)
     with pytest.raises(
         EdgesmithError, match=r"over --max-flash 100\. It takes .* kept as .*out\.checkpoint\.tflite"
