@@ -1,9 +1,10 @@
-"""What the passes and the back ends need to know of an int8 convolution or dense layer."""
+"""What the passes and the back ends need to know of an integer convolution or dense layer."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..convert.graph.fixed_point import integer_range
 from ..convert.graph.geometry import windows
 from ..convert.graph.ir import Op
 from ..convert.graph.operators.fused import FUSED_PADDING
@@ -38,8 +39,14 @@ class Axis:
 
 
 def is_int8_layer(op: Op) -> bool:
-    """A convolution or dense layer of int8 activations and constant, symmetric weights."""
-    if op.kind not in KINDS or not op.input().dtype == op.output.dtype == np.int8 or op.input().is_constant:
+    return is_integer_layer(op) and op.output.dtype == np.int8
+
+
+def is_integer_layer(op: Op) -> bool:
+    """A convolution or dense layer of int8 or int16 activations and constant, symmetric int8 weights."""
+    if op.kind not in KINDS or op.input().is_constant or op.input(1).dtype != np.int8:
+        return False
+    if op.input().dtype != op.output.dtype or op.output.dtype.name not in ("int8", "int16"):
         return False
     return all(tensor.is_constant for tensor in op.inputs[1:] if tensor) and not weights_zero_point(op)
 
@@ -58,9 +65,10 @@ def layer_biases(op: Op) -> np.ndarray:
 
 
 def layer_scaling(
-    op: Op, weights: np.ndarray, low: np.ndarray | int = -128, high: np.ndarray | int = 127
+    op: Op, weights: np.ndarray, bounds: tuple[np.ndarray, np.ndarray] | None = None
 ) -> Scaling:
-    """For inputs from `low` to `high`. Their zero point goes into the biases."""
+    """For inputs within `bounds`, or else any. Their zero point goes into the biases."""
+    low, high = bounds or integer_range(op.input().dtype)
     wide, reduced = weights.astype(np.int32), (1, 2, 3)
     scale = weighted_requantization(op)
     multipliers, shifts = (np.resize(part, len(weights)) for part in scale.multiplier)
@@ -73,6 +81,8 @@ def layer_scaling(
         scale.zero_point,
         scale.low,
         scale.high,
+        8 * op.output.dtype.itemsize,
+        scale.wide,
     )
 
 

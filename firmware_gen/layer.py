@@ -171,6 +171,7 @@ class Variant:
     scratch_bytes: int = 0
     keeps_scratch: bool = False  # from one band to the next
     weight_bytes: int = 0  # read again by each band
+    extra_flash_bytes: int = 0  # over the plainest variant, which is taken where flash is short
     # A band may write over what it is the last to read, if the tensors lie a multiple of this apart.
     overlap_period: int | None = None
     views: dict[Tensor, tuple[Tensor, int]] = field(default_factory=dict)

@@ -19,6 +19,8 @@ class Scaling:
     zero_point: int
     lowest: int
     highest: int
+    bits: int = 8  # of the output; the steps of an int16 one are too many to list
+    rounds_once: bool = False  # as TFLite does with a 64-bit bias
 
     def select(self, channels: np.ndarray) -> "Scaling":
         arrays = {

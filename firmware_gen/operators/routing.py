@@ -16,7 +16,7 @@ from ...convert.graph.operators.weighted import reach
 from ...convert.graph.requantization import weighted_requantization
 from ..backends.armv7em.kernels import routing as kernels
 from ..backends.armv7em.kernels.requantize import Requantizer
-from ..backends.armv7em.kernels.routing import GROUP, GROUP_FACTORS, Votes, uniform_requantizer
+from ..backends.armv7em.kernels.routing import GROUP, GROUP_FACTORS, Votes, product_requantizer
 from ..layer import Layer
 from ..lowering import lowering
 from .c_code import emit, loop, plus, times, unrolled
@@ -50,11 +50,11 @@ class Coupling:
         # A weight of -128 cannot be packed, and a distance of 255 makes a factor of `agree` too wide.
         if weights.max() > 127 or reach(agreement.input()) > 254:
             return None
-        wanted = uniform_requantizer(
+        wanted = product_requantizer(
             weighted_requantization(agreement), int(weights.sum(-1).max()) * reach(agreement.input())
         )
         products, weighted = (
-            uniform_requantizer(product_requantization(op), reach(op.input(0)) * reach(op.input(1)))
+            product_requantizer(product_requantization(op), reach(op.input(0)) * reach(op.input(1)))
             for op in (product, weighting)
         )
         if wanted is None or products is None or weighted is None:

@@ -78,7 +78,7 @@ def _channel_ranges(graph: Graph) -> dict[Tensor, Range]:
         if (op.kind == "DEPTHWISE_CONV_2D" and _passes_channels(op)) or _mixes_channels(op):
             low, high = _seen_range(op, ranges)
             shape = (-1, 1, 1, 1) if op.kind == "DEPTHWISE_CONV_2D" else (-1,)
-            scaling = layer_scaling(op, filter_weights(op), low.reshape(shape), high.reshape(shape))
+            scaling = layer_scaling(op, filter_weights(op), (low.reshape(shape), high.reshape(shape)))
             if not scaling.overflows():
                 ranges[op.output] = scaling.output_range()
         elif known and _keeps_range(op):

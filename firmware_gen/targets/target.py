@@ -13,6 +13,7 @@ class Target:
 
     core: Core
     chip: Chip
+    weights_in_tcm: bool = False  # placement has room for all of them, so reading them again costs nothing
 
 
 def target_for(cpu: str | None = None, chip: Chip | None = None) -> Target:

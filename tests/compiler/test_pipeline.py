@@ -79,7 +79,7 @@ def machine_code(tmp_path_factory):
 def cycles_a_turn(core, code):
     clock = CoreCycles(core)
     clock.add(0, len(code), [instruction for _, instruction in decode(code, 0)])
-    return float(np.sum(clock.issue_cycles(0, np.zeros(1, np.int64))))
+    return sum(clock.issue_cycles(0, np.zeros(1, np.int64))[1])
 
 
 @pytest.mark.parametrize("name", LOOPS)

@@ -4,8 +4,8 @@ import numpy as np
 from support.graphs import ACTIVATIONS, GraphBuilder
 
 
-def _builder(seed):
-    return GraphBuilder(seed, extreme=seed % 4 == 3)
+def _builder(seed, may_be_int16=False):
+    return GraphBuilder(seed, "int16" if may_be_int16 and seed % 5 == 4 else "int8", extreme=seed % 4 == 3)
 
 
 def _image(b, channels, largest=11):
@@ -21,7 +21,7 @@ def _harden(b):
     weights, bias = op.input(1), op.optional_input(2)
     filters = np.moveaxis(weights.data, 3 if op.kind == "DEPTHWISE_CONV_2D" else 0, 0)
     scales = weights.quantization.scales
-    match b.between(0, 7):
+    match b.between(0, 8):
         case 0:
             filters[b.between(0, len(filters) - 1)] = -128
         case 1 if bias and scales.size > 1:
@@ -31,13 +31,20 @@ def _harden(b):
         case 3:
             scales[:] = 2.0 ** np.round(np.log2(scales * op.input().scale / op.output.scale))
             scales *= np.float32(op.output.scale / op.input().scale)
+        case 4:  # some channels multiply their sums by more than a half
+            filters[:] //= 64
+            scales *= np.float32(b.random.uniform(0.5, 3) * op.output.scale / op.input().scale / scales.max())
+            if bias:
+                bias.data //= 1024
+    if bias and bias.dtype == np.int64 and op.kind != "DEPTHWISE_CONV_2D" and b.between(0, 1):
+        bias.dtype, bias.data = np.dtype(np.int32), bias.data.astype(np.int32)
     if bias:
         bias.quantization.scales[:] = scales * np.float32(op.input().scale)
     return b.graph()
 
 
 def convolution(seed):
-    b = _builder(seed)
+    b = _builder(seed, may_be_int16=True)
     groups = b.pick(1, 1, 1, 2, 3)
     x = _image(b, groups * b.pick(1, 2, 3, 4, 5, 6, 8, 20))
     kernel, window = b.random_window(x, largest=5)
@@ -49,8 +56,30 @@ def convolution(seed):
     return _harden(b)
 
 
-def depthwise(seed):
+def winograd(seed):
+    """Deep enough for the transforms to pay."""
     b = _builder(seed)
+    x = b.input((1, b.between(4, 13), b.between(5, 13), b.pick(7, 8, 10, 16)))
+    taps, stride = b.pick((3, 1), (3, 1), (5, 1), (2, 1), (4, 1), (7, 1), (7, 2), (9, 3))
+    window = {"stride": (stride, b.pick(1, 1, 2)), "dilation": (1, b.pick(1, 1, 2))}
+    padding = b.pick("SAME", "SAME", "VALID") if taps < x.shape[1] else "SAME"
+    b.conv(x, b.between(9, 17), (taps, 3), padding=padding, activation=b.pick(*ACTIVATIONS), **window)
+    return _harden(b)
+
+
+def unstaged(seed):
+    """Depthwise layers of one tap, of a few taps down a sequence, or of one output."""
+    b = _builder(seed, may_be_int16=True)
+    channels, rows, columns = b.pick(2, 3, 4, 8), b.between(5, 14), b.between(2, 5)
+    columns, kernel = b.pick((columns, (1, 1)), (1, (b.between(2, 4), 1)), (columns, (rows, columns)))
+    stride = (b.pick(1, 2), 1) if columns == 1 else (1, 1)
+    x = b.input((1, rows, columns, channels))
+    b.depthwise(x, kernel, stride=stride, padding="VALID", activation=b.pick(*ACTIVATIONS))
+    return _harden(b)
+
+
+def depthwise(seed):
+    b = _builder(seed, may_be_int16=True)
     x = _image(b, b.pick(1, 2, 3, 4, 5, 6, 8, 12), largest=14)
     kernel, window = b.random_window(x, largest=b.pick(3, 5, 9))
     b.depthwise(x, kernel, multiplier=b.pick(1, 1, 1, 2, 3), bias=b.pick(True, True, False), **window)
@@ -58,7 +87,7 @@ def depthwise(seed):
 
 
 def dense(seed):
-    b = _builder(seed)
+    b = _builder(seed, may_be_int16=True)
     x = b.input(b.pick((1, b.between(1, 70)), (b.between(2, 9), b.between(1, 24)), (1, 1100), (1, 6, 3, 4)))
     x = b.reshape(x, (1, -1)) if len(x.shape) == 4 else x
     b.dense(x, b.between(1, 15), bias=b.pick(True, False), activation=b.pick(*ACTIVATIONS))

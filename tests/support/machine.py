@@ -152,7 +152,7 @@ class CortexM7(Runner):
         clock = CoreCycles(self.core)
         for at, size in numbers:
             clock.add(at, at + size, [instruction for _, instruction in decode(self.read(at, size), at)])
-        return int(np.sum(clock.issue_cycles(0, np.array(trace))) + np.sum(clock.branch_cycles(trace)))
+        return int(sum(clock.issue_cycles(0, np.array(trace))[1]) + sum(clock.branch_cycles(trace)[1]))
 
     def call(self, name, *arguments, interrupt=None):
         """`interrupt` counts the instructions to the next one, which wrecks what is below the stack."""

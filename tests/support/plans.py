@@ -1,5 +1,7 @@
 """Compile a graph under a plan other than the one that the planner would pick, and check any plan."""
 
+from dataclasses import replace
+
 import numpy as np
 from edgesmith.convert.graph.ir import Tensor
 from edgesmith.firmware_gen.compiler import CompiledModel, optimise, variants
@@ -15,11 +17,12 @@ from edgesmith.firmware_gen.targets.target import target_for
 def compile_at_random(graph, name, seed, cpu=None):
     """Any variant of each layer, streamed with any neighbours, so that the slow ones are tested too."""
     random = np.random.default_rng(seed)
-    lowered, target = optimise(graph), target_for(cpu)
+    lowered, target = optimise(graph), replace(target_for(cpu), weights_in_tcm=seed % 2 == 1)
     lowered = repeat_point_layers(lowered) or lowered
-    chosen = [
-        options[random.integers(len(options))] for options in (variants(op, target) for op in lowered.ops)
-    ]
+    offered = [variants(op, target) for op in lowered.ops]
+    # Variants that cost flash are offered seldom, and so are taken when they are.
+    offered = [[each for each in options if each.extra_flash_bytes] or options for options in offered]
+    chosen = [options[random.integers(len(options))] for options in offered]
     storage, runs = Storage(lowered, chosen), []
     for variant in (variant for variant in chosen if not variant.views):
         if runs and variant.bands > 1 and runs[-1][-1].bands > 1 and random.random() < 0.8:

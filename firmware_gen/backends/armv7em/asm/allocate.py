@@ -5,11 +5,13 @@ from collections import deque
 from .unroll import Block
 
 REGISTERS = 14  # r0 to r12, and lr
-_KEEP_REGISTER = ("smlad", "smlabb", "smlabt", "smlatb", "smlatt")
 
 
-def last_uses(blocks: list[Block], parameters: int) -> dict[int, int]:
-    """The position of each virtual register's last use. What a loop takes from outside lasts to its end."""
+def lifetimes(blocks: list[Block], parameters: int) -> dict[int, tuple[int, int]]:
+    """Where each virtual register is first set and last used. The end of a block has a position too.
+
+    What a loop takes from outside lasts to its end.
+    """
     first = dict.fromkeys(range(parameters), -1)
     last = dict(first)
     starts, position = [], 0
@@ -25,40 +27,39 @@ def last_uses(blocks: list[Block], parameters: int) -> dict[int, int]:
         if block.branches_to is not None:
             start = starts[block.branches_to]
             last.update({r: position for r, use in last.items() if first[r] < start <= use})
-        position += 1  # the branch, or the end of the block
-    return last
-
-
-def allocate(blocks: list[Block], parameters: int) -> int:
-    """Rewrite the blocks in real registers, and return the most that were in use at once.
-
-    The register that has been free for longest is taken first, which lets the scheduler start loads early.
-    If the result is over REGISTERS, the blocks are of no use.
-    """
-    expiring: dict[int, list[int]] = {}
-    for register, position in last_uses(blocks, parameters).items():
-        expiring.setdefault(position, []).append(register)
-    real = {register: register for register in range(parameters)}
-    free = deque([*range(parameters, REGISTERS), *expiring.get(-1, [])])
-    total = REGISTERS
-    most = position = 0
-    for block in blocks:
-        for instruction in block.instructions:
-            result, ending = instruction.result, expiring.get(position, [])
-            free.extend(real[register] for register in ending if register in real)
-            if result is not None and result not in real:
-                if not free:
-                    free.append(total)
-                    total += 1
-                addend = instruction.sources[-1] if instruction.opcode in _KEEP_REGISTER else None
-                real[result] = real[addend] if addend is not None and addend in ending else free[0]
-                free.remove(real[result])
-                most = max(most, total - len(free))
-                if result in ending:
-                    free.append(real[result])
-            instruction.sources = tuple(real[register] for register in instruction.sources)
-            instruction.result = None if result is None else real[result]
-            position += 1
-        free.extend(real[register] for register in expiring.get(position, []))
         position += 1
-    return most
+    return {register: (first[register], last[register]) for register in first}
+
+
+def live_at_ends(blocks: list[Block], parameters: int) -> list[tuple[set[int], set[int]]]:
+    """The virtual registers that are live before each block, and those that are live after it."""
+    spans, ends, start = lifetimes(blocks, parameters).items(), [], 0
+    for block in blocks:
+        end = start + len(block.instructions)
+        before, after = ({r for r, (first, last) in spans if first < at <= last} for at in (start, end))
+        ends.append((before, after))
+        start = end + 1
+    return ends
+
+
+def allocate(blocks: list[Block], parameters: int) -> tuple[dict[int, int], int]:
+    """Each virtual register's real one, and the most that are in use at once, which may be too many."""
+    spans = lifetimes(blocks, parameters)
+    # At one position, registers are freed before one is taken; a result that nothing reads is freed after.
+    events = sorted(
+        event
+        for register, (first, last) in spans.items()
+        for event in ((first, 1, register), (last, 0 if last > first else 2, register))
+    )
+    real: dict[int, int] = {}
+    free, total, most = deque(range(REGISTERS)), REGISTERS, 0
+    for _, order, register in events:
+        if order != 1:
+            free.append(real[register])
+            continue
+        if not free:
+            free.append(total)
+            total += 1
+        real[register] = free.popleft()
+        most = max(most, total - len(free))
+    return real, most

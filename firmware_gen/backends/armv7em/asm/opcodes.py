@@ -49,10 +49,20 @@ def _multiply(name: str, c: str) -> Opcode:
     )
 
 
-def _saturate(name: str, low: int, high: int, shifts: bool) -> Opcode:
-    operand, value = ("{a}, asr #{n}", "ASR({a}, {n})") if shifts else ("{a}", "{a}")
-    assembly, c = f"{name} {{d}}, #8, {operand}", f"clamp({value}, {low}, {high})"
-    return Opcode(assembly, c, Kind.SATURATE, (_EARLY,), uses_shifter=shifts)
+def _saturations(name: str, bits: int) -> dict[str, Opcode]:
+    """With and without a shift to the right before it."""
+    low, high = (-(1 << bits - 1), (1 << bits - 1) - 1) if name == "ssat" else (0, (1 << bits) - 1)
+    forms = {"": ("{a}", "{a}"), "_asr": ("{a}, asr #{n}", "ASR({a}, {n})")}
+    return {
+        f"{name}_{bits}{suffix}": Opcode(
+            f"{name} {{d}}, #{bits}, {operand}",
+            f"clamp({value}, {low}, {high})",
+            Kind.SATURATE,
+            (_EARLY,),
+            uses_shifter=bool(suffix),
+        )
+        for suffix, (operand, value) in forms.items()
+    }
 
 
 # Every encoding is 32 bits wide: on the M7, mixed widths cause stalls that nobody has been able to predict.
@@ -63,6 +73,7 @@ OPCODES = {
         "ldrb.w {d}, [{a}, {b}]", "{a}[{b}]", Kind.NARROW_LOAD, (_EARLY, _EARLY)
     ),  # `a` must not advance
     "ldrsb": _load("ldrsb", "int8_t", 1),
+    "ldrsh": _load("ldrsh", "signed_halfword", 2),
     "str": _store("str", "word", 4),
     "strh": _store("strh", "halfword", 2),
     "strb": _store("strb", "uint8_t", 1),
@@ -73,14 +84,19 @@ OPCODES = {
     "sub": _plain(Kind.SIMPLE, "sub.w {d}, {a}, {b}", "{a} - {b}"),
     "add_n": _plain(Kind.SIMPLE, "add {d}, {a}, #{n}", "{a} + {n}u"),
     "sub_n": _plain(Kind.SIMPLE, "sub {d}, {a}, #{n}", "{a} - {n}u"),
-    "rsb_n": _plain(Kind.ALU, "rsb.w {d}, {a}, #{n}", "{n}u - {a}"),
+    "eor_n": _plain(Kind.ALU, "eor.w {d}, {a}, #{n}", "{a} ^ {n}u"),
+    "lsl": _plain(Kind.SHIFT, "lsl.w {d}, {a}, {b}", "{a} << ({b} & 31)"),
     "asr": _plain(Kind.SHIFT, "asr.w {d}, {a}, {b}", "ASR({a}, {b} & 31)"),
     "asr_n": _plain(Kind.SHIFT, "asr.w {d}, {a}, #{n}", "ASR({a}, {n})"),
     "lsl_n": _plain(Kind.SHIFT, "lsl.w {d}, {a}, #{n}", "{a} << {n}"),
     "and": _plain(Kind.ALU, "and.w {d}, {a}, {b}", "{a} & {b}"),
     "orr_lsl": _shifting(Kind.SHIFTED_ALU, "orr.w {d}, {a}, {b}, lsl #{n}", "{a} | {b} << {n}"),
     "add_asr": _shifting(Kind.SHIFTED_ALU, "add.w {d}, {a}, {b}, asr #{n}", "{a} + ASR({b}, {n})"),
+    "add_lsl": _shifting(Kind.SHIFTED_ALU, "add.w {d}, {a}, {b}, lsl #{n}", "{a} + ({b} << {n})"),
+    "sub_lsl": _shifting(Kind.SHIFTED_ALU, "sub.w {d}, {a}, {b}, lsl #{n}", "{a} - ({b} << {n})"),
     "and_lsl": _shifting(Kind.SHIFTED_ALU, "and.w {d}, {a}, {b}, lsl #{n}", "{a} & {b} << {n}"),
+    "mul": Opcode("mul {d}, {a}, {b}", "{a} * {b}", Kind.MULTIPLY, (Use.FACTOR, Use.FACTOR)),
+    "mla": _multiply("mla", "{c} + {a} * {b}"),
     "smlawb": _multiply("smlawb", "add_top_product({c}, {a}, {b} << 16, 0)"),
     "smlawt": _multiply("smlawt", "add_top_product({c}, {a}, {b} & 0xFFFF0000u, 0)"),
     "smlad": _multiply("smlad", "{c} + PRODUCT(LOW({a}), LOW({b})) + PRODUCT(HIGH({a}), HIGH({b}))"),
@@ -100,10 +116,12 @@ OPCODES = {
     "pkhbt": _shifting(Kind.SIMD, "pkhbt {d}, {a}, {b}, lsl #16", "({a} & 0xFFFFu) | {b} << 16"),
     "pkhtb": _shifting(Kind.SIMD, "pkhtb {d}, {a}, {b}, asr #16", "({a} & 0xFFFF0000u) | {b} >> 16", _EARLY),
     "bfi": _shifting(Kind.SIMD, "bfi {d}, {b}, #{n}, #8", "({a} & ~(0xFFu << {n})) | ({b} & 0xFFu) << {n}"),
-    "ssat": _saturate("ssat", -128, 127, shifts=False),
-    "ssat_asr": _saturate("ssat", -128, 127, shifts=True),
-    "usat": _saturate("usat", 0, 255, shifts=False),
-    "usat_asr": _saturate("usat", 0, 255, shifts=True),
+    **_saturations("ssat", 8),
+    **_saturations("ssat", 16),
+    **_saturations("usat", 7),
+    **_saturations("usat", 8),
+    **_saturations("usat", 15),
+    **_saturations("usat", 16),
     # The core keeps the comparison in its GE flags; C keeps it in the result, as a mask.
     "ssub8": _plain(Kind.SIMD, "ssub8 {d}, {a}, {b}", "bytes_at_least({a}, {b})", flags="write"),
     "sel": _plain(Kind.SIMD, "sel {d}, {a}, {b}", "({a} & {c}) | ({b} & ~{c})", flags="read"),

@@ -30,6 +30,8 @@ def _lines(body: Body, outer: dict[Variable, str], locals_: dict[str, None], dep
     last_use = {v: at for at, item in enumerate(body) for used in flatten([item]) for v in used.sources}
     names = outer
     for at, item in enumerate(body):
+        if isinstance(item, Statement) and item.opcode == "fence":
+            continue
         if isinstance(item, Statement):
             if item.result and item.result not in names:
                 name = next(f"v{number}" for number in count() if f"v{number}" not in names.values())

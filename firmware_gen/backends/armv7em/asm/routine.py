@@ -13,7 +13,9 @@ from functools import cached_property
 from ....layer import Assembly
 from ....targets.pipeline import Core
 from . import portable, thumb
+from .estimate import estimate_cycles
 from .statements import Body, Function, Loop, Statement, Variable, flatten
+from .unroll import immediates
 
 
 class Routine:
@@ -55,6 +57,10 @@ class Routine:
         if distance:
             self._open.append(Statement("advance", pointer, (pointer,), distance))
 
+    def fence(self) -> None:
+        """No load after this goes before a store that precedes it."""
+        self._open.append(Statement("fence", None))
+
     def number(self, value: int) -> Variable:
         result = self.do("movw", n=value & 0xFFFF)
         if high := value >> 16 & 0xFFFF:
@@ -62,7 +68,9 @@ class Routine:
         return result
 
     def add_number(self, value: Variable, addend: int) -> Variable:
-        return self.do("add_n" if addend > 0 else "sub_n", value, n=abs(addend)) if addend else value
+        for part in immediates(abs(addend)):
+            value = self.do("add_n" if addend > 0 else "sub_n", value, n=part)
+        return value
 
     @contextmanager
     def repeat(self, count: int | Variable) -> Iterator[None]:
@@ -75,6 +83,10 @@ class Routine:
             outer.extend(loop.body)
         elif count != 0 and loop.body:
             outer.append(loop)
+
+    def cycles(self, core: Core, turns: int = 1) -> float:
+        """An estimate for one call, in which a count that is a parameter is `turns`."""
+        return estimate_cycles(Function(self.parameters, self.body, self.unroll_budget), core, turns)
 
     def assemble(self, core: Core) -> Assembly:
         function = Function(self.parameters, self.live_body, self.unroll_budget)

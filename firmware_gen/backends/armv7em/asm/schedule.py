@@ -1,43 +1,51 @@
-"""Reorder a straight run so that it issues two instructions a cycle."""
+"""Reorder a straight run so that it takes the fewest cycles, within the registers that there are."""
 
 from bisect import insort
-from collections.abc import Callable, Hashable
-from functools import cache
+from collections.abc import Hashable
 
 from ....targets.pipeline import Core, Pipeline, Timing, Unit
+from .allocate import REGISTERS
 from .opcodes import OPCODES
-from .unroll import Instruction
+from .pressure import Pressure
+from .unroll import Block, Instruction
 
-LOOKAHEAD = 12  # ready instructions that are considered for a cycle
-SCARCE_UNITS = ((Unit.MULTIPLY,), (Unit.MULTIPLY, Unit.SIMD, Unit.STORE), tuple(Unit))
+CANDIDATES = 10  # ready instructions that are considered for a cycle
+BRANCH_LEAD = 4  # cycles by which a loop's comparison should precede its branch
+_MAIN, _ALL = (Unit.MULTIPLY,), (Unit.MULTIPLY, Unit.SIMD, Unit.STORE, Unit.FLOAT)
+# How far an instruction may move up, and the units whose users count as queueing for them.
+STRATEGIES = ((24, _ALL), (10, _MAIN), (48, _MAIN), (14, tuple(Unit)), (6, _ALL), (48, _ALL))
 
 
 def timing(instruction: Instruction) -> Timing:
-    name = instruction.opcode
-    is_access = OPCODES[name].access_bytes or name in ("reload", "spill")
-    return _timing(
-        name, instruction.result, instruction.sources, instruction.immediate if is_access else None
-    )
-
-
-@cache
-def _timing(name: str, result: int | None, sources: tuple[int, ...], offset: int | None) -> Timing:
-    opcode = OPCODES[name]
-    address = None if offset is None else (sources[0] if opcode.access_bytes else "sp", offset)
+    opcode, sources = OPCODES[instruction.opcode], instruction.sources
+    address = None
+    if opcode.access_bytes or instruction.opcode in ("reload", "spill"):
+        address = sources[0] if opcode.access_bytes else "sp", instruction.immediate
+    results = () if instruction.result is None else (instruction.result,)
     uses = tuple(zip(sources, opcode.uses, strict=False))
-    return Timing(opcode.kind, uses, () if result is None else (result,), 0, address, opcode.uses_shifter)
+    return Timing(opcode.kind, uses, results, 0, address, opcode.uses_shifter)
 
 
-def schedule(instructions: list[Instruction], core: Core) -> list[Instruction]:
-    """The best of a few greedy orders.
+def schedule(block: Block, live: tuple[set[int], set[int]], core: Core) -> list[Instruction]:
+    """The best of a few greedy orders. `live` has the virtual registers that are live at either end.
 
-    Loads may pass stores: within a run, no kernel reads through one pointer what it wrote through another.
+    Loads may pass stores, so a routine that reads back what it has written needs a fence between the two.
     """
+    instructions = block.instructions
     timings = [timing(instruction) for instruction in instructions]
     successors = _successors(instructions)
-    priorities = (_urgency(core, timings, successors, scarce) for scarce in SCARCE_UNITS)
-    orders = [_greedy(core, timings, successors, priority) for priority in priorities]
-    return [instructions[index] for index in min(orders, key=lambda order: order[1])[0]]
+    floor = max(len(timings) / core.issue_width, sum(core.rules[t.kind].unit in _MAIN for t in timings))
+    best, least = [], float("inf")
+    for reach, scarce in STRATEGIES if block.turns > 1 else STRATEGIES[:2]:
+        heights = _heights(core, instructions, timings, successors, scarce)
+        order, cycles = _Greedy(
+            core, timings, successors, heights, Pressure(instructions, *live), reach
+        ).run()
+        if cycles < least:
+            best, least = order, cycles
+        if least <= floor + 2:
+            break
+    return [instructions[index] for index in best]
 
 
 def _successors(instructions: list[Instruction]) -> list[set[int]]:
@@ -66,72 +74,96 @@ def _successors(instructions: list[Instruction]) -> list[set[int]]:
     return successors
 
 
-def _urgency(
-    core: Core, timings: list[Timing], successors: list[set[int]], scarce: tuple[Unit, ...]
-) -> Callable[[int], int]:
-    """Rank by the longest way to the end, on which the users of a scarce unit queue for it."""
-    heights, pipeline = [0] * len(timings), Pipeline(core)
+def _heights(
+    core: Core,
+    instructions: list[Instruction],
+    timings: list[Timing],
+    successors: list[set[int]],
+    scarce: tuple[Unit, ...],
+) -> list[int]:
+    """The longest way from each instruction to the end, on which the users of a scarce unit queue for it."""
+    heights = [0] * len(timings)
     queued: dict[Unit, int] = {}
     for index in reversed(range(len(timings))):
         this = timings[index]
-        height = max(
-            (_distance(pipeline, this, timings[later]) + heights[later] for later in successors[index]),
-            default=0,
-        )
-        if (unit := core.rules[this.kind].unit) in scarce:
+        unit, latency, _ = core.rules[this.kind]
+        height = BRANCH_LEAD * (instructions[index].opcode == "subs")
+        for later in successors[index]:
+            waits = [latency[use] for register, use in timings[later].sources if register in this.results]
+            height = max(height, heights[later] + max(waits, default=0))
+        if unit in scarce:
             height = queued[unit] = max(height, queued.get(unit, -1) + 1)
         heights[index] = height
-    return lambda index: index - heights[index] * len(timings)
+    return heights
 
 
-def _distance(pipeline: Pipeline, earlier: Timing, later: Timing) -> int:
-    latency = pipeline.core.rules[earlier.kind].latency
-    waits = [latency[use] for register, use in later.sources if register in earlier.results]
-    return max([*waits, not pipeline.can_pair(earlier, later)])
+class _Greedy:
+    def __init__(
+        self,
+        core: Core,
+        timings: list[Timing],
+        successors: list[set[int]],
+        heights: list[int],
+        pressure: Pressure,
+        reach: int,
+    ) -> None:
+        self.timings, self.successors, self.pressure, self.reach = timings, successors, pressure, reach
+        self.pipeline, self.order = Pipeline(core), []
+        self.units = [core.rules[each.kind].unit for each in timings]
+        self.rank = [index - height * len(timings) for index, height in enumerate(heights)].__getitem__
+        self.blockers = [0] * len(timings)
+        for later in successors:
+            for index in later:
+                self.blockers[index] += 1
+        self.ready = [index for index, count in enumerate(self.blockers) if not count]
 
+    def run(self) -> tuple[list[int], float]:
+        while self.ready:
+            self._fill_cycle()
+        return self.order, self.pipeline.elapsed
 
-def _greedy(
-    core: Core, timings: list[Timing], successors: list[set[int]], priority: Callable[[int], int]
-) -> tuple[list[int], float]:
-    blockers = [0] * len(timings)
-    for later in successors:
-        for index in later:
-            blockers[index] += 1
-    ready = sorted((index for index, count in enumerate(blockers) if not count), key=priority)
-    pipeline, order = Pipeline(core), []
-    units, can_pair = [core.rules[each.kind].unit for each in timings], pipeline.can_pair
-
-    def issue(index: int) -> None:
-        ready.remove(index)
-        order.append(index)
-        pipeline.issue(timings[index])
-        for later in successors[index]:
-            blockers[later] -= 1
-            if not blockers[later]:
-                insort(ready, later, key=priority)
-
-    while ready:
-        window = ready[:LOOKAHEAD]
+    def _fill_cycle(self) -> None:
+        pipeline, timings, units = self.pipeline, self.timings, self.units
+        candidates = self._candidates()
         earliest = pipeline.cycle + (pipeline.older is not None)
-        starts = [max(pipeline.operands_ready(timings[index]), earliest) for index in window]
+        starts = [max(pipeline.operands_ready(timings[index]), earliest) for index in candidates]
         cycle = min(starts)
-        first, *others = (index for index, start in zip(window, starts, strict=True) if start == cycle)
-        if core.load_tail_cycles and order and units[order[-1]] is Unit.LOAD:  # loads are cheapest in a row
-            first = next((i for i in (first, *others) if units[i] in (Unit.LOAD, Unit.STORE)), first)
-        if units[first] is not Unit.SIMD:  # a SIMD instruction can have only the first slot
-            partners = (
-                i
-                for i in others
-                if can_pair(timings[first], timings[i]) or can_pair(timings[i], timings[first])
-            )
-            if (partner := next(partners, None)) is not None and units[partner] is Unit.SIMD:
-                issue(partner)
-                issue(first)
-                continue
-        issue(first)
+        now = [index for index, start in zip(candidates, starts, strict=True) if start == cycle]
+        first = now[0]
+        if pipeline.core.load_tail_cycles and self.order and units[self.order[-1]] is Unit.LOAD:
+            first = next((index for index in now if units[index] in (Unit.LOAD, Unit.STORE)), first)
+        # The most urgent instruction's partner may be one that can have only the first slot.
+        for index in now[1:] if pipeline.core.pairs else ():
+            if pipeline.can_pair(timings[first], timings[index]):
+                break
+            if pipeline.can_pair(timings[index], timings[first]):
+                first = index
+                break
+        self._issue(first)
         if (older := pipeline.older) is not None:
-            for index in ready[:LOOKAHEAD]:
-                if can_pair(older, timings[index]) and pipeline.operands_ready(timings[index]) <= cycle:
-                    issue(index)
+            for index in self._candidates():
+                if (
+                    pipeline.can_pair(older, timings[index])
+                    and pipeline.operands_ready(timings[index]) <= cycle
+                ):
+                    self._issue(index)
                     break
-    return order, pipeline.elapsed
+
+    def _candidates(self) -> list[int]:
+        horizon, found = self.pressure.first + self.reach, []
+        for index in self.ready:
+            if index > horizon:
+                break
+            if self.pressure.allows(index, REGISTERS):
+                found.append(index)
+        return sorted(found, key=self.rank)[:CANDIDATES]
+
+    def _issue(self, index: int) -> None:
+        self.ready.remove(index)
+        self.order.append(index)
+        self.pipeline.issue(self.timings[index])
+        self.pressure.take(index)
+        for later in self.successors[index]:
+            self.blockers[later] -= 1
+            if not self.blockers[later]:
+                insort(self.ready, later)

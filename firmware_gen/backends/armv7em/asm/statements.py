@@ -12,7 +12,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class Statement:
-    """An opcode, or "advance", which moves the pointer `result` by `immediate` bytes."""
+    """An opcode, a "fence", or "advance", which moves the pointer `result` by `immediate` bytes."""
 
     opcode: str
     result: Variable | None

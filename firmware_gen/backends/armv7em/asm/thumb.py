@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 from ....targets.pipeline import Core
-from .allocate import REGISTERS, allocate
+from .allocate import REGISTERS, allocate, live_at_ends
 from .opcodes import OPCODES
 from .schedule import schedule
+from .spill import spill_until_it_fits
 from .statements import Function
 from .unroll import Instruction, Unroller
 
 REGISTER_NAMES = [*(f"r{number}" for number in range(13)), "lr"]
 SAVED_BYTES = 36
-SPARE_REGISTERS = 1  # beyond the least that the code needs, so that loads can run ahead
+SPARE_REGISTERS = 2  # beyond the least that the code needs, so that loads can run ahead
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,13 @@ class Thumb:
 
 def assemble(routine: Function, core: Core) -> Thumb:
     code = _allocated(routine)
-    frame = (code.slots | 1) * 4  # with the saved registers, a multiple of 8
+    parameters = len(routine.parameters)
+    slots = spill_until_it_fits(code.blocks, parameters, code.slots)
+    for block, live in zip(code.blocks, live_at_ends(code.blocks, parameters), strict=True):
+        block.instructions = schedule(block, live, core)
+    real, needed = allocate(code.blocks, parameters)
+    assert needed <= REGISTERS, f"a routine needs {needed} registers"
+    frame = (slots | 1) * 4  # with the saved registers, a multiple of 8
     lines = ["push.w {r4-r11, lr}", f"sub.w sp, sp, #{frame}"]
     loop_starts = {block.branches_to for block in code.blocks}
     busiest = max(code.blocks, key=lambda block: block.turns)
@@ -32,7 +39,7 @@ def assemble(routine: Function, core: Core) -> Thumb:
             lines.insert(2, "nop.w")
         if index in loop_starts:
             lines.append(f"{index}:")
-        lines += map(_print, schedule(block.instructions, core))
+        lines += (_print(instruction, real) for instruction in block.instructions)
         if block.branches_to is not None:
             lines.append(f"bne.w {block.branches_to}b")
     lines.append(f"add.w sp, sp, #{frame}")
@@ -48,19 +55,17 @@ def _count(lines: list[str]) -> int:
 def _allocated(routine: Function) -> Unroller:
     """Spill all that can be, to learn how many registers are left, then give those to the busiest."""
     code = Unroller(routine, set())
-    needed = allocate(code.blocks, len(routine.parameters))
-    assert needed <= REGISTERS, f"a routine needs {needed} registers"
+    _, needed = allocate(code.blocks, len(routine.parameters))
     spare = REGISTERS - SPARE_REGISTERS - needed
     if spare <= 0 or not code.spilled:
         return code
     busiest = sorted(code.spilled, key=lambda what: -code.spilled[what])
-    code = Unroller(routine, set(busiest[:spare]))
-    allocate(code.blocks, len(routine.parameters))
-    return code
+    return Unroller(routine, set(busiest[:spare]))
 
 
-def _print(instruction: Instruction) -> str:
-    operands = dict(zip("abc", (REGISTER_NAMES[source] for source in instruction.sources), strict=False))
-    result = "" if instruction.result is None else REGISTER_NAMES[instruction.result]
+def _print(instruction: Instruction, real: dict[int, int]) -> str:
+    sources = (REGISTER_NAMES[real[source]] for source in instruction.sources)
+    operands = dict(zip("abc", sources, strict=False))
+    result = "" if instruction.result is None else REGISTER_NAMES[real[instruction.result]]
     text = OPCODES[instruction.opcode].assembly.format(d=result, n=instruction.immediate, **operands)
     return text.replace(".w ", " ") if ", #-" in text else text  # wide anyway, and clang refuses to be told

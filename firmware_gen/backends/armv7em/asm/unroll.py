@@ -1,12 +1,14 @@
 """Turn a routine's loops and pointers into straight runs of instructions on virtual registers."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from .opcodes import OPCODES, READS_ITS_RESULT
 from .statements import Body, Function, Loop, Statement, Variable, flatten
 
 LOWEST_OFFSET, HIGHEST_OFFSET = -255, 4095
+ROUND_MOVE = 1024  # a pointer that moves by a multiple of this mostly takes one instruction
 RELOAD_DISTANCE = 12  # a spilled pointer stays in a register between uses this close
 
 
@@ -64,6 +66,9 @@ class Unroller:
             assert result is not None
             self._offset[result] += immediate
             return
+        if name == "fence":
+            self.blocks.append(Block(turns=self._turns))
+            return
         if name == "mov":
             assert result is not None
             self._register[result] = self._register[statement.sources[0]]
@@ -71,8 +76,8 @@ class Unroller:
             return
         if OPCODES[name].access_bytes:
             pointer, *stored = statement.sources
-            if not LOWEST_OFFSET <= self._offset[pointer] + immediate <= HIGHEST_OFFSET:
-                self._settle(pointer, -immediate)
+            if not LOWEST_OFFSET <= (wanted := self._offset[pointer] + immediate) <= HIGHEST_OFFSET:
+                self._settle(pointer, wanted % ROUND_MOVE - immediate)
             immediate += self._offset[pointer]
             sources = (self._pointer(pointer), *(self._register[value] for value in stored))
         else:
@@ -84,7 +89,7 @@ class Unroller:
         self._emit(name, None if result is None else self._register[result], sources, immediate)
 
     def _loop(self, loop: Loop) -> None:
-        copies = _copies(loop, self._budget)
+        copies = loop_copies(loop, self._budget)
         turns, rest = (loop.count, 0) if isinstance(loop.count, Variable) else divmod(loop.count, copies)
         if turns == 1:
             self._expand(loop.body * (copies + rest))
@@ -131,12 +136,8 @@ class Unroller:
         if not distance:
             return
         register = self._pointer(pointer)
-        opcode, remaining = "add_n" if distance > 0 else "sub_n", abs(distance)
-        while remaining:
-            shift = remaining.bit_length() - 8  # an immediate is 12 bits, or 8 bits shifted
-            part = remaining if remaining <= HIGHEST_OFFSET else remaining >> shift << shift
-            self._emit(opcode, register, (register,), part)
-            remaining -= part
+        for part in immediates(abs(distance)):
+            self._emit("add_n" if distance > 0 else "sub_n", register, (register,), part)
         if pointer in self._slot:
             self._emit("spill", None, (register,), self._slot[pointer])
         self._offset[pointer] = offset
@@ -169,7 +170,16 @@ class Unroller:
         self.blocks[-1].instructions.append(Instruction(opcode, result, sources, immediate))
 
 
-def _copies(loop: Loop, budget: int) -> int:
+def immediates(total: int) -> Iterator[int]:
+    """Parts that add up to `total`. An immediate is 12 bits, or 8 bits shifted."""
+    while total:
+        shift = total.bit_length() - 8
+        part = total if total <= HIGHEST_OFFSET else total >> shift << shift
+        yield part
+        total -= part
+
+
+def loop_copies(loop: Loop, budget: int) -> int:
     """How many copies of its body one turn of the loop gets."""
     size, straight = _size(loop.body, budget)
     if isinstance(loop.count, Variable) or not straight:
@@ -185,7 +195,7 @@ def _size(body: Body, budget: int) -> tuple[int, bool]:
     size, straight = 0, True
     for item in body:
         if isinstance(item, Statement):
-            size += item.opcode not in ("advance", "mov")
+            size += item.opcode not in ("advance", "mov", "fence")
             continue
         inner, inner_straight = _size(item.body, budget)
         if isinstance(item.count, int) and inner_straight and item.count * inner <= budget:

@@ -1,4 +1,4 @@
-"""Every int8 convolution and dense layer in one normal form, so that one kernel description serves all."""
+"""Every integer convolution and dense layer in one normal form, so that one kernel description serves all."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,12 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from .....convert.graph.ir import Op
-from ....int8_layers import Axis, filter_weights, image_axes, is_int8_layer, layer_scaling
+from ....int8_layers import Axis, filter_weights, image_axes, is_integer_layer, layer_scaling
 from ....staircase import Scaling
-
-SPARSE_GROWTH = 4  # zeros may multiply the weights by this, to give an awkward layer a plain shape
-SPARSE_ALLOWANCE = 4096
-
 
 POINT = Axis(1, 1)
 
@@ -33,6 +29,15 @@ class Convolution:
         return self.groups * self.group_channels
 
     @property
+    def item(self) -> int:
+        """The bytes of an activation."""
+        return self.op.output.dtype.itemsize
+
+    @property
+    def macs(self) -> int:
+        return self.weights.size * self.y.outputs * self.x.outputs
+
+    @property
     def is_depthwise(self) -> bool:
         return self.groups > 1 and self.group_channels == 1
 
@@ -51,7 +56,7 @@ class Convolution:
 
 def describe(op: Op) -> Convolution | None:
     """None if the generated kernels do not take the layer."""
-    if not is_int8_layer(op):
+    if not is_integer_layer(op):
         return None
     weights = filter_weights(op)
     if op.kind == "FULLY_CONNECTED":
@@ -64,7 +69,7 @@ def describe(op: Op) -> Convolution | None:
         if not y.is_plain:
             return None
         layer = replace(layer, y=Axis(batch * y.inputs, batch * y.inputs))
-    return _aligned(_flattened(layer))
+    return _flattened(layer)
 
 
 def _without_idle_taps(axis: Axis) -> tuple[Axis, slice]:
@@ -86,21 +91,3 @@ def _flattened(layer: Convolution) -> Convolution:
     if layer.groups == 1 and layer.x == POINT and layer.y.is_one_window:
         layer = replace(layer, y=POINT, weights=layer.weights.reshape(len(layer.weights), 1, 1, -1))
     return layer
-
-
-def _aligned(layer: Convolution) -> Convolution | None:
-    """With an odd number of channels, gaps in a window would put its taps at odd halfwords: fill them."""
-    if layer.is_depthwise or layer.group_channels % 2 == 0:
-        return layer
-    filters, groups, depth = len(layer.weights), layer.groups, layer.group_channels
-    spread_y, spread_x = layer.y.dilation if layer.x == POINT else 1, layer.x.dilation
-    y = replace(layer.y, kernel=(layer.y.kernel - 1) * spread_y + 1, dilation=layer.y.dilation // spread_y)
-    x = replace(layer.x, kernel=layer.x.span(1), dilation=1)
-    if filters * y.kernel * x.kernel * layer.channels > max(
-        SPARSE_GROWTH * layer.weights.size, SPARSE_ALLOWANCE
-    ):
-        return None
-    weights = np.zeros((filters, y.kernel, x.kernel, layer.channels), np.int8)
-    for group, members in enumerate(np.split(np.arange(filters), groups)):
-        weights[members, ::spread_y, ::spread_x, group * depth : (group + 1) * depth] = layer.weights[members]
-    return Convolution(layer.op, y, x, weights, groups=1)

@@ -7,15 +7,21 @@ So a word costs one load and one unpacking, and a subtraction at the end separat
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
+from ....layer import round_up
 from ....staircase import Scaling
 from ..asm.routine import Routine
 from ..asm.statements import Variable
-from .requantize import Requantizer, find_requantizer
+from .requantize import PACKED_BITS, Requantizer, find_requantizer, uniform_requantizer
 
 Sums = list[list[Variable]]  # [filter][pixel]
+
+MAC_CYCLES = 0.6  # a first guess, from which a layer's budget of code follows
+# (cycles that a layer takes at most, instructions that one of its loops may unroll to)
+UNROLL_BUDGETS = ((30e3, 128), (150e3, 288), (800e3, 512), (np.inf, 1100))
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Filters:
     per_group: int
     requantizer: Requantizer  # by lane
     packed: bool  # False where 256 times a sum might not fit 32 bits
+    uniform: bool = False  # all pairs have the same parameters, which a block then holds once
 
     @property
     def pairs(self) -> int:
@@ -35,6 +42,13 @@ class Filters:
         """(count, filters) of the full blocks of `pairs` pairs in a group, and of the rest."""
         full, rest = divmod(self.per_group, 2 * pairs)
         return [block for block in ((full, 2 * pairs), (1, rest)) if all(block)]
+
+    def parameter_bytes(self, filters: int) -> int:
+        """Of a block."""
+        return self.requantizer.parameter_bytes * (2 if self.uniform else round_up(filters, 2))
+
+    def block_bytes(self, filters: int, steps: int) -> int:
+        return round_up(filters, 2) * (4 + 2 * steps) + self.parameter_bytes(filters)
 
     def seeds(self) -> np.ndarray:
         seeds = self.requantizer.seeds.reshape(-1, 2).copy()
@@ -58,7 +72,10 @@ class Filters:
             for at in range(0, self.pairs, pairs):
                 block = slice(at, at + pairs)
                 weights = words[block].T.ravel()
-                ends = seeds[2 * at : 2 * (at + pairs)], parameters[block].ravel()
+                ends = (
+                    seeds[2 * at : 2 * (at + pairs)],
+                    parameters[block][: 1 if self.uniform else None].ravel(),
+                )
                 pieces += [ends[0], weights, ends[1]] if with_ends else [weights]
         return np.concatenate(pieces)
 
@@ -70,9 +87,13 @@ def pair_filters(weights: np.ndarray, scaling: Scaling, groups: int) -> Filters 
     by_lane = scaling.select(channels.ravel())
     flat = weights.reshape(len(weights), -1)[channels.ravel()]
     fits_halfword = not ((flat[1::2] == -128) & (flat[0::2] < 0)).any()
-    for packed in (True, False)[not fits_halfword :]:
-        if requantizer := find_requantizer(by_lane, np.tile([False, packed], channels.size // 2)):
-            return Filters(channels, per_group, requantizer, packed)
+    for packed in (True, False) if fits_halfword and scaling.bits == 8 else (False,):
+        gains = np.tile([0, PACKED_BITS * packed], channels.size // 2)
+        own, uniform = find_requantizer(by_lane, gains), uniform_requantizer(by_lane, gains)
+        if uniform and (not own or uniform.form is own.form):
+            return Filters(channels, per_group, uniform, packed, uniform=True)
+        if own:
+            return Filters(channels, per_group, own, packed)
     return None
 
 
@@ -105,43 +126,40 @@ def multiply(
 def finish(
     code: Routine, sums: Sums, filters: Filters, count: int, stream: Variable, out: Variable, pixel_bytes: int
 ) -> None:
-    """Requantize and store `count` filters. Pairs go out as halfwords where they are aligned."""
+    """Requantize and store `count` filters. Pairs go out in one store where they are aligned."""
+    requantizer, item = filters.requantizer, filters.requantizer.clamp.bits // 8
+    parameters = cache(lambda lane: requantizer.load(code, stream, lane * requantizer.parameter_bytes))
+
+    def requantized(lane: int, totals: list[Variable]) -> list[Variable]:
+        gain = PACKED_BITS if filters.packed and lane % 2 else 0
+        return requantizer.apply_loaded(code, totals, parameters(lane % 2 if filters.uniform else lane), gain)
+
     for first in range(0, count, 2):
         low_sums, high_sums = sums[first : first + 2]
         if filters.packed and first + 1 < count:
             high_sums = [code.do("sub", high, low) for high, low in zip(high_sums, low_sums, strict=True)]
-        low = filters.requantizer.apply(code, low_sums, stream, packed=False)
-        if first + 1 == count:
-            code.advance(stream, filters.requantizer.parameter_bytes)
-            store_bytes(code, low, out, first, pixel_bytes)
-            continue
+        low = requantized(first, low_sums)
         if filters.per_group % 2:
-            store_bytes(code, low, out, first, pixel_bytes)
-        high = filters.requantizer.apply(code, high_sums, stream, filters.packed)
-        if filters.per_group % 2:
-            store_bytes(code, high, out, first + 1, pixel_bytes)
+            store_items(code, low, item, out, first * item, pixel_bytes)
+            if first + 1 < count:
+                store_items(
+                    code, requantized(first + 1, high_sums), item, out, (first + 1) * item, pixel_bytes
+                )
             continue
-        for pixel, (pair, second) in enumerate(zip(low, high, strict=True)):
-            code.update(pair, "bfi", pair, second, n=8)
-            code.store("strh", pair, out, first + pixel * pixel_bytes)
+        for pixel, (pair, second) in enumerate(zip(low, requantized(first + 1, high_sums), strict=True)):
+            code.update(pair, "bfi" if item == 1 else "pkhbt", pair, second, n=8)
+            code.store("strh" if item == 1 else "str", pair, out, first * item + pixel * pixel_bytes)
+    code.advance(stream, filters.parameter_bytes(count))
 
 
-def store_bytes(code: Routine, values: Sequence[Variable], out: Variable, offset: int, spacing: int) -> None:
+def store_items(
+    code: Routine, values: Sequence[Variable], item: int, out: Variable, offset: int, spacing: int
+) -> None:
+    """Values of `item` bytes each."""
     for index, value in enumerate(values):
-        code.store("strb", value, out, offset + index * spacing)
-
-
-def block_cycles(filters: Filters, pixels: int, pairs: int, steps: int, loads_a_step: float = 1) -> float:
-    multiplies = 2 * pixels * pairs
-    instructions = multiplies + pixels * loads_a_step + pairs * (2 if filters.packed else 3)
-    step = max(multiplies, instructions / 2) + instructions / 64  # of two equal blocks, the shorter is better
-    return steps * step + multiplies * (filters.requantizer.instructions + 2) / 2 + 3 * pairs + 7
+        code.store("strb" if item == 1 else "strh", value, out, offset + index * spacing)
 
 
 def unroll_budget(cycles: float) -> int:
     """The more time a layer takes, the more code its loops are worth."""
-    return next(
-        budget
-        for limit, budget in ((30e3, 128), (150e3, 288), (800e3, 512), (np.inf, 1100))
-        if cycles < limit
-    )
+    return next(budget for limit, budget in UNROLL_BUDGETS if cycles < limit)

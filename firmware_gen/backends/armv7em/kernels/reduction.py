@@ -72,7 +72,7 @@ def _sums(
 ) -> list[Variant]:
     columns = np.array([bias, multiplier, shift, -128 * count, 127 * count], np.int64)[:, None]
     scaling = Scaling(*columns, zero_point, *activation_range(op))  # pyright: ignore[reportCallIssue]
-    requantizer = find_requantizer(scaling, packed=np.zeros(1, bool))
+    requantizer = find_requantizer(scaling)
     if requantizer is None:
         return []
 
@@ -82,7 +82,7 @@ def _sums(
         seed = code.number(int(requantizer.seeds[0]))
         with code.repeat(op.output.size // 4):
             sums = [code.do("add", code.do("ldr", totals, n=4 * index), seed) for index in range(4)]
-            code.store("str", join_bytes(code, requantizer.apply(code, sums, stream, packed=False)), out)
+            code.store("str", join_bytes(code, requantizer.apply(code, sums, stream)), out)
             code.advance(stream, -requantizer.parameter_bytes)
             code.advance(totals, 16)
             code.advance(out, 4)

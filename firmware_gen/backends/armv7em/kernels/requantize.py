@@ -1,7 +1,13 @@
-"""The shortest instruction sequence that turns accumulators into TFLite's int8 outputs, proven per layer.
+"""The shortest instruction sequence that turns accumulators into TFLite's outputs, proven per layer.
 
-TFLite rounds twice, so its output is a staircase of at most 255 steps over the accumulator. If one
+TFLite rounds twice, so an int8 output is a staircase of at most 255 steps over the accumulator. If one
 multiply and one shift climb every reachable step at the same place, they give the same bits.
+
+Take a scale of 0.1875, which TFLite holds as 0.75 * 2**-2. A sum of 2 becomes 1.5, rounded to 2, and then
+0.5, rounded to 1; rounded once, 0.375 would give 0. So the steps to 1, 2 and 3 lie at the sums 2, 8 and 13,
+and not at 3, 8 and 14. The line floor(0.1875 * sum + 0.625) has the same steps, and takes one SMMLA and one
+SSAT. Below zero TFLite rounds halves the other way, which no line follows. So a layer without a ReLU usually
+takes TFLite's own steps.
 """
 
 from collections.abc import Sequence
@@ -13,37 +19,42 @@ import numpy as np
 from ....staircase import Scaling
 from ..asm.routine import Routine
 from ..asm.statements import Variable
+from .line_fitting import Stairs
 
 PACKED_BITS = 8  # the high filter of a packed pair accumulates 256 times its sum
-_WORD = 1 << 32
 _LONGEST_SHIFT = 22  # keeps the search within 64 bits
+_SIGN_BIT = 1 << 31
 
 
 class Form(Enum):
-    ONE_SHIFT = auto()  # SMMLA, then SSAT with the layer's shift
-    OWN_SHIFT = auto()  # SMMLA, ASR by the channel's shift, SSAT
+    LINE = auto()  # SMMLA, a shift and saturation
     TWO_ROUNDINGS = auto()  # TFLite's own steps, for staircases that go on below zero
+    ANY_SCALE = auto()  # the same, where a channel's scale of 0.5 or more shifts left and rounds once
 
 
 @dataclass(frozen=True)
 class Clamp:
     lowest: int
     highest: int
+    bits: int = 8
+
+    @property
+    def _top(self) -> int:
+        return (1 << self.bits - 1) - 1
 
     @property
     def origin(self) -> int:
         """What must have been taken off a value before `apply`."""
-        return 0 if (self.lowest, self.highest) == (-128, 127) else self.lowest
+        return 0 if (self.lowest, self.highest) == (~self._top, self._top) else self.lowest
 
     def apply(self, code: Routine, value: Variable, shift: int) -> Variable:
-        full = (self.lowest, self.highest) == (-128, 127)
-        value = code.do(("ssat" if full else "usat") + ("_asr" if shift else ""), value, n=shift)
-        if full:
-            return value
-        if self.highest == 127:
-            return code.do("ssat", code.add_number(value, self.lowest))
-        headroom = code.do("usat", code.do("rsb_n", value, n=self.highest - self.lowest))
-        return code.do("rsb_n", headroom, n=self.highest & 0xFF)  # only the low byte is stored
+        shifting, headroom = "_asr" if shift else "", self._top - self.highest
+        if not headroom and self.lowest in (0, ~self._top):
+            name = f"ssat_{self.bits}" if self.lowest else f"usat_{self.bits - 1}"
+            return code.do(name + shifting, value, n=shift)
+        raised = code.do(f"usat_{self.bits}{shifting}", value, n=shift)
+        capped = code.do(f"ssat_{self.bits}", code.add_number(raised, self.lowest + headroom))
+        return code.add_number(capped, -headroom)
 
 
 @dataclass(frozen=True)
@@ -53,178 +64,136 @@ class Requantizer:
     shift: int | None  # the layer's, if its channels share one
     seeds: np.ndarray  # what each accumulator starts from
     parameters: np.ndarray  # [channel, word]
-    takes_doubled: bool = False  # the sums come as twice their value, which saves a shift
 
     @property
     def parameter_bytes(self) -> int:
         return 4 * self.parameters.shape[1]
 
-    @property
-    def instructions(self) -> int:
-        return {Form.ONE_SHIFT: 2, Form.OWN_SHIFT: 3, Form.TWO_ROUNDINGS: 5}[self.form]
+    def load(self, code: Routine, stream: Variable, offset: int = 0) -> list[Variable]:
+        """A channel's parameters."""
+        return [code.do("ldr", stream, n=offset + at) for at in range(0, self.parameter_bytes, 4)]
 
     def apply(
-        self, code: Routine, sums: Sequence[Variable], stream: Variable, packed: bool
+        self, code: Routine, sums: Sequence[Variable], stream: Variable, gain: int = 0
     ) -> list[Variable]:
         """Requantize sums of one channel, whose parameters are next in `stream`."""
-        multiplier, offset, *own_shift = (
-            code.do("ldr", stream, n=at) for at in range(0, self.parameter_bytes, 4)
-        )
+        parameters = self.load(code, stream)
         code.advance(stream, self.parameter_bytes)
-        values = []
-        for total in sums:
-            if self.form is Form.TWO_ROUNDINGS:
-                if packed:
-                    doubled = code.do("asr_n", total, n=PACKED_BITS - 1)
-                else:
-                    doubled = total if self.takes_doubled else code.do("lsl_n", total, n=1)
-                values.append(
-                    code.do("add_asr", code.do("smmlar", doubled, multiplier, offset), doubled, n=31)
-                )
-            else:
-                values.append(code.do("smmla", total, multiplier, offset))
+        return self.apply_loaded(code, sums, parameters, gain)
+
+    def apply_loaded(
+        self, code: Routine, sums: Sequence[Variable], parameters: Sequence[Variable], gain: int = 0
+    ) -> list[Variable]:
+        """The sums come multiplied by 2**gain."""
+        multiplier, offset, *shifts = parameters
+        if self.form is Form.LINE:
+            values = [code.do("smmla", total, multiplier, offset) for total in sums]
+        else:
+            values = [self._round_twice(code, total, parameters, gain) for total in sums]
         if self.shift is None:  # a shift by a register looks at its low byte alone
-            values = [code.do("asr", value, own_shift[0] if own_shift else offset) for value in values]
-        shift = (self.shift or 0) + (PACKED_BITS if packed and self.form is Form.ONE_SHIFT else 0)
+            values = [code.do("asr", value, shifts[0] if shifts else offset) for value in values]
+        shift = 0 if self.shift is None else self.shift + gain * (self.form is Form.LINE)
         return [self.clamp.apply(code, value, shift) for value in values]
 
+    def _round_twice(
+        self, code: Routine, total: Variable, parameters: Sequence[Variable], gain: int
+    ) -> Variable:
+        doubled = total if gain == 1 else code.do("asr_n" if gain else "lsl_n", total, n=abs(gain - 1))
+        sign = doubled
+        if self.form is Form.ANY_SCALE:  # the last word has the left shift, and a mask for the sign
+            doubled = code.do("lsl", doubled, parameters[-1])
+            sign = code.do("and", doubled, parameters[-1])
+        return code.do("add_asr", code.do("smmlar", doubled, *parameters[:2]), sign, n=31)
 
-def find_requantizer(scaling: Scaling, packed: np.ndarray) -> Requantizer | None:
-    """The cheapest exact form. `packed` marks the channels that accumulate 256 times their sum."""
-    gains = np.where(packed, PACKED_BITS, 0)
+
+def find_requantizer(scaling: Scaling, gains: np.ndarray | int = 0) -> Requantizer | None:
+    """The cheapest exact form, for channels that accumulate their sums times 2**gains."""
+    gains = np.broadcast_to(gains, scaling.shifts.shape).astype(np.int64)
+    if scaling.bits == 16:
+        return _rounding_once(scaling, gains) if scaling.rounds_once else _own_steps(scaling, gains)
     spread = (scaling.highest_sums - scaling.lowest_sums) << gains
-    if scaling.overflows() or (spread >= _WORD - 1).any():
+    if scaling.overflows() or (spread >= (1 << 32) - 1).any():
         return None
-    stairs = _Stairs(scaling, gains)
+    clamp = _clamp(scaling)
+    stairs = Stairs(scaling, gains, clamp.origin)
     natural = np.clip(-scaling.shifts - 1, 0, _LONGEST_SHIFT - gains)
     shared = int(natural[stairs.varies].min(initial=_LONGEST_SHIFT - PACKED_BITS))
-    return stairs.one_rounding(shared) or stairs.one_rounding(natural) or stairs.two_roundings()
+    for shift in (shared, natural):
+        if line := stairs.fit(shift):
+            words = np.stack([line.multipliers, line.offsets], 1)
+            return Requantizer(Form.LINE, clamp, shared if shift is shared else None, line.seeds, words)
+    return _own_steps(scaling, gains, stairs)
+
+
+def uniform_requantizer(scaling: Scaling, gains: np.ndarray) -> Requantizer | None:
+    """For one scale in all channels: those of one gain share their parameters, and differ in their seeds."""
+    if np.ptp(scaling.multipliers) or np.ptp(scaling.shifts):
+        return None
+    distinct, which = np.unique(gains, return_inverse=True)
+    zeros = np.zeros(len(distinct), np.int64)
+    whole_range = replace(
+        scaling.select(zeros),
+        biases=zeros,
+        lowest_sums=zeros + (scaling.lowest_sums + scaling.biases).min(),
+        highest_sums=zeros + (scaling.highest_sums + scaling.biases).max(),
+    )
+    found = find_requantizer(whole_range, distinct)
+    return found and replace(
+        found, seeds=found.seeds[which] + (scaling.biases << gains), parameters=found.parameters[which]
+    )
 
 
 def requantizer_of_doubled(scaling: Scaling) -> Requantizer | None:
-    """For sums that start from zero, and whose one factor can be doubled for nothing."""
-    found = None if scaling.overflows() else _Stairs(scaling, 0 * scaling.shifts).two_roundings()
-    return None if found is None or found.seeds.any() else replace(found, takes_doubled=True)
+    """For sums that start from zero, and one of whose factors is doubled: they have a gain of 1."""
+    return None if scaling.biases.any() else _own_steps(scaling, np.ones_like(scaling.shifts))
 
 
-class _Stairs:
-    def __init__(self, scaling: Scaling, gains: np.ndarray) -> None:
-        self.scaling, self.gains = scaling, gains
-        self.clamp = Clamp(scaling.lowest, scaling.highest)
-        self.low, self.high = scaling.lowest_sums + scaling.biases, scaling.highest_sums + scaling.biases
-        self.steps = scaling.step_positions()
-        self.least_output, self.most_output = scaling.output_range()
-        self.varies = self.least_output != self.most_output
-
-    def one_rounding(self, shift: int | np.ndarray) -> Requantizer | None:
-        """Fit floor((accumulator * multiplier + offset * 2**32) / 2**(32 + shift)) to the steps."""
-        scaling, own = self.scaling, isinstance(shift, np.ndarray)
-        shifts = np.broadcast_to(shift, self.gains.shape) + self.gains
-        exact = np.where(
-            self.varies, np.ldexp(scaling.multipliers, scaling.shifts + 1 + shifts - self.gains), 0
-        )
-        if (exact >= 1 << 31).any():
-            return None
-        multipliers = np.rint(exact).astype(np.int64)
-        least, most = self._intercepts(multipliers, shifts)
-        for nudge in (1, -1, 2, -2):
-            if (least > most).any():
-                nudged = np.clip(multipliers + nudge, 0, (1 << 31) - 1)
-                other_least, other_most = self._intercepts(nudged, shifts)
-                better = (least > most) & (other_least <= other_most)
-                least, most = np.where(better, other_least, least), np.where(better, other_most, most)
-                multipliers = np.where(better, nudged, multipliers)
-        if (least > most).any():
-            return None
-        columns = (multipliers, shifts, self.gains, least, most, self.low, self.high, scaling.biases)
-        rows = [
-            _split_intercept(*row, own_shift=own)
-            for row in zip(*(column.tolist() for column in columns), strict=True)
-        ]
-        if None in rows:
-            return None
-        seeds, offsets = np.array(rows, np.int64).T
-        form, shared = (Form.OWN_SHIFT, None) if isinstance(shift, np.ndarray) else (Form.ONE_SHIFT, shift)
-        return Requantizer(form, self.clamp, shared, seeds, np.stack([multipliers, offsets], 1))
-
-    def _intercepts(self, multipliers: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the most that may be added to the product, for every step to fall in its place."""
-        slopes, unit = (multipliers << self.gains)[:, None], (1 << 32 + shifts)[:, None]
-        low, high = self.low[:, None], self.high[:, None]
-        levels = (np.arange(self.clamp.lowest + 1, self.clamp.highest + 1) - self.clamp.origin) * unit
-        reached, missed = self.steps <= high, self.steps > low
-        nothing = np.iinfo(np.int64).max
-        least = (levels - np.maximum(self.steps, low) * reached * slopes).max(
-            1, where=reached, initial=-nothing
-        )
-        most = (levels - np.minimum(self.steps - 1, high) * missed * slopes).min(
-            1, where=missed, initial=nothing
-        ) - 1
-        flat = (self.least_output - self.clamp.origin) * unit[:, 0]
-        return np.where(self.varies, least, flat), np.where(self.varies, most, flat + unit[:, 0] - 1)
-
-    def two_roundings(self) -> Requantizer | None:
-        """A channel with one step needs no multiplier: its seed puts the step where the sign changes."""
-        scaling, climbs = self.scaling, self.most_output - self.least_output
-        slopes, one_step = climbs > 1, climbs == 1
-        step = self.steps.min(1, where=self.steps > self.low[:, None], initial=_WORD)
-        seeds = np.where(slopes, scaling.biases, np.where(one_step, scaling.biases - step, 0))
-        reach = np.maximum(abs(scaling.lowest_sums + seeds), abs(scaling.highest_sums + seeds))
-        if (self.varies & (reach << np.maximum(self.gains, 1) >= 1 << 31)).any():
-            return None
-        used = np.unique(-scaling.shifts[slopes])
-        if ((used < 1) | (used > _LONGEST_SHIFT)).any():
-            return None
-        shared = int(used[0]) if len(used) == 1 else None
-        shifts = np.where(slopes, -scaling.shifts, shared or 1)
-        base = np.where(slopes, scaling.zero_point, self.most_output) - self.clamp.origin
-        offsets = (base << shifts) + (1 << shifts - 1) * ~one_step
-        words = [scaling.multipliers * slopes, offsets, *([] if shared else [shifts])]
-        return Requantizer(Form.TWO_ROUNDINGS, self.clamp, shared, seeds << self.gains, np.stack(words, 1))
+def _clamp(scaling: Scaling) -> Clamp:
+    return Clamp(scaling.lowest, scaling.highest, scaling.bits)
 
 
-def _split_intercept(
-    multiplier: int,
-    shift: int,
-    gain: int,
-    least: int,
-    most: int,
-    low: int,
-    high: int,
-    bias: int,
-    own_shift: bool,
-) -> tuple[int, int] | None:
-    """Make the intercept from a coarse offset, and a seed whose product supplies the rest."""
-    if not multiplier:  # the output is constant
-        level = least >> 32 + shift
-        return (0, level << 8 | 8) if own_shift else (0, level << shift)
-    low, high = low << gain, high << gain
-    if max(abs(low), abs(high)) * multiplier + abs(least) >= 1 << 63:
+def _reach(scaling: Scaling, seeds: np.ndarray) -> np.ndarray:
+    return np.maximum(abs(scaling.lowest_sums + seeds), abs(scaling.highest_sums + seeds))
+
+
+def _own_steps(scaling: Scaling, gains: np.ndarray, stairs: Stairs | None = None) -> Requantizer | None:
+    """A channel with one step needs no multiplier: its seed puts the step where the sign changes."""
+    clamp, seeds, levels = _clamp(scaling), scaling.biases, np.full(len(gains), scaling.zero_point)
+    climbs = stairs.most_output - stairs.least_output if stairs else np.full(len(gains), 2)
+    slopes, one_step = climbs > 1, climbs == 1
+    if stairs:
+        step = stairs.steps.min(1, where=stairs.steps > stairs.low[:, None], initial=1 << 32)
+        seeds = np.where(slopes, seeds, np.where(one_step, seeds - step, 0))
+        levels = np.where(slopes, levels, stairs.most_output)
+    lefts, used = np.maximum(scaling.shifts, 0) * slopes, np.unique(-scaling.shifts[slopes])
+    if ((used < -_LONGEST_SHIFT) | (used > _LONGEST_SHIFT)).any():
         return None
-    first, last = -(1 << 31) - low, (1 << 31) - 1 - high  # the accumulator must stay within 32 bits
-    modulus, low_byte = (_WORD << 8, shift) if own_shift else (_WORD, 0)
-    count = _first_in_window(multiplier, first * multiplier + low_byte * _WORD - least, modulus, most - least)
-    if count is None or first + count > last:
+    any_scale = bool((used < 1).any())
+    shared = int(used[0]) if len(used) == 1 and not any_scale else None
+    rights = np.where(slopes, np.maximum(-scaling.shifts, 0), shared or 1)
+    offsets = (levels - clamp.origin << rights) + (1 << rights >> 1) * ~one_step
+    too_wide = _reach(scaling, seeds) << np.maximum(gains, 1 + lefts) >= _SIGN_BIT
+    if ((climbs > 0) & too_wide).any() or (abs(offsets) > _SIGN_BIT // 2).any():
         return None
-    extra = first + count
-    intercept = least + (extra * multiplier + low_byte * _WORD - least) % modulus
-    return (bias << gain) + extra, (intercept - extra * multiplier) >> 32
+    words = [scaling.multipliers * slopes, offsets]
+    if shared is None:
+        words.append(rights)
+    if any_scale:
+        words.append(lefts + _SIGN_BIT * (rights > 0))
+    form = Form.ANY_SCALE if any_scale else Form.TWO_ROUNDINGS
+    return Requantizer(form, clamp, shared, seeds << gains, np.stack(words, 1))
 
 
-def _first_in_window(step: int, start: int, modulus: int, width: int) -> int | None:
-    """The least n >= 0 with (start + n * step) % modulus <= width."""
-    if start % modulus <= width:
-        return 0
-    low = -start % modulus
-    return _first_multiple(step, modulus, low, low + width)
-
-
-def _first_multiple(step: int, modulus: int, low: int, high: int) -> int | None:
-    """The least n with low <= n * step % modulus <= high, by Euclid's descent."""
-    step %= modulus
-    if not step:
+def _rounding_once(scaling: Scaling, gains: np.ndarray) -> Requantizer | None:
+    """An int16 layer with a 64-bit bias multiplies by 15 bits of its mantissa, which is a line already."""
+    clamp, mantissas = _clamp(scaling), np.minimum((scaling.multipliers + (1 << 15)) >> 16, 0x7FFF)
+    rights = np.where(mantissas > 0, -scaling.shifts - 1, _LONGEST_SHIFT)  # after the 32 bits of SMMLA
+    shift = int(min(rights.min(), _LONGEST_SHIFT - PACKED_BITS))
+    if shift < 1 or gains.any() or (_reach(scaling, scaling.biases) >= _SIGN_BIT).any():
         return None
-    if (count := -(-low // step)) * step <= high:
-        return count
-    wraps = _first_multiple(modulus, step, -high % step, -low % step)
-    return None if wraps is None else -(-(low + modulus * wraps) // step)
+    # A channel that shifts further than the layer gets a smaller multiplier instead, if that loses no bit.
+    if (rights - shift > 16).any():
+        return None
+    offset = (1 << shift - 1) - (clamp.origin << shift)
+    words = np.stack([mantissas << 16 - (rights - shift), np.full(len(gains), offset)], 1)
+    return Requantizer(Form.LINE, clamp, shift, scaling.biases, words)

@@ -83,13 +83,12 @@ class Votes:
         return ordered.reshape(len(ordered), -1).view("<u4")
 
 
-def uniform_requantizer(scale: Requantization, bound: int) -> Requantizer | None:
+def product_requantizer(scale: Requantization, bound: int) -> Requantizer | None:
     """For one multiplier, and sums at most `bound` in size."""
     multiplier, shift = (np.ravel(part)[:1].astype(np.int64) for part in scale.multiplier)
     reach = np.array([bound])
     scaling = Scaling(0 * reach, multiplier, shift, -reach, reach, scale.zero_point, scale.low, scale.high)
-    full_range = (scale.low, scale.high) == (-128, 127)  # or only the low byte of a result is right
-    return requantizer_of_doubled(scaling) if full_range else None
+    return requantizer_of_doubled(scaling)
 
 
 def agree(votes: Votes) -> Routine:
@@ -137,9 +136,9 @@ def logits(votes: Votes, wanted: Requantizer, zero_point: int, product: Requanti
             total = None
             for first in range(0, unit, STEP):
                 loaded = [code.do("ldr", sums, n=4 * (first + index)) for index in range(STEP)]
-                scaled = wanted.apply(code, loaded, scales, packed=True)
+                scaled = wanted.apply(code, loaded, scales, PACKED_BITS)
                 factors = [code.add_number(value, -zero_point) for value in scaled]
-                values = product.apply(code, _times_terms(code, factors, terms, first), scales, packed=False)
+                values = product.apply(code, _times_terms(code, factors, terms, first), scales, gain=1)
                 code.advance(scales, -wanted.parameter_bytes - product.parameter_bytes)
                 for term, value in enumerate(values, first):
                     total = value if total is None else code.do("add", total, value)
@@ -165,7 +164,7 @@ def weigh(votes: Votes, product: Requantizer) -> Routine:
                 owners = [term // votes.depth for term in range(first, first + STEP)]
                 loaded = {owner: code.do("ldrb", couplings, n=owner) for owner in dict.fromkeys(owners)}
                 products = _times_terms(code, [loaded[owner] for owner in owners], terms, first)
-                values = product.apply(code, products, scales, packed=False)
+                values = product.apply(code, products, scales, gain=1)
                 code.advance(scales, -product.parameter_bytes)
                 for index in range(0, STEP, 2):
                     code.store("str", code.do("pkhbt", *values[index : index + 2]), out, 2 * (first + index))

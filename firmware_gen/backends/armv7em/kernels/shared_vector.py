@@ -7,7 +7,7 @@ from ....int8_layers import Axis, filter_weights, layer_scaling
 from ....layer import Layer, Sweep, Variant, round_up
 from ....targets.target import Target
 from .convolution import Banded
-from .dense import PAIRS, add_piece, dense_cycles, quad_taps
+from .dense import PAIRS, add_piece, word_taps
 from .geometry import POINT, Convolution
 from .products import pair_filters
 from .staging import candidate_heights
@@ -26,8 +26,7 @@ def shared_vector_variants(op: Op, target: Target) -> list[Variant]:
     if (filters := pair_filters(weights, layer_scaling(op, weights), groups=1)) is None:
         return []
     own = Convolution(op, Axis(points, points), POINT, weights[..., :depth], groups=1)
-    length = round_up(vector.size)
-    seeding_cycles = dense_cycles(filters, length)
+    seeding = add_piece(filters, round_up(vector.size), weights[..., depth:].size)
 
     def variant(height: int) -> Variant:
         banded = Banded(target, own, filters, height, seeds_in_scratch=True)
@@ -35,11 +34,9 @@ def shared_vector_variants(op: Op, target: Target) -> list[Variant]:
         def build() -> Layer:
             layer = Layer()
             seeds = layer.constant(filters.seeds(), "seeds")
-            stream = filters.stream(quad_taps(weights[..., depth:]), PAIRS, with_ends=False)
+            stream = filters.stream(word_taps(weights[..., depth:], 1), PAIRS, with_ends=False)
             arguments = f"{layer.read(vector)}, {layer.constant(stream, 'weights')}, {seeds}, {banded.seeds}"
-            layer.emit(
-                f"if (band == 0) {layer.call(add_piece(filters, length, seeding_cycles))}({arguments});"
-            )
+            layer.emit(f"if (band == 0) {layer.call(seeding)}({arguments});")
             return banded.build(layer)
 
         plain = banded.variant()
@@ -47,7 +44,7 @@ def shared_vector_variants(op: Op, target: Target) -> list[Variant]:
             plain,
             build=build,
             reads=plain.reads | {vector: Sweep(vector.size)},
-            cycles=plain.cycles + seeding_cycles,
+            cycles=plain.cycles + int(seeding.cycles(target.core)),
             scratch_bytes=plain.scratch_bytes + filters.seeds().nbytes,
             keeps_scratch=True,
         )

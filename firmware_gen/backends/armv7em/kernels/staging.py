@@ -2,13 +2,19 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from ....int8_layers import Axis
 from ....layer import Layer, Sweep
+from ....targets.pipeline import Core
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 
-QUAD_ORDER = (0, 2, 1, 3)  # how SXTB16 deals out the bytes of a word
-STAGE_BUDGET = 48
+QUAD_ORDER = (0, 2, 1, 3)  # the order in which two SXTB16 take the bytes of a word
+STAGE_BUDGET = 96
+BAND_CYCLES = 25  # of the C around a band's routines
+STAGE_CALL_CYCLES = 20  # of stage_rows()
+SECOND_ROUTINE_COST = 1.01  # what a shorter last band is charged for its code
 
 _STAGE_ROWS = """
 /* Stage the rows from `first` up to `end` that exist, in runs that do not wrap in the ring. */
@@ -31,19 +37,21 @@ HELPER void stage_rows(void (*stage)(const void *, void *, uint32_t), const int8
 class Bands:
     """The rows of the input that each band of `height` output rows reads."""
 
-    def __init__(self, axis: Axis, height: int, row_bytes: int) -> None:
+    def __init__(self, axis: Axis, height: int, row_bytes: int, mixes_rows: bool = False) -> None:
         self.axis, self.height, self.row_bytes = axis, height, row_bytes
         self.count = -(-axis.outputs // height)
         self.last_height = axis.outputs - (self.count - 1) * height
         self.rows = axis.span(height)
-        self.reaches_padding = axis.pad > 0 or axis.span(axis.outputs) - axis.pad > axis.inputs
+        # Rows that only a shorter last band would read matter where a transform mixes them with the others.
+        reached = axis.span(self.count * height if mixes_rows else axis.outputs)
+        self.reaches_padding = axis.pad > 0 or reached - axis.pad > axis.inputs
 
     @property
     def sweep(self) -> Sweep:
         size = self.row_bytes
         return Sweep(self.rows * size, self.height * self.axis.stride * size, -self.axis.pad * size, size)
 
-    def emit_start(self, layer: Layer, zero_point: int, scratch_bytes: int) -> None:
+    def write_start(self, layer: Layer, zero_point: int, scratch_bytes: int) -> None:
         """Declare the band's first row, and set the rows outside the input to the zero point."""
         band = "(int32_t)band" if self.count > 1 else "0"
         layer.emit(f"const int32_t first = {band} * {self.height * self.axis.stride} - {self.axis.pad};")
@@ -51,10 +59,24 @@ class Bands:
             fill = layer.call(fill_routine(zero_point, scratch_bytes // 4), min(self.count, 2))
             layer.emit(f"if (first < 0 || first + {self.rows} > {self.axis.inputs}) {fill}(scratch);")
 
+    def cycles(self, core: Core, stage: Routine, scratch_bytes: int, calls: int = 1) -> float:
+        """Of all the staging, where each band calls `stage` so many times."""
+        first_rows = np.arange(self.count) * self.height * self.axis.stride - self.axis.pad
+        present = np.minimum(first_rows + self.rows, self.axis.inputs) - np.maximum(first_rows, 0)
+        fills = int((present < self.rows).sum()) * self.reaches_padding * scratch_bytes / 4
+        each = stage.cycles(core, max(round(present.mean()), 1)) + STAGE_CALL_CYCLES
+        return fills + self.count * (BAND_CYCLES + calls * each)
+
+    def compute_cycles(self, core: Core, routine_for: Callable[[int], Routine]) -> float:
+        usual = routine_for(self.height).cycles(core)
+        if self.last_height == self.height:
+            return self.count * usual
+        return ((self.count - 1) * usual + routine_for(self.last_height).cycles(core)) * SECOND_ROUTINE_COST
+
     def stage_call(self, layer: Layer, stage: str, source: str, ring: str, pitch: int) -> str:
         layer.require("stage_rows", _STAGE_ROWS)
         rows = f"{self.row_bytes}, {self.axis.inputs}, first, first + {self.rows}"
-        return f"stage_rows({stage}, {source}, {ring}, {rows}, scratch, {pitch});"
+        return f"stage_rows({stage}, (const int8_t *)({source}), {ring}, {rows}, scratch, {pitch});"
 
     def compute_call(
         self, layer: Layer, routine_for: Callable[[int], Routine], arguments: str, calls: int = 1
@@ -76,6 +98,11 @@ def candidate_heights(rows: int, is_column: bool) -> list[int]:
             heights.add(most if is_column and most not in divisors else max(divisors, default=most))
             heights.update(divisors[-1:])
     return sorted(heights)
+
+
+def blocks_of(total: int, most: int) -> list[tuple[int, int]]:
+    """(count, size) of the full blocks, and of the rest."""
+    return [block for block in ((total // most, most), (1, total % most)) if all(block)]
 
 
 def zero_pair(code: Routine, zero_point: int) -> Variable:
@@ -131,18 +158,18 @@ def pack_pairs(
     code.advance(target, -4 * sum(count for count, _, _ in runs))
 
 
-def pack_bytes(
-    code: Routine, source: Variable, padding: Variable, low: int | None, high: int | None
+def pack_items(
+    code: Routine, source: Variable, item: int, padding: Variable, low: int | None, high: int | None
 ) -> Variable:
+    """A word of the two values, of `item` bytes each, that lie at these offsets."""
     if low is None and high is None:
         return padding
-    return code.do(
-        "pkhbt", *(padding if at is None else code.do("ldrsb", source, n=at) for at in (low, high))
-    )
+    load = "ldrsb" if item == 1 else "ldrsh"
+    return code.do("pkhbt", *(padding if at is None else code.do(load, source, n=at) for at in (low, high)))
 
 
 def fill_routine(halfword: int, words: int) -> Routine:
-    code = Routine("fill", unroll_budget=16)
+    code = Routine("fill", unroll_budget=32)
     target, value = code.target("to"), zero_pair(code, halfword)
     with code.repeat(words):
         code.store("str", value, target)

@@ -1,0 +1,60 @@
+"""How many registers a straight run needs, as its instructions are taken out of their order."""
+
+from collections.abc import Sequence
+
+from .unroll import Instruction
+
+_DONE = -(1 << 20)
+
+
+class Pressure:
+    """An instruction may go early only if those that it passes still fit in their written order.
+
+    So there is always one that can go next, and a schedule never runs out of registers.
+    """
+
+    def __init__(self, instructions: Sequence[Instruction], before: set[int], after: set[int]) -> None:
+        """`before` and `after` are the virtual registers that are live at the two ends of the run."""
+        self._uses: dict[int, list[int]] = {}  # those still to come, of each register that dies here
+        self._defines: list[bool] = []
+        known: set[int | None] = set(before)
+        for index, instruction in enumerate(instructions):
+            for register in {*instruction.sources, instruction.result}:
+                if register is not None and register not in after:
+                    self._uses.setdefault(register, []).append(index)
+            self._defines.append(instruction.result is not None and instruction.result not in known)
+            known.add(instruction.result)
+        self._mortal: list[list[int]] = [[] for _ in instructions]
+        for register, uses in self._uses.items():
+            for index in uses:
+                self._mortal[index].append(register)
+        self._live = live = len(before)
+        self._needs: list[int] = []  # after each instruction, if the rest go in order
+        for index, defines in enumerate(self._defines):
+            live += defines - len(self._releases(index))
+            self._needs.append(live)
+        self.first = 0  # the earliest instruction that has not gone
+
+    def allows(self, index: int, limit: int) -> bool:
+        if index == self.first or not self._defines[index]:
+            return True
+        freed_from = min(self._releases(index), default=index)
+        if freed_from < 0:
+            return True
+        return max([self._live, *self._needs[self.first : freed_from]]) < limit
+
+    def take(self, index: int) -> None:
+        needs, releases = self._needs, self._releases(index)
+        for earlier in range(self.first, index):
+            needs[earlier] += self._defines[index] - sum(at <= earlier for at in releases)
+        self._live += self._defines[index] - releases.count(-1)
+        for register in self._mortal[index]:
+            self._uses[register].remove(index)
+        needs[index] = _DONE
+        while self.first < len(needs) and needs[self.first] < _DONE // 2:
+            self.first += 1
+
+    def _releases(self, index: int) -> list[int]:
+        """For each register that this is the last to use, the use before it, or -1."""
+        lists = (self._uses[register] for register in self._mortal[index])
+        return [uses[-2] if len(uses) > 1 else -1 for uses in lists if uses[-1] == index]

@@ -1,0 +1,154 @@
+"""The rows of a convolution's input as halfwords in scratch memory, and how a window walks over them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ....layer import round_up
+from ..asm.routine import Routine
+from ..asm.statements import Variable
+from . import staging
+from .geometry import Convolution
+
+
+class WideRows:
+    """A staged row is its values with its padding.
+
+    Every load must be aligned. Where a window can start at an odd halfword, a second copy follows that starts
+    one value later. Where a window would have gaps of odd length, each group of channels is made even.
+    """
+
+    def __init__(self, layer: Convolution, rows: int) -> None:
+        x, y = layer.x, layer.y
+        self.layer = layer
+        # In a column of single pixels the rows follow each other closely, and blocks run down them.
+        self.is_column = x.inputs == x.span(x.outputs) == 1 and x.pad == 0
+        has_gaps = layer.groups > 1 or (y if self.is_column else x).dilation > 1
+        self.depth = round_up(layer.group_channels, 2 if has_gaps else 1)  # staged values of a group
+        self.channels = layer.groups * self.depth
+        self.in_quads = layer.item == 1 and layer.group_channels % 4 == 0
+        self.row_values = x.span(x.outputs) * self.channels
+        self.pixel_values = (y if self.is_column else x).stride * self.channels
+        self.copies = 1 + self.pixel_values % 2
+        if self.is_column:
+            self.pitch = 2 * self.row_values
+            self.copy_offset = round_up(rows * self.pitch + 2)
+            self.size = self.copies * self.copy_offset
+        else:
+            self.copy_offset = round_up(2 * self.row_values)
+            self.pitch = self.copies * self.copy_offset
+            self.size = rows * self.pitch
+
+    def window(self, rows: int, spacing: int) -> "Window":
+        """Over so many staged rows, `spacing` rows apart."""
+        x = self.layer.x
+        loops, run = [(rows, spacing * self.pitch), (x.kernel, 2 * x.dilation * self.channels)], self.depth
+        while loops and (loops[-1][0] == 1 or loops[-1][1] == 2 * run):
+            run *= loops.pop()[0]
+        return Window(self, loops, run)
+
+    def load(self, code: Routine, staged: Variable, pixel: int) -> Variable:
+        """Two values of a block's pixel, where `staged` points to those of its first."""
+        start = pixel * self.pixel_values
+        return code.do("ldr", staged, n=start // 2 * 4 + start % 2 * self.copy_offset)
+
+    def stage_routine(self) -> Routine:
+        code, source, target, rows = staging.stage_routine("widen")
+        layer, x = self.layer, self.layer.x
+        before = min(x.pad, x.span(x.outputs))
+        present = min(x.inputs, x.span(x.outputs) - before)
+        zero = staging.zero_pair(code, layer.op.input().zero_point)
+        with code.repeat(rows):
+            if self.channels % 2 == 0:
+                self._stage_pixels(code, source, target, zero, before, present)
+            elif self.is_column:
+                self._stage_halfwords(code, source, target)
+            else:
+                self._stage_pairs(code, source, target, zero, before * self.channels, present * self.channels)
+        return code
+
+    def _stage_pixels(
+        self, code: Routine, source: Variable, target: Variable, zero: Variable, before: int, present: int
+    ) -> None:
+        layer, item = self.layer, self.layer.item
+
+        def pad(pixels: int) -> None:
+            with code.repeat(pixels * self.channels // 2):
+                code.store("str", zero, target)
+                code.advance(target, 4)
+
+        pad(before)
+        if self.in_quads:
+            staging.widen_quads(code, source, target, present * layer.channels // 4)
+        else:
+            is_even = self.depth == layer.group_channels
+            runs, length = (
+                (1, present * layer.channels) if is_even else (present * layer.groups, self.depth - 1)
+            )
+            with code.repeat(runs):
+                with code.repeat(length // 2):
+                    is_a_word = item == 2 and is_even
+                    pair = (
+                        code.do("ldr", source)
+                        if is_a_word
+                        else staging.pack_items(code, source, item, zero, 0, item)
+                    )
+                    code.store("str", pair, target)
+                    code.advance(source, 2 * item)
+                    code.advance(target, 4)
+                if not is_even:  # the upper half meets a zero weight
+                    code.store("str", code.do("ldrsb" if item == 1 else "ldrsh", source), target)
+                    code.advance(source, item)
+                    code.advance(target, 4)
+        pad(layer.x.span(layer.x.outputs) - before - present)
+        code.advance(source, (layer.x.inputs - present) * layer.channels * item)
+
+    def _stage_halfwords(self, code: Routine, source: Variable, target: Variable) -> None:
+        with code.repeat(self.channels):
+            value = code.do("ldrsb" if self.layer.item == 1 else "ldrsh", source)
+            for copy in range(self.copies):
+                code.store("strh", value, target, copy * (self.copy_offset - 2))
+            code.advance(source, self.layer.item)
+            code.advance(target, 2)
+
+    def _stage_pairs(
+        self, code: Routine, source: Variable, target: Variable, zero: Variable, pad: int, present: int
+    ) -> None:
+        item = self.layer.item
+
+        def pack(low: int | None, high: int | None) -> None:
+            code.store("str", staging.pack_items(code, source, item, zero, low, high), target)
+
+        for copy in range(self.copies):
+            runs = staging.pair_runs(-(-self.row_values // 2), pad - copy, present)
+            staging.pack_pairs(code, source, target, runs, item, pack)
+            code.advance(target, self.pitch // self.copies)
+        code.advance(source, self.layer.x.inputs * self.channels * item)
+
+
+class Window:
+    """`loops` are (count, bytes a turn), and `run` counts the adjacent values that are read inside them."""
+
+    def __init__(self, rows: WideRows, loops: list[tuple[int, int]], run: int) -> None:
+        self._rows, self._run = rows, run
+        self._loops = [*loops, (-(-run // 2), 4)]
+        self.steps = int(np.prod([count for count, _ in self._loops]))  # of two values each
+
+    def taps(self, weights: np.ndarray) -> np.ndarray:
+        """[filter, tap] in the order of the staged values, from [filter, row, column, channel]."""
+        even = np.pad(weights, [(0, 0)] * 3 + [(0, self._rows.depth - weights.shape[3])])
+        runs = even.reshape(len(weights), -1, self._run)
+        if self._rows.in_quads:
+            runs = runs.reshape(len(runs), -1, 4)[:, :, staging.QUAD_ORDER]
+        return np.pad(runs, ((0, 0), (0, 0), (0, self._run % 2))).reshape(len(runs), -1)
+
+    def walk(self, code: Routine, staged: Variable, step: Callable[[], None], depth: int = 0) -> None:
+        """`staged` points to each pair of values in turn as `step` is called, and ends where it began."""
+        count, distance = self._loops[depth]
+        with code.repeat(count):
+            if depth + 1 < len(self._loops):
+                self.walk(code, staged, step, depth + 1)
+            else:
+                step()
+            code.advance(staged, distance)
+        code.advance(staged, -count * distance)
