@@ -1,7 +1,6 @@
 """An .onnx file as a float graph, with channels last and every shape known."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,9 @@ from onnx import helper
 from ...common.errors import EdgesmithError
 from ...tasks.labels import labels_to_metadata
 from ..graph.folding import remove_unused
-from ..graph.ir import Graph, Tensor, substitute
+from ..graph.ir import Graph, Tensor
 from ..graph.limits import MALFORMED
+from ..rewrites.pipeline import named_outputs
 from ..samples import CHANNELS_FIRST_KEY
 from .input_shapes import Declared, InputShape, require_names, static_shapes
 from .onnx_file import EXPORT_AGAIN, check_size, checked_opset, read_onnx, start_session, with_subgraphs
@@ -70,10 +70,7 @@ class OnnxSource(Source):
     def graph(self) -> Graph:
         inputs, outputs = ([value.tensor for value in edge] for edge in (self.inputs.values(), self.outputs))
         graph = remove_unused(Graph(self._walk.ops, inputs, outputs, self.name, dict(self.metadata)))
-        named = zip(outputs, self.model.graph.output, strict=True)
-        return substitute(
-            graph, {x: replace(x, name=str(entry.name)) for x, entry in named if x not in inputs}
-        )
+        return named_outputs(graph, [str(entry.name) for entry in self.model.graph.output])
 
     def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         feeds = {

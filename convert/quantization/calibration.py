@@ -83,7 +83,7 @@ class Calibrator:
         drawn = samples.draw(min(_TRIAL_SAMPLES, max(32, Samples.fitting(_TRIAL_BYTES, list(measured)))))
         has_state = any(op.has_state for op in graph.ops)  # then the samples are consecutive runs
         self._fitting, self.trial = (
-            (drawn, drawn) if has_state else ([x[k::2] for x in drawn] for k in (1, 0))
+            (drawn, drawn) if has_state or len(drawn[0]) < 2 else ([x[k::2] for x in drawn] for k in (1, 0))
         )
         self._levels = float_levels(graph, self._fitting) if len(drawn[0]) >= 8 and not has_state else None
         self._rounded = round_weights(graph, self._fitting) if rounds_with_care else graph

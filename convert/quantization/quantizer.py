@@ -25,8 +25,13 @@ from .widths import wide_tensors, without_wide_pins
 Activations = Literal["auto", "int8", "int16"]
 
 
-def quantize_graph(graph: Graph, samples: Samples | None, activations: Activations = "auto") -> Calibration:
-    """`graph` has been through `tidy`. Without `samples`, it must pin every scale itself."""
+def quantize_graph(
+    graph: Graph, samples: Samples | None, activations: Activations = "auto", with_care: bool = False
+) -> Calibration:
+    """`graph` has been through `tidy`. Without `samples`, it must pin every scale itself.
+
+    `with_care` spends the time on better rounding even where the plain result would be good.
+    """
     prepared = check_graph(prepare_for_int8(graph))
     _refuse_truncation(prepared)
     if samples is None or has_pins(prepared):
@@ -38,7 +43,7 @@ def quantize_graph(graph: Graph, samples: Samples | None, activations: Activatio
         finished = _finished(equalized, graph, int8_forms.uneven_dense_as_convolution)
         return Calibrator(finished, samples, {}, rounds_with_care)
 
-    plain = calibrator_of(equalize(prepared, samples), rounds_with_care=activations == "int16")
+    plain = calibrator_of(equalize(prepared, samples), with_care or activations == "int16")
     if activations == "int16":
         return plain.best(plain.peaks)
     calibrator, calibrated = plain, plain.best()

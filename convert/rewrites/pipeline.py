@@ -1,10 +1,11 @@
 """The rewrites, in the order that they run."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ..building import FLOAT32, INT32
+from ..building import FLOAT32, INT32, integers
 from ..graph.folding import simplify
-from ..graph.ir import Graph, map_subgraphs, substitute
+from ..graph.ir import Graph, Op, map_subgraphs, substitute
 from . import fusion, int8_forms, layout, norms, pins, ranks, recurrence
 from .driver import rewrite, rewrite_throughout
 from .functions import name_activations
@@ -43,8 +44,24 @@ def prepare_for_float(graph: Graph) -> Graph:
 
 
 def with_output_names(graph: Graph, original: Graph) -> Graph:
-    pairs = zip(graph.outputs, original.outputs, strict=True)
-    return substitute(graph, {new: replace(new, name=old.name) for new, old in pairs if new.name != old.name})
+    return named_outputs(graph, [tensor.name for tensor in original.outputs])
+
+
+def named_outputs(graph: Graph, names: Sequence[str]) -> Graph:
+    """An output that is also an input, or another output, needs a copy to bear a name of its own."""
+    renamed, ops, outputs = {tensor: tensor for tensor in graph.inputs}, list(graph.ops), []
+    for tensor, name in zip(graph.outputs, names, strict=True):
+        named = renamed.setdefault(tensor, tensor if tensor.name == name else replace(tensor, name=name))
+        if named.name != name:
+            named = replace(tensor, name=name)
+            copy = Op(
+                "RESHAPE", [tensor, integers(tensor.shape)], [named], {"new_shape": list(tensor.shape)}, name
+            )
+            ops += [] if tensor.is_constant else [copy]
+        outputs.append(named)
+    return substitute(
+        replace(graph, ops=ops, outputs=outputs), {x: y for x, y in renamed.items() if x is not y}
+    )
 
 
 def with_index_inputs(graph: Graph) -> Graph:

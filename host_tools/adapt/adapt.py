@@ -149,7 +149,8 @@ def _stages(
 
 
 def _quantized(graph: Graph, samples: Samples) -> Graph:
-    return quantize_graph(graph, Samples(samples.dataset.subset(_CALIBRATION_SAMPLES), graph)).quantized.graph
+    samples = Samples(samples.dataset.subset(_CALIBRATION_SAMPLES), graph)
+    return quantize_graph(graph, samples, with_care=True).quantized.graph
 
 
 def _check_request(

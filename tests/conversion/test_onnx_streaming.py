@@ -90,6 +90,21 @@ def test_a_stream_keeps_its_state_as_onnx_runtime_would_be_fed(edgesmith, tmp_pa
     converted(path, tmp_path, noise(64, 4), **SETTINGS)
 
 
+def test_state_may_be_an_input_or_a_result_passed_on_as_it_is(tmp_path):
+    text = """(float[1,4] x, float[1,4] last, float[1,4] total)
+        => (float[1,4] y, float[1,4] a, float[1,4] b) {
+        step = Sub(x, last)
+        y = Add(step, total)
+        a = Identity(x)
+        b = Identity(y)
+    }"""
+    state = {"last": "a", "total": "b"}
+    report = convert_model(written(tmp_path, text), tmp_path / "m.tflite", keep_float=True, state=state)
+    runs = [[x] for x in noise(4, 1, 4)]
+    assert_same(run_tflm(report.output.read_bytes(), runs), runs)
+    assert [edge.name for edge in (*report.inputs, *report.outputs)] == ["x", "y"]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
