@@ -43,8 +43,11 @@ def is_int8_layer(op: Op) -> bool:
 
 
 def is_integer_layer(op: Op) -> bool:
-    """A convolution or dense layer of int8 or int16 activations and constant, symmetric int8 weights."""
-    if op.kind not in KINDS or op.input().is_constant or op.input(1).dtype != np.int8:
+    """A convolution or dense layer of int8 or int16 activations and constant, symmetric weights.
+
+    These are int8 or, in a layer that was uint8, int16 values that span at most 256.
+    """
+    if op.kind not in KINDS or op.input().is_constant:
         return False
     if op.input().dtype != op.output.dtype or op.output.dtype.name not in ("int8", "int16"):
         return False
@@ -83,6 +86,7 @@ def layer_scaling(
         scale.high,
         8 * op.output.dtype.itemsize,
         scale.wide,
+        scale.in_double,
     )
 
 

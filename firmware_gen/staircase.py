@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..convert.graph.fixed_point import round_half_away
+
 _OUT_OF_REACH = 1 << 32
 
 
@@ -21,6 +23,7 @@ class Scaling:
     highest: int
     bits: int = 8  # of the output; the steps of an int16 one are too many to list
     rounds_once: bool = False  # as TFLite does with a 64-bit bias
+    in_double: float | None = None  # the real multiplier of a layer that LiteRT scales with that
 
     def select(self, channels: np.ndarray) -> "Scaling":
         arrays = {
@@ -32,6 +35,10 @@ class Scaling:
         """[channel, level]: the least biased sum that reaches each level above the lowest."""
         right, left = np.maximum(-self.shifts, 0)[:, None], np.maximum(self.shifts, 0)[:, None]
         levels = np.arange(self.lowest + 1, self.highest + 1, dtype=np.int64) - self.zero_point
+        if self.in_double:
+            near = np.ceil((levels - 0.5) / self.in_double).clip(-_OUT_OF_REACH, _OUT_OF_REACH)
+            short = sum(round_half_away((near + step) * self.in_double) < levels for step in (-1, 0))
+            return np.tile((near - 1 + short).astype(np.int64), (len(self.shifts), 1))
         scaled = (levels << right) - (1 << right >> 1) + ((levels <= 0) & (right > 0))
         needed = (np.clip(scaled, -(1 << 31), 1 << 31) << 31) - (1 << 30)
         factors = self.multipliers[:, None] << left

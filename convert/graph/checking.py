@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ...common.errors import EdgesmithError
 from .folding import simplify
 from .hybrid import is_hybrid
 from .ir import Graph, Op
 from .limits import failed_limits
 from .operators.definition import ANY
-from .operators.weighted import WEIGHTED
 
 MAX_LISTED = 8
 
@@ -44,19 +41,12 @@ def check_graph(graph: Graph) -> Graph:
 
 
 def refusal(graph: Graph, problems: list[Problem]) -> EdgesmithError:
-    requantize = "Quantize its float original: edgesmith convert ORIGINAL -o model.tflite --calibration DATA"
     ops = [problem.op for problem in problems]
     if hybrid := next(filter(is_hybrid, ops), None):
         return EdgesmithError(
             f"{graph.name} is a hybrid (dynamic-range) model: layer {hybrid.name!r} has quantized weights "
             "and float inputs, which microcontrollers do not run.",
             "Restate it in int8: edgesmith convert MODEL -o int8.tflite --calibration DATA",
-        )
-    if old := next(filter(_is_old_uint8, ops), None):
-        return EdgesmithError(
-            f"{graph.name} has TensorFlow 1's uint8 quantization (layer {old.name!r}), "
-            "which tflite-micro has dropped for int8.",
-            requantize,
         )
     layers: dict[tuple[str, ...], list[Op]] = {}
     for problem in problems:
@@ -71,7 +61,3 @@ def refusal(graph: Graph, problems: list[Problem]) -> EdgesmithError:
         "Replace them in the source model and convert it again. `edgesmith inspect` lists every layer, "
         "and docs/operators.md what is supported.",
     )
-
-
-def _is_old_uint8(op: Op) -> bool:
-    return op.kind in WEIGHTED and any(tensor.dtype == np.uint8 for tensor in op.outputs)

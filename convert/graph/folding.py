@@ -12,6 +12,7 @@ from .loop import Loop
 from .loop_recovery import RECOVERED, Swaps, recovered_loop, settled_branches, without_list
 from .open_shapes import SETTLED, settled_outputs
 from .operators.definition import DEFINITIONS, Role
+from .unsigned import as_signed
 from .workload import Workload
 
 MAX_GROWTH = 4096  # values by which folding may enlarge the constants: a broadcast is cheaper at run time
@@ -35,6 +36,7 @@ def _range(op: Op) -> np.ndarray:
 FOLDED_ONLY: dict[str, Callable[[Op], np.ndarray]] = {
     "SHAPE": lambda op: np.array(op.input().shape),
     "RANK": lambda op: np.array(len(op.input().shape)),
+    "DENSIFY": lambda op: op.input().values,  # the reader has done it
     "RANGE": _range,
     "BROADCAST_ARGS": lambda op: np.array(np.broadcast_shapes(*(tuple(op.input(i).values) for i in (0, 1)))),
     "DEQUANTIZE": lambda op: real_values(op.input()),
@@ -46,7 +48,7 @@ def simplify(graph: Graph, known: Swaps | None = None) -> Graph:
 
     `known` has other tensors for some inputs: constants, or ones of a settled size.
     """
-    return remove_unused(_fold_constants(remove_unused(graph), dict(known or {})))
+    return remove_unused(_fold_constants(as_signed(remove_unused(graph)), dict(known or {})))
 
 
 def _fold_constants(graph: Graph, known: Swaps) -> Graph:

@@ -20,6 +20,7 @@ OPTION_DEFAULTS: dict[str, Any] = {
     "mode": "REFLECT",
     "weights_format": "DEFAULT",
 }
+UNSIGNED = "unsigned"  # an option: the file has the operator in uint8, and `unsigned.py` restated it
 
 
 @dataclass(frozen=True, eq=False)

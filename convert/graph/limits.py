@@ -7,7 +7,7 @@ import numpy as np
 
 from .evaluation import ShapeError, evaluate
 from .fixed_point import integer_range
-from .ir import Op
+from .ir import UNSIGNED, Op
 from .operators import DEFINITIONS
 from .operators.definition import LIMITS, Limit, Role, data_operands, definition_of, is_quantized
 from .requantization import ACTIVATION_BOUNDS
@@ -52,6 +52,8 @@ def lack_in_tflm(op: Op) -> str | None:
     if op.subgraphs:
         lacks = (lack_in_tflm(inner) for graph in op.subgraphs for inner in graph.ops)
         return next(filter(None, lacks), None)
+    if op.option(UNSIGNED):
+        return "has dropped TensorFlow 1's uint8"
     if (dtype := data_operands(op)[0].dtype.name) in definition.beyond_tflm:
         return f"has no such kernel for {dtype}"
     if exceeds_tflm_rank(op):

@@ -15,6 +15,7 @@ from . import schema
 from .ir import Graph, Op, Quantization, Tensor, substitute
 from .loop import Loop, State
 from .names import name_layers
+from .sparsity import stored_positions
 from .variables import resolve_variables
 
 MAX_FILE_BYTES = 1 << 30
@@ -92,6 +93,7 @@ class _File:
         self.model = schema.table_module("Model").Model.GetRootAs(data)
         # Tables can share their contents, so a small file could describe an enormous graph.
         self.allowance = {"bytes": 8 * len(data), "operators": MAX_OPERATORS, "tensors": MAX_TENSORS}
+        self._dense_bytes = 0
         if self.model.Version() != schema.SCHEMA_VERSION:
             raise EdgesmithError(
                 f"{name} has schema version {self.model.Version()}, not {schema.SCHEMA_VERSION}.",
@@ -161,11 +163,6 @@ class _File:
                 f"and {MAX_TENSOR_ELEMENTS:,} elements.",
                 "Use a smaller model or input, or export it again if the file is damaged.",
             )
-        if source.Sparsity() is not None:
-            raise EdgesmithError(
-                f"In {self.name}, tensor {name!r} is stored sparse, which microcontrollers do not run.",
-                "Convert the model again without EXPERIMENTAL_SPARSITY.",
-            )
         if source._tab.GetSlot(_EXTERNAL_BUFFER_SLOT, 0, number_types.Uint32Flags):
             raise EdgesmithError(
                 f"In {self.name}, tensor {name!r} is stored in another file.",
@@ -176,6 +173,8 @@ class _File:
         tensor = Tensor(name, shape, dtype, is_variable=source.IsVariable())
         tensor.quantization = self._quantization(source.Quantization(), tensor)
         content = self._buffer(source.Buffer())
+        if source.Sparsity() is not None and dtype != schema.OPAQUE and not packed:
+            content = self._densified(source.Sparsity(), tensor, content)
         if tensor.is_variable or not content.size:
             return tensor
         if packed:
@@ -188,6 +187,17 @@ class _File:
             raise _Damaged(f"tensor {name!r} holds {content.size} bytes of {tensor.nbytes}")
         tensor.data = content[: tensor.nbytes].view(dtype).reshape(shape)
         return tensor
+
+    def _densified(self, sparsity: Any, tensor: Tensor, content: np.ndarray) -> np.ndarray:
+        self._dense_bytes += tensor.nbytes
+        if self._dense_bytes > MAX_FILE_BYTES // 4:
+            raise EdgesmithError(
+                f"The sparse weights of {self.name} are over {MAX_FILE_BYTES >> 22} MiB with their zeros.",
+                "Use a smaller model.",
+            )
+        positions, values = stored_positions(sparsity, tensor.shape), np.zeros(tensor.size, tensor.dtype)
+        values[positions] = content[: positions.size * tensor.dtype.itemsize].view(tensor.dtype)
+        return values.view(np.uint8)
 
     def _quantization(self, source: Any, tensor: Tensor) -> Quantization | None:
         if source is not None and source.DetailsType():  # the scales then mean nothing

@@ -1,7 +1,7 @@
 """From an operator's scales to the integers that turn its accumulators into outputs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from .fixed_point import (
     quantize_multiplier,
     round_half_away,
 )
-from .ir import Op, Tensor
+from .ir import UNSIGNED, Op, Tensor
 
 ACTIVATION_BOUNDS = {
     "NONE": (-math.inf, math.inf),
@@ -33,9 +33,12 @@ class Requantization:
     low: int
     high: int
     wide: bool = False  # the accumulator has 64 bits, and is rounded once
+    in_double: float | None = None  # the real multiplier, which takes the place of the other
 
     def __call__(self, accumulator: np.ndarray) -> np.ndarray:
-        if self.wide:
+        if self.in_double is not None:
+            result = round_half_away(accumulator.astype(np.int32) * self.in_double).astype(np.int64)
+        elif self.wide:
             result = multiply_wide(accumulator, self.multiplier)
         else:
             result = multiply(accumulator.astype(np.int32, copy=False), self.multiplier)
@@ -93,7 +96,12 @@ def weighted_requantization(op: Op) -> Requantization:
     real = np.broadcast_to(product / op.output.scale, op.output.shape[-1:])
     narrow = bias.dtype == np.int32 if bias else op.option("quantized_bias_type") == "INT32"
     wide = x.dtype == np.int16 and not (narrow and op.kind in ("CONV_2D", "FULLY_CONNECTED"))
-    return requantization(real, op.output, op.option("fused_activation_function"), wide)
+    scale = requantization(real, op.output, op.option("fused_activation_function"), wide)
+    return (
+        replace(scale, in_double=float(real[0]))
+        if op.kind == "FULLY_CONNECTED" and op.option(UNSIGNED)
+        else scale
+    )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from ..building import FLOAT32, INT16, Builder, constant
 from ..graph.fixed_point import integer_range
 from ..graph.folding import real_values, remove_unused
-from ..graph.ir import Graph, Op, Quantization, Tensor, integers, map_subgraphs, substitute
+from ..graph.ir import UNSIGNED, Graph, Op, Quantization, Tensor, integers, map_subgraphs, substitute
 from .driver import Rewriter
 
 
@@ -112,7 +112,9 @@ def as_float_graph(graph: Graph) -> Graph:
             results = [real[op.input()]]
         else:
             results = [unquantized(tensor) for tensor in op.outputs]
-            built.append(replace(op, inputs=operands, outputs=results))
+            built.append(
+                replace(op, inputs=operands, outputs=results, options=op.options | {UNSIGNED: False})
+            )
         real |= {old: pinned(new, old) for old, new in zip(op.outputs, results, strict=True)}
     outputs = [real.get(tensor, tensor) for tensor in graph.outputs]
     return remove_unused(replace(graph, ops=built.ops, inputs=inputs, outputs=outputs))

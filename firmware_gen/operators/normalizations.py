@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ...convert.graph.fixed_point import INT32_MAX, integer_range
-from ...convert.graph.ir import Op
+from ...convert.graph.ir import UNSIGNED, Op
 from ...convert.graph.operators import normalizations as meaning
 from ..emit import c_literal
 from ..layer import Layer, c_type
@@ -165,6 +165,7 @@ def l2_normalization(op: Op, layer: Layer) -> None:
             _each_value(op, "y[{1}] = {0} / length;".format),
         ]
     else:
+        factors = " * 128, inverse, shift" if op.option(UNSIGNED) else ", inverse, shift + 7"
         steps = [
             "int32_t sum = 0;",
             "int shift;",
@@ -172,9 +173,7 @@ def l2_normalization(op: Op, layer: Layer) -> None:
             "const int32_t inverse = inverse_sqrt(sum, &shift);",
             _each_value(
                 op,
-                lambda v, i: (
-                    f"y[{i}] = (int8_t)saturate8(scale_small({centred(v, source)}, inverse, shift + 7, 0));"
-                ),
+                lambda v, i: f"y[{i}] = (int8_t)saturate8(scale_small({centred(v, source)}{factors}, 0));",
             ),
         ]
     _each_row(op, layer, *steps, cycles=8)

@@ -33,7 +33,7 @@ def matrix_product(
 ) -> Product:
     """For weights [filter, term]. `calls` counts the runs of all groups in one inference."""
     biases = np.zeros(len(weights), weights.dtype) if biases is None else biases.ravel()
-    build = _float_product if source.dtype == np.float32 else _integer_product
+    build = {"float32": _float_product, "int16": _nine_bit_product}.get(weights.dtype.name, _integer_product)
     return build(layer, source, weights.reshape(groups, len(weights) // groups, -1), biases, calls)
 
 
@@ -82,6 +82,34 @@ def _float_product(layer: Layer, _: Tensor, weights: np.ndarray, biases: np.ndar
         )
 
     return Product(vector, run, total, 0, 3 * padded[0].size // 2)
+
+
+def _nine_bit_product(
+    layer: Layer, source: Tensor, weights: np.ndarray, biases: np.ndarray, calls: int
+) -> Product:
+    """For the rare layer of a uint8 model that no generated kernel takes."""
+    _, filters, terms = weights.shape
+    table, seeds = (
+        layer.constant(weights, "weights", calls * weights[0].nbytes),
+        layer.constant(biases.astype(np.int32), "biases"),
+    )
+    vector, sums = layer.scratch(np.int16, terms), layer.scratch(np.int32, filters)
+
+    def run(group: str) -> str:
+        row = f"const int16_t *const w = {table} + ({plus(times(group, filters), 'f')}) * {terms};"
+        step = unrolled(
+            "k", terms, lambda turns: (f"s = add_wrapping(s, {vector}[{k}] * w[{k}]);" for k in turns)
+        )
+        return loop("f", filters, row, "int32_t s = 0;", step, f"{sums}[f] = s;")
+
+    bound = terms * 255 * reach(source) + int(np.abs(biases.astype(np.int64)).max())
+    return Product(
+        vector,
+        run,
+        lambda index, channel: f"add_wrapping({sums}[{index}], {seeds}[{channel}])",
+        bound,
+        2 * weights[0].size,
+    )
 
 
 def _integer_product(

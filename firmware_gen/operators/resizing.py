@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...convert.graph.ir import Op
+from ...convert.graph.ir import UNSIGNED, Op
 from ...convert.graph.operators.resizing import WEIGHT_BITS, bilinear_samples
 from ..layer import Layer, c_type
 from ..lowering import lowering
@@ -15,12 +15,13 @@ from .c_code import emit, loop, unrolled
 def resize_bilinear(op: Op, layer: Layer) -> None:
     source, element, is_float = op.input(), c_type(op.output.dtype), op.output.dtype == np.float32
     batch, height, width, depth = source.shape
-    held_as, unit = ("float", 1) if is_float else ("int32_t", 1 << WEIGHT_BITS)
+    in_uint8 = op.option(UNSIGNED)  # which LiteRT interpolates in float32
+    held_as, unit = ("float", 1) if is_float or in_uint8 else ("int32_t", 1 << WEIGHT_BITS)
 
     def samples(axis: int, index: str, stride: int) -> tuple[str, ...]:
         low, high, weight = bilinear_samples(op, axis)
         offsets = ((side * stride).astype(np.int32) for side in (low, high))
-        tables = (*offsets, weight.astype(np.float32 if is_float else np.int16))
+        tables = (*offsets, weight.astype(np.float32 if unit == 1 else np.int16))
         return tuple(f"{layer.constant(table)}[{index}]" for table in tables)
 
     def channels(indices: list[str]) -> Iterator[str]:
@@ -31,16 +32,28 @@ def resize_bilinear(op: Op, layer: Layer) -> None:
             rounded = f"(int8_t)((s{lane} + {unit**2 // 2} - (s{lane} < 0)) >> {2 * WEIGHT_BITS})"
             yield f"y[{c}] = {f's{lane}' if is_float else rounded};"
 
+    def uint8_channels(indices: list[str]) -> Iterator[str]:
+        for lane, c in enumerate(indices):
+            total = "0"
+            for corner in (0, 2, 1, 3):
+                part = f"(float)(x{corner}[{c}] + 128) * {'down' if corner // 2 else 'up'}"
+                total = f"add_product({total}, {part}, {'across' if corner % 2 else 'back'})"
+            yield f"const float s{lane} = {total};"
+        yield from (f"y[{c}] = (int8_t)((int32_t)(s{lane} + 0.5f) - 128);" for lane, c in enumerate(indices))
+
     (top, bottom, down), (left, right, across) = samples(1, "row", width * depth), samples(2, "column", depth)
     corners = [
         (f"{row} + {column}", f"{row_weight} * {column_weight}")
         for row, row_weight in ((top, f"({unit} - {down})"), (bottom, down))
         for column, column_weight in ((left, f"({unit} - {across})"), (right, across))
     ]
+    weights = [f"const {held_as} w{n} = {weight};" for n, (_, weight) in enumerate(corners)]
+    if in_uint8:
+        weights = [f"const float down = {down}, up = 1 - down, across = {across}, back = 1 - across;"]
     pixel = [
         *(f"const {element} *const x{n} = image + {at};" for n, (at, _) in enumerate(corners)),
-        *(f"const {held_as} w{n} = {weight};" for n, (_, weight) in enumerate(corners)),
-        unrolled("c", depth, channels, width=2),
+        *weights,
+        unrolled("c", depth, uint8_channels if in_uint8 else channels, width=2),
         f"y += {depth};",
     ]
     image = [

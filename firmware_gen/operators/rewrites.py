@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...convert.graph.geometry import Window, windows
-from ...convert.graph.ir import Graph, Op, Quantization, Tensor, integers
+from ...convert.graph.ir import UNSIGNED, Graph, Op, Quantization, Tensor, integers
 
 
 def rewrite_products(graph: Graph) -> Graph:
@@ -86,6 +86,7 @@ def _as_convolution(op: Op) -> list[Op]:
         (batch, height, width, phases * filters),
         padding="VALID",
         fused_activation_function=activation,
+        **{UNSIGNED: op.option(UNSIGNED)},
     )
     run = columns.stride * filters
     y = add("RESHAPE", [y], y, (batch, height, width, rows.stride, run))

@@ -47,7 +47,9 @@ def multiplied(layer: Layer, value: str, multiplier: Multiplier, bound: int, cha
 
 def requantized(layer: Layer, value: str, scale: Requantization, bound: int, channel: str = "") -> str:
     """An accumulator as an output. `channel` is the C expression that picks among several multipliers."""
-    if scale.wide:
+    if scale.in_double is not None:
+        result = f"scale_in_double({value}, {scale.in_double!r})"
+    elif scale.wide:
         result = _scaled_once(layer, value, scale.multiplier, bound, channel)
     elif short := scaled(layer, value, scale.multiplier, bound, scale.zero_point, channel):
         return clamped(short, scale.low, scale.high)

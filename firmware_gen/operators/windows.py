@@ -6,7 +6,7 @@ import numpy as np
 
 from ...convert.graph.fixed_point import INT32_MAX, integer_range
 from ...convert.graph.geometry import Window, windows
-from ...convert.graph.ir import Op
+from ...convert.graph.ir import UNSIGNED, Op
 from ...convert.graph.operators.weighted import reach
 from ..layer import Layer, c_type
 from ..lowering import lowering
@@ -68,7 +68,7 @@ def plain_depthwise(op: Op, layer: Layer) -> None:
     if source.dtype == np.float32:
         held_as, bound, step, biased = "float", 0, "add_product({}, {}, {})", "({} + {})"
     else:
-        products = height * width * 128 * reach(source)
+        products = height * width * (128 if weights.dtype == np.int8 else 255) * reach(source)
         bound = products + int(np.abs(biases.astype(np.int64)).max())
         wide = source.dtype == np.int16 and bound > INT32_MAX
         biases = biases.astype(np.int64 if wide else np.int32)
@@ -96,6 +96,8 @@ def pool(op: Op, layer: Layer) -> None:
     if op.kind == "MAX_POOL_2D":
         first = "-3.40282347e38f" if is_float else str(integer_range(op.output.dtype)[0])
         step, end = "x[{1}] > {0} ? x[{1}] : {0}", "{0}"
+    elif op.option(UNSIGNED):  # halves are rounded up
+        end = f"({{0}} + 128 * {count} + {count} / 2) / {count} - 128"
     elif op.kind == "L2_POOL_2D":
         step, end = "add_product({0}, x[{1}], x[{1}])", f"sqrt_float({end})"
     start = ("float" if is_float else "int32_t", first)

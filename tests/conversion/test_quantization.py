@@ -238,14 +238,6 @@ def test_a_result_that_is_mostly_error_is_refused(tmp_path, capsys):
     assert "far from float" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("name", "message"), [("kws_ref_model_float32", "hybrid"), ("mobilenet_v1_0.25_128_quant", "uint8")]
-)
-def test_hybrid_and_uint8_models_are_refused(real_data, tmp_path, name, message):
-    with pytest.raises(EdgesmithError, match=message):
-        convert_model(real_data / "models" / f"{name}.tflite", tmp_path / "out.tflite", np.zeros((30, 1)))
-
-
 def test_unstated_pictures_span_the_range_that_arrays_set(colours, tmp_path):
     arrays, labels = (
         np.random.default_rng(0).uniform(size=(90, 1, 1, 3)) * np.ones((4, 4, 3)),

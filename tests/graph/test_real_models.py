@@ -6,11 +6,11 @@ from edgesmith.convert.graph.reader import read_tflite
 from edgesmith.convert.graph.writer import write_tflite
 from support.graphs import assert_same, random_runs, run_tflm
 
-REFUSED = {"kws_ref_model_float32": "hybrid", "mobilenet_v1_0.25_128_quant": "uint8"}
+BEYOND_TFLM = ("kws_ref_model_float32", "mobilenet_v1_0.25_128_quant")
 
 
 def test_interpreter_equals_tflite_micro(real_data):
-    paths = [path for path in sorted(real_data.glob("models/*.tflite")) if path.stem not in REFUSED]
+    paths = [path for path in sorted(real_data.glob("models/*.tflite")) if path.stem not in BEYOND_TFLM]
     assert paths
     for path in paths:
         data = path.read_bytes()
@@ -22,10 +22,9 @@ def test_interpreter_equals_tflite_micro(real_data):
         assert_same(results[:1], run_tflm(write_tflite(graph), runs[:1]))
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_old_kinds_of_quantization_are_named(real_data, name):
-    graph = read_tflite((real_data / "models" / f"{name}.tflite").read_bytes())
-    with pytest.raises(EdgesmithError, match=f"{REFUSED[name]}.*--calibration"):
+def test_a_hybrid_model_is_sent_to_convert(real_data):
+    graph = read_tflite((real_data / "models" / "kws_ref_model_float32.tflite").read_bytes())
+    with pytest.raises(EdgesmithError, match=r"hybrid.*edgesmith convert.*--calibration"):
         Interpreter(graph)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from .. import fixed_functions as functions
 from ..fixed_functions import INT16, in_double, short_high_multiply
 from ..fixed_point import Multiplier, multiply, quantize_multiplier, round_half_away, rounding_shift, saturate
-from ..ir import Op, Quantization
+from ..ir import UNSIGNED, Op, Quantization
 from ..requantization import ACTIVATION_BOUNDS, Requantization, quantized_range, requantization
 from . import gradients
 from .definition import (
@@ -236,6 +236,8 @@ def sigmoid(op: Op) -> Kernel:
     is_tanh = op.kind == "TANH"
     if not is_quantized(op.output):
         return float_tanh if is_tanh else float_logistic
+    if op.option(UNSIGNED):
+        return _through_float(op, float_tanh if is_tanh else lambda x: 1 / (1 + _exp(-x)))
     if op.output.dtype == np.int16:
         table = _int16_sigmoid(is_tanh, *sigmoid_argument(op))
         return lambda x: table.take(x.view(np.uint16))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..fixed_point import round_half_away, saturate
-from ..ir import Op
+from ..ir import UNSIGNED, Op
 from ..requantization import Requantization, requantization
 from . import gradients
 from .definition import Kernel, Scale, centred, limit, operator, tabulated
@@ -26,6 +26,8 @@ def quantize_requantization(op: Op) -> Requantization:
     "QUANTIZE", types=_QUANTIZE_TYPES, elementwise=True, scale=Scale.JOINED, gradient=gradients.unchanged
 )
 def quantize(op: Op) -> Kernel:
+    if op.option(UNSIGNED):
+        return tabulated(op, lambda x: _for_concatenation(op, x))
     if op.input().dtype != np.float32:
         scale = quantize_requantization(op)
         return tabulated(op, lambda x: scale(centred(x, op.input())))
@@ -35,6 +37,13 @@ def quantize(op: Op) -> Kernel:
         return saturate(steps + op.output.zero_point, op.output.dtype)
 
     return run
+
+
+def _for_concatenation(op: Op, x: np.ndarray) -> np.ndarray:
+    """A uint8 CONCATENATION rescales its inputs, in float32."""
+    gain = np.float32(op.input().scale) * (1 / np.float32(op.output.scale))
+    steps = (x.astype(np.float32) + 128) * gain - np.float32(op.input().zero_point + 128) * gain
+    return saturate(round_half_away(steps) + op.output.zero_point, op.output.dtype)
 
 
 @limit("QUANTIZE")

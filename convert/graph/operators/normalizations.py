@@ -19,7 +19,7 @@ from ..fixed_point import (
     rounding_shift,
     saturate,
 )
-from ..ir import Op, Quantization
+from ..ir import UNSIGNED, Op, Quantization
 from . import shapes
 from .definition import (
     INT8_FLOAT,
@@ -196,7 +196,10 @@ def l2_normalization(op: Op) -> Kernel:
     def run(x: np.ndarray) -> np.ndarray:
         x = centred(x, op.input())
         inverse = functions.inverse_sqrt(np.square(x).sum(axis=-1, keepdims=True))
-        return saturate(multiply(x, Multiplier(inverse.mantissa, inverse.shift + 7)), op.output.dtype)
+        early = 7 if op.option(UNSIGNED) else 0
+        return saturate(
+            multiply(x << early, Multiplier(inverse.mantissa, inverse.shift + 7 - early)), op.output.dtype
+        )
 
     return run
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..fixed_point import divide_rounding, integer_range
 from ..geometry import Window, windows
-from ..ir import Op
+from ..ir import UNSIGNED, Op
 from ..requantization import activate
 from . import gradients, shapes, work
 from .definition import (
@@ -53,6 +53,8 @@ def max_pool(op: Op) -> Kernel:
 @pooling("AVERAGE_POOL_2D", scale=Scale.AVERAGED)
 def average_pool(op: Op) -> Kernel:
     counts = _counts(op)
+    if op.option(UNSIGNED):  # halves are rounded up
+        return lambda x: activate(op, (_pool(op, x.astype(np.int32), np.add) + counts // 2) // counts)
     if is_quantized(op.output):
         return lambda x: activate(op, divide_rounding(_pool(op, x.astype(np.int32), np.add), counts))
     return lambda x: activate(op, _pool(op, x, np.add) / counts.astype(np.float32))

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..fixed_point import Multiplier, integer_range
 from ..geometry import Window, windows
-from ..ir import Op, Tensor
+from ..ir import UNSIGNED, Op, Tensor
 from ..requantization import (
     activate,
     weighted_operands,
@@ -194,7 +194,12 @@ def exact_float(x: Tensor, weights: Tensor, terms: int | None = None) -> type[np
         rows = weights.values.reshape(weights.shape[0], -1).astype(np.int16)
         gain = int(np.abs(rows).sum(axis=1).max()) + abs(weights.zero_point) * rows.shape[1]
     else:
-        gain = (terms or weights.shape[-1]) * reach(weights)
+        largest = (
+            int(np.abs(weights.values.astype(int)).max()) + abs(weights.zero_point)
+            if weights.is_constant
+            else reach(weights)
+        )
+        gain = (terms or weights.shape[-1]) * largest
     return np.float32 if gain * reach(x) < 1 << 24 else np.float64
 
 
@@ -236,9 +241,11 @@ def _finisher(op: Op, number: type[np.floating]) -> Kernel:
 
 @limit(*WEIGHTED)
 def weights_type(op: Op) -> str | None:
-    """Weights must be int8 in a quantized layer, and float32 in a float one."""
+    """Weights must be int8 in an int8 or int16 layer, and otherwise of the layer's type."""
     x, weights, _ = weighted_operands(op)
-    expected = "int8" if is_quantized(x) else "float32"
+    expected = (
+        "int16" if op.option(UNSIGNED) and weights.is_constant else "int8" if is_quantized(x) else "float32"
+    )
     return None if weights.dtype == expected else f"they are {weights.dtype} with {x.dtype} inputs"
 
 

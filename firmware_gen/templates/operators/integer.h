@@ -127,6 +127,13 @@ HELPER int32_t scale_small(int32_t x, int32_t mantissa, int shift, int32_t offse
 /* x / 2^(right + 1), rounded twice as TFLite does. */
 HELPER int32_t scale_by_shift(int32_t x, int right) { return (x + 2 * (x >> 31) + (1 << right) + 1) >> (right + 1); }
 
+/* Halves are rounded away from zero. */
+HELPER int32_t scale_in_double(int32_t x, double factor)
+{
+    const volatile double real = x * factor; /* rounded before it is added to */
+    return real > 1e9 ? 1000000000 : real < -1e9 ? -1000000000 : (int32_t)(real < 0 ? real - 0.5 : real + 0.5);
+}
+
 /* A 64-bit sum times a 16-bit mantissa, rounded once. */
 HELPER int32_t scale_wide(int64_t x, int32_t mantissa, int right)
 {

@@ -19,6 +19,7 @@ from .winograd import winograd_variants
 
 MISS_CYCLES = 0.3  # a byte of staged rows; the arena is behind the cache only in some projects
 BLOCKS = ((4, 1), (3, 1), (2, 2), (1, 3))  # pixels by pairs of filters; eight sums fill the registers
+OFFSET_BLOCKS = ((3, 1), (2, 1), (1, 3))  # the weights' offset takes one
 PIXEL_BANDS = (12, 24)  # for pointwise layers whose rows are no whole number of blocks
 
 
@@ -69,7 +70,7 @@ class Banded:
         width = self._width(self.height)
         blocks = [
             (min(pixels, width), pairs)
-            for pixels, pairs in BLOCKS
+            for pixels, pairs in (OFFSET_BLOCKS if self.filters.offset else BLOCKS)
             if pixels * self.staged.pixel_values % 2 == 0 or pixels >= width
         ]
         self.block = min(blocks, key=lambda block: self._compute(self.height, block).cycles(self.target.core))
@@ -146,8 +147,12 @@ class Banded:
     def _block(
         self, code: Routine, staged: Variable, stream: Variable, out: Variable, sums: Sums, filters: int
     ) -> None:
+        offset = self.filters.load_offset(code)
+
         def step() -> None:
-            multiply(code, sums, stream, self.filters.packed, lambda at: self.staged.load(code, staged, at))
+            multiply(
+                code, sums, stream, self.filters.packed, lambda at: self.staged.load(code, staged, at), offset
+            )
 
         pixels, pixel_bytes = len(sums[0]), len(self.layer.weights) * self.layer.item
         code.advance(stream, 4 * len(sums))

@@ -135,13 +135,14 @@ def _accumulate(
     code: Routine, sums: Sums, source: Variable, stream: Variable, filters: Filters, size: int, is_wide: bool
 ) -> None:
     """Over `size` bytes of halfwords, or else of bytes that are widened on the way."""
+    offset = filters.load_offset(code)
     with code.repeat(size // 4):
         word = code.do("ldr", source)
         if is_wide:
             multiply(code, sums, stream, filters.packed, lambda _: word)
         else:
-            multiply(code, sums, stream, filters.packed, lambda _: code.do("sxtb16", word))
-            multiply(code, sums, stream, filters.packed, lambda _: code.do("sxtb16_odd", word))
+            multiply(code, sums, stream, filters.packed, lambda _: code.do("sxtb16", word), offset)
+            multiply(code, sums, stream, filters.packed, lambda _: code.do("sxtb16_odd", word), offset)
         code.advance(source, 4)
     code.advance(source, -size)
 

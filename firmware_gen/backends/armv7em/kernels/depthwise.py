@@ -58,7 +58,9 @@ class _Planar:
         self.plane_bytes = self.bands.rows * self.pitch
         self.words = self._row(self.pixels).weight_words()
         self.seeds = list(dict.fromkeys(self._row(self.pixels).missing))  # the taps that each makes up for
-        self.has_wide_weights = layer.y.outputs * x.outputs >= WIDE_WEIGHTS_PAY_FROM
+        self.has_wide_weights = (
+            layer.weights.dtype != np.int8 or layer.y.outputs * x.outputs >= WIDE_WEIGHTS_PAY_FROM
+        )
         self.segment_bytes = round_up(len(self.words) * (4 if self.has_wide_weights else 2))
         weight_bytes = layer.y.kernel * self.segments * self.segment_bytes
         self.filter_bytes = 4 * len(self.seeds) + weight_bytes + self.requantizer.parameter_bytes

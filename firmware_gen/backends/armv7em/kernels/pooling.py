@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from .....convert.graph.fixed_point import divide_rounding
-from .....convert.graph.ir import Op
+from .....convert.graph.ir import UNSIGNED, Op
 from .....convert.graph.requantization import activation_range
 from ....int8_layers import Axis, image_axes
 from ....layer import Layer, Sweep, Variant
@@ -23,7 +23,11 @@ MOST_WINDOW_SHAPES = 100  # that the borders cut; each gets loops of its own
 
 def pooling_variants(op: Op, target: Target) -> list[Variant]:
     source = op.input()
-    if source.dtype != np.int8 or source.shape[0] > 1:
+    if (
+        source.dtype != np.int8
+        or source.shape[0] > 1
+        or (op.kind == "AVERAGE_POOL_2D" and op.option(UNSIGNED))
+    ):
         return []
     y, x = image_axes(op)
     if y.outputs == x.outputs == 1 and _inside(x)[0][1] == x.inputs and _lanes(op) == 4:

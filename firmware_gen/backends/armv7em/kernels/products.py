@@ -33,6 +33,7 @@ class Filters:
     requantizer: Requantizer  # by lane
     packed: bool  # False where 256 times a sum might not fit 32 bits
     uniform: bool = False  # all pairs have the same parameters, which a block then holds once
+    offset: int = 0  # weights of nine bits are stored less this, which unpacking adds again
 
     @property
     def pairs(self) -> int:
@@ -50,6 +51,9 @@ class Filters:
     def block_bytes(self, filters: int, steps: int) -> int:
         return round_up(filters, 2) * (4 + 2 * steps) + self.parameter_bytes(filters)
 
+    def load_offset(self, code: Routine) -> Variable | None:
+        return code.number((self.offset & 0xFFFF) * 0x10001) if self.offset else None
+
     def seeds(self) -> np.ndarray:
         seeds = self.requantizer.seeds.reshape(-1, 2).copy()
         seeds[:, 1] += seeds[:, 0] * self.packed
@@ -60,7 +64,7 @@ class Filters:
 
     def words(self, taps: np.ndarray) -> np.ndarray:
         """[group, pair, step] from weights [filter, 2 * steps]."""
-        lanes = taps[self.channels].astype(np.int32)
+        lanes = taps[self.channels].astype(np.int32) - self.offset
         low, high = lanes[:, 0::2], lanes[:, 1::2]
         halves = high * 256 + (low if self.packed else low & 0xFF)
         return np.ascontiguousarray(halves.astype("<i2")).view("<u4")
@@ -86,14 +90,15 @@ def pair_filters(weights: np.ndarray, scaling: Scaling, groups: int) -> Filters 
     channels = np.arange(groups)[:, None] * per_group + lanes
     by_lane = scaling.select(channels.ravel())
     flat = weights.reshape(len(weights), -1)[channels.ravel()]
-    fits_halfword = not ((flat[1::2] == -128) & (flat[0::2] < 0)).any()
+    offset = max(int(weights.max()) - 127, 0) + min(int(weights.min()) + 128, 0)
+    fits_halfword = not offset and not ((flat[1::2] == -128) & (flat[0::2] < 0)).any()
     for packed in (True, False) if fits_halfword and scaling.bits == 8 else (False,):
         gains = np.tile([0, PACKED_BITS * packed], channels.size // 2)
         own, uniform = find_requantizer(by_lane, gains), uniform_requantizer(by_lane, gains)
         if uniform and (not own or uniform.form is own.form):
-            return Filters(channels, per_group, uniform, packed, uniform=True)
+            return Filters(channels, per_group, uniform, packed, uniform=True, offset=offset)
         if own:
-            return Filters(channels, per_group, own, packed)
+            return Filters(channels, per_group, own, packed, offset=offset)
     return None
 
 
@@ -104,7 +109,12 @@ def start_sums(code: Routine, seeds: Variable, filters: int, pixels: int) -> Sum
 
 
 def multiply(
-    code: Routine, sums: Sums, stream: Variable, packed: bool, inputs: Callable[[int], Variable]
+    code: Routine,
+    sums: Sums,
+    stream: Variable,
+    packed: bool,
+    inputs: Callable[[int], Variable],
+    offset: Variable | None = None,
 ) -> None:
     """One step: two taps of every filter, on the pair of values that `inputs` loads for each pixel."""
     pixels = range(len(sums[0]))
@@ -116,7 +126,9 @@ def multiply(
         for pixel in pixels:
             if pixel not in loaded:
                 loaded[pixel] = inputs(pixel)
-            if pixel == 0:
+            if pixel == 0 and offset is not None:
+                low, high = code.do("sxtab16", offset, word), code.do("sxtab16_odd", offset, word)
+            elif pixel == 0:
                 low = code.do("sxtb16", word)
                 high = word if packed else code.do("sxtb16_odd", word)
             for total, weights in ((high_sums[pixel], high), (low_sums[pixel], low)):

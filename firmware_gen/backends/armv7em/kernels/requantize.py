@@ -122,7 +122,7 @@ def find_requantizer(scaling: Scaling, gains: np.ndarray | int = 0) -> Requantiz
         if line := stairs.fit(shift):
             words = np.stack([line.multipliers, line.offsets], 1)
             return Requantizer(Form.LINE, clamp, shared if shift is shared else None, line.seeds, words)
-    return _own_steps(scaling, gains, stairs)
+    return None if scaling.in_double else _own_steps(scaling, gains, stairs)
 
 
 def uniform_requantizer(scaling: Scaling, gains: np.ndarray) -> Requantizer | None:

@@ -39,7 +39,11 @@ def winograd_variants(layer: Convolution, target: Target, direct_cycles: int) ->
     y, taps = layer.y, -(-layer.y.kernel // layer.y.stride)
     if layer.item > 1 or layer.groups > 1 or y.dilation > 1 or taps < 2 or layer.x.outputs < 2:
         return []
-    if layer.weights.min() == -128 or y.stride * layer.weights[0, 0].size < 2 * FEWEST_STEPS:
+    if (
+        layer.weights.min() < -127
+        or layer.weights.max() > 127
+        or y.stride * layer.weights[0, 0].size < 2 * FEWEST_STEPS
+    ):
         return []
     lanes = np.minimum(np.arange(len(layer.weights) + len(layer.weights) % 2), len(layer.weights) - 1)
     requantizer_for = cache(lambda gain: find_requantizer(layer.scaling.select(lanes), gain))

@@ -1,0 +1,89 @@
+"""TensorFlow 1's uint8 models, against LiteRT's reference kernels."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from edgesmith.convert.graph.checking import check_graph
+from edgesmith.convert.graph.departures import find_departures
+from edgesmith.convert.graph.interpreter import Interpreter
+from edgesmith.convert.graph.ir import Quantization, substitute
+from edgesmith.convert.graph.operators.weighted import WEIGHTED
+from edgesmith.convert.graph.requantization import weighted_operands
+from edgesmith.convert.loading import load_graph
+from edgesmith.firmware_gen.compiler import compile_graph
+from support.graphs import GraphBuilder, assert_same, random_runs, run_litert
+from support.machine import CortexM7, Host
+from support.operator_cases import CASES
+
+NAMES = [
+    *("conv", "depthwise", "dense", "transpose_conv", "softmax", "resize-RESIZE_BILINEAR", "pad-PAD"),
+    *("arithmetic-ADD", "arithmetic-MUL", "pool-AVERAGE_POOL_2D", "pool-MAX_POOL_2D"),
+    *("normalization-L2_NORMALIZATION", "sigmoid-TANH", "reduce-MEAN", "function-HARD_SWISH", "prelu"),
+]
+
+
+def unsigned(graph, seed=0):
+    """An int8 graph in uint8, with one scale and a random zero point for each layer's weights."""
+    random, twins = np.random.default_rng(seed), {}
+    for tensor in (tensor for tensor in graph.tensors() if tensor.dtype == np.int8):
+        data = None if tensor.data is None else np.asarray(tensor.data + np.int16(128), np.uint8)
+        levels = Quantization.per_tensor(tensor.scale, tensor.zero_point + 128)
+        twins[tensor] = replace(tensor, dtype=np.dtype(np.uint8), quantization=levels, data=data)
+    for x, weights, bias in (weighted_operands(op) for op in graph.ops if op.kind in WEIGHTED):
+        twins[weights].quantization = Quantization.per_tensor(weights.scale, random.integers(100, 156))
+        if bias:
+            twins[bias] = replace(bias, quantization=Quantization.per_tensor(x.scale * weights.scale))
+    return substitute(graph, twins)
+
+
+def network(seed):
+    b = GraphBuilder(seed)
+    x = b.conv(b.input((1, 9, 8, 3)), 8, stride=(2, 2), activation="RELU6")
+    y = b.conv(b.depthwise(b.conv(x, 12, (1, 1))), 8, (1, 1))
+    x = b.pool(b.add(x, y), "AVERAGE_POOL_2D")
+    joined = b.op("CONCATENATION", [x, y], b.tensor((1, 5, 4, 16)), axis=3)
+    size = b.integers([7, 9])
+    resized = b.op(
+        "RESIZE_BILINEAR", [joined, size], b.like(joined, (1, 7, 9, 16)), half_pixel_centers=seed % 2
+    )
+    scores = b.op("LOGISTIC", [resized], b.tensor(resized.shape, None, 1 / 256, -128))
+    batched = b.conv(b.reshape(x, (2, 5, 2, 8)), 3)
+    return unsigned(
+        b.graph(
+            scores,
+            b.op("L2_NORMALIZATION", [batched], b.tensor(batched.shape, None, 1 / 128, 0)),
+            b.softmax(b.dense(b.reshape(x, (1, -1)), 7)),
+        ),
+        seed,
+    )
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_interpreter_equals_litert(name):
+    for seed in range(8):
+        graph = unsigned(CASES[f"{name}-int8"].sample(seed)[0], seed)
+        if name == "conv" and len(graph.ops[0].inputs) < 3:
+            continue  # LiteRT needs a bias
+        runs = random_runs(graph, 3)
+        assert_same([Interpreter(graph).run(inputs) for inputs in runs], run_litert(graph, runs))
+
+
+@pytest.mark.parametrize("runner_type", [Host, CortexM7])
+def test_the_code_equals_litert(runner_type, tmp_path):
+    graphs = [network(seed) for seed in range(2)]
+    models = [compile_graph(graph, f"model{index}") for index, graph in enumerate(graphs)]
+    runner = runner_type(models, tmp_path)
+    for graph, model in zip(graphs, models, strict=True):
+        assert_same(runner.run(model, random_runs(graph)), run_litert(graph, random_runs(graph)))
+        assert {departure.oracle for departure in find_departures(graph)} == {"LiteRT's reference kernels"}
+
+
+def test_a_real_model_has_literts_bits_and_the_int8_kernels(real_data):
+    old, new = (
+        load_graph(real_data / "models" / f"mobilenet_v1_0.25_128_quant{end}.tflite") for end in ("", "_int8")
+    )
+    runs = random_runs(old, 1)
+    logits = replace(old, ops=old.ops[:-1], outputs=[old.ops[-1].input()])
+    assert_same([Interpreter(logits).run(runs[0])], run_litert(logits, runs))
+    assert compile_graph(check_graph(old)).cycles < 1.2 * compile_graph(new).cycles
