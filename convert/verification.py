@@ -50,7 +50,7 @@ def check_against_source(graph: Graph, source: Source) -> float:
     for inputs in probes((source.graph() if isinstance(source, GraphSource) else graph).inputs):
         interpreter.reset()
         errors.append(difference(interpreter.run(inputs), source.run(inputs)))
-    return require_close(source.name, errors, has_pins(graph))
+    return require_close(source.name, errors, has_pins(graph) or source.rounds_as_it_runs)
 
 
 def require_close(name: str, errors: list[float], is_rounded: bool) -> float:

@@ -17,6 +17,7 @@ from ..graph.limits import MALFORMED
 from ..rewrites.pipeline import named_outputs
 from ..samples import CHANNELS_FIRST_KEY
 from .input_shapes import Declared, InputShape, require_names, static_shapes
+from .onnx_dynamic import rounds_as_it_runs
 from .onnx_file import EXPORT_AGAIN, check_size, checked_opset, read_onnx, start_session, with_subgraphs
 from .onnx_nodes import NodeWalk
 from .onnx_scikit_learn import keep_scores_only
@@ -57,6 +58,7 @@ class OnnxSource(Source):
             and isinstance(entry.value, str)
             and entry.key.startswith("edgesmith.")
         }
+        self.rounds_as_it_runs = rounds_as_it_runs(with_subgraphs(self.model.graph.node))
         self.opset = checked_opset(path, self.model)
         try:
             if classes := keep_scores_only(self.model.graph):

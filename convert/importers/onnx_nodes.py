@@ -25,6 +25,7 @@ from . import (  # noqa: F401 (they register importers)
 )
 from .foreign_files import TREE_REMEDY
 from .onnx_constants import CONSTANT_ONLY, fold, is_foldable
+from .onnx_dynamic import DYNAMIC_IN_ONNX_RUNTIME
 from .onnx_file import as_array, check_size, subgraphs, with_subgraphs
 from .onnx_quantization import passed_levels
 from .onnx_scikit_learn import ML_DOMAIN
@@ -112,7 +113,8 @@ class NodeWalk:
 def _is_known(node: Any) -> bool:
     # Before opset 21, ONNX Runtime's own QuantizeLinear and DequantizeLinear were the ones that took 16 bits.
     is_wide_pair = node.domain == "com.microsoft" and node.op_type in ("QuantizeLinear", "DequantizeLinear")
-    is_standard = node.domain in ("", "ai.onnx", ML_DOMAIN) or is_wide_pair
+    is_dynamic = node.domain == "com.microsoft" and node.op_type in DYNAMIC_IN_ONNX_RUNTIME
+    is_standard = node.domain in ("", "ai.onnx", ML_DOMAIN) or is_wide_pair or is_dynamic
     return is_standard and (node.op_type in IMPORTERS or node.op_type in (*CONSTANT_ONLY, "If"))
 
 
@@ -132,7 +134,7 @@ def _lacking(path: Path, nodes: list[Any]) -> EdgesmithError:
         f"{kind} (node {_layer_name(node)!r})" for kind, node in list(first_of_kind.items())[:8]
     )
     remedy = "Replace them in the source model. docs/conversion.md lists the operators that are read."
-    if any(str(kind).startswith(("QLinear", "QGemm", "DynamicQuantize")) for kind in first_of_kind):
+    if any(str(kind).startswith(("QLinear", "QGemm")) for kind in first_of_kind):
         remedy = "Give the float model, or one quantized statically in the QDQ format."
     elif any(str(kind).startswith("TreeEnsemble") for kind in first_of_kind):
         remedy = TREE_REMEDY

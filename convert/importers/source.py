@@ -18,6 +18,7 @@ from ..graph.ir import Graph, Tensor
 class Source(ABC):
     name: str
     metadata: dict[str, bytes]
+    rounds_as_it_runs = False  # to scales that follow the data, which `graph` leaves out
 
     @abstractmethod
     def graph(self) -> Graph:

@@ -243,7 +243,8 @@ def run_litert(graph, runs):
     """As `run_tflm`, in LiteRT's reference kernels. Their integer results may differ by a step."""
     litert = pytest.importorskip("ai_edge_litert.interpreter")
     interpreter = litert.Interpreter(
-        model_content=write_tflite(graph), experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF
+        model_content=write_tflite(graph) if isinstance(graph, Graph) else graph,
+        experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
     )
     interpreter.allocate_tensors()
     results = []
