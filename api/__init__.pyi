@@ -42,6 +42,7 @@ from .host_tools.flash.flash import flash_probe as flash_probe
 from .host_tools.flash.flash import flash_serial as flash_serial
 from .host_tools.flash.flash import run_from_ram as run_from_ram
 from .host_tools.monitor.log_parser import Inference as Inference
+from .host_tools.monitor.log_parser import Report as Report
 from .host_tools.monitor.summary import Summary as Summary
 from .host_tools.monitor.watch import monitor as monitor
 from .host_tools.monitor.watch import read_inferences as read_inferences
@@ -50,6 +51,8 @@ from .host_tools.ports import list_ports as list_ports
 from .host_tools.profile.measure import profile_and_compare as profile_and_compare
 from .host_tools.profile.measure import profile_model as profile_model
 from .host_tools.profile.record import Profile as Profile
+from .host_tools.run import Results as Results
+from .host_tools.run import run_model as run_model
 from .host_tools.validate import Validation as Validation
 from .host_tools.validate import validate as validate
 from .host_tools.virtual.server import serve_board as serve_board
@@ -74,3 +77,4 @@ from .site_scan.segmentation.segment import SegmentReport as SegmentReport
 from .site_scan.segmentation.segment import segment_scan as segment_scan
 from .site_scan.segmentation.train import TrainedPointNet as TrainedPointNet
 from .site_scan.segmentation.train import train_pointnet as train_pointnet
+from .tasks.options import TaskOptions as TaskOptions

@@ -34,14 +34,14 @@ import sys
 from pathlib import Path
 from edgesmith.common.data import open_data
 from edgesmith.convert.loading import load_graph
-from edgesmith.firmware_gen.model_io import picture_input
+from edgesmith.tasks.task import Task
 from tflite_micro.python.tflite_micro import runtime
-picture = picture_input(load_graph(sys.argv[1]))
-interpreter, shape = runtime.Interpreter.from_file(sys.argv[1], arena_size=1 << 22), picture.shape
+picture = Task.of(load_graph(sys.argv[1])).picture
+interpreter = runtime.Interpreter.from_file(sys.argv[1], arena_size=1 << 22)
 data = open_data(Path(sys.argv[2])).subset(1000)
-for batch in data.pixel_batches(shape.height, shape.width, shape.channels):
-    for sample in picture.encode(batch):
-        interpreter.set_input(sample[None], 0)
+for batch in picture.batches(data, 64):
+    for sample in picture.encode(batch)[0]:
+        interpreter.set_input(sample, 0)
         interpreter.invoke()
         interpreter.get_output(0).argmax()
 """

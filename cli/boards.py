@@ -1,4 +1,4 @@
-"""demo, ports, monitor, profile and validate"""
+"""demo, ports, monitor, and profile"""
 
 import sys
 from pathlib import Path
@@ -7,13 +7,11 @@ from typing import Annotated
 import typer
 
 from ..common.errors import EdgesmithError
-from . import options
+from . import options, task_options
 from .option_groups import with_groups
 from .output import print_table, report
 
 app = typer.Typer()
-
-Baud = Annotated[int, typer.Option(min=50, help="The rate of the board's console.")]
 
 
 @app.command()
@@ -62,7 +60,7 @@ def monitor(
     port: options.Port = None,
     log: Annotated[Path | None, typer.Option(help="Read a saved log instead of a port.")] = None,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after this many results.")] = None,
-    baud: Baud = 115200,
+    baud: options.Baud = 115200,
     timeout: Annotated[
         float | None,
         typer.Option(min=0, help="Fail after so many seconds without a result. --count has a default."),
@@ -116,8 +114,13 @@ def profile(
     ram: options.Ram = None,
     weights_in_flash: options.WeightsInFlash = False,
     board: options.Board = options.DEFAULT_BOARD,
-    baud: Baud = 115200,
+    baud: options.Baud = 115200,
     calibration: options.Calibration = None,
+    sample: Annotated[
+        Path | None, typer.Option(help="Time it on this file; a decoder's time depends on what it finds.")
+    ] = None,
+    labels: options.Labels = None,
+    task: task_options.Task = None,
     preprocessing: options.MeanStdBgr = None,
     as_json: options.Json = False,
 ) -> None:
@@ -138,50 +141,11 @@ def profile(
         weights_in_flash=weights_in_flash,
         calibration=calibration,
         preprocessing=preprocessing,
+        labels=labels,
+        task=task,
+        sample=sample,
     )
     as_dict = result.as_dict() | ({"compared": other.as_dict()} if other else {})
     report(as_dict, as_json, lambda: show_comparison(result, other) if other else show_profile(result))
     if overs := result.exceeded(max_ms, max_ram):
         raise EdgesmithError(" ".join(overs), "Shrink the layers that cost most, or raise the limit.")
-
-
-@app.command()
-@with_groups
-def validate(
-    model: options.Model,
-    data: Annotated[
-        Path, typer.Option(metavar="DATA", help="Class folders, an archive, .npy, .npz or HDF5.")
-    ],
-    port: Annotated[
-        str | None, typer.Option(help="Run on the board at this port, or on a new one with 'virtual'.")
-    ] = None,
-    labels: options.Labels = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Use only this many samples.")] = None,
-    min_accuracy: Annotated[
-        float | None, typer.Option(min=0, max=1, help="Exit with 1 below this fraction.")
-    ] = None,
-    board: options.Board = options.DEFAULT_BOARD,
-    baud: Baud = 115200,
-    calibration: options.Calibration = None,
-    preprocessing: options.MeanStdBgr = None,
-    as_json: options.Json = False,
-) -> None:
-    """Measure the compiled code's accuracy, and compare its outputs with the reference, bit for bit."""
-    from dataclasses import asdict
-
-    from ..host_tools.validate import validate as run
-    from .board_reports import show_validation
-
-    result = run(
-        model,
-        data,
-        port,
-        labels=labels,
-        limit=limit,
-        preprocessing=preprocessing,
-        calibration=calibration,
-        board=board,
-        baud=baud,
-    )
-    report(asdict(result), as_json, lambda: show_validation(result))
-    result.require(min_accuracy)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import options
+from . import options, task_options
 from .option_groups import with_groups
 from .output import report
 
@@ -51,6 +51,8 @@ def compile_command(
         bool, typer.Option("--sdk", help="Add a CMake module, and a replacement for eIQ's model.cpp.")
     ] = False,
     calibration: options.Calibration = None,
+    labels: options.Labels = None,
+    task: task_options.Task = None,
     preprocessing: options.MeanStdBgr = None,
     force: options.Force = False,
     as_json: options.Json = False,
@@ -60,7 +62,7 @@ def compile_command(
 
     from ..convert.graph.departures import describe_departures, find_departures
     from ..firmware_gen.compiler import compile_model
-    from ..firmware_gen.model_io import picture_input, show_preprocessing
+    from ..tasks.task import Task
 
     compiled = compile_model(
         model,
@@ -74,10 +76,13 @@ def compile_command(
         sdk=sdk,
         calibration=calibration,
         preprocessing=preprocessing,
+        task=task,
+        labels=labels,
         force=force,
     )
-    if picture := picture_input(compiled.graph):
-        show_preprocessing(picture)
+    described = Task.of(compiled.graph)
+    described.tell()
+    task_ram = described.input.ram_bytes + described.output.ram_bytes
     program = compiled.program
     placed = compiled.placement.summary() if compiled.placement else {}
     departures = find_departures(compiled.graph)
@@ -89,6 +94,8 @@ def compile_command(
         "arena_bytes": program.arena_bytes,
         "state_bytes": program.state_bytes,
         "stack_bytes": program.stack_bytes,
+        "task": described.output.kind,
+        "task_ram_bytes": task_ram,
         "placement": placed,
         "departures": [asdict(departure) for departure in departures],
         "files": [str(output / file) for file in compiled.files],
@@ -100,7 +107,10 @@ def compile_command(
         parts += f", stack at most {program.stack_bytes:,}"
         if compiled.placement:
             parts += f", placed code and weights {compiled.placement.copied_bytes:,}"
-        print(f"RAM:   {compiled.ram_bytes:,} bytes ({parts})")
+        print(
+            f"RAM:   {compiled.ram_bytes:,} bytes ({parts})"
+            + f", and {task_ram:,} for its task" * bool(task_ram)
+        )
         print(f"Flash: about {compiled.flash_bytes:,} bytes")
         print(f"Time:  an estimated {compiled.cycles:,} cycles on a {result['cpu']} with no wait states")
         for region, kinds in placed.items():

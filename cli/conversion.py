@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from . import options
+from . import options, task_options
 from .option_groups import with_groups
 from .output import print_table, report
 
@@ -31,9 +31,11 @@ def convert(
         Path | None, typer.Option(metavar="DATA", help="Typical inputs, which set the int8 ranges.")
     ] = None,
     evaluation: Annotated[
-        Path | None, typer.Option("--eval", metavar="DATA", help="Measure accuracy, and each layer's error.")
+        Path | None,
+        typer.Option("--eval", metavar="DATA", help="Measure the task's metric, and each layer's error."),
     ] = None,
     labels: options.Labels = None,
+    task: task_options.Task = None,
     preprocessing: options.MeanStdBgr = None,
     input_shape: InputShapes = None,
     input_value: Annotated[
@@ -76,6 +78,7 @@ def convert(
         evaluation,
         preprocessing,
         labels,
+        task=task,
         input_shape=input_shape_of(input_shape),
         input_value={name: _numbers(text) for name, text in _named(input_value, "--input-value").items()},
         state=_named(state, "--state"),
@@ -125,6 +128,8 @@ def _sizes(text: str) -> list[int]:
 
 
 def _show(result: "ConversionReport") -> None:
+    from ..tasks.outputs import FIGURES, show_figure
+
     if result.layers:
         worst = min(result.layers, key=lambda layer: layer.own_db)
         rows = [
@@ -151,9 +156,11 @@ def _show(result: "ConversionReport") -> None:
         ),
         f"int8 against float, {compared}": _formatted("signal {:.1f} dB over error", result.signal_db),
         f"same class as float, {compared}": _formatted("{:.1%}", result.agreement),
-        f"float accuracy, {result.evaluation_samples:,} samples": _formatted("{:.2%}", result.float_accuracy),
-        f"int8 accuracy, {result.evaluation_samples:,} samples": _formatted("{:.2%}", result.int8_accuracy),
     }
+    for role, metrics in (("float", result.float_metrics), ("int8", result.int8_metrics)):
+        for key, value in metrics.items():
+            title = FIGURES[key] if FIGURES[key].isupper() else FIGURES[key][0].lower() + FIGURES[key][1:]
+            facts[f"{role} {title}, {result.evaluation_samples:,} samples"] = show_figure(key, value)
     for name, value in facts.items():
         if value is not None:
             print(f"  {name}: {value}")

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from . import options
+from . import options, task_options
 from .option_groups import with_groups
 from .output import report
 
@@ -24,9 +24,11 @@ def header(
     sdk_version: Annotated[
         str | None, typer.Option(help="Suit this SDK, such as 2.13 or 24.12.", show_default="2.14 and later")
     ] = None,
+    task: task_options.Task = None,
     preprocessing: options.MeanStdBgr = None,
     calibration: options.Calibration = None,
     board: options.Board = options.DEFAULT_BOARD,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Write drop-in headers for an MCUXpresso eIQ project."""
@@ -42,6 +44,8 @@ def header(
         generation=generation,
         sdk_version=sdk_version,
         preprocessing=preprocessing,
+        task=task,
+        force=force,
         calibration=calibration,
         board=board,
     )

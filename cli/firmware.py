@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ..common.errors import EdgesmithError
-from . import options
+from . import options, task_options
 from .option_groups import with_groups
 from .output import report
 
@@ -22,9 +22,13 @@ def build(
         Path, typer.Option("--output", "-o", help="The .bin; an .elf and a .hex go beside it.")
     ],
     labels: options.Labels = None,
-    image: options.Image = None,
+    sample: Annotated[
+        Path | None,
+        typer.Option("--sample", "--image", help="A picture, recording, log or array to embed as the input."),
+    ] = None,
     board: options.Board = options.DEFAULT_BOARD,
     calibration: options.Calibration = None,
+    task: task_options.Task = None,
     preprocessing: options.MeanStdBgr = None,
     ram: options.Ram = None,
     max_ram: options.MaxRam = None,
@@ -43,10 +47,11 @@ def build(
         model,
         output,
         labels=labels,
-        image=image,
+        sample=sample,
         board=board,
         calibration=calibration,
         preprocessing=preprocessing,
+        task=task,
         weights_in_flash=weights_in_flash,
         run_from_ram=run_from_ram,
         ram=ram,

@@ -22,6 +22,7 @@ Calibration = Annotated[
 Labels = Annotated[Path | None, typer.Option(help="Class names, one a line.")]
 Image = Annotated[Path | None, typer.Option(help="A picture to embed as the sample input.")]
 Port = Annotated[str | None, typer.Option(help="Serial port or pyserial URL.")]
+Baud = Annotated[int, typer.Option(min=50, help="The rate of the board's console.")]
 Board = Annotated[str, typer.Option(help="A board's name, or your own board file (.toml).")]
 DEFAULT_BOARD = "mimxrt1060-evk"
 
@@ -29,7 +30,7 @@ DEFAULT_BOARD = "mimxrt1060-evk"
 def _preprocessing(
     mean: Annotated[
         str | None,
-        typer.Option(help="The model takes (pixel - mean) / std. One value, or one a channel: 1,2,3."),
+        typer.Option(help="The model takes (x - mean) / std. One value, or one for each channel: 1,2,3."),
     ] = None,
     std: Annotated[str | None, typer.Option(help="See --mean.")] = None,
     bgr: Annotated[bool, typer.Option("--bgr", help="The model takes blue, green, red.")] = False,

@@ -1,10 +1,12 @@
 """Pictures as 8-bit RGB, and the one rule that fits them to a model's input.
 
 The rule uses integers only, so that the generated `model_set_image()` gives the same bytes:
-crop the centre to the input's aspect ratio, then average the box of pixels under each new pixel.
+crop, stretch or letterbox to the input's aspect ratio, then average the box of pixels under each new pixel.
 """
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +20,7 @@ PICTURE_SUFFIXES = frozenset(
 )
 MAX_PIXELS = 150_000_000
 GREY_WEIGHTS = (19595, 38470, 7471)  # ITU-R BT.601, in 65536ths
+BORDER_GREY = 114  # of a letterbox, as YOLO models are trained
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _TILE_WIDTH, _TILE_LENGTH = 322, 323
 
@@ -25,6 +28,13 @@ _TILE_WIDTH, _TILE_LENGTH = 322, 323
 def read_picture(source: Path | IO[bytes], name: str | None = None) -> np.ndarray:
     """uint8 RGB [height, width, 3], upright, with white behind what is transparent."""
     name = name or str(source)
+    with opened_picture(source, name) as picture:
+        return _as_rgb(picture, name)
+
+
+@contextmanager
+def opened_picture(source: Path | IO[bytes], name: str) -> Iterator[Image.Image]:
+    """Upright. Pillow's complaints while it is open become one message."""
     too_large = EdgesmithError(f"{name} has more than {MAX_PIXELS:,} pixels.", "Scale the picture down.")
     try:
         with warnings.catch_warnings():
@@ -35,7 +45,7 @@ def read_picture(source: Path | IO[bytes], name: str | None = None) -> np.ndarra
                 if max(picture.width * picture.height, tile_pixels) > MAX_PIXELS:
                     raise too_large
                 ImageOps.exif_transpose(picture, in_place=True)
-                return _as_rgb(picture, name)
+                yield picture
     except Image.DecompressionBombError as error:
         raise too_large from error
     except (FileNotFoundError, PermissionError, IsADirectoryError):
@@ -57,16 +67,32 @@ def _as_rgb(picture: Image.Image, name: str) -> np.ndarray:
     return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
 
 
-def fit_picture(pixels: np.ndarray, height: int, width: int, channels: int = 3) -> np.ndarray:
-    """Crop and resize uint8 [..., rows, columns, 1 or 3] to [..., height, width, channels]."""
+def filled_part(
+    frame_width: int, frame_height: int, width: int, height: int, fit: str
+) -> tuple[int, int, int, int]:
+    """The left, top, width and height of what a picture fills of the input."""
+    if fit != "letterbox":
+        return 0, 0, width, height
+    used_width = max(1, min(width, (frame_width * height + frame_height // 2) // frame_height))
+    used_height = max(1, min(height, (frame_height * width + frame_width // 2) // frame_width))
+    return (width - used_width) // 2, (height - used_height) // 2, used_width, used_height
+
+
+def fit_picture(
+    pixels: np.ndarray, height: int, width: int, channels: int = 3, fit: str = "crop"
+) -> np.ndarray:
+    """uint8 [..., rows, columns, 1 or 3] as [..., height, width, channels]."""
     rows, columns = pixels.shape[-3:-1]
     if (rows, columns) != (height, width):
-        kept_rows = max(1, min(rows, columns * height // width))
-        kept_columns = max(1, min(columns, rows * width // height))
-        top, left = (rows - kept_rows) // 2, (columns - kept_columns) // 2
-        pixels = _average_boxes(
-            pixels[..., top : top + kept_rows, left : left + kept_columns, :], height, width
-        )
+        if fit == "crop":
+            kept_rows = max(1, min(rows, columns * height // width))
+            kept_columns = max(1, min(columns, rows * width // height))
+            top, left = (rows - kept_rows) // 2, (columns - kept_columns) // 2
+            pixels = pixels[..., top : top + kept_rows, left : left + kept_columns, :]
+        left, top, used_width, used_height = filled_part(columns, rows, width, height, fit)
+        resized = _average_boxes(pixels, used_height, used_width)
+        pixels = np.full((*pixels.shape[:-3], height, width, pixels.shape[-1]), BORDER_GREY, np.uint8)
+        pixels[..., top : top + used_height, left : left + used_width, :] = resized
     if pixels.shape[-1] == channels:
         return pixels
     if channels == 3:

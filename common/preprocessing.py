@@ -1,17 +1,15 @@
-"""How pictures become a model's input. Stated once, it travels in the model's metadata."""
+"""How pixels and readings are scaled for a model. Stated once, it travels in the model's metadata."""
 
 import json
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from .errors import EdgesmithError, refuse_newer
-from .pictures import fit_picture, read_picture
 
 METADATA_KEY = "edgesmith.preprocessing"
 FORMAT_VERSION = 1
@@ -22,6 +20,8 @@ class TensorLike(Protocol):
 
     @property
     def shape(self) -> tuple[int, ...]: ...
+    @property
+    def size(self) -> int: ...
     @property
     def dtype(self) -> np.dtype[Any]: ...
     @property
@@ -73,16 +73,20 @@ class Preprocessing:
         return {METADATA_KEY: json.dumps(stored).encode()}
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
-        """RGB or grey pixels [..., channels] as the float32 values that the float model takes."""
-        if max(len(self.mean), len(self.std)) > pixels.shape[-1]:
-            raise EdgesmithError("The model takes grey pictures.", "Give one value for --mean and for --std.")
+        """Pixels or readings [..., channels] as the float32 values that the float model takes."""
+        channels = pixels.shape[-1]
+        if not {len(self.mean), len(self.std)} <= {0, 1, channels}:
+            raise EdgesmithError(
+                f"The input has {channels} channel(s), and the scaling is {self.formula('x')}.",
+                "Give --mean and --std one value, or one for each channel. Decimals take a point.",
+            )
         values = (pixels[..., ::-1] if self.bgr else pixels).astype(np.float32)
         if not self.mean:
             return values
         return (values - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
 
-    def formula(self) -> str:
-        return f"(pixel - {_listed(self.mean)}) / {_listed(self.std)}" if self.mean else "pixels 0-255"
+    def formula(self, of: str = "pixel") -> str:
+        return f"({of} - {_listed(self.mean)}) / {_listed(self.std)}" if self.mean else "pixels 0-255"
 
 
 def settle_preprocessing(metadata: Mapping[str, bytes], stated: Preprocessing | None) -> Preprocessing | None:
@@ -137,66 +141,12 @@ class PictureShape:
         return None
 
 
-@dataclass(frozen=True, eq=False)
-class PictureInput:
-    """A picture model's input. `table[channel, pixel]` is the value to store in that channel."""
-
-    shape: PictureShape
-    preprocessing: Preprocessing
-    table: np.ndarray
-    tensor_shape: tuple[int, ...]
-
-    @staticmethod
-    def of(tensor: TensorLike, preprocessing: Preprocessing | None) -> "PictureInput | None":
-        shape = PictureShape.of(tensor.shape)
-        if shape is None or tensor.dtype.name not in ("int8", "uint8", "int16", "float32"):
-            return None
-        preprocessing = preprocessing or Preprocessing()
-        levels = np.repeat(np.arange(256)[:, None], shape.channels, axis=1)
-        if preprocessing.mean or tensor.dtype.kind == "f":
-            table = quantize(preprocessing.apply(levels), tensor)
-        else:
-            limits = np.iinfo(tensor.dtype)
-            table = (limits.min + levels * ((limits.max - limits.min) // 255)).astype(tensor.dtype)
-        return PictureInput(shape, preprocessing, np.ascontiguousarray(table.T), tuple(tensor.shape))
-
-    def fit(self, pixels: np.ndarray) -> np.ndarray:
-        return fit_picture(pixels, self.shape.height, self.shape.width, self.shape.channels)
-
-    def encode(self, pixels: np.ndarray) -> np.ndarray:
-        """uint8 RGB or grey pictures of any size, one or a stack, as the model's inputs [count, ...]."""
-        fitted = self.fit(pixels)
-        ordered = fitted[..., ::-1] if self.preprocessing.bgr else fitted
-        planes = [row[ordered[..., channel]] for channel, row in enumerate(self.table)]
-        return np.stack(planes, axis=-3 if self.shape.channels_first else -1).reshape(
-            -1, *self.tensor_shape[1:]
-        )
-
-    def load(self, path: Path) -> np.ndarray:
-        return self.encode(read_picture(path))
-
-    def describe(self) -> str:
-        order = "grey" if self.shape.channels == 1 else "BGR" if self.preprocessing.bgr else "RGB"
-        values = self.preprocessing.formula()
-        if not self.preprocessing.mean:
-            spans = "" if self.table.dtype.kind == "f" else f" span the whole {self.table.dtype.name} range"
-            values += f"{spans} (assumed; --mean and --std state otherwise)"
-        return f"{self.shape.width}x{self.shape.height} {order}, {values}"
-
-    def clipped_levels(self) -> int:
-        """How many of the 256 pixel values are lost off the ends of the input's range."""
-        if self.table.dtype.kind == "f":
-            return 0
-        limits = np.iinfo(self.table.dtype)
-        return int(np.isin(self.table, (limits.min, limits.max)).sum(axis=1).max())
-
-
 def _channel_values(name: str, given: Sequence[float]) -> tuple[float, ...]:
     values = tuple(float(value) for value in given)
-    if len(values) not in (1, 3) or not all(math.isfinite(value) and abs(value) < 1e30 for value in values):
+    if not all(math.isfinite(value) and abs(value) < 1e30 for value in values):
         raise EdgesmithError(
             f"The {name} is {_listed(values)}.",
-            "Give one finite number, or three: 127.5 or 123.7,116.3,103.5. Decimals take a point.",
+            "Give one finite number, or one for each channel: 127.5 or 123.7,116.3,103.5.",
         )
     return values[:1] if len(set(values)) == 1 else values
 
@@ -208,7 +158,8 @@ def _parse_values(name: str, text: str | None) -> tuple[float, ...]:
         return tuple(float(word) for word in re.split(r"[,;\s]+", text.strip("[](), \t")))
     except ValueError as error:
         raise EdgesmithError(
-            f"--{name} {text!r} is not a number.", "Give one number, or three: 127.5 or 123.7,116.3,103.5."
+            f"--{name} {text!r} is not a number.",
+            "Give one number, or one for each channel: 127.5 or 123.7,116.3,103.5.",
         ) from error
 
 

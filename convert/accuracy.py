@@ -4,8 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..common.console import progress
 from ..common.preprocessing import dequantize, quantize
-from ..tasks.labels import labels_from_metadata
+from ..tasks.network import final_operator
+from ..tasks.outputs import Classes, Masks
+from ..tasks.outputs.scores import Scores, with_class_targets
+from ..tasks.task import Task
+from .describing import reference_runner
 from .graph.interpreter import Interpreter
 from .graph.ir import Graph, Tensor
 from .samples import Batch, Samples
@@ -33,9 +38,17 @@ class Agreement:
 @dataclass(frozen=True)
 class Evaluation:
     samples: int
-    float_accuracy: float | None
-    int8_accuracy: float | None
+    float_metrics: dict[str, float]  # the task's, as `validate` names them
+    int8_metrics: dict[str, float]
     agreement: Agreement | None
+
+    @property
+    def float_accuracy(self) -> float | None:
+        return self.float_metrics.get("accuracy")
+
+    @property
+    def int8_accuracy(self) -> float | None:
+        return self.int8_metrics.get("accuracy")
 
 
 class RealValued:
@@ -52,7 +65,8 @@ class RealValued:
 
 
 class _Comparison:
-    def __init__(self, outputs: list[Tensor]) -> None:
+    def __init__(self, reference: Graph, outputs: list[Tensor]) -> None:
+        self.scores = _class_scores(reference)
         self.steps = np.array([tensor.scale for tensor in outputs])
         self.powers = np.zeros((len(outputs), 2))
         self.largest_errors = np.zeros(len(outputs))
@@ -62,23 +76,25 @@ class _Comparison:
         pairs = list(zip(actual, expected, strict=True))
         self.powers += [powers(got, wanted) for got, wanted in pairs]
         self.largest_errors = np.maximum(self.largest_errors, [np.abs(a - b).max() for a, b in pairs])
-        self.matches += (_classes(actual[0]) == _classes(expected[0])).mean(axis=1).tolist()
+        if self.scores:
+            picked = self.scores.classes(actual[0]) == self.scores.classes(expected[0])
+            self.matches += picked.mean(axis=1).tolist()
 
-    def result(self, graph: Graph) -> Agreement:
+    def result(self) -> Agreement:
         # A sigmoid that stays near zero has little signal, however well it is rounded.
         is_off = self.largest_errors > 2 * self.steps
         signal_db = min(decibels(*pair) for pair in (self.powers[is_off] if is_off.any() else self.powers))
-        same_class = float(np.mean(self.matches)) if _scores_classes(graph) else None
+        same_class = float(np.mean(self.matches)) if self.scores else None
         return Agreement(signal_db, same_class, within_rounding=not is_off.any())
 
 
 def agreement(reference: Graph, converted: Graph, batch: Batch) -> Agreement:
-    comparison = _Comparison(converted.outputs)
+    comparison = _Comparison(reference, converted.outputs)
     expected = RealValued(reference)(batch)
     comparison.add(RealValued(converted)(batch), expected)
     outputs = zip(converted.outputs, expected, strict=True)
     drowned = tuple(tensor.name for tensor, values in outputs if _is_drowned(values, tensor.scale))
-    return replace(comparison.result(reference), drowned=drowned)
+    return replace(comparison.result(), drowned=drowned)
 
 
 def _is_drowned(values: np.ndarray, step: float) -> bool:
@@ -100,49 +116,51 @@ def _is_drowned(values: np.ndarray, step: float) -> bool:
 
 def class_targets(samples: Samples) -> np.ndarray | None:
     """[samples, positions] in the model's numbering, or None if the data does not label its first output."""
-    output, targets = samples.graph.outputs[0], samples.dataset.targets
-    if targets is None or targets.dtype.kind not in "iu" or not output.shape:
+    scores, dataset = _class_scores(samples.graph), with_class_targets(samples.dataset)
+    if scores is None or dataset is None or dataset.target_size != scores.positions:
         return None
-    if targets[0].size != output.size // output.shape[-1]:
-        return None
-    labels = labels_from_metadata(samples.graph.metadata)
-    count = max(output.shape[-1], 2)
-    matched = samples.dataset.with_classes(labels if labels and len(labels) == count else None, count).targets
+    names = Task.of(samples.graph).output.names
+    matched = dataset.with_classes(names if scores.fit(names) else None, scores.count).targets
     return None if matched is None else matched.reshape(len(samples), -1)
 
 
 def evaluate_models(reference: Graph | None, converted: Graph | None, samples: Samples) -> Evaluation:
-    """Accuracy where the samples have class labels, and agreement where there are two models."""
-    models = [graph and RealValued(graph) for graph in (reference, converted)]
-    targets, comparison = class_targets(samples), _Comparison(converted.outputs if converted else [])
-    picked: list[list[np.ndarray]] = [[], []]
-    for batch in samples.batches("Evaluating"):
-        expected, actual = (model and model(batch) for model in models)
-        for classes, outputs in zip(picked, (expected, actual), strict=True):
-            classes += [_classes(outputs[0])] if outputs and targets is not None else []
-        if expected and actual:
-            comparison.add(actual, expected)
-    float_accuracy, int8_accuracy = (
-        float((np.concatenate(classes) == targets)[targets >= 0].mean())
-        if classes and targets is not None
-        else None
-        for classes in picked
-    )
-    close = comparison.result(reference) if reference and converted else None
-    return Evaluation(len(samples), float_accuracy, int8_accuracy, close)
+    """The task's metric where the samples have answers, and agreement where there are two models."""
+    dataset = samples.dataset if samples.examples is None else samples.examples
+    given = {"float": reference, "int8": converted}
+    graphs = {role: replace(graph, metadata=samples.graph.metadata) for role, graph in given.items() if graph}
+    tasks = {role: Task.of(graph) for role, graph in graphs.items()}
+    runners = {role: reference_runner(graphs[role], task) for role, task in tasks.items()}
+    first = next(iter(tasks.values()))
+    truth, predictions = first.truth(dataset), {role: [] for role in tasks}
+    comparison = _Comparison(graphs["float"], converted.outputs) if reference and converted else None
+    with progress("Evaluating", len(dataset)) as advance:
+        for batch in first.input.batches(dataset, samples.batch_size):
+            runs = {role: run(batch) for role, run in runners.items()}
+            for role, task in tasks.items() if truth is not None else ():
+                predictions[role].extend(task.output.predict(task.decoded(runs[role])))
+            if comparison:
+                real = {
+                    role: list(map(dequantize, runs[role].outputs, graphs[role].outputs)) for role in runs
+                }
+                comparison.add(real["int8"], real["float"])
+            advance(1 if batch.is_one_example else len(next(iter(runs.values()))))
+    scored = {} if truth is None else tasks
+    metrics = {role: task.output.score(predictions[role], truth).figures for role, task in scored.items()}
+    close = comparison and comparison.result()
+    return Evaluation(len(dataset), metrics.get("float", {}), metrics.get("int8", {}), close)
 
 
-def _scores_classes(graph: Graph) -> bool:
-    output = graph.outputs[0]
-    is_softmax = any(op.kind.endswith("SOFTMAX") and op.output is output for op in graph.ops)
-    is_vector = len(graph.outputs) == 1 and output.shape[-1:] == (output.size,) and output.size > 1
-    return is_softmax or (is_vector and output.size != graph.inputs[0].size)
-
-
-def _classes(scores: np.ndarray) -> np.ndarray:
-    """A single score is the probability of class 1."""
-    rows = scores.reshape(len(scores), -1, scores.shape[-1] if scores.ndim > 1 else 1)
-    return rows.argmax(axis=-1) if rows.shape[-1] > 1 else (rows[..., 0] > 0.5).astype(np.int64)
+def _class_scores(graph: Graph) -> Scores | None:
+    """An unknown output is taken for class scores if it ends in a softmax, or is one vector and no copy."""
+    task = Task.of(graph)
+    if isinstance(task.output, Classes | Masks):
+        return task.output.scores
+    scores, op = Scores.of(graph), final_operator(graph)
+    is_vector = len(graph.outputs) == 1 and scores.positions == 1 and scores.form == "scores"
+    is_copy = any(tensor.size == scores.tensor.size for tensor in graph.inputs[:1])
+    picks = (op is not None and op.kind.endswith(("SOFTMAX", "ARG_MAX"))) or (is_vector and not is_copy)
+    return scores if task.is_unknown and picks else None
 
 
 def powers(actual: np.ndarray, expected: np.ndarray) -> tuple[float, float]:

@@ -10,10 +10,13 @@ from numpy.typing import ArrayLike
 from ..common.console import note, warn
 from ..common.errors import EdgesmithError
 from ..common.files import refuse_overwrite, write_file
-from ..common.preprocessing import Preprocessing, settle_preprocessing
+from ..common.preprocessing import Preprocessing
 from ..common.zoo import resolve_model
-from ..tasks.labels import labels_to_metadata, read_labels
-from .accuracy import evaluate_models
+from ..tasks.labels import read_labels
+from ..tasks.options import TaskOptions
+from ..tasks.task import Data, Task
+from .accuracy import Evaluation, evaluate_models
+from .describing import stated_metadata, with_learnt_task, with_task
 from .graph.checking import check_graph
 from .graph.ir import Graph
 from .graph.limits import runs_in_tflm
@@ -29,7 +32,7 @@ from .quantization.tuning_plan import Tuning
 from .rewrites.pins import float_layers, has_pins
 from .rewrites.pipeline import prepare_for_float
 from .rewrites.state import with_state
-from .samples import Data, Samples, as_dataset
+from .samples import Samples
 from .stages import (
     CALIBRATION_SAMPLES,
     calibration_samples,
@@ -66,6 +69,8 @@ class ConversionReport:
     evaluation_samples: int = 0
     float_accuracy: float | None = None
     int8_accuracy: float | None = None
+    float_metrics: dict[str, float] = field(default_factory=dict)  # the task's, as `validate` names them
+    int8_metrics: dict[str, float] = field(default_factory=dict)
     signal_db: float | None = None  # of the int8 output over its error
     agreement: float | None = None  # the share of samples on which int8 and float pick the same class
     layers: list[LayerError] = field(default_factory=list)
@@ -79,6 +84,7 @@ def convert_model(
     preprocessing: Preprocessing | None = None,
     labels: str | Path | Sequence[str] | None = None,
     *,
+    task: TaskOptions | str | None = None,
     input_shape: InputShape | None = None,
     input_value: Mapping[str, ArrayLike] | None = None,
     state: Mapping[str, str] | None = None,
@@ -103,27 +109,32 @@ def convert_model(
     if to_onnx and (input_value or state):
         raise EdgesmithError("--input-value and --state make a .tflite.", "Name a .tflite as the output.")
     # Before the wait for a framework, so that a wrong path is reported at once.
-    calibration = None if calibration is None else as_dataset(calibration, "train")
-    evaluation = None if evaluation is None else as_dataset(evaluation, "test")
+    for data in (calibration, evaluation):
+        if isinstance(data, str | Path) and not Path(data).exists():
+            raise EdgesmithError(f"There is no data at {data}.", "Check the path.")
     names = read_labels(Path(labels)) if isinstance(labels, str | Path) else labels
 
     needs_float = to_onnx or keep_float or tuning is not None
     source = open_source(model, input_shape, ".keras" if needs_float else ".tflite", input_value, state)
-    settled = settle_preprocessing(source.metadata, preprocessing)
-    metadata = source.metadata | (settled.to_metadata() if settled else {})
-    metadata |= labels_to_metadata(names) if names else {}
+    metadata = stated_metadata(source.metadata, task, names, preprocessing)
     if to_onnx:
         return _write_onnx(source, metadata, output, calibration, evaluation)
 
-    graph = replace(source.graph(), metadata=metadata)
-    _check_labels(graph, names)
+    first_data = evaluation if calibration is None else calibration
+    graph = with_task(replace(source.graph(), metadata=metadata), task, names, data=first_data)
+    calibration = None if calibration is None else Task.of(graph).open(calibration, "train")
+    evaluation = None if evaluation is None else Task.of(graph).open(evaluation, "test")
     if not needs_conversion(graph):
         note(f"{graph.name} is already quantized: it is checked and written with its weights as they are.")
-        return _write_unquantized(with_state(check_graph(graph), state), output, evaluation)
+        return _write_unquantized(
+            with_learnt_task(with_state(check_graph(graph), state), calibration), output, evaluation
+        )
     graph, error = float_graph(graph, source)
     graph = with_state(graph, state)
     if keep_float:
-        report = _write_unquantized(prepare_for_float(graph), output, evaluation)
+        report = _write_unquantized(
+            with_learnt_task(prepare_for_float(graph), calibration), output, evaluation
+        )
         return replace(report, source_difference=error)
     if calibration is None and (tuning or not has_pins(graph)):
         raise _needs_calibration(graph.name)
@@ -134,7 +145,8 @@ def convert_model(
     graph = chosen.graph if chosen else graph
     calibrated = quantize_graph(graph, chosen, activations)
     if tuning and chosen and calibration is not None:
-        calibrated = fine_tune(calibrated, Samples(calibration, graph), tuning)
+        lessons = Samples(Task.of(graph).input.for_calibration(calibration), graph)
+        calibrated = fine_tune(calibrated, lessons, tuning)
     # Fine-tuning moves a model away from its float original on purpose, and takes too long to throw away.
     keep_poor |= tuning is not None
     untried = {
@@ -143,7 +155,8 @@ def convert_model(
         "--eval shows every layer.": evaluation is None,
     }
     advice = " ".join(text for text, applies in untried.items() if applies)
-    report = _write_int8(graph, calibrated, output, chosen, evaluation, keep_poor, advice)
+    finished = with_learnt_task(calibrated.quantized.graph, calibration)
+    report = _write_int8(graph, calibrated, finished, output, chosen, evaluation, keep_poor, advice)
     return replace(report, source_difference=error)
 
 
@@ -179,15 +192,6 @@ def _needs_calibration(name: str) -> EdgesmithError:
     )
 
 
-def _check_labels(graph: Graph, names: Sequence[str] | None) -> None:
-    classes = graph.outputs[0].shape[-1] if graph.outputs[0].shape else 1
-    if names and len(names) not in (classes, max(classes, 2)):
-        raise EdgesmithError(
-            f"There are {len(names)} labels, and the model has {classes} classes.",
-            "Write one name a line, in the order of the model's outputs, with no heading.",
-        )
-
-
 def _serialized(graph: Graph, output: Path) -> tuple[bytes, Graph, ConversionReport]:
     """The file's content, and the graph as it is read back from that: this is what gets measured."""
     content = write_tflite(graph)
@@ -211,26 +215,21 @@ def _types(graph: Graph) -> str:
 def _write_int8(
     reference: Graph,
     calibrated: Calibration,
+    finished: Graph,
     output: Path,
     chosen: Samples | None,
     evaluation: Data | None,
     keep_poor: bool,
     advice: str,
 ) -> ConversionReport:
-    content, written, report = _serialized(calibrated.quantized.graph, output)
+    content, written, report = _serialized(finished, output)
     close, layers = check_accuracy(reference, written, calibrated, chosen, keep_poor, advice)
     if evaluation is not None:
         samples = evaluation_samples(reference, written, evaluation)
         result = evaluate_models(reference, written, samples)
         close = result.agreement or close
         layers = layers or layer_errors(calibrated.quantized, samples.draw(64))  # as the warning has them
-        report = replace(
-            report,
-            evaluation_samples=result.samples,
-            layers=layers,
-            float_accuracy=result.float_accuracy,
-            int8_accuracy=result.int8_accuracy,
-        )
+        report = replace(_with_evaluation(report, result), layers=layers)
     write_file(output, content)
     count = len(chosen) if chosen else 0
     return replace(report, calibration_samples=count, signal_db=close.signal_db, agreement=close.same_class)
@@ -261,7 +260,9 @@ def _write_onnx(
     types = _types(source.graph()) if isinstance(source, GraphSource) else "float32"
     report = ConversionReport(output, len(content), types, source_difference=error)
     if evaluation is not None:
-        report = _with_accuracy(report, replace(source.graph(), metadata=metadata), evaluation)
+        report = _with_accuracy(
+            report, with_task(replace(source.graph(), metadata=metadata), data=evaluation), evaluation
+        )
     write_file(output, content)
     return report
 
@@ -270,10 +271,15 @@ def _with_accuracy(report: ConversionReport, graph: Graph, evaluation: Data | No
     if evaluation is None:
         return report
     models = (graph, None) if _types(graph) == "float32" else (None, graph)
-    result = evaluate_models(*models, evaluation_samples(graph, graph, evaluation))
+    return _with_evaluation(report, evaluate_models(*models, evaluation_samples(graph, graph, evaluation)))
+
+
+def _with_evaluation(report: ConversionReport, result: Evaluation) -> ConversionReport:
     return replace(
         report,
         evaluation_samples=result.samples,
         float_accuracy=result.float_accuracy,
         int8_accuracy=result.int8_accuracy,
+        float_metrics=result.float_metrics,
+        int8_metrics=result.int8_metrics,
     )

@@ -3,39 +3,29 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from ..common.console import progress
-from ..common.data import Dataset, open_data, wrap_arrays
-from ..common.data.source import Split
-from ..common.preprocessing import PictureShape, Preprocessing
+from ..common.data import Dataset
+from ..common.preprocessing import Preprocessing
+from ..tasks.inputs.arrays import CHANNELS_FIRST_KEY
+from ..tasks.network import sample_shape
+from ..tasks.task import Task
 from .graph.ir import Graph, Tensor
 
-Data = str | Path | np.ndarray | list[np.ndarray] | Dataset
 Batch = list[np.ndarray]  # [samples, *shape] for each input
 
-CHANNELS_FIRST_KEY = "edgesmith.source_channels_first"
 _BATCH_BYTES = 32 << 20  # of all the activations
 _KEPT_BYTES = 256 << 20
 
 
-def as_dataset(data: Data, split: Split) -> Dataset:
-    if isinstance(data, Dataset):
-        return data
-    if isinstance(data, np.ndarray | list):
-        return wrap_arrays(data if isinstance(data, list) else [data])
-    return open_data(Path(data), split)
-
-
 def pixel_range(graph: Graph) -> tuple[float, float] | None:
     """What pixels from 0 to 255 become, if the model takes pictures and states how."""
-    preprocessing = Preprocessing.from_metadata(graph.metadata)
-    picture = PictureShape.of(graph.inputs[0].shape)
-    if not (picture and preprocessing and preprocessing.mean):
+    picture = Task.of(graph).picture
+    if not (picture and picture.preprocessing.mean):
         return None
-    ends = preprocessing.apply(np.array([[0], [255]]).repeat(picture.channels, axis=1))
+    ends = picture.preprocessing.apply(np.array([[0], [255]]).repeat(picture.shape.channels, axis=1))
     return float(ends.min()), float(ends.max())
 
 
@@ -45,15 +35,24 @@ class Samples:
 
     dataset: Dataset
     graph: Graph
+    examples: Dataset | None = None  # what is evaluated, where one example gives many runs
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def subset(self, count: int) -> "Samples":
-        return replace(self, dataset=self.dataset.subset(count))
+        """The runs of a model with state follow one another, so it gets the first ones."""
+        first = np.arange(min(count, len(self)))
+        return replace(
+            self, dataset=self.dataset.take(first) if self._has_state else self.dataset.subset(count)
+        )
+
+    @property
+    def batch_size(self) -> int:
+        return self.fitting(_BATCH_BYTES, [tensor for op in self.graph.ops for tensor in op.outputs])
 
     def batches(self, description: str) -> Iterator[Batch]:
-        size = self.fitting(_BATCH_BYTES, [tensor for op in self.graph.ops for tensor in op.outputs])
+        size = self.batch_size
         if self._are_few or "arrays" in vars(self):  # or already read
             starts = range(0, len(self), size)
             batches = ([array[start : start + size] for array in self.arrays] for start in starts)
@@ -65,9 +64,10 @@ class Samples:
                 advance(len(batch[0]))
 
     def draw(self, count: int) -> Batch:
-        """Up to `count` samples from all over, in random order."""
+        """Up to `count` samples from all over, in random order. With state, the first ones in order."""
         arrays = self.arrays if self._are_few else self.subset(count).arrays
         order = np.random.default_rng(0).permutation(len(arrays[0]))[:count]
+        order = np.arange(len(order)) if self._has_state else order
         return [array[order] for array in arrays]
 
     @cached_property
@@ -86,12 +86,16 @@ class Samples:
         return max(1, budget // max(1, sum(4 * tensor.size for tensor in tensors)))
 
     @property
+    def _has_state(self) -> bool:
+        return any(tensor.is_variable for tensor in self.graph.tensors())
+
+    @property
     def _are_few(self) -> bool:
         return len(self) <= self.fitting(_KEPT_BYTES, self.graph.inputs)
 
     def _read(self, size: int) -> Iterator[Batch]:
         inputs, metadata = self.graph.inputs, self.graph.metadata
-        shapes = [tensor.shape[1:] if tensor.shape[:1] == (1,) else tensor.shape for tensor in inputs]
+        shapes = [sample_shape(tensor) for tensor in inputs]
         preprocessing = Preprocessing.from_metadata(metadata)
         for batch in self.dataset.batches(shapes, preprocessing, size, CHANNELS_FIRST_KEY in metadata):
             yield self._typed(batch)

@@ -8,9 +8,10 @@ from ..common.console import note, warn
 from ..common.data import Dataset
 from ..common.errors import EdgesmithError
 from ..common.preprocessing import Preprocessing, dequantize
-from ..tasks.labels import labels_from_metadata
-from .accuracy import Agreement, agreement, class_targets
+from ..tasks.task import Data, Task
+from .accuracy import Agreement, agreement
 from .building import INT16
+from .describing import with_task
 from .graph.checking import check_graph, find_problems
 from .graph.fixed_point import integer_range
 from .graph.folding import simplify
@@ -24,11 +25,12 @@ from .quantization.calibration import Calibration
 from .quantization.diagnosis import LayerError, layer_errors, worst_layer
 from .rewrites.pins import as_float_graph, float_layers, is_partly_quantized
 from .rewrites.pipeline import tidy, with_index_inputs
-from .samples import Batch, Data, Samples, as_dataset
+from .samples import Batch, Samples
 from .verification import check_against_source
 
 CALIBRATION_SAMPLES = 1000
 _FEW_SAMPLES = 20
+_SPOT_SAMPLES = 64
 _LOST_SIGNAL_DB = 3.0  # as when a classifier that is sure of itself changes one answer in four
 
 
@@ -55,18 +57,20 @@ def float_graph(
 
 def calibration_samples(graph: Graph, data: Data, limit: int = CALIBRATION_SAMPLES) -> Samples:
     """Their graph states how pictures were fed, so that every later stage does the same."""
-    dataset, graph = as_dataset(data, "train"), with_index_inputs(graph)
+    dataset, graph = Task.of(graph).open(data, "train"), with_index_inputs(graph)
+    stated = Preprocessing.from_metadata(graph.metadata) or Preprocessing()
+    if dataset.holds_pictures and not stated.mean:
+        note("The model is given pixels 0-255. If it was trained on other values, state --mean and --std.")
+        graph = with_task(graph, preprocessing=Preprocessing((0.0,), (1.0,), stated.bgr))
+    task = Task.of(graph)
+    if task.stream:
+        note(task.stream.describe())
+    dataset = task.input.for_calibration(dataset, limit)
     if len(dataset) > limit:
         note(f"Calibrating on {limit:,} of {len(dataset):,} samples.")
     elif len(dataset) < _FEW_SAMPLES:
         warn(f"{len(dataset)} calibration samples may miss what other inputs reach. Give 100 or more.")
-    stated = Preprocessing.from_metadata(graph.metadata) or Preprocessing()
-    if dataset.holds_pictures and not stated.mean:
-        note("The model is given pixels 0-255. If it was trained on other values, state --mean and --std.")
-        graph = replace(
-            graph, metadata=graph.metadata | Preprocessing((0.0,), (1.0,), stated.bgr).to_metadata()
-        )
-    samples = Samples(dataset.subset(limit), graph)
+    samples = Samples(dataset, graph).subset(limit)
     if all(np.ptp(values.astype(np.float32)) == 0 for values in samples.draw(64)):
         raise EdgesmithError(
             f"The samples in {dataset.path} hold one value throughout, which sets no range.",
@@ -78,26 +82,20 @@ def calibration_samples(graph: Graph, data: Data, limit: int = CALIBRATION_SAMPL
 
 def with_input_range(graph: Graph, converted: Graph, dataset: Dataset) -> Graph:
     """Pictures are fed to `graph` as the board will feed them to `converted`."""
-    x = converted.inputs[0]
-    stated = Preprocessing.from_metadata(graph.metadata) or Preprocessing()
-    if dataset.holds_pictures and not stated.mean and x.scale:
-        limits = np.iinfo(x.dtype)
-        low, high = dequantize(np.array([limits.min, limits.max]), x).tolist()
-        note(f"Pixels 0-255 are taken to span {low:.3g} to {high:.3g}, the input's range; see --mean, --std.")
-        std = 255 / (high - low)
-        graph = replace(
-            graph, metadata=graph.metadata | Preprocessing((-low * std,), (std,), stated.bgr).to_metadata()
-        )
+    picture = Task.of(replace(converted, metadata=graph.metadata)).picture
+    if dataset.holds_pictures and picture and not picture.preprocessing.mean:
+        note(picture.describe())
+        return with_task(graph, preprocessing=picture.scaling)
     return graph
 
 
 def evaluation_samples(graph: Graph, converted: Graph, data: Data) -> Samples:
-    dataset = as_dataset(data, "test")
-    samples = Samples(dataset, with_input_range(graph, converted, dataset))
-    if class_targets(samples) is None:
-        note(f"{dataset.path} has no class labels for the model's output, so accuracy is not measured.")
-    elif dataset.class_names and not labels_from_metadata(graph.metadata):
-        note("The model has no labels, so classes are numbered in the sorted order of their names.")
+    graph = replace(graph, metadata=graph.metadata | converted.metadata)
+    task = Task.of(graph)
+    dataset = task.open(data, "test")
+    task.input.batches(dataset, 1)  # refuses data of another kind
+    graph = with_input_range(with_task(graph, task.for_scoring(dataset)), converted, dataset)
+    samples = Samples(task.input.for_calibration(dataset, _SPOT_SAMPLES), graph, dataset)
     check_input_range(samples)
     return samples
 

@@ -10,9 +10,12 @@ from ..common.console import progress
 from ..common.errors import EdgesmithError
 from ..common.files import is_users_file, protect_users_file, refuse_overwrite, write_files
 from ..common.preprocessing import Preprocessing
+from ..convert.describing import Labels
 from ..convert.graph.ir import Graph, Op
 from ..convert.graph.operators.fused import ROUTING
 from ..convert.loading import load_graph
+from ..tasks.options import TaskOptions
+from ..tasks.task import Task
 from . import operators
 from .backends.armv7em import offers
 from .control_flow import control_variants
@@ -28,10 +31,10 @@ from .passes.points import repeat_point_layers, share_global_features
 from .passes.routing import fuse_routing
 from .passes.shuffles import pick_channels
 from .passes.state import keep_windows
-from .picture_code import picture_declarations, picture_files
 from .placement import Placement, place_in_project, spread_in_project
 from .program import FRAME_BYTES, Program, state_sizes
 from .targets.target import Target, target_for
+from .task_code import TASK_FILES, task_declarations, task_parts, task_sources
 
 PASSES: tuple[Callable[[Graph], Graph], ...] = (
     remove_idle_channels,
@@ -40,7 +43,7 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
     skip_flattening,
     partial(share_global_features, is_taken=offers.takes),
 )
-OPTIONAL_FILES = ("_image.c", "_eiq.c", "_eiq.h", ".cmake")
+OPTIONAL_FILES = (*TASK_FILES, "_eiq.c", "_eiq.h", ".cmake")
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,8 @@ def compile_model(
     sdk: bool = False,
     calibration: Path | None = None,
     preprocessing: Preprocessing | None = None,
+    labels: Labels | None = None,
+    task: TaskOptions | str | None = None,
     force: bool = False,
 ) -> CompiledModel:
     """Write a model as C into the folder `output`."""
@@ -103,7 +108,7 @@ def compile_model(
     for suffix in (".h", ".c", *([".cmake"] if sdk else [])):  # the other names depend on the model
         protect_users_file(output / f"{name}{suffix}", force)
     target = target_for(cpu)
-    graph = load_graph(model, calibration, preprocessing)
+    graph = load_graph(model, calibration, preprocessing, task=task, labels=labels)
     with progress("Compiling"):
         compiled = compile_graph(
             graph, name, target=target, ram=ram, external_arena=external_arena, selftest=selftest, place=place
@@ -145,10 +150,11 @@ def compile_graph(
     if place and not external_arena:
         program = spread_in_project(program, place)
     placement = place_in_project(program, place, external_arena, program.plan.target.chip) if place else None
+    parts = task_parts(Task.of(graph), name)
     interface = Interface(
-        name, external_arena, graph if selftest else None, picture_declarations(graph, name), placement
+        name, external_arena, graph if selftest else None, task_declarations(parts), placement
     )
-    files = emit(program, interface) | picture_files(graph, name)
+    files = emit(program, interface) | task_sources(parts, name, f"{name}.h")
     answer_bytes = sum(round_up(tensor.nbytes) for tensor in graph.outputs) if selftest else 0
     return CompiledModel(name, graph, program, files, placement, answer_bytes=answer_bytes)
 

@@ -10,7 +10,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from ..common.c_text import c_comment
+from ..common.c_text import c_comment, c_string
+from ..convert.graph.fixed_point import integer_range
 from ..convert.graph.ir import Graph, Tensor
 from .layer import Layer, Operand, Variant, c_type, round_up
 from .memory.group import Buffer
@@ -21,7 +22,9 @@ from .selftest import known_answer
 
 VALUES_A_LINE = 16
 TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    loader=jinja2.FileSystemLoader(
+        [Path(__file__).parent / "templates", Path(__file__).parents[1] / "tasks"]
+    ),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -161,6 +164,20 @@ def _groups(program: Program) -> Iterator[dict[str, object]]:
         yield {"first": group.first, "layers": len(group.layers), "steps": len(group.steps), "order": order}
 
 
+def _real_value(tensor: Tensor, stored: str) -> str:
+    """A C expression for what `stored`, a value of `tensor`, stands for."""
+    if not tensor.scale:
+        return f"(float){stored}"
+    return f"(float)({stored} - ({tensor.zero_point})) * {c_literal(tensor.scale)}"
+
+
 TEMPLATES.filters.update(
-    c_type=c_type, comment=c_comment, literal=c_literal, initialiser=_initialiser, round_up=round_up
+    string_literal=c_string,
+    real_value=_real_value,
+    integer_limits=integer_range,
+    c_type=c_type,
+    comment=c_comment,
+    literal=c_literal,
+    initialiser=_initialiser,
+    round_up=round_up,
 )

@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -16,8 +16,9 @@ from ..common.errors import EdgesmithError
 from ..convert.graph.ir import Graph, Tensor
 from ..convert.loading import load_graph
 from ..firmware_gen.application import protocol
+from ..firmware_gen.application.fingerprint import fingerprint
 from ..firmware_gen.application.protocol import CHUNK_BYTES, Command, Description, Region, Status
-from ..firmware_gen.model_io import as_input, fingerprint
+from ..tasks.inputs.arrays import as_input
 from .diagnosis import explain_silence
 from .link import SLOW_RUN_SECONDS, Link, NoReplyError
 from .ports import DEFAULT_BAUD, FAST_BAUD, open_port, reporting_loss
@@ -48,6 +49,10 @@ class Run:
     ms: float
     estimated: bool  # true on the virtual board
     layer_cycles: list[int] | None
+    inputs: list[np.ndarray] = field(default_factory=list)
+    result: bytes = b""  # the firmware's model_result_t
+    feed_cycles: int = 0  # that the stream took to make this input
+    decode_cycles: int = 0
 
 
 class _OutOfStep(EdgesmithError):
@@ -131,6 +136,16 @@ class Board:
         ]
         return self._persist(lambda: self._run(blocks, by_layer))
 
+    def stream(self, samples: np.ndarray, by_layer: bool = False) -> list[Run]:
+        """From a reset, feed raw samples to the firmware's front end, and run each input that it makes."""
+        size, data = self.description.sample_bytes, samples.tobytes()
+        if not size or len(data) != size * len(samples):
+            raise EdgesmithError(
+                f"The firmware takes {f'samples of {size} bytes' if size else 'no stream'}.",
+                "Build it with the options that describe the stream, and give samples of its type.",
+            )
+        return self._persist(lambda: self._stream(data, by_layer))
+
     def reset(self) -> None:
         """Clear the state of a model that has some, before the next run."""
         self._runs = None
@@ -171,7 +186,7 @@ class Board:
                 self._use_baud(rate)
                 with suppress(NoReplyError, _OutOfStep):
                     reply = self._ask(Command.HELLO, timeout=self._timeouts.hello)
-                    if reply[:4] != _words(protocol.VERSION) or len(reply) != 24:
+                    if reply[:4] not in (_words(1), _words(protocol.VERSION)) or len(reply) != 24:
                         raise EdgesmithError(
                             "The firmware on the board is from another version of edgesmith.",
                             "Build and flash it again, or upgrade edgesmith.",
@@ -214,20 +229,48 @@ class Board:
                 "Run `edgesmith build` and `edgesmith flash` with this model first.",
             )
 
-    def _run(self, blocks: list[bytes], by_layer: bool) -> Run:
+    def _stream(self, data: bytes, by_layer: bool) -> list[Run]:
+        self._ask(Command.RESET)
+        self._runs, size, runs = 0, self.description.sample_bytes, []
+        room = self.description.stream_buffer_bytes // size
+        for start in range(0, len(data) // size, room):
+            piece, first = data[start * size : (start + room) * size], 0
+            self._write(protocol.STREAM_INDEX, piece)
+            while rest := piece[first * size :]:
+                request = _words(start + first, first, len(rest) // size, zlib.crc32(rest))
+                taken, is_ready = struct.unpack(
+                    "<2I", self._ask(Command.FEED, request, attempts=self._waits())
+                )
+                first += taken
+                if is_ready:
+                    made = self._read(Region.INPUT, 0, self.inputs[0].nbytes)
+                    runs.append(self._run([made], by_layer, is_written=True))
+        return runs
+
+    def _write(self, index: int, block: bytes) -> None:
+        for offset in range(0, len(block), CHUNK_BYTES):
+            self._ask(Command.WRITE, _words(index, offset) + block[offset : offset + CHUNK_BYTES])
+
+    def _waits(self) -> int:
+        """The attempts that a request gets while the board computes."""
+        seconds = self._timeouts.run * (VIRTUAL_SLOWDOWN if self.is_virtual else 1)
+        return max(ATTEMPTS, round(seconds / self._timeouts.reply))
+
+    def _run(self, blocks: list[bytes], by_layer: bool, is_written: bool = False) -> Run:
         if self._runs is None:
             self._ask(Command.RESET)
             self._runs = 0
         request = _words(self._runs, zlib.crc32(b"".join(blocks)), by_layer)
         try:
-            for index, block in enumerate(blocks):
-                for offset in range(0, len(block), CHUNK_BYTES):
-                    self._ask(Command.WRITE, _words(index, offset) + block[offset : offset + CHUNK_BYTES])
-            seconds = self._timeouts.run * (VIRTUAL_SLOWDOWN if self.is_virtual else 1)
-            waits = max(ATTEMPTS, round(seconds / self._timeouts.reply))
-            cycles, checksum = struct.unpack("<2I", self._ask(Command.RUN, request, attempts=waits))
+            for index, block in enumerate([] if is_written else blocks):
+                self._write(index, block)
+            reply = self._ask(Command.RUN, request, attempts=self._waits()).ljust(
+                20, b"\0"
+            )  # as of version 1
+            cycles, checksum, result_checksum, *task_cycles = struct.unpack("<5I", reply)
+            result = self._read(Region.RESULT, 0, self.description.result_bytes)
             results = [self._read(Region.OUTPUT, index, out.nbytes) for index, out in enumerate(self.outputs)]
-            if zlib.crc32(b"".join(results)) != checksum:
+            if (zlib.crc32(b"".join(results)), zlib.crc32(result)) != (checksum, result_checksum):
                 raise _OutOfStep
             layers = (
                 self._read(Region.LAYER_CYCLES, 0, 4 * self.description.layer_count) if by_layer else None
@@ -236,7 +279,7 @@ class Board:
             if layer_cycles and sum(layer_cycles) % (1 << 32) != cycles:
                 raise _OutOfStep
         except (NoReplyError, _OutOfStep) as error:
-            had_state, self._runs = self.description.is_stateful and self._runs > 0, None
+            had_state, self._runs = self.description.is_stateful and self._runs > 0 and not is_written, None
             if had_state:
                 raise EdgesmithError(
                     "The board was reset or cut off, and the model's state is lost.",
@@ -245,11 +288,9 @@ class Board:
             raise
         self._runs += 1
         cycles = sum(layer_cycles) if layer_cycles else cycles  # the sum outlasts the counter's 32 bits
-        outputs = [
-            np.frombuffer(data, tensor.dtype).reshape(tensor.shape).copy()
-            for data, tensor in zip(results, self.outputs, strict=True)
-        ]
-        return Run(outputs, cycles, 1000 * cycles / self.clock_hz, self.is_virtual, layer_cycles)
+        inputs, outputs = _arrays(blocks, self.inputs), _arrays(results, self.outputs)
+        ms = 1000 * cycles / self.clock_hz
+        return Run(outputs, cycles, ms, self.is_virtual, layer_cycles, inputs, result, *task_cycles)
 
     def _read_description(self, size: int, checksum: int) -> bytes:
         data = self._read(Region.DESCRIPTION, 0, min(size, MAX_DESCRIPTION_BYTES))
@@ -277,6 +318,11 @@ class Board:
                 f"The board refused {command.name}.", "Reset it, or build and flash it again."
             )
         return reply[4:]
+
+
+def _arrays(blocks: list[bytes], tensors: list[Tensor]) -> list[np.ndarray]:
+    pairs = zip(blocks, tensors, strict=True)
+    return [np.frombuffer(data, tensor.dtype).reshape(tensor.shape).copy() for data, tensor in pairs]
 
 
 def _words(*values: int) -> bytes:

@@ -13,38 +13,50 @@ import numpy as np
 from ..common.errors import EdgesmithError
 from ..convert.graph.ir import Graph, Tensor
 from ..firmware_gen.toolchain import Workspace
+from ..tasks.runs import Batch, Decoded
+from ..tasks.task import Task
 
-# Starts a batch of [samples, ...] for each input, and returns the function that waits for its outputs.
-Runner = Callable[[Sequence[np.ndarray]], Callable[[], list[np.ndarray]]]
+# Starts a batch, and returns the function that waits for what came of it.
+Runner = Callable[[Batch], Callable[[], Decoded]]
 
 
 @contextmanager
-def host_runner(graph: Graph, files: Mapping[str, str]) -> Iterator[Runner]:
+def host_runner(graph: Graph, task: Task, files: Mapping[str, str]) -> Iterator[Runner]:
     """`files` are those of `graph`, compiled under the name "model"."""
     with tempfile.TemporaryDirectory(prefix="edgesmith-", ignore_cleanup_errors=True) as folder:
-        program = _build(graph, files, Path(folder))
+        program = _build(graph, task, files, Path(folder))
         process = subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         to_model, from_model = process.stdin, process.stdout
         assert to_model and from_model
 
-        def start(inputs: Sequence[np.ndarray]) -> Callable[[], list[np.ndarray]]:
-            samples = np.empty(len(inputs[0]), _record(graph.inputs))
-            for index, (values, tensor) in enumerate(zip(inputs, graph.inputs, strict=True)):
-                samples[f"f{index}"] = values.reshape(-1, *tensor.shape)
+        def start(batch: Batch) -> Callable[[], Decoded]:
+            if task.stream and batch.signal is not None:
+                inputs, sent = None, batch.signal.astype(task.stream.sample_type)
+            else:
+                inputs = task.input.encode(batch)
+                sent = np.empty(len(inputs[0]), _fields("in", graph.inputs))
+                for index, values in enumerate(inputs):
+                    sent[f"in{index}"] = values
             with suppress(OSError):  # a crash shows when the outputs are read
-                to_model.write(struct.pack("=I", len(samples)) + samples.tobytes())
+                to_model.write(struct.pack("=2I", inputs is None, len(sent)) + sent.tobytes())
                 to_model.flush()
-            return lambda: collect(len(samples))
+            return lambda: collect(batch, inputs)
 
-        def collect(count: int) -> list[np.ndarray]:
-            record = _record(graph.outputs)
-            data = from_model.read(count * record.itemsize)
-            if len(data) != count * record.itemsize:
+        def collect(batch: Batch, inputs: list[np.ndarray] | None) -> Decoded:
+            made = _fields("in", graph.inputs) if inputs is None else []
+            layout = np.dtype([*made, *_fields("out", graph.outputs), ("result", task.output.record)])
+            (count,) = struct.unpack("=I", read(4))
+            runs = np.frombuffer(read(count * layout.itemsize), layout)
+            outputs = [runs[f"out{index}"] for index in range(len(graph.outputs))]
+            return Decoded(batch, inputs or [runs["in0"]], outputs, runs["result"].copy())
+
+        def read(size: int) -> bytes:
+            if len(data := from_model.read(size)) != size:
                 raise EdgesmithError(
                     f"The compiled model stopped with status {process.wait()}.",
                     "Please report it with the model.",
                 )
-            return [np.frombuffer(data, record)[f"f{index}"] for index in range(len(graph.outputs))]
+            return data
 
         try:
             yield start
@@ -54,11 +66,11 @@ def host_runner(graph: Graph, files: Mapping[str, str]) -> Iterator[Runner]:
                 process.communicate()
 
 
-def _record(tensors: Sequence[Tensor]) -> np.dtype[np.void]:
-    return np.dtype([(f"f{index}", tensor.dtype, tensor.shape) for index, tensor in enumerate(tensors)])
+def _fields(role: str, tensors: Sequence[Tensor]) -> list[tuple[str, np.dtype, tuple[int, ...]]]:
+    return [(f"{role}{index}", tensor.dtype, tensor.shape) for index, tensor in enumerate(tensors)]
 
 
-def _build(graph: Graph, files: Mapping[str, str], folder: Path) -> Path:
+def _build(graph: Graph, task: Task, files: Mapping[str, str], folder: Path) -> Path:
     sources = {**files, "host_main.c": Path(__file__).with_name("host_main.c").read_text(encoding="utf-8")}
     program = "model.exe" if sys.platform == "win32" else "model"
     sizes = [
@@ -67,7 +79,9 @@ def _build(graph: Graph, files: Mapping[str, str], folder: Path) -> Path:
     ]
     # A fused multiply-add would round differently from the reference.
     flags = ["-O2", "-g0", "-ffp-contract=off", "-DMODEL_PORTABLE", *sizes]
+    flags += ["-DKEEPS_INPUT"] * task.output.keeps_input
     workspace = Workspace(folder, target=())
     workspace.add(sources)
-    workspace.run([*flags, "host_main.c", "model.c", "-lm", "-o", program])
+    used = [name for name in sources if name.endswith(".c") and name != "model_image.c"]
+    workspace.run([*flags, *used, "-lm", "-o", program])
     return folder / program

@@ -69,11 +69,3 @@ def labels_from_metadata(metadata: Mapping[str, bytes]) -> list[str] | None:
         raise EdgesmithError(
             "The model's labels are damaged.", "Give --labels, or convert it again."
         ) from error
-
-
-def settle_labels(metadata: Mapping[str, bytes], path: Path | None, count: int) -> list[str] | None:
-    """The file's labels if one is given, else the model's own, else None."""
-    if path is not None:
-        return read_labels(path, count)
-    carried = labels_from_metadata(metadata)
-    return carried if carried and len(carried) == count else None

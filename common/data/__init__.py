@@ -21,6 +21,7 @@ from .files import PictureFiles, is_picture, list_members
 from .source import Source, Split
 
 Shape = tuple[int, ...]
+Frame = tuple[int, int]
 _BYTES_WORTH_A_THREAD = 32 << 10
 _MOST_THREADS = 8  # each holds a whole photograph
 _FORMS = "Give a folder or archive of class folders, an .npy, .npz or HDF5 file, or CIFAR-10's batches."
@@ -34,7 +35,7 @@ def open_data(path: Path, split: Split = "test") -> "Dataset":
     source = _open_source(path, split)
     if source.count == 0:
         raise EdgesmithError(f"{path} holds no samples.", _FORMS)
-    return Dataset(path, source, np.arange(source.count), source.targets, source.class_names)
+    return Dataset.of(path, source)
 
 
 def wrap_arrays(inputs: Sequence[np.ndarray], targets: np.ndarray | None = None) -> "Dataset":
@@ -66,6 +67,11 @@ class Dataset:
     indices: np.ndarray
     targets: np.ndarray | None  # one row a sample, in the order that batches come
     class_names: list[str] | None
+    fit: str = "crop"  # how pictures reach the input's aspect ratio
+
+    @staticmethod
+    def of(path: Path, source: Source) -> "Dataset":
+        return Dataset(path, source, np.arange(source.count), source.targets, source.class_names)
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -74,6 +80,11 @@ class Dataset:
     def holds_pictures(self) -> bool:
         """True for pixels, which preprocessing applies to. Arrays hold what the float model takes."""
         return self.source.holds_pictures
+
+    @property
+    def target_size(self) -> int:
+        """The values in one sample's target; 0 without targets."""
+        return 0 if self.targets is None else int(np.prod(self.targets.shape[1:]))
 
     @property
     def split(self) -> Split | None:
@@ -105,8 +116,9 @@ class Dataset:
             )
         count = len(labels) if labels else count
         targets, names = self.targets, self.class_names
-        if names is not None and targets.min() >= 0 and targets.max() < len(names):
-            targets = np.array(self._class_numbers(names, labels, count))[targets]
+        if names is not None and targets.max() < len(names):
+            numbers = np.array(self._class_numbers(names, labels, count))
+            targets = np.where(targets < 0, -1, numbers[np.maximum(targets, 0)])  # -1 is not labelled
         if count is not None and targets.max() >= count:
             raise EdgesmithError(
                 f"{self.path} has the label {targets.max()}, and the model has {count} classes.",
@@ -117,11 +129,17 @@ class Dataset:
     def pixel_batches(
         self, height: int, width: int, channels: int = 3, size: int = 64
     ) -> Iterator[np.ndarray]:
-        """Pictures as uint8 [size, height, width, channels], cropped and resized, not yet preprocessed."""
+        """Pictures as uint8 [size, height, width, channels], fitted but not yet preprocessed."""
+        return (pixels for pixels, _ in self.framed_batches(height, width, channels, size))
+
+    def framed_batches(
+        self, height: int, width: int, channels: int, size: int
+    ) -> Iterator[tuple[np.ndarray, list[Frame]]]:
+        """As `pixel_batches`, with each picture's own width and height."""
         assert self.holds_pictures
         fitted = self._fitted_pictures(height, width, channels)
         while pictures := list(itertools.islice(fitted, size)):
-            yield np.stack(pictures)
+            yield np.stack([pixels for pixels, _ in pictures]), [frame for _, frame in pictures]
 
     def batches(
         self,
@@ -157,11 +175,12 @@ class Dataset:
     def _samples(self) -> Iterator[tuple[str, list[np.ndarray]]]:
         return ((name, _decoded(name, content)) for name, content in self.source.read(self.indices))
 
-    def _fitted_pictures(self, height: int, width: int, channels: int) -> Iterator[np.ndarray]:
+    def _fitted_pictures(self, height: int, width: int, channels: int) -> Iterator[tuple[np.ndarray, Frame]]:
         """Decoding a photograph takes longer than training on it, and Pillow lets threads share that."""
 
-        def fitted(sample: tuple[str, bytes | list[np.ndarray]]) -> np.ndarray:
-            return fit_picture(_decoded(*sample)[0], height, width, channels)
+        def fitted(sample: tuple[str, bytes | list[np.ndarray]]) -> tuple[np.ndarray, Frame]:
+            (pixels,) = _decoded(*sample)
+            return fit_picture(pixels, height, width, channels, self.fit), (pixels.shape[1], pixels.shape[0])
 
         samples, threads = self.source.read(self.indices), min(_MOST_THREADS, os.cpu_count() or 1)
         with ThreadPoolExecutor(threads) as pool:
@@ -173,8 +192,8 @@ class Dataset:
 
     def _class_numbers(self, names: list[str], labels: Sequence[str] | None, count: int | None) -> list[int]:
         exact = {label: number for number, label in enumerate(labels or ())}
-        loose = {_loosely(label): number for label, number in exact.items()}
-        numbers = [exact.get(name, loose.get(_loosely(name), -1)) for name in names]
+        loose = {loosely(label): number for label, number in exact.items()}
+        numbers = [exact.get(name, loose.get(loosely(name), -1)) for name in names]
         if -1 not in numbers:
             return numbers
         if all(name.isdecimal() and int(name) < (count or 0) for name in names):
@@ -197,8 +216,9 @@ def _decoded(name: str, content: bytes | list[np.ndarray]) -> list[np.ndarray]:
     return [read_picture(io.BytesIO(content), name)] if isinstance(content, bytes) else content
 
 
-def _loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+def loosely(name: str) -> str:
+    """The form in which class names are compared."""
+    return re.sub(r"[\s_-]+", "", name).casefold()
 
 
 def _fit_arrays(

@@ -90,20 +90,18 @@ def read_members(members: Sequence[Member]) -> Iterator[bytes]:
                 yield _extract(archive, member)
 
 
-class PictureFiles(Source):
-    """Pictures, whose class is the first folder in which their paths differ."""
+class ClassedFiles(Source):
+    """Files whose class is the first folder in which their paths differ, unless they have other labels."""
 
-    holds_pictures = True
-
-    def __init__(self, members: list[Member], split: Split) -> None:
+    def __init__(self, members: list[Member], split: Split, has_classes: bool = True) -> None:
         plain = _with_plain_part_names(members)
-        named_like_parts = _classes_named_like_parts(plain)
+        named_like_parts = _classes_named_like_parts(plain) if has_classes else set()
         parts = [_split_of(member, named_like_parts) for member in plain]
         self.split = choose_split(split, set(parts))
         self.members = [member for member, part in zip(members, parts, strict=True) if part == self.split]
         self.count = len(self.members)
         chosen = [member for member, part in zip(plain, parts, strict=True) if part == self.split]
-        classes = _classes_of(chosen, named_like_parts)
+        classes = _classes_of(chosen, named_like_parts) if has_classes else None
         if classes is not None:
             self.class_names = sorted(set(classes))
             if all(name.isdecimal() for name in self.class_names):
@@ -114,6 +112,10 @@ class PictureFiles(Source):
     def read(self, indices: np.ndarray) -> Iterator[tuple[str, bytes]]:
         chosen = [self.members[index] for index in indices]
         return zip((member.label for member in chosen), read_members(chosen), strict=True)
+
+
+class PictureFiles(ClassedFiles):
+    holds_pictures = True
 
 
 def _classes_named_like_parts(members: list[Member]) -> set[Folder]:

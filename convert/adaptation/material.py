@@ -9,12 +9,13 @@ from ...common.data import Dataset
 from ...common.errors import EdgesmithError
 from ...common.preprocessing import Preprocessing
 from ...tasks.labels import labels_to_metadata
+from ...tasks.task import Data, Task
 from ..accuracy import class_targets
+from ..describing import with_task
 from ..graph.ir import Graph
 from ..importers.input_shapes import InputShape
 from ..importers.opening import open_source
-from ..loading import with_preprocessing
-from ..samples import Data, Samples, as_dataset
+from ..samples import Samples
 from ..stages import calibration_samples, float_graph, needs_conversion, with_input_range
 from ..training.lessons import Lesson, require_trainable
 from .surgery import headless, trainable, with_fitted_head, with_head
@@ -42,15 +43,16 @@ def open_material(
     new_classes: bool,
     seed: int,
 ) -> Material:
-    dataset = as_dataset(data, "train")
+    source = open_source(model, input_shape, ".keras")
+    given = with_task(source.graph(), preprocessing=preprocessing, data=data)
+    task = Task.of(given)
+    dataset = task.input.for_calibration(task.open(data, "train"))
     if len(dataset) < FEWEST_SAMPLES:
         raise EdgesmithError(
             f"{dataset.path} has {len(dataset)} samples to train on.",
             f"Give at least {FEWEST_SAMPLES}; several hundred do much better.",
         )
     classes = _new_classes(dataset, labels) if new_classes else None
-    source = open_source(model, input_shape, ".keras")
-    given = with_preprocessing(source.graph(), preprocessing)
     given = replace(
         given, metadata=given.metadata | (labels_to_metadata(labels) if labels and not classes else {})
     )
@@ -74,7 +76,7 @@ def open_material(
         samples = replace(
             samples, graph=with_fitted_head(samples.graph, lesson.batch(few), lesson.labels[few, 0])
         )
-    test = as_dataset(data, "test") if dataset.split else dataset.take(lesson.held_out)
+    test = task.open(data, "test") if dataset.split else dataset.take(lesson.held_out)
     quantized = None if needs_conversion(given) else given
     return Material(quantized, original, samples, lesson.with_flips_if_harmless(samples.graph), test)
 

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from onnx import helper
 
 from ...common.errors import EdgesmithError
+from ...tasks.inputs.arrays import CHANNELS_FIRST_KEY
 from ...tasks.labels import labels_to_metadata
 from ..graph.folding import remove_unused
 from ..graph.ir import Graph, Tensor
 from ..graph.limits import MALFORMED
 from ..rewrites.pipeline import named_outputs
-from ..samples import CHANNELS_FIRST_KEY
 from .input_shapes import Declared, InputShape, require_names, static_shapes
 from .onnx_dynamic import rounds_as_it_runs
 from .onnx_file import EXPORT_AGAIN, check_size, checked_opset, read_onnx, start_session, with_subgraphs

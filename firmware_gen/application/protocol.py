@@ -14,8 +14,10 @@ from ...common.errors import EdgesmithError
 from ...common.preprocessing import METADATA_KEY as PREPROCESSING_KEY
 from ...convert.graph.ir import Graph, Quantization, Tensor
 
-VERSION = 1
+VERSION = 2  # 1 had no FEED, no result and no cycles of the task
 CHUNK_BYTES = 1024  # the most data in one WRITE or READ
+STREAM_INDEX = 0xFFFFFFFF  # WRITE to this input fills the buffer that FEED takes samples from
+STREAM_BUFFER_BYTES = 4096
 FAST_BAUD_IDLE_MS = 1000  # then the board returns to its console's rate
 HOST_IDLE_MS = 10_000  # then it runs its own sample again, unless that would lose a model's state
 BANNER = " example using a compiled edgesmith model."
@@ -26,17 +28,22 @@ class Command(IntEnum):
     HELLO = 1  # -> version, is virtual, clock in Hz, the description's size and CRC, has cycles by layer
     READ = 2  # region, index, offset, size -> bytes
     WRITE = 3  # input index, offset, bytes
-    RESET = 4  # clears the model's state
-    RUN = 5  # runs since RESET, CRC of the inputs, count by layer -> cycles, CRC of the outputs
+    RESET = 4  # clears the state of the model, its stream and its decoder
+    # Runs since RESET, CRC of the inputs, count by layer
+    # -> cycles, CRC of the outputs, CRC of the result, cycles of feeding since the last run, and of decoding
+    RUN = 5
     SET_BAUD = 6  # rate, which applies after the reply
     RELEASE = 7  # back to the console's rate and the embedded sample
     DOWNLOADER = 8  # hand the chip to the boot ROM, for flashing
+    FEED = 9  # samples since RESET, first in the buffer, count, their CRC -> taken, is the input ready
 
 
 class Region(IntEnum):
     DESCRIPTION = 0
     OUTPUT = 1
     LAYER_CYCLES = 2
+    INPUT = 3
+    RESULT = 4
 
 
 class Status(IntEnum):
@@ -55,6 +62,14 @@ class Description:
     is_stateful: bool
     layer_count: int
     code_checksum: int  # of the generated code, which also depends on the compiler's version and options
+    stream_checksum: int | None = None  # of the C that turns a stream into inputs
+    decoder_checksum: int | None = None
+    sample_bytes: int = 0  # of one sample of the stream
+    result_bytes: int = 0
+
+    @property
+    def stream_buffer_bytes(self) -> int:
+        return max(STREAM_BUFFER_BYTES, -(-self.sample_bytes // 4) * 4)
 
     def encode(self) -> bytes:
         stored = {
@@ -66,6 +81,7 @@ class Description:
             "stateful": self.is_stateful,
             "layers": self.layer_count,
             "code": self.code_checksum,
+            "task": [self.stream_checksum, self.decoder_checksum, self.sample_bytes, self.result_bytes],
         }
         return json.dumps(stored, separators=(",", ":")).encode()
 
@@ -77,9 +93,9 @@ class Description:
             outputs = [_decode_tensor(*fields) for fields in stored["outputs"]]
             metadata = {PREPROCESSING_KEY: text.encode()} if (text := stored["preprocessing"]) else {}
             graph = Graph([], inputs, outputs, str(stored["name"]), metadata)
-            return Description(
-                graph, stored["fingerprint"], stored["stateful"], int(stored["layers"]), stored["code"]
-            )
+            stream, decoder, sample_bytes, result_bytes = stored.get("task", (None, None, 0, 0))
+            model = stored["fingerprint"], stored["stateful"], int(stored["layers"]), stored["code"]
+            return Description(graph, *model, stream, decoder, int(sample_bytes), int(result_bytes))
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise EdgesmithError(
                 "The board's description of its model is damaged.", "Build and flash the firmware again."

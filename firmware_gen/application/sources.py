@@ -2,73 +2,83 @@
 
 import zlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from ...common.c_text import c_string
-from ...common.errors import EdgesmithError
+from ...common.console import note
 from ...common.preprocessing import quantize
-from ...convert.graph.ir import Graph, Tensor
+from ...convert.graph.ir import Graph
+from ...tasks.outputs import Classes
+from ...tasks.task import Task
 from ..compiler import CompiledModel
 from ..emit import TEMPLATES
-from ..model_io import (
-    Meaning,
-    as_input,
-    class_names,
-    fingerprint,
-    output_meaning,
-    require_picture_input,
-    score_count,
-)
 from ..targets.frames import frame_header
+from ..task_code import RESULT_FILE, task_parts
 from . import protocol
+from .fingerprint import fingerprint
 
-BLANK_SAMPLE_VALUES = 64  # repeated to fill an input
+BLANK_SAMPLE_VALUES = 64  # repeated to fill an input or a stream
 LONG_RUN_CYCLES = 1 << 28  # as modelled; slow memory could stretch that past the counter's 32 bits
+EIQ_BANNER_LINE = "Detection threshold: 0%"
 
 
-def application(
-    graph: Graph, labels: Path | None = None, image: Path | None = None
-) -> Callable[[CompiledModel], dict[str, str]]:
-    """Check the labels and the sample now, and return what `build_firmware` takes as its application.
+@dataclass(frozen=True)
+class Sample:
+    """What the firmware runs when no host wants it."""
 
-    `image` is a picture, or an .npy file with one input. Without it the sample is all zeros.
+    arrays: list[np.ndarray]  # one for each input, or one stream
+    stream_length: int = 0
+    frame: tuple[int, int] | None = None
+
+
+def application(graph: Graph, sample: Path | None = None) -> Callable[[CompiledModel], dict[str, str]]:
+    """Check the sample now, and return what `build_firmware` takes as its application.
+
+    `sample` is any file that the model's task takes. Without it the sample is all zeros.
     """
-    names = class_names(graph, labels)
-    samples = (
-        [_blank_sample(tensor) for tensor in graph.inputs] if image is None else _load_sample(graph, image)
-    )
-    scores = graph.outputs[0]
-    # eIQ reads a softmax's top value as 100%, not as 255/256.
-    steps = (
-        255.0
-        if scores.scale == 1 / 256 and output_meaning(graph) == Meaning.SCORES
-        else 1 / (scores.scale or 1.0)
-    )
+    task = Task.of(graph)
+    embedded = _blank_sample(graph, task) if sample is None else _load_sample(task, sample)
 
     def sources(model: CompiledModel) -> dict[str, str]:
-        is_stateful = any(tensor.is_variable for tensor in graph.tensors())
-        description = protocol.Description(
-            graph, fingerprint(graph), is_stateful, len(model.layers), code_checksum(model)
-        )
+        description = describe(graph, task, model)
         settings = TEMPLATES.get_template("application/app_model.h.j2").render(
             graph=graph,
+            task=task,
             name=c_string(graph.name),
-            labels=[c_string(name) for name in names],
-            samples=[np.frombuffer(sample.tobytes(), np.uint8) for sample in samples],
+            banner_line=EIQ_BANNER_LINE if isinstance(task.output, Classes) else f"{task.output.describe()}.",
+            sample=embedded,
+            samples=[np.frombuffer(array.tobytes(), np.uint8) for array in embedded.arrays],
             description=description,
             description_text=c_string(description.encode().decode()),
-            score_count=score_count(graph),
-            score_steps=steps,
             may_outlast_counter=sum(layer.cycles for layer in model.layers) > LONG_RUN_CYCLES,
-            meaning=output_meaning(graph),
             protocol=protocol,
         )
         fixed = {path.name: path.read_text(encoding="utf-8") for path in _fixed_sources()}
         return fixed | {"app_model.h": settings, "frame.h": frame_header()}
 
     return sources
+
+
+def describe(graph: Graph, task: Task, model: CompiledModel) -> protocol.Description:
+    return protocol.Description(
+        graph,
+        fingerprint(graph),
+        any(tensor.is_variable for tensor in graph.tensors()),
+        len(model.layers),
+        code_checksum(model),
+        *task_checksums(task),
+        sample_bytes=task.stream.channels * task.stream.sample_type.itemsize if task.stream else 0,
+        result_bytes=task.output.record.itemsize,
+    )
+
+
+def task_checksums(task: Task) -> tuple[int | None, int]:
+    """Of the stream's C, if there is one, and of the decoder's."""
+    parts = task_parts(task)
+    return parts[task.stream.c_file].checksum if task.stream else None, parts[RESULT_FILE].checksum
 
 
 def code_checksum(model: CompiledModel) -> int:
@@ -81,20 +91,22 @@ def _fixed_sources() -> list[Path]:
     return sorted(Path(__file__).with_name("c").glob("*.[ch]"))
 
 
-def _blank_sample(tensor: Tensor) -> np.ndarray:
-    return quantize(np.zeros(min(tensor.size, BLANK_SAMPLE_VALUES)), tensor)
-
-
-def _load_sample(graph: Graph, path: Path) -> list[np.ndarray]:
-    if path.suffix.lower() != ".npy":
-        return [require_picture_input(graph, "Give --image an .npy file with one sample.").load(path)]
-    if len(graph.inputs) != 1:
-        raise EdgesmithError(
-            f"{graph.name} has {len(graph.inputs)} inputs, and {path} holds one.",
-            "Leave out --image, and send inputs with Board.infer().",
+def _blank_sample(graph: Graph, task: Task) -> Sample:
+    if stream := task.stream:
+        silence = np.zeros(
+            (max(1, BLANK_SAMPLE_VALUES // stream.channels), stream.channels), stream.sample_type
         )
-    try:
-        values = np.load(path, mmap_mode="r")
-    except (ValueError, EOFError) as error:
-        raise EdgesmithError(f"{path} is not an array of numbers.", "Save it with numpy.save().") from error
-    return [as_input(values, graph.inputs[0])]
+        return Sample([silence], len(stream.typical_signal()))
+    return Sample([quantize(np.zeros(min(x.size, BLANK_SAMPLE_VALUES)), x) for x in graph.inputs])
+
+
+def _load_sample(task: Task, path: Path) -> Sample:
+    batch, *others = task.input.read(path)
+    if task.stream and batch.signal is not None:
+        if others:
+            note(f"Only the stretch of {path} before its first gap is embedded.")
+        return Sample([batch.signal.astype(task.stream.sample_type)], len(batch.signal))
+    inputs = task.input.encode(batch)
+    if len(inputs[0]) > 1:
+        note(f"{path} holds {len(inputs[0]):,} samples. The first is embedded.")
+    return Sample([values[0] for values in inputs], frame=batch.frames[0] if batch.frames else None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...convert.graph.ir import Graph
-from ..model_io import picture_input
+from ...tasks.task import Task
 
 MAX_TENSOR_DIMS = 4
 TENSOR_TYPES = {"float32": "kTensorType_FLOAT32", "uint8": "kTensorType_UINT8", "int8": "kTensorType_INT8"}
@@ -21,6 +21,6 @@ def example_problems(graph: Graph) -> Iterator[str]:
         yield "The example handles only int8, uint8 and float32 tensors, of up to 4 dimensions."
     if len(graph.inputs) > 1 or len(graph.outputs) > 1:
         yield "The example uses only the first input and the first output."
-    picture = picture_input(graph)
+    picture = Task.of(graph).picture
     if picture and picture.shape.channels_first:
         yield "The model takes its channels first; the example's camera code gives them last."

@@ -9,7 +9,7 @@ import numpy as np
 from ...common.c_text import c_string
 from ...common.console import note, warn
 from ...common.errors import EdgesmithError
-from ...common.files import keep_original, refuse_overwrite, write_files
+from ...common.files import is_users_file, keep_original, protect_users_file, refuse_overwrite, write_files
 from ...common.pictures import read_picture
 from ...common.preprocessing import Preprocessing
 from ...common.zoo import resolve_model
@@ -19,10 +19,13 @@ from ...convert.graph.operators import DEFINITIONS
 from ...convert.graph.reader import operator_kinds
 from ...convert.graph.writer import write_tflite
 from ...convert.loading import load_graph
+from ...tasks.network import listed
+from ...tasks.options import TaskOptions
+from ...tasks.outputs import Classes
+from ...tasks.task import Task
 from ..emit import TEMPLATES
-from ..model_io import class_names, picture_input, require_picture_input, score_count, show_preprocessing
-from ..picture_code import picture_values
 from ..targets.board import DEFAULT_BOARD, load_board
+from ..task_code import TASK_FILES, picture_values, task_declarations, task_parts, task_sources
 from .arena import LAST_OLDER_KERNELS, arena_size
 from .example import example_problems
 from .older_kernels import WITH_EXACT_KERNELS, beyond_older_kernels, for_older_kernels
@@ -56,16 +59,21 @@ def write_headers(
     generation: int | None = None,
     sdk_version: str | None = None,
     preprocessing: Preprocessing | None = None,
+    task: TaskOptions | str | None = None,
     calibration: Path | None = None,
     board: str | Path = DEFAULT_BOARD,
+    force: bool = False,
 ) -> Headers:
     """Write model_data.h, model_ops.cpp, labels.h and image_data.h into the folder `output`.
 
+    A task that the example cannot show gets its C too, which model_task.h declares.
     They suit every release of the `generation`, 3 by default, or else the one that `sdk_version` names.
     """
     sdk = choose_sdk(generation, sdk_version)
     source = resolve_model(model)
-    graph = load_graph(model, calibration, preprocessing)
+    graph = load_graph(model, calibration, preprocessing, task=task, labels=labels)
+    described = Task.of(graph)
+    described.tell()
     restated = for_older_kernels(graph, sdk.oldest)
     if restated is not graph:
         note(f"Layers that SDK {sdk.oldest} computes wrongly are written in another form.")
@@ -87,30 +95,41 @@ def write_headers(
         "operators": [(kind, resolver_method(kind)) for kind in kinds if kind not in missing],
         "missing": missing,
         "max_version": MAX_OPERATOR_VERSION,
-        "labels": [c_string(name) for name in class_names(graph, labels)[-score_count(graph) :]],
+        "labels": [c_string(name) for name in _example_labels(graph, described)],
         "image_name": c_string(image.stem if image else "grey"),
-        "pixels": _test_image(graph, image),
+        "pixels": _test_image(graph, described, image),
     }
     names = ("model_data.h", "model_ops.cpp", "labels.h", "image_data.h")
     files = {output / name: TEMPLATES.get_template(f"eiq/{name}.j2").render(values) for name in names}
+    task_files = _task_files(graph, described)
+    for name in task_files:
+        protect_users_file(output / name, force)
+    files |= {output / name: text for name, text in task_files.items()}
     for path in files:
         refuse_overwrite(path, [source, labels, image])
     for path in files:
         if copy := keep_original(path):
             note(f"The earlier {path.name} is kept as {copy.name}.")
     write_files(files)
+    for ending in (
+        *TASK_FILES,
+        "_task.h",
+        "_task.c",
+    ):  # one left by an earlier model would be built with this one
+        if (stale := output / f"model{ending}") not in files and stale.is_file() and not is_users_file(stale):
+            stale.unlink()
 
     warnings = [*_runtime_problems(graph, kinds, sdk), *example_problems(graph)]
     for warning in warnings:
         warn(warning)
-    picture = picture_input(graph)
+    picture = described.picture
     return Headers(
         list(files),
         len(data),
         None if sdk.generation == Generation.FULL_TFLITE else arena,
         kinds,
         missing,
-        picture.describe() if picture else None,
+        picture.describe().removeprefix("Pictures: ") if picture else None,
         warnings,
         int(sdk.generation),
     )
@@ -132,14 +151,37 @@ def _check_fit(name: str, model_bytes: int, arena: int, board: str | Path) -> No
             )
 
 
-def _test_image(graph: Graph, image: Path | None) -> np.ndarray:
+def _example_labels(graph: Graph, task: Task) -> list[str]:
+    """The example looks one up for each value along the first output's last axis."""
+    count = (graph.outputs[0].shape or (1,))[-1]
+    names = list(task.output.labels)[-count:]
+    return names if len(names) == count else [str(number) for number in range(count)]
+
+
+def _task_files(graph: Graph, task: Task) -> dict[str, str]:
+    """None for what the example does by itself: a classifier of pictures or arrays."""
+    if not task.stream and (isinstance(task.output, Classes) or task.is_unknown):
+        return {}
+    parts = task_parts(task)
+    values = {"graph": graph, "declarations": task_declarations(parts)}
+    files = {
+        name: TEMPLATES.get_template(f"eiq/{name}.j2").render(values)
+        for name in ("model_task.h", "model_task.c")
+    }
+    return files | task_sources(parts, "model", "model_task.h")
+
+
+def _test_image(graph: Graph, task: Task, image: Path | None) -> np.ndarray:
     """The example copies as many bytes as the input has values, unchecked, so this always has that many."""
-    picture = require_picture_input(graph, "Leave out --image.") if image else picture_input(graph)
-    if picture is None or image is None:
-        if picture:
-            show_preprocessing(picture)
+    picture = task.picture
+    if image is None:
         return np.full(graph.inputs[0].size if graph.inputs else 1, MID_GREY, np.uint8)
-    pixels = picture.fit(read_picture(image))
+    if picture is None:
+        raise EdgesmithError(
+            f"{graph.name} takes {listed(graph.inputs)}, which is not plainly a picture.",
+            "Leave out --image, or if it is one, give --input picture.",
+        )
+    pixels = picture.fitted(read_picture(image))
     return (np.moveaxis(pixels, -1, 0) if picture.shape.channels_first else pixels).ravel()
 
 

@@ -6,7 +6,7 @@ from ...common.c_text import c_string
 from ...common.console import warn
 from ...convert.graph.ir import Graph
 from ..emit import TEMPLATES
-from ..picture_code import picture_values
+from ..task_code import picture_values
 from .example import MAX_TENSOR_DIMS, TENSOR_TYPES, example_problems, fits_interface
 
 

@@ -7,6 +7,8 @@ from ...common.errors import EdgesmithError
 from ...common.files import protect_users_file, refuse_overwrite
 from ...common.preprocessing import Preprocessing
 from ...convert.loading import load_graph
+from ...tasks.options import TaskOptions
+from ...tasks.task import Task
 from ..application.sources import application
 from ..targets.board import DEFAULT_BOARD, BoardSpec, load_board
 from .build import build_firmware
@@ -18,7 +20,9 @@ def build_model(
     output: Path,
     *,
     labels: Path | None = None,
-    image: Path | None = None,
+    sample: str | Path | None = None,
+    image: str | Path | None = None,
+    task: TaskOptions | str | None = None,
     board: str | Path | BoardSpec = DEFAULT_BOARD,
     calibration: Path | None = None,
     preprocessing: Preprocessing | None = None,
@@ -28,17 +32,23 @@ def build_model(
     max_ram: int | None = None,
     force: bool = False,
 ) -> Firmware:
-    """Write `output`, a .bin, with an .elf and a .hex beside it."""
+    """Write `output`, a .bin, with an .elf and a .hex beside it.
+
+    `sample` is the file that the firmware runs on by itself. `image` is another name for it.
+    """
+    given = sample or image
+    sample = None if given is None else Path(given)
     if run_from_ram and max_ram is not None:
         raise EdgesmithError("--max-ram cannot hold an image that lies in RAM as a whole.", "Leave one out.")
-    inputs = [model, labels, image, calibration, None if isinstance(board, BoardSpec) else board]
+    inputs = [model, labels, sample, calibration, None if isinstance(board, BoardSpec) else board]
     for path in output_paths(output):
         refuse_overwrite(path, inputs)
         if path != output:
             protect_users_file(path, force, is_our_firmware)
     spec = load_board(board)
-    graph = load_graph(model, calibration, preprocessing)
-    sources = application(graph, labels, image)
+    graph = load_graph(model, calibration, preprocessing, task=task, labels=labels, data=sample)
+    sources = application(graph, sample)
+    Task.of(graph).tell()
     with progress("Building"):
         firmware = build_firmware(
             graph,

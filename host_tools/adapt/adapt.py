@@ -22,10 +22,11 @@ from ...convert.graph.writer import write_tflite
 from ...convert.importers.input_shapes import InputShape
 from ...convert.importers.source import loading_tensorflow
 from ...convert.quantization.quantizer import quantize_graph
-from ...convert.samples import Data, Samples
+from ...convert.samples import Samples
 from ...convert.training.journal import Journal, is_journal
 from ...firmware_gen.targets.board import DEFAULT_BOARD
 from ...tasks.labels import read_labels
+from ...tasks.task import Data
 from .meter import Meter
 from .page import adaptation_page
 from .record import Adaptation, Step, figures_of, step_of

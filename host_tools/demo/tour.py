@@ -13,9 +13,11 @@ from ...convert.loading import load_graph
 from ...firmware_gen.application.sources import application
 from ...firmware_gen.image.build import build_firmware
 from ...firmware_gen.image.firmware import is_our_firmware, output_paths
-from ...firmware_gen.model_io import class_names, picture_input, predicted_classes
+from ...tasks.runs import Runs
+from ...tasks.task import Task
 from ..board import Board
 from ..connect import VIRTUAL_TIMEOUTS
+from ..monitor.log_parser import Inference
 from ..monitor.watch import monitor
 from ..virtual.server import virtual_port
 from . import SAMPLES
@@ -43,12 +45,12 @@ def run_demo(
     samples = {path.relative_to(SAMPLES).as_posix(): path for path in sorted(SAMPLES.glob("*/*.png"))}
     copies = _copies(samples, output, image, force) if output is not None else {}
     graph = load_graph(MODEL)
-    labels, picture = class_names(graph, None), picture_input(graph)
-    assert picture
+    task = Task.of(graph)
+    labels = task.output.labels
     shown = image if image != EMBEDDED_SAMPLE else f"a picture of a {image.parent.name}"
 
     console.print(f"1. Building firmware from {MODEL} ({', '.join(labels)}) and {shown}", style="bold")
-    firmware = build_firmware(graph, application(graph, image=image))
+    firmware = build_firmware(graph, application(graph, image))
     console.out(firmware.memory_table(), highlight=False)
     if output is not None:
         firmware.write(output / FIRMWARE)
@@ -59,15 +61,16 @@ def run_demo(
     )
     with virtual_port(firmware.binary) as port:
         latest = monitor(port, count=1, timeout=VIRTUAL_TIMEOUTS.run, raw=True, console=console).latest
-        if latest is None:  # the monitor ends quietly on Ctrl-C
+        if not isinstance(latest, Inference):  # the monitor ends quietly on Ctrl-C
             raise KeyboardInterrupt
         console.print("\n3. Sending it more pictures over the UART", style="bold")
         answers = {}
         with Board(port, graph, timeouts=VIRTUAL_TIMEOUTS) as board:
             for name, path in samples.items():
-                answers[name] = labels[
-                    predicted_classes(graph, np.asarray(board.infer(picture.load(path)))).item()
-                ]
+                (batch,) = task.input.read(path)
+                inputs = task.input.encode(batch)
+                runs = Runs(batch, inputs, [np.asarray(board.infer(inputs[0][0]))[None]])
+                answers[name] = task.output.summarise(task.decoded(runs))["label"]
                 console.out(f"{name:<16} {answers[name]}", highlight=False)
 
     console.print("\nNext, with your own model:", style="bold")

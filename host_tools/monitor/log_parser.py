@@ -1,4 +1,4 @@
-"""eIQ's lines, from NXP's firmware or ours, as results. It takes bytes in pieces of any size."""
+"""eIQ's lines, and those of our other tasks, as results. It takes bytes in pieces of any size."""
 
 import itertools
 import operator
@@ -8,18 +8,25 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...firmware_gen.application.protocol import ESTIMATE_LINE
+from ...tasks.outputs import OUTPUTS, Classes, Output
+from ...tasks.outputs.base import Result
 
-MAX_LINE_BYTES = 4096
+MAX_LINE_BYTES = 1 << 16
 _TIME, _DETECTED, _BANNER = b"Inference time:", b"Detected:", b" example using a "
 _NO_BREAK_SPACE = "\xa0".encode()  # in a log that was copied from a web page
 _ONE_LINE_ENDING = bytes.maketrans(b"\r", b"\n")
 # A few stray lines may stand between the two, but none that ends or begins another result.
-_RESULT = re.compile(
+_TIMED = (
     rb"Inference time:[ \t]*+(\d{1,12}+(?:\.\d{1,9})?) ?(?:(m)|u|\xc2?\xb5|\xce\xbc)s[^\nI]{0,80}+\n"
     rb"(?:\s{0,80}+|(?:\n{0,9}+(?![^\n]{0,200}(?:----|Inference|Detected|example))[^\n]{1,200}+\n){0,3}"
     rb"\n{0,9}+[^\n]{0,80}?)"
-    rb"Detected:([^\n]{1,1000})\((100|\d\d?)%\)"
 )
+_RESULT = re.compile(_TIMED + rb"Detected:([^\n]{1,1000})\((100|\d\d?)%\)")
+_OTHER_TASKS = {kind.heading.encode(): kind for kind in OUTPUTS.values() if kind is not Classes}
+_OTHER_HEADING = rb"(%b): " % b"|".join(_OTHER_TASKS)
+_OTHER_RESULT = re.compile(_TIMED + _OTHER_HEADING + rb"([^\n]*+)\n\s{0,80}+[^\n]{0,80}?----")
+_OTHER_END = re.compile(_OTHER_HEADING + rb"[^\n]*+\n\s*+\S[^\n]*+\n")
+_COLOUR_CODE = re.compile(rb"\x1b\[[\d;]*m")
 _PERCENTS = {b"%0*d" % (digits, number): number for number in range(101) for digits in (1, 2)}
 _UNITS_IN_A_MS = {b"m": 1.0, None: 1000.0}
 _NOT_A_LABEL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffd]|Detected:|Inference time:")
@@ -37,19 +44,36 @@ class Inference(NamedTuple):
     ms: float
 
 
+class Report(NamedTuple):
+    """The result of a task that is no classifier."""
+
+    task: str
+    result: Result  # as `run` gives it
+    ms: float
+
+    @property
+    def kind(self) -> type[Output]:
+        return OUTPUTS[self.task]
+
+
 @dataclass
 class Findings:
-    """What a piece of the log held. Results are in columns, which is several times faster."""
+    """What a piece of the log held. Classes are in columns, which is several times faster."""
 
     text: bytes = b""  # its whole lines
     labels: list[str] = field(default_factory=list)
     percents: list[int] = field(default_factory=list)
     times_ms: list[float] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
     estimated: bool = False
     damaged: int = 0  # results that were cut short or garbled
     starts: int = 0
     faults: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return len(self.labels) + len(self.reports)
 
     def inferences(self) -> Iterator[Inference]:
         return map(Inference, self.labels, (percent / 100 for percent in self.percents), self.times_ms)
@@ -57,6 +81,7 @@ class Findings:
     def keep_first(self, count: int) -> None:
         for column in (self.labels, self.percents, self.times_ms):
             del column[count:]
+        del self.reports[count - len(self.labels) :]
 
 
 class LogParser:
@@ -66,10 +91,7 @@ class LogParser:
         self._estimated = False
 
     def feed(self, data: bytes) -> Findings:
-        # Zeros are line noise, or the other half of UTF-16 as PowerShell saves it.
-        lines, newline, rest = (
-            self._partial_line + data.replace(b"\0", b"").translate(_ONE_LINE_ENDING)
-        ).rpartition(b"\n")
+        lines, newline, rest = (self._partial_line + data.translate(_ONE_LINE_ENDING)).rpartition(b"\n")
         self._partial_line = rest[-MAX_LINE_BYTES:]
         if _NO_BREAK_SPACE[:1] in lines:  # one byte is far quicker to look for
             lines = lines.replace(_NO_BREAK_SPACE, b" ")
@@ -85,7 +107,10 @@ class LogParser:
         self._estimated = self._estimated or ESTIMATE_LINE.encode() in lines
         text = self._open_result + lines
         last_time = text.rfind(_TIME, -MAX_LINE_BYTES)
-        self._open_result = text[last_time:] if last_time >= 0 and _DETECTED not in text[last_time:] else b""
+        is_open = (
+            last_time >= 0 and _DETECTED not in text[last_time:] and not _OTHER_END.search(text, last_time)
+        )
+        self._open_result = text[last_time:] if is_open else b""
 
         # split() gives one flat list, where findall() would make a tuple for each result.
         pieces = _RESULT.split(text)
@@ -96,17 +121,29 @@ class LogParser:
             labels = list(filter(None, labels))
         has_failure = b"ailed" in lines  # one pass, where each line would take its own
         between = b"".join(pieces[::5])
+        reports, garbled = _reports(text, between) if _TIME in between else ([], 0)
         return Findings(
+            reports=reports,
             text=lines,
             labels=labels,
             percents=list(map(_PERCENTS.__getitem__, percents)),
             times_ms=list(map(operator.truediv, map(float, times), map(_UNITS_IN_A_MS.__getitem__, in_ms))),
             estimated=self._estimated,
-            damaged=between.count(_DETECTED) + len(raw_labels) - len(labels),
+            damaged=between.count(_DETECTED) + len(raw_labels) - len(labels) + garbled,
             starts=lines.count(_BANNER),
             faults=[printable(fault).strip() for fault in _FAULT.findall(lines)],
             advice=[advice for line, advice in FAILURE_ADVICE.items() if has_failure and line in lines],
         )
+
+
+def _reports(text: bytes, unclassed: bytes) -> tuple[list[Report], int]:
+    """And how many were damaged. Such a line may be cut short, so it counts only with the rule below it."""
+    reports = []
+    for time, in_ms, heading, raw in _OTHER_RESULT.findall(text):
+        kind, line = _OTHER_TASKS[heading], _label(_COLOUR_CODE.sub(b"", raw))
+        if line and (result := kind.parse(line)) is not None:
+            reports.append(Report(kind.kind, result, float(time) / _UNITS_IN_A_MS[in_ms or None]))
+    return reports, max(0, len(_OTHER_END.findall(unclassed)) - len(reports))
 
 
 def printable(text: bytes) -> str:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .log_parser import Findings, Inference
+from ...tasks.outputs import Classes
+from .log_parser import Findings, Inference, Report
 
 MAX_CLASSES = 50_000
 MAX_FAULTS = 100
@@ -20,7 +21,8 @@ class Summary:
         self.damaged = 0
         self.starts = 0
         self.estimated = False
-        self.latest: Inference | None = None
+        self.latest: Inference | Report | None = None
+        self.latest_text = ""
         self.classes: Counter[str] = Counter()
         self.faults: list[str] = []
         self._times: Counter[float] = Counter()
@@ -30,14 +32,24 @@ class Summary:
         self.starts += findings.starts
         self.estimated |= findings.estimated
         self.faults = [*self.faults, *findings.faults][-MAX_FAULTS:]
-        if not findings.labels:
+        if not findings.count:
             return
-        self.count += len(findings.labels)
-        self.latest = Inference(findings.labels[-1], findings.percents[-1] / 100, findings.times_ms[-1])
-        for label, count in Counter(findings.labels).items():
+        self.count += findings.count
+        if findings.reports:
+            self.latest = report = findings.reports[-1]
+            self.latest_text = report.kind.show(report.result)
+        else:
+            self.latest = Inference(findings.labels[-1], findings.percents[-1] / 100, findings.times_ms[-1])
+            self.latest_text = Classes.show(self.latest._asdict())
+        tally = Counter(findings.labels)
+        tally.update(name for report in findings.reports for name in report.kind.counted(report.result))
+        for label, count in tally.items():
             has_room = label in self.classes or len(self.classes) < MAX_CLASSES
             self.classes[label if has_room else OTHER_CLASSES] += count
-        times, counts = np.unique(_rounded(np.fromiter(findings.times_ms, float)), return_counts=True)
+        times, counts = np.unique(
+            _rounded(np.array(findings.times_ms + [report.ms for report in findings.reports])),
+            return_counts=True,
+        )
         self._times.update(dict(zip(times.tolist(), counts.tolist(), strict=True)))
 
     def latency_ms(self) -> dict[str, float]:

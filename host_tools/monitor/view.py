@@ -32,11 +32,11 @@ def summary_text(summary: Summary, classes: int = FINAL_CLASSES) -> str:
         return lines[0]
     unit = "ms (estimated)" if summary.estimated else "ms"
     latency = "  ".join(f"{name} {value:g}" for name, value in summary.latency_ms().items())
-    lines.append(
-        f"Latest   {summary.latest.label} ({summary.latest.score:.0%}) in {summary.latest.ms:g} {unit}"
-    )
+    lines.append(f"Latest   {summary.latest_text} in {summary.latest.ms:g} {unit}")
     lines.append(f"Latency  {latency} {unit}")
     commonest = summary.classes.most_common(classes)
+    if not commonest:
+        return "\n".join(lines)
     width = max(len(label) for label, _ in commonest)
     digits = len(f"{commonest[0][1]:,}")
     for label, count in commonest:

@@ -14,7 +14,7 @@ from ...common.errors import EdgesmithError
 from ...common.files import refuse_overwrite
 from ..link import SLOW_RUN_SECONDS
 from ..ports import DEFAULT_BAUD, SILENT_BOARD_REMEDY
-from .log_parser import Findings, Inference, LogParser
+from .log_parser import Findings, Inference, LogParser, Report
 from .recording import recording, streaming_json
 from .sources import read_log, read_port
 from .summary import Summary
@@ -31,10 +31,11 @@ def read_inferences(
     count: int | None = None,
     baud: int = DEFAULT_BAUD,
     timeout: float | None = None,
-) -> Iterator[Inference]:
-    """Each result, as it comes."""
+) -> Iterator[Inference | Report]:
+    """Each result, as it comes: a classifier's as an Inference, any other as a Report."""
     for findings in _findings(port, log, count, baud, timeout):
         yield from findings.inferences()
+        yield from findings.reports
 
 
 def monitor(
@@ -73,7 +74,7 @@ def monitor(
             for message in (*findings.faults[:room], *findings.advice):
                 warn(message)
     if log is not None and not summary.count:
-        warn(f"{log} holds no result. One is a line `Inference time: ...` and then a line `Detected: ...`.")
+        warn(f"{log} holds no result in UTF-8: a line `Inference time: ...`, then one like `Detected: ...`.")
     return summary
 
 
@@ -97,7 +98,7 @@ def _findings(
             findings = parser.finish() if data is None else parser.feed(data)
             if count is not None:
                 findings.keep_first(count - seen)
-            seen += len(findings.labels)
+            seen += findings.count
             heard = heard or bool(data)
             yield findings
             if seen == count:
@@ -111,7 +112,7 @@ def _findings(
                 )
             if count and not timeout and (findings.starts or findings.estimated):
                 patience = SLOW_RUN_SECONDS  # an example is there, and may just be slow
-            if findings.labels:
+            if findings.count:
                 last_result = time.monotonic()
             elif patience and time.monotonic() - last_result > patience:
                 raise _no_result(patience, heard)

@@ -12,17 +12,22 @@ from ...common.console import progress
 from ...common.errors import EdgesmithError
 from ...common.files import refuse_overwrite, write_files
 from ...common.preprocessing import Preprocessing
+from ...convert.describing import Labels
 from ...convert.graph.ir import Graph, Tensor
 from ...convert.loading import load_graph
-from ...firmware_gen.application.sources import application, code_checksum
+from ...firmware_gen.application.sources import application, code_checksum, task_checksums
 from ...firmware_gen.image.build import build_firmware
 from ...firmware_gen.image.firmware import Firmware
 from ...firmware_gen.targets.board import DEFAULT_BOARD
+from ...tasks.options import TaskOptions
+from ...tasks.outputs import Classes, Raw
+from ...tasks.runs import Batch
+from ...tasks.task import Task
 from ..board import Board, Run
 from ..connect import start_virtual
 from ..ports import DEFAULT_BAUD, VIRTUAL
 from .page import profile_page
-from .record import LayerProfile, LeastRam, Placed, Profile, read_profile
+from .record import LayerProfile, LeastRam, Placed, Profile, Step, read_profile
 
 
 def profile_model(
@@ -37,25 +42,30 @@ def profile_model(
     least_ram: bool = True,
     calibration: Path | None = None,
     preprocessing: Preprocessing | None = None,
+    labels: Labels | None = None,
+    task: TaskOptions | str | None = None,
+    sample: str | Path | None = None,
 ) -> Profile:
     """Measured on the board at `port`, which must hold this model, or else estimated on the virtual board.
 
     With `least_ram`, an estimate also gives the time of the build that takes the least RAM.
+    `sample` is a file to time it on, since a decoder's time depends on what it finds.
     """
-    graph = load_graph(model, calibration, preprocessing)
+    graph = load_graph(model, calibration, preprocessing, task=task, labels=labels, data=sample)
+    batch = None if sample is None else Task.of(graph).input.read(Path(sample))[0]
     build = partial(build_firmware, graph, application(graph), board, weights_in_flash=weights_in_flash)
     with progress(f"Profiling {graph.name}"):
         if port is None or port == VIRTUAL:
-            profile = _estimate(build(ram=ram, max_ram=max_ram))
+            profile = _estimate(build(ram=ram, max_ram=max_ram), batch)
             if not least_ram:
                 return profile
-            least = _estimate(build(max_ram=0))
+            least = _estimate(build(max_ram=0), batch)
             return replace(profile, least_ram=LeastRam(least.ram_bytes, least.cycles, least.ms))
         with Board(port, graph, baud=baud) as device:
             for limit in dict.fromkeys([max_ram, None]):  # as a gate, it need not have shaped the build
                 firmware = build(ram=ram, max_ram=limit)
                 if device.description.code_checksum == code_checksum(firmware.model):
-                    return _measure(firmware, device)
+                    return _measure(firmware, device, batch)
     raise EdgesmithError(
         f"The board holds {graph.name} compiled with other options, or by another version.",
         "Give the --ram, --max-ram and --weights-in-flash that it was built with, or build and flash again.",
@@ -66,14 +76,32 @@ def estimate_graph(graph: Graph, board: str | Path = DEFAULT_BOARD, max_ram: int
     return _estimate(build_firmware(graph, application(graph), board, max_ram=max_ram))
 
 
-def _estimate(firmware: Firmware) -> Profile:
+def _estimate(firmware: Firmware, batch: Batch | None = None) -> Profile:
     with start_virtual(firmware) as device:
-        return _measure(firmware, device)
+        return _measure(firmware, device, batch)
 
 
-def _measure(firmware: Firmware, device: Board) -> Profile:
-    run = device.run([_typical_input(tensor) for tensor in firmware.model.graph.inputs], by_layer=True)
-    return _assemble(firmware, run, device.clock_hz)
+def _measure(firmware: Firmware, device: Board, batch: Batch | None) -> Profile:
+    graph = firmware.model.graph
+    task, steps = Task.of(graph), []
+    stream_checksum, decoder_checksum = task_checksums(task)
+
+    def add_step(name: str, kind: str, cycles: int, ram_bytes: int) -> None:
+        steps.append(Step(name, kind, cycles, 1000 * cycles / device.clock_hz, ram_bytes))
+
+    if task.stream and device.description.stream_checksum == stream_checksum:
+        signal = task.stream.typical_signal()
+        signal = signal if batch is None or batch.signal is None else batch.signal[: len(signal)]
+        # The last: a window that overlaps the one before has less that is new.
+        run = device.stream(signal.astype(task.stream.sample_type), by_layer=True)[-1]
+        add_step("front end", task.input.kind, run.feed_cycles, task.input.ram_bytes)
+    else:
+        given = batch and [values[0] for values in task.input.encode(batch)]
+        run = device.run(given or [_typical_input(tensor) for tensor in graph.inputs], by_layer=True)
+    is_trivial = isinstance(task.output, Classes | Raw) and not task.stream
+    if device.description.decoder_checksum == decoder_checksum and not is_trivial:
+        add_step("decoder", task.output.kind, run.decode_cycles, task.output.ram_bytes)
+    return replace(_assemble(firmware, run, device.clock_hz), steps=steps)
 
 
 def profile_and_compare(
@@ -90,6 +118,9 @@ def profile_and_compare(
     weights_in_flash: bool = False,
     calibration: Path | None = None,
     preprocessing: Preprocessing | None = None,
+    labels: Labels | None = None,
+    task: TaskOptions | str | None = None,
+    sample: str | Path | None = None,
 ) -> tuple[Profile, Profile | None]:
     """`model` and `compare` are each a model or a saved profile. Only `model` is run at `port`."""
     if html is not None and html == output:
@@ -97,7 +128,7 @@ def profile_and_compare(
             f"{html} is named for both outputs.", "Give --html and --output different paths."
         )
     for path in filter(None, (html, output)):
-        refuse_overwrite(path, [model, compare, board, calibration])
+        refuse_overwrite(path, [model, compare, board, calibration, sample])
 
     def obtain(source: str | Path, place: str | None) -> Profile:
         if Path(source).suffix.lower() == ".json":
@@ -113,6 +144,9 @@ def profile_and_compare(
             least_ram=compare is None,
             calibration=calibration,
             preprocessing=preprocessing,
+            labels=labels,
+            task=task,
+            sample=sample,
         )
 
     other = None if compare is None else obtain(compare, None)

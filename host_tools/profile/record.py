@@ -1,7 +1,7 @@
 """A profile as plain data, and as the JSON in which it is kept."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -23,6 +23,17 @@ class LayerProfile:
     cycles_per_mac: float | None
     weight_bytes: int
     ram_bytes: int  # live at once while it runs
+
+
+@dataclass(frozen=True)
+class Step:
+    """Work of the task around one run of the model. It is not part of the model's own time."""
+
+    name: str  # "front end" or "decoder"
+    kind: str
+    cycles: int
+    ms: float
+    ram_bytes: int
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,7 @@ class Profile:
     placement: list[Placed]
     buffers: list[BufferUse]
     least_ram: LeastRam | None = None
+    steps: list[Step] = field(default_factory=list)
 
     @property
     def source(self) -> str:
@@ -91,6 +103,7 @@ def read_profile(path: Path) -> Profile:
         if "working_ram_bytes" not in stored:
             _count_copies(stored)
         stored["least_ram"] = _build(LeastRam, stored["least_ram"]) if stored.get("least_ram") else None
+        stored["steps"] = [_build(Step, entry) for entry in stored.get("steps", [])]
         profile = _build(Profile, stored)
         if not all(type(size) is int for size in (*profile.memory.values(), *profile.region_sizes.values())):
             raise TypeError("a size is not a number")
@@ -109,8 +122,8 @@ def _count_copies(stored: dict[str, Any]) -> None:
 
 
 def _build(kind: Any, stored: dict[str, Any]) -> Any:
-    for field in fields(kind):
-        expected: Any = get_origin(field.type) if get_origin(field.type) in (list, dict) else field.type
-        if not isinstance(stored[field.name], (int, float) if expected is float else expected):
-            raise TypeError(field.name)
-    return kind(**{field.name: stored[field.name] for field in fields(kind)})
+    for each in fields(kind):
+        expected: Any = get_origin(each.type) if get_origin(each.type) in (list, dict) else each.type
+        if not isinstance(stored[each.name], (int, float) if expected is float else expected):
+            raise TypeError(each.name)
+    return kind(**{each.name: stored[each.name] for each in fields(kind)})

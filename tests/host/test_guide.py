@@ -102,4 +102,4 @@ def test_an_eiq_application_runs_on_the_compiled_code_whichever_model_h_it_finds
         assert tool(tmp_path, tmp_path / "example") == run_tflm(graph, [[x]])[0][0].tobytes()
 
     compile_model(saved(classifier((1, 9)), tmp_path / "m.tflite"), tmp_path / "ours")
-    assert [path.name for path in tmp_path.glob("ours/*.c")] == ["model.c"]  # none is left from before
+    assert {path.name for path in tmp_path.glob("ours/*.c")} == {"model.c", "model_result.c"}  # no older one

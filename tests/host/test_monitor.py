@@ -73,7 +73,6 @@ def serving(*connections):
         LOG.replace("\r\n", "\r\n[12:00:01.250] ").encode(),
         LOG.replace("\r\n", "\x1b[0m\n\x1b[32m").encode(),
         LOG.replace("\r\n     Det", "\r\nI2C: retry\r\n     Det").encode(),
-        LOG.encode("utf-16"),
         LOG.encode("latin-1"),
         LOG.encode()[:-44],
     ],

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.common.pictures import fit_picture, read_picture
-from edgesmith.common.preprocessing import PictureInput, Preprocessing, settle_preprocessing
-from edgesmith.convert.graph.ir import Quantization, Tensor
+from edgesmith.common.preprocessing import Preprocessing, settle_preprocessing
+from edgesmith.convert.graph.ir import Graph, Quantization, Tensor
+from edgesmith.tasks.inputs import Picture
 from edgesmith.tasks.labels import labels_from_metadata, read_labels
+from edgesmith.tasks.options import TaskOptions
+from edgesmith.tasks.runs import Batch
 from PIL import Image
 
 
@@ -19,6 +22,12 @@ def saved(picture, kind="PNG", **options):
 def tensor(shape, dtype="int8", scale=1 / 255, zero_point=-128):
     quantization = None if dtype == "float32" else Quantization.per_tensor(scale, zero_point)
     return Tensor("x", shape, np.dtype(dtype), quantization)
+
+
+def picture_input(x, preprocessing):
+    return Picture(
+        Graph([], [x], [x], metadata=preprocessing.to_metadata() if preprocessing else {}), TaskOptions()
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,16 +66,16 @@ def test_fitting_agrees_with_pillow_at_a_whole_ratio():
 
 def test_without_preprocessing_pixels_span_the_range():
     for dtype, ends in (("int8", [-128, 127]), ("uint8", [0, 255]), ("int16", [-32768, 32767])):
-        picture = PictureInput.of(tensor((1, 4, 4, 3), dtype, 0.3, 5), None)
+        picture = picture_input(tensor((1, 4, 4, 3), dtype, 0.3, 5), None)
         assert picture.table[0, [0, 255]].tolist() == ends
         assert "assumed" in picture.describe()
 
 
 def test_stated_preprocessing_is_quantized_for_each_channel_in_the_models_order():
     stated = Preprocessing.from_options("104, 117, 123", "64", bgr=True)
-    picture = PictureInput.of(tensor((1, 3, 2, 2), scale=1 / 32, zero_point=3), stated)
-    encoded = picture.encode(np.full((2, 2, 3), (255, 17, 0), np.uint8))
-    assert encoded[0, :, 0, 0].tolist() == [-104 // 2 + 3, (17 - 117) // 2 + 3, (255 - 123) // 2 + 3]
+    picture = picture_input(tensor((1, 3, 2, 2), scale=1 / 32, zero_point=3), stated)
+    (encoded,) = picture.encode(Batch(pixels=np.full((1, 2, 2, 3), (255, 17, 0), np.uint8)))
+    assert encoded[0, 0, :, 0, 0].tolist() == [-104 // 2 + 3, (17 - 117) // 2 + 3, (255 - 123) // 2 + 3]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +83,7 @@ def test_stated_preprocessing_is_quantized_for_each_channel_in_the_models_order(
 )
 def test_bad_options_are_refused(mean, std):
     with pytest.raises(EdgesmithError):
-        Preprocessing.from_options(mean, std)
+        picture_input(tensor((1, 4, 4, 3)), Preprocessing.from_options(mean, std))
 
 
 def test_stored_layouts_stay_readable_and_newer_ones_are_refused():

@@ -72,7 +72,7 @@ def test_the_fast_rate_is_used_if_the_adapter_carries_it(plain, monkeypatch, fas
         run = board.run(random_runs(graph, 1)[0], by_layer=True)
         assert (port.baudrate, run.estimated, len(run.layer_cycles)) == (used, False, 2)
     port.wait(1)
-    assert b"Detected: " in port.read(1000)
+    assert b"Outputs: " in port.read(1000)
 
 
 def test_a_board_whose_host_vanishes_goes_back_to_its_sample(plain, monkeypatch):
@@ -81,7 +81,7 @@ def test_a_board_whose_host_vanishes_goes_back_to_its_sample(plain, monkeypatch)
     port.baudrate = 115200
     port.wait(2)
     port.wait(9)
-    assert b"Detected: " in port.read(1000)
+    assert b"Outputs: " in port.read(1000)
 
 
 def test_another_model_is_refused(plain, monkeypatch):

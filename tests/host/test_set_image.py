@@ -5,7 +5,9 @@ import pytest
 from edgesmith.common.files import write_files
 from edgesmith.common.preprocessing import Preprocessing
 from edgesmith.firmware_gen.compiler import compile_graph
-from edgesmith.firmware_gen.model_io import picture_input
+from edgesmith.tasks.options import TaskOptions
+from edgesmith.tasks.runs import Batch
+from edgesmith.tasks.task import Task
 from support.small_models import classifier
 
 RGB565, RGB888, YUYV, GREY = range(4)
@@ -28,15 +30,16 @@ def as_rgb(rows, pixel_format):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "preprocessing"),
+    ("shape", "dtype", "preprocessing", "fit"),
     [
-        ((1, 9, 14, 3), "int8", Preprocessing((104, 117, 123), (150,), bgr=True)),
-        ((1, 3, 12, 7), "float32", Preprocessing((0,), (255,))),
-        ((1, 10, 10, 1), "uint8", None),
+        ((1, 9, 14, 3), "int8", Preprocessing((104, 117, 123), (150,), bgr=True), "crop"),
+        ((1, 3, 12, 7), "float32", Preprocessing((0,), (255,)), "stretch"),
+        ((1, 10, 10, 1), "uint8", None, "letterbox"),
     ],
 )
-def test_frames_become_the_same_bytes_as_on_the_desktop(tmp_path, tool, shape, dtype, preprocessing):
+def test_frames_become_the_same_bytes_as_on_the_desktop(tmp_path, tool, shape, dtype, preprocessing, fit):
     graph = classifier(shape, dtype, preprocessing=preprocessing)
+    graph.metadata |= TaskOptions(fit=fit).to_metadata()
     files = compile_graph(graph, "eye").files
     write_files({tmp_path / name: text for name, text in files.items()})
     strict = ("-std=c99", "-O1", "-Wall", "-Wextra", "-pedantic", "-Werror")
@@ -44,7 +47,7 @@ def test_frames_become_the_same_bytes_as_on_the_desktop(tmp_path, tool, shape, d
     tool(tmp_path, "gcc", "-O1", "-shared", "-fPIC", "eye.c", "eye_image.c", "-lm", "-o", "eye.so")
     library = ctypes.CDLL(str(tmp_path / "eye.so"))
     library.eye_input.restype = ctypes.c_void_p
-    picture, random = picture_input(graph), np.random.default_rng(0)
+    picture, random = Task.of(graph).picture, np.random.default_rng(0)
     assert picture.describe() in files["eye.h"]
 
     sizes = [(480, 272), (2, 1), (2, 300), (600, 1), *(random.integers(1, 30, (25, 2)) * [2, 1]).tolist()]
@@ -54,7 +57,9 @@ def test_frames_become_the_same_bytes_as_on_the_desktop(tmp_path, tool, shape, d
             frame = random.integers(0, 256, (height, width * pixel_bytes + padding), np.uint8)
             stride = frame.shape[1] if padding else 0
             assert library.eye_set_image(frame.tobytes(), width, height, stride, pixel_format) == 0
-            expected = picture.encode(as_rgb(frame[:, : width * pixel_bytes], pixel_format))
+            expected = picture.encode(
+                Batch(pixels=picture.fitted(as_rgb(frame[:, : width * pixel_bytes], pixel_format))[None])
+            )[0]
             assert ctypes.string_at(library.eye_input(0), expected.nbytes) == expected.tobytes()
 
     for refused in [(0, 4, 0, GREY), (4, 5000, 0, GREY), (4, 4, 11, RGB888), (3, 4, 0, YUYV), (4, 4, 0, 9)]:

@@ -19,6 +19,7 @@ from edgesmith.host_tools.profile.page import profile_page
 from edgesmith.host_tools.profile.record import read_profile
 from edgesmith.host_tools.validate import validate
 from edgesmith.host_tools.virtual.server import serve_board, virtual_port
+from edgesmith.tasks.options import TaskOptions
 from support.graphs import GraphBuilder
 from support.small_models import classifier, saved
 
@@ -166,11 +167,12 @@ def ending_in(kind):
 @pytest.mark.parametrize("kind", ["LOGISTIC", "ARG_MAX", "FULLY_CONNECTED"])
 def test_the_firmware_reads_sigmoids_class_numbers_and_logits(tmp_path, kind):
     graph, logits = ending_in(kind)
+    graph.metadata = TaskOptions("classify").to_metadata()
     x = np.random.default_rng(0).integers(-128, 128, (1, 20), np.int8)
     np.save(tmp_path / "x.npy", x)
     real = logits.scale * (Interpreter(graph).tensors([x])[logits].ravel().astype(float) - logits.zero_point)
     odds = np.exp([0, *real] if kind == "LOGISTIC" else real)
-    with virtual_port(build_firmware(graph, application(graph, image=tmp_path / "x.npy")).binary) as port:
+    with virtual_port(build_firmware(graph, application(graph, tmp_path / "x.npy")).binary) as port:
         (found,) = read_inferences(port, count=1)
     assert found.label == str(odds.argmax())
     assert found.score == pytest.approx(1 if kind == "ARG_MAX" else odds.max() / odds.sum(), abs=0.015)

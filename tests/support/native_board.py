@@ -21,7 +21,16 @@ def build_native_board(graph, folder, tool):
     write_files({folder / name: text for name, text in files.items()})
     harness = Path(__file__).with_suffix(".c")
     flags = ("-O1", "-Wall", "-Wextra", "-Werror", "-I.", "-DMODEL_PROFILE", "-shared", "-fPIC")
-    tool(folder, "gcc", *flags, harness, "model.c", "-lm", "-o", "board.so")
+    tool(
+        folder,
+        "gcc",
+        *flags,
+        harness,
+        *(name for name in model.files if name.endswith(".c")),
+        "-lm",
+        "-o",
+        "board.so",
+    )
     return ctypes.CDLL(str(folder / "board.so"))
 
 

@@ -1,4 +1,7 @@
-/* One inference, timed by the cycle counter as a whole or layer by layer. */
+/* One inference, timed by the cycle counter as a whole or layer by layer, and the task's steps around it. */
+
+static model_result_t result;
+static uint32_t feed_cycles, decode_cycles; /* since the last run; of the last decoding */
 
 static uint32_t layer_cycles[APP_LAYER_COUNT];
 static uint32_t counts_layers, last_mark;
@@ -21,6 +24,9 @@ void model_profile_layer(int index)
 static uint32_t timed_run(uint32_t by_layer)
 {
     counts_layers = HAS_LAYER_CYCLES && by_layer;
+#ifdef APP_KEEPS_INPUT
+    model_keep_input();
+#endif
     if (counts_layers) memset(layer_cycles, 0, sizeof layer_cycles);
     const uint32_t start = last_mark = board_cycles();
     model_run();
@@ -37,13 +43,31 @@ static double run_sample(void)
     return cycles;
 }
 
-static void load_sample(void)
+static int decode(void)
 {
-    for (int index = 0; index != MODEL_INPUT_COUNT; index++) {
-        for (uint32_t done = 0; done < input_bytes[index]; done += samples[index].size) {
-            const uint32_t left = input_bytes[index] - done;
-            const uint32_t size = left < samples[index].size ? left : samples[index].size;
-            memcpy((uint8_t *)model_input(index) + done, samples[index].data, size);
-        }
-    }
+    memset(&result, 0, sizeof result);
+    const uint32_t start = board_cycles();
+    const int has_news = model_decode(&result);
+    decode_cycles = board_cycles() - start;
+    return has_news;
+}
+
+#ifdef APP_SAMPLE_BYTES
+static uint32_t feed(const void *first, uint32_t count, int *is_ready)
+{
+    const uint32_t start = board_cycles();
+    const int taken = model_feed((const model_sample_t *)first, (int)count, is_ready);
+    feed_cycles += board_cycles() - start;
+    return (uint32_t)taken;
+}
+#endif
+
+static void reset_all(void)
+{
+    model_init();
+    model_reset_result();
+    feed_cycles = 0;
+#ifdef APP_SAMPLE_BYTES
+    model_reset_stream();
+#endif
 }

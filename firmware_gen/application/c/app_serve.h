@@ -12,8 +12,13 @@
 static frame_receiver receiver;
 static uint32_t is_hosted, is_fast;
 static uint32_t runs = NOT_RESET; /* for the host, since its RESET */
-static struct { uint32_t status, cycles, output_crc; } last_run;
+static struct { uint32_t status, cycles, output_crc, result_crc, feed_cycles, decode_cycles; } last_run;
 static uint32_t last_input_crc;
+#ifdef APP_SAMPLE_BYTES
+static uint32_t stream_buffer[APP_STREAM_BUFFER_BYTES / 4];
+static uint32_t fed; /* samples, since the host's RESET */
+static struct { uint32_t status, taken, is_ready; } last_feed;
+#endif
 
 static void reply_status(uint32_t status) { frame_reply(&receiver, &status, sizeof status); }
 
@@ -50,6 +55,12 @@ static void serve_read(uint32_t region, uint32_t index, uint32_t offset, uint32_
     } else if (region == REGION_OUTPUT && index < MODEL_OUTPUT_COUNT) {
         data = model_output((int)index);
         limit = output_bytes[index];
+    } else if (region == REGION_INPUT && model_input((int)index)) {
+        data = model_input((int)index);
+        limit = input_bytes[index];
+    } else if (region == REGION_RESULT) {
+        data = &result;
+        limit = sizeof result;
     }
     if (!data || size > CHUNK_BYTES || !is_within(offset, size, limit)) {
         reply_status(STATUS_REFUSED);
@@ -64,10 +75,40 @@ static void serve_read(uint32_t region, uint32_t index, uint32_t offset, uint32_
 static void serve_write(uint32_t index, uint32_t offset, const void *data, uint32_t size)
 {
     uint8_t *input = (uint8_t *)model_input((int)index);
-    const int fits = input && is_within(offset, size, input_bytes[index]);
+    uint32_t limit = input ? input_bytes[index] : 0;
+#ifdef APP_SAMPLE_BYTES
+    if (index == STREAM_INDEX) {
+        input = (uint8_t *)stream_buffer;
+        limit = sizeof stream_buffer;
+    }
+#endif
+    const int fits = input && is_within(offset, size, limit);
     if (fits) memcpy(input + offset, data, size);
     reply_status(fits ? STATUS_OK : STATUS_REFUSED);
 }
+
+#ifdef APP_SAMPLE_BYTES
+static void serve_feed(uint32_t position, uint32_t first, uint32_t count, uint32_t crc)
+{
+    const uint8_t *from = (const uint8_t *)stream_buffer + first * APP_SAMPLE_BYTES;
+    if (!count || !is_within(first, count, sizeof stream_buffer / APP_SAMPLE_BYTES)) {
+        reply_status(STATUS_REFUSED);
+    } else if (runs != NOT_RESET && fed && position + last_feed.taken == fed && last_feed.taken) {
+        frame_reply(&receiver, &last_feed, sizeof last_feed); /* the first reply was lost */
+    } else if (runs == NOT_RESET || position != fed) {
+        reply_status(STATUS_OUT_OF_STEP);
+    } else if (crc != frame_crc32(0, from, count * APP_SAMPLE_BYTES)) {
+        reply_status(STATUS_WRONG_INPUT);
+    } else {
+        int is_ready;
+        last_feed.taken = feed(from, count, &is_ready);
+        last_feed.is_ready = (uint32_t)is_ready;
+        fed += last_feed.taken;
+        while (board_get_byte() >= 0) {}
+        frame_reply(&receiver, &last_feed, sizeof last_feed);
+    }
+}
+#endif
 
 static void serve_run(uint32_t step, uint32_t input_crc, uint32_t by_layer)
 {
@@ -80,6 +121,11 @@ static void serve_run(uint32_t step, uint32_t input_crc, uint32_t by_layer)
     } else {
         last_run.cycles = timed_run(by_layer);
         last_run.output_crc = crc_of(model_output, output_bytes, MODEL_OUTPUT_COUNT);
+        decode();
+        last_run.result_crc = frame_crc32(0, &result, sizeof result);
+        last_run.feed_cycles = feed_cycles;
+        last_run.decode_cycles = decode_cycles;
+        feed_cycles = 0;
         last_input_crc = input_crc;
         runs++;
         while (board_get_byte() >= 0) {} /* the stump of a request repeated meanwhile */
@@ -106,9 +152,14 @@ static void serve_request(void)
     } else if (kind == COMMAND_WRITE && length >= 8) {
         serve_write(argument[0], argument[1], argument + 2, length - 8);
     } else if (kind == COMMAND_RESET) {
-        model_init();
+        reset_all();
         runs = 0;
         reply_status(STATUS_OK);
+#ifdef APP_SAMPLE_BYTES
+        fed = 0;
+    } else if (kind == COMMAND_FEED && length == 16) {
+        serve_feed(argument[0], argument[1], argument[2], argument[3]);
+#endif
     } else if (kind == COMMAND_RUN && length == 12) {
         serve_run(argument[0], argument[1], argument[2]);
     } else if (kind == COMMAND_SET_BAUD && length == 4 && board_has_baud(argument[0])) {
@@ -125,9 +176,10 @@ static void serve_request(void)
     }
 }
 
-/* Returns when no host wants the board. */
-static void serve_host(void)
+/* Returns when no host wants the board, and says whether one did. */
+static int serve_host(void)
 {
+    int has_served = 0;
     const uint32_t cycles_per_ms = board_clock_hz / 1000;
     uint32_t patience_ms = PAUSE_MS, idle_ms = 0, tick = board_cycles();
     for (;;) {
@@ -137,6 +189,7 @@ static void serve_host(void)
             if (byte == FRAME_START) patience_ms = WAKE_MS;
             if (status == FRAME_READY) {
                 serve_request();
+                has_served = 1;
                 idle_ms = 0;
                 tick = board_cycles();
             } else if (status == FRAME_DAMAGED && is_hosted) {
@@ -154,4 +207,5 @@ static void serve_host(void)
     }
     is_hosted = 0;
     runs = NOT_RESET;
+    return has_served;
 }

@@ -1,0 +1,9 @@
+"""The kinds of input. Each has its NumPy form in NAME.py and its C in NAME.c.j2."""
+
+from .arrays import Input
+from .picture import Picture
+from .series import Series
+
+INPUTS: dict[str, type[Input]] = {
+    kind.kind: kind for kind in (Series, Picture, Input)
+}  # the first that suits
