@@ -130,6 +130,15 @@ class Series(Stream):
         return (scaled.swapaxes(1, 2) if self.channels_first else scaled).reshape(-1, *self.tensors[0].shape)
 
 
+def open_series(path: Path, split: Split, windowing: Windowing) -> Dataset:
+    """Unscaled windows, [window, channels] each: what training starts from. Its source is a Windows."""
+    if not (files := Series.files_in(path, split)):
+        raise EdgesmithError(
+            f"There are no CSV logs at {path}.", "Give a log, or a folder or archive of them."
+        )
+    return Dataset.of(path, Windows(path, files, split, windowing))
+
+
 def _only_input(network: Network) -> TensorLike:
     if (
         len(network.inputs) != 1

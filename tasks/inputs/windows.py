@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from ...common.console import track, warn
-from ...common.data import Dataset
 from ...common.data.files import ClassedFiles, Member
 from ...common.data.source import Source, Split
 from ...common.errors import EdgesmithError
@@ -152,8 +151,3 @@ def _answers(log: Log, columns: list[int], rows: slice) -> np.ndarray | None:
     if columns[0] in log.texts:
         return np.array(log.texts[columns[0]][rows], str)[:, None]
     return log.values[rows, columns]
-
-
-def open_windows(path: Path, members: list[Member], split: Split, windowing: Windowing) -> Dataset:
-    """Unscaled windows, [window, channels] each: what training starts from."""
-    return Dataset.of(path, Windows(path, members, split, windowing))

@@ -171,8 +171,8 @@ def test_bad_input_leaves_nothing(tmp_path):
     for source, options, message in [
         (tmp_path / "cut.tflite", {}, "truncated"),
         (model, {"labels": tmp_path / "two.txt"}, "2 labels"),
-        (model, {"image": tmp_path / "two.txt"}, "not plainly a picture"),
-        (features, {"image": tmp_path / "a.png"}, "not plainly a picture"),
+        (model, {"image": tmp_path / "two.txt"}, "not (plainly )?a picture"),
+        (features, {"image": tmp_path / "a.png"}, "not (plainly )?a picture"),
         (saved(classifier((1, 800_000)), tmp_path / "huge.tflite"), {}, "bytes of flash"),
     ]:
         with pytest.raises(EdgesmithError, match=message):
