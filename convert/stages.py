@@ -43,6 +43,8 @@ def float_graph(
     """
     if isinstance(source, GraphSource) and is_partly_quantized(graph):
         graph = check_graph(with_float_weights(simplify(graph)))
+        if any(is_partly_quantized(inner) for op in graph.ops for inner in op.subgraphs):
+            graph = as_float_graph(graph)  # a loop's own ranges are dropped, so it no longer clips
         source = GraphSource(graph)
     graph = simplify(as_float_graph(graph))
     if not strict and find_problems(graph):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .evaluation import evaluate
-from .ir import Graph, Op, Tensor
+from .ir import Graph, Op, Tensor, integers
 from .limits import MALFORMED, failed_limits
 from .loop import Loop
 from .loop_recovery import RECOVERED, Swaps, recovered_loop, settled_branches, without_list
@@ -82,7 +82,7 @@ def _settled(op: Op, resized: bool) -> tuple[Op, Swaps]:
             return (
                 recovered_loop(op, simplify) if op.kind == "WHILE" else (settled_branches(op, simplify), {})
             )
-        settled = without_list(op)
+        settled = _without_empty_parts(without_list(op))
     except MALFORMED:
         return op, {}  # the limits will say what is wrong
     if (outputs := settled_outputs(settled, resized)) != settled.outputs:
@@ -98,6 +98,14 @@ def remove_unused(graph: Graph) -> Graph:
             ops.append(op := _pruned(op, needed) if op.option("steps") else op)
             needed.update(filter(None, op.inputs))
     return replace(graph, ops=ops[::-1])
+
+
+def _without_empty_parts(op: Op) -> Op:
+    """Keras 2's GRU splits off a last part that holds nothing."""
+    if op.kind != "SPLIT_V" or len(op.outputs) < 2 or op.outputs[-1].size or not op.input(1).is_constant:
+        return op
+    sizes = integers(op.input(1).values[:-1])
+    return replace(op, inputs=[op.input(), sizes, op.input(2)], outputs=op.outputs[:-1], options={})
 
 
 def _pruned(op: Op, needed: set[Tensor]) -> Op:

@@ -182,10 +182,8 @@ def map_subgraphs(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
 
     def changed(op: Op) -> Op:
         inner = {key: change(value) for key, value in op.options.items() if isinstance(value, Graph)}
-        return replace(op, options=op.options | inner) if inner else op
+        is_same = all(value is op.options[key] for key, value in inner.items())
+        return op if is_same else replace(op, options=op.options | inner)
 
-    return (
-        replace(graph, ops=[changed(op) for op in graph.ops])
-        if any(op.subgraphs for op in graph.ops)
-        else graph
-    )
+    ops = [changed(op) for op in graph.ops]
+    return graph if ops == graph.ops else replace(graph, ops=ops)

@@ -43,11 +43,13 @@ def rule_of(check: Limit) -> str:
 
 def runs_in_tflm(op: Op) -> bool:
     """False for what is compiled here although stock tflite-micro lacks it or gets it wrong."""
-    return op.kind in DEFINITIONS and not lack_in_tflm(op)
+    return not lack_in_tflm(op)
 
 
 def lack_in_tflm(op: Op) -> str | None:
     """Completes "tflite-micro ..."."""
+    if op.form not in DEFINITIONS:
+        return f"has no {op.kind}"
     definition = definition_of(op)
     if op.subgraphs:
         lacks = (lack_in_tflm(inner) for graph in op.subgraphs for inner in graph.ops)

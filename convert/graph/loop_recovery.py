@@ -46,7 +46,7 @@ def recovered_loop(op: Op, fold: Fold) -> tuple[Op, Swaps]:
     if loop.condition and (steps := _count_steps(loop, loop.condition)):
         options[RECOVERED] = any(_is_dynamic(inner) for inner in loop.ops)
         loop = replace(loop, steps=steps, condition=None)
-        clock = _clock(loop, loop.ops, steps)
+        clock = _clock(loop, steps)
         loop = _with_stacks(_with_reads(loop, clock), clock, swaps)
         loop = loop.pruned({outer for outer, _ in loop.outputs})
     return loop.as_operator(op.name, **options), swaps
@@ -95,12 +95,12 @@ def _is_dynamic(op: Op) -> bool:
     return op.kind == "CUSTOM" or (op.kind == "SLICE" and not op.input(2).is_constant)
 
 
-def _clock(loop: Loop, ops: list[Op], steps: int) -> Values:
-    """For each step, the counters, and the positions and flags that `ops` compute from them alone."""
+def _clock(loop: Loop, steps: int) -> Values:
+    """For each step, the counters, and the positions and flags that the body computes from them alone."""
     producers, values = loop.body().producers(), Values()
     for state in loop.states:
         add = producers.get(state.following)
-        if add and add.kind == "ADD" and state.first.is_constant and _is_index(state.current):
+        if add and add.kind == "ADD" and state.first.is_constant and _is_counter(state.current):
             others = [tensor for tensor in add.inputs if tensor and tensor is not state.current]
             if (
                 len(others) == 1
@@ -109,21 +109,36 @@ def _clock(loop: Loop, ops: list[Op], steps: int) -> Values:
             ):
                 counts = state.first.values.ravel() + np.arange(steps)[:, None] * others[0].values.ravel()
                 values[state.current] = counts.astype(state.first.dtype).reshape(-1, *state.current.shape)
+    return _with_results(loop.ops, values)
+
+
+def _with_results(ops: list[Op], values: Values) -> Values:
     for op in ops:
         is_known = all(tensor in values or tensor.is_constant for tensor in op.inputs if tensor)
-        if is_known and all(map(_is_index, op.outputs)) and not op.subgraphs and not failed_limits(op):
+        if (
+            is_known
+            and all(t.size <= _LARGEST_INDEX for t in op.outputs)
+            and not op.subgraphs
+            and not failed_limits(op)
+        ):
             operands = [t and (values[t] if t in values else t.values[None]) for t in op.inputs]
             values.update(zip(op.outputs, prepare(op)(operands), strict=True))
     return values
 
 
-def _is_index(tensor: Tensor) -> bool:
-    return tensor.dtype.name in ("int32", "int64", "bool") and tensor.size <= _LARGEST_INDEX
+def _is_counter(tensor: Tensor) -> bool:
+    return tensor.dtype.name in ("int32", "int64") and tensor.size <= _LARGEST_INDEX
 
 
 def _count_steps(loop: Loop, condition: Graph) -> int:
     """0 if that depends on the data."""
-    holds = _clock(loop, condition.ops, MAX_STEPS + 1).get(condition.outputs[0])
+    values = _clock(loop, MAX_STEPS + 1)
+    for state in loop.states:  # such as a flag that the step before has set
+        following = state.following.data if state.following.is_constant else values.get(state.following)
+        if following is not None and state.first.is_constant and state.first.size == 1:
+            later = np.broadcast_to(following.ravel(), MAX_STEPS + 1)[:-1]
+            values[state.current] = np.append(state.first.values, later).reshape(-1, *state.current.shape)
+    holds = _with_results(condition.ops, values).get(condition.outputs[0])
     return 0 if holds is None or holds[0].size != 1 else int(holds.argmin())
 
 

@@ -10,6 +10,7 @@ from ...common.errors import EdgesmithError
 class RecurrentLayers:
     def __init__(self, layers: Sequence[Any]) -> None:
         self.layers = [layer for layer in layers if hasattr(layer, "unroll") and hasattr(layer, "cell")]
+        self._cells = [layer for layer in layers if "recurrent_dropout" in vars(layer)]
         self._stateful = [layer for layer in self.layers if layer.stateful]
 
     @property
@@ -25,7 +26,7 @@ class RecurrentLayers:
     def as_loops(self, states: Sequence[Any]) -> Iterator[list[Any]]:
         """Yields the states, each of which is replaced by its successor as the model is called."""
         carried, start = list(states), 0
-        with ExitStack() as stack:
+        with self._without_dropout() as stack:
             for layer in self.layers:
                 count = len(_nest().flatten(layer.states)) if layer in self._stateful else 0
                 call = _looping_call(layer, carried, slice(start, start + count))
@@ -45,10 +46,17 @@ class RecurrentLayers:
                 f"Layer {self._stateful[0].name!r} is stateful, and an .onnx file keeps no state.",
                 "Write a .tflite, or make the state an input and an output of the model.",
             )
-        with ExitStack() as stack:
+        with self._without_dropout() as stack:
             for layer in self.layers:
                 stack.enter_context(changed(layer, unroll=True, _could_use_gpu_kernel=False))
             yield
+
+    def _without_dropout(self) -> ExitStack:
+        """Keras 3 draws a cell's masks even at inference, which assigns to its seed."""
+        stack = ExitStack()
+        for cell in self._cells:
+            stack.enter_context(changed(cell, dropout=0.0, recurrent_dropout=0.0))
+        return stack
 
 
 def _looping_call(layer: Any, carried: list[Any], own: slice) -> Callable[..., Any]:

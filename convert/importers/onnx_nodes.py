@@ -27,6 +27,7 @@ from .foreign_files import TREE_REMEDY
 from .onnx_constants import CONSTANT_ONLY, fold, is_foldable
 from .onnx_dynamic import DYNAMIC_IN_ONNX_RUNTIME
 from .onnx_file import as_array, check_size, subgraphs, with_subgraphs
+from .onnx_loops import import_loop
 from .onnx_quantization import passed_levels
 from .onnx_scikit_learn import ML_DOMAIN
 from .onnx_values import IGNORED, IMPORTERS, Node, Operand, UnsupportedError, Value
@@ -74,6 +75,13 @@ class NodeWalk:
                 ) from error
         return [self.values[entry.name] for entry in graph.output]
 
+    def _import_body(self, body: Any, inputs: list[Operand]) -> tuple[list[Op], list[Operand]]:
+        outer, self.ops = self.ops, []
+        self.values.update(zip((entry.name for entry in body.input), inputs, strict=True))
+        results = self._import_graph(body)
+        inner, self.ops = self.ops, outer
+        return inner, results
+
     def _import_node(self, proto: Any) -> None:
         operands = [self.values[name] if name else None for name in proto.input]
         attributes = {entry.name: _attribute(entry) for entry in proto.attribute}
@@ -83,6 +91,10 @@ class NodeWalk:
         if node.kind == "If":
             branch = attributes["then_branch" if node.array(0).item() else "else_branch"]
             self.values.update(zip(proto.output, self._import_graph(branch), strict=True))
+            return
+        if node.kind == "Loop":
+            results = import_loop(node, attributes["body"], self._import_body)
+            self.values.update(zip(proto.output, results, strict=False))
             return
         start = len(self.ops)
         results = fold(proto, node) if is_foldable(node) else _translated(node)
@@ -115,7 +127,7 @@ def _is_known(node: Any) -> bool:
     is_wide_pair = node.domain == "com.microsoft" and node.op_type in ("QuantizeLinear", "DequantizeLinear")
     is_dynamic = node.domain == "com.microsoft" and node.op_type in DYNAMIC_IN_ONNX_RUNTIME
     is_standard = node.domain in ("", "ai.onnx", ML_DOMAIN) or is_wide_pair or is_dynamic
-    return is_standard and (node.op_type in IMPORTERS or node.op_type in (*CONSTANT_ONLY, "If"))
+    return is_standard and (node.op_type in IMPORTERS or node.op_type in (*CONSTANT_ONLY, "If", "Loop"))
 
 
 def _translated(node: Node) -> list[Operand]:

@@ -142,7 +142,7 @@ class _Emitter(Builder):
         elif op.kind == "PADV2" and op.output in self.scales:
             special = {op.input(2): self.rescaled(op.input(2), self.scales[op.output])}
         elif op.kind in COMPARISONS and op.input().dtype == FLOAT32:
-            special = self.comparable(value_operands(op))
+            special = self.comparable(value_operands(op), is_equality=op.kind in ("EQUAL", "NOT_EQUAL"))
         elif op.kind == "PRELU":
             special = {op.input(1): self.twin(op.input(1), INT8)}
         elif op.kind == "BATCH_MATMUL" and self.dtype == INT8:
@@ -175,9 +175,12 @@ class _Emitter(Builder):
         gate = applied("MUL", applied("ADD", x, 3, 6, fused_activation_function="RELU6"), 1 / 6, 1)
         self.append(Op("MUL", [x, gate], [self.twin(op.output)], name=op.name))
 
-    def comparable(self, operands: list[Tensor]) -> dict[Tensor, Tensor]:
+    def comparable(self, operands: list[Tensor], is_equality: bool) -> dict[Tensor, Tensor]:
         """tflite-micro compares in 256ths, and aborts at a scale of 1. A common factor changes no answer."""
         twins = {tensor: self.twin(tensor) for tensor in operands}
+        computed, other = sorted(operands, key=lambda tensor: tensor.is_constant)
+        if is_equality and other.is_constant:  # such as the value that marks a masked step
+            twins[other] = _quantized(other, self.scales[computed], INT8)
         widest = max(twin.scale for twin in twins.values())
         if 1 / 256 <= widest < 1:
             return twins

@@ -21,7 +21,7 @@ INT16_MAX = 32767
 
 _VARIABLE_ACCESSES = ("READ_VARIABLE", "ASSIGN_VARIABLE")
 # They round where the source model did, or hold integers and scales of their own.
-_NEVER_WIDE = ("QUANTIZE", "DEQUANTIZE", LSTM, "SVDF", "WHILE", "IF")
+_NEVER_WIDE = ("QUANTIZE", "DEQUANTIZE", LSTM, "SVDF", "WHILE", "IF", "EQUAL", "NOT_EQUAL")
 _UNIT_OUTPUTS = ("LOGISTIC", "TANH", "SOFTMAX")
 _LONGEST_INT16_SUM = 1 << 16  # tflite-micro adds in 32 bits
 

@@ -70,6 +70,8 @@ def find_functions(graph: Graph, by_channel: bool = False) -> dict[Tensor, Funct
 def _is_pointwise(op: Op, by_channel: bool) -> bool:
     if op.kind not in DEFINITIONS or not DEFINITIONS[op.kind].elementwise or op.kind.endswith("QUANTIZE"):
         return False
+    if op.kind in ("EQUAL", "NOT_EQUAL"):  # a table's arguments would miss the one value that counts
+        return False
     return all(
         tensor.size == 1 or (by_channel and (tensor.size,) == tensor.shape[-1:])
         if tensor.is_constant

@@ -8,13 +8,14 @@ import tensorflow as tf
 
 from ..graph.evaluation import prepare
 from ..graph.ir import Op, Tensor
+from ..graph.loop import Loop
 from ..graph.operators.activations import RELU_BOUNDS
 from ..graph.operators.definition import data_operands, definition_of
 from ..graph.operators.movement import fill_value, source_maps
 from ..graph.operators.weighted import WEIGHTED
 from ..quantization.plan import FUNCTION
 from ..quantization.ranges import Range
-from ..weights import ACTIVATION, data_input
+from ..weights import ACTIVATION, bias_of, data_input, is_weighted
 
 
 def weighted_layer(op: Op, x: Any, weights: Any, bias: Any) -> Any:
@@ -27,6 +28,8 @@ def other_layer(op: Op, values: Mapping[Tensor, Any], input_range: Range | None)
         assert input_range is not None
         x = values[op.input()]
         return [_finished(op, tf.cast(_interpolated(op, tf.cast(x, tf.float32), input_range), x.dtype))]
+    if op.option("steps"):
+        return _looped(Loop.of(op), values)
     definition = definition_of(op)
     operands = [
         values[tensor] for tensor in (op.inputs if op.kind == "PRELU" else data_operands(op)) if tensor
@@ -43,6 +46,39 @@ def other_layer(op: Op, values: Mapping[Tensor, Any], input_range: Range | None)
         rank = len(op.output.shape) + 1
         operands = [tf.reshape(v, (-1, *[1] * (rank - len(v.shape)), *v.shape[1:])) for v in operands]
     return [_computed(op, operands)]
+
+
+def _looped(loop: Loop, outer: Mapping[Tensor, Any]) -> list[Any]:
+    """The layers before a recurrent one learn through it. Its own weights stay as they are."""
+    samples = tf.reduce_max([tf.shape(outer[tensor])[0] for tensor, _ in loop.inputs])
+
+    def each_sample(x: Any, *shape: int) -> Any:
+        x = tf.cast(x, tf.float32) if x.dtype.is_floating else x
+        return tf.broadcast_to(tf.reshape(x, (-1, *shape)), (samples, *shape))
+
+    known = {x: tf.constant(x.values[None]) for x in loop.body().tensors() if x.is_constant}
+    known |= {shared.inner: each_sample(outer[shared.outer], *shared.inner.shape) for shared in loop.shared}
+    wholes = {rows: each_sample(outer[rows.whole], loop.steps, *rows.row.shape) for rows in loop.reads}
+
+    def step(earlier: Any, index: Any) -> Any:
+        values = known | {state.current: x for state, x in zip(loop.states, earlier[0], strict=True)}
+        values |= {rows.row: x[:, -1 - index if rows.backwards else index] for rows, x in wholes.items()}
+        for op in loop.ops:
+            if is_weighted(op):
+                results = [weighted_layer(op, values[data_input(op)], op.input(1).values, bias_of(op))]
+            else:
+                results = other_layer(op, values, None)
+            values.update(zip(op.outputs, results, strict=True))
+        states = [each_sample(values[state.following], *state.current.shape) for state in loop.states]
+        return states, [each_sample(values[rows.row], *rows.row.shape) for rows in loop.stacks]
+
+    firsts = [each_sample(outer[state.first], *state.current.shape) for state in loop.states]
+    blanks = [tf.zeros((samples, *rows.row.shape), rows.row.dtype) for rows in loop.stacks]
+    states, stacks = tf.scan(step, tf.range(loop.steps), (firsts, blanks))
+    results = [x[-1] for x in states]
+    for rows, x in zip(loop.stacks, stacks, strict=True):
+        results.append(tf.experimental.numpy.swapaxes(x[::-1] if rows.backwards else x, 0, 1))
+    return [tf.reshape(x, (-1, *tensor.shape)) for x, (tensor, _) in zip(results, loop.outputs, strict=True)]
 
 
 def _computed(op: Op, operands: list[Any]) -> Any:

@@ -215,7 +215,7 @@ def _runtime_problems(graph: Graph, kinds: list[str], sdk: Sdk) -> Iterator[str]
     if "VAR_HANDLE" in kinds:
         yield "The model has resource variables: give the interpreter a MicroResourceVariables in model.cpp."
     weighted = [
-        op for op in graph.ops if op.kind in _WEIGHTED and op.optional_input(0) and op.optional_input(1)
+        op for op in graph.all_ops() if op.kind in _WEIGHTED and op.optional_input(0) and op.optional_input(1)
     ]
     if any(op.input().dtype == np.uint8 for op in weighted):
         yield "TensorFlow Lite Micro has no uint8 kernels. Convert the model to int8, or use --generation 1."

@@ -10,8 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from ...convert.building import integers
+from ...convert.graph.folding import simplify
 from ...convert.graph.ir import Graph, Op, Quantization, Tensor
-from ...convert.rewrites.driver import Rewriter, Rule, rewrite
+from ...convert.graph.loop_recovery import RECOVERED
+from ...convert.rewrites.driver import Rewriter, Rule, rewrite_throughout
 from .releases import Release
 
 MOST_JOINED = 10  # inputs of TFLM's CONCATENATION
@@ -30,7 +32,11 @@ def for_older_kernels(graph: Graph, oldest: Release) -> Graph:
         is_mended = oldest >= WITH_GROUPS and op.output.dtype != np.int16
         return None if is_mended else _convolve_each_group(built, op)
 
-    return rewrite(graph, [*rules, groups])
+    if any(op.subgraphs for op in graph.ops) and any(
+        op.option(RECOVERED) for op in simplify(graph).all_ops()
+    ):
+        graph = simplify(graph)  # its loops are then written with static shapes
+    return rewrite_throughout(graph, [*rules, groups])
 
 
 def beyond_older_kernels(graph: Graph) -> list[Op]:
@@ -41,7 +47,7 @@ def beyond_older_kernels(graph: Graph) -> list[Op]:
             return op.output.dtype == np.int8 and not op.input(1).is_constant
         return op.kind == "CAST" and op.input().dtype == np.bool_
 
-    return [op for op in graph.ops if op.optional_input(0) and is_wrong(op)]
+    return [op for op in graph.all_ops() if op.optional_input(0) and is_wrong(op)]
 
 
 def _dense_as_convolution(built: Rewriter, op: Op) -> Tensor | None:

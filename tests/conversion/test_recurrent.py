@@ -7,12 +7,13 @@ from edgesmith.convert.conversion import convert_model
 from edgesmith.convert.graph.checking import check_graph
 from edgesmith.convert.graph.departures import find_departures
 from edgesmith.convert.graph.interpreter import Interpreter
+from edgesmith.convert.graph.loop import Loop
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.compiler import compile_graph
 from support import loops
 from support.conversions import converted, kinds
-from support.graphs import assert_same, random_runs, run_tflm
+from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.machine import Host
 from support.onnx_models import assert_matches_onnx_runtime, noise, saved
 
@@ -81,14 +82,14 @@ def test_masked_stacked_and_bidirectional_keras_layers(keras, tmp_path):
     model = keras.Sequential(
         [
             keras.Input((10, 3)),
-            layers.Masking(),
-            layers.Bidirectional(layers.GRU(8, return_sequences=True)),
+            layers.Masking(-3.3),
+            layers.Bidirectional(layers.GRU(8, return_sequences=True, reset_after=False)),
             layers.SimpleRNN(8, return_sequences=True, unroll=True),
-            layers.LSTM(8, name="last"),
+            layers.LSTM(8, recurrent_dropout=0.2, dropout=0.1),
         ]
     )
     x = noise(64, 10, 3)
-    x[::2, 6:] = 0
+    x[::2, 6:] = -3.3
     report, graph = converted(model, tmp_path, x)
     assert kinds(check_graph(graph)).count("WHILE") == 4
     assert "REVERSE_V2" not in report.operators
@@ -118,6 +119,42 @@ def test_a_saved_model_with_an_open_batch_keeps_its_loops(keras, tmp_path):
     keras.Sequential(layers).export(str(tmp_path / "saved"))
     graph = converted(tmp_path / "saved", tmp_path, noise(32, 6, 3))[1]
     assert kinds(check_graph(graph)) == ["WHILE", "WHILE"]
+
+
+def test_tf2onnx_writes_a_gru_as_a_loop(tmp_path):
+    keras, tf, tf2onnx = map(pytest.importorskip, ("keras", "tensorflow", "tf2onnx"))
+    layers = [keras.Input((6, 3)), keras.layers.GRU(4, return_sequences=True), keras.layers.SimpleRNN(4)]
+    function, path = tf.function(keras.Sequential(layers)), tmp_path / "m.onnx"
+    model, _ = tf2onnx.convert.from_function(function, [tf.TensorSpec((1, 6, 3), name="x")], output_path=path)
+    assert "Loop" in {node.op_type for node in model.graph.node}
+    graph = check_graph(converted(path, tmp_path, noise(32, 6, 3))[1])
+    for loop in (Loop.of(op) for op in graph.ops if op.kind == "WHILE"):
+        assert (loop.steps, len(loop.reads), loop.shared) == (6, 1, [])
+
+
+def test_layers_before_a_loop_get_their_gradients_through_it(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    from edgesmith.convert.training.network import Network
+
+    layers = ("MatMul", [noise(3, 3)], {}), onnx_layer("GRU", direction="bidirectional")
+    graph, x = load_graph(saved(tmp_path, [5, 1, 3], *layers)), noise(4, 5, 1, 3)
+    network, given = Network(graph, [x]), tf.constant(x)
+    with tf.GradientTape() as tape:
+        tape.watch(given)
+        (y,) = tf.function(lambda x: network([x], graph.outputs))(given)
+    run, nudge = Interpreter(graph).run_batch, 1e-2 * noise(*x.shape)
+    np.testing.assert_allclose(y, run([x])[0], atol=1e-5)
+    expected = (run([x + nudge])[0] - run([x - nudge])[0]).sum() / 2
+    assert np.sum(tape.gradient(y, given) * nudge) == pytest.approx(expected, rel=0.02)
+
+
+def test_a_quantized_loop_in_a_float_model_is_quantized_anew(tmp_path):
+    b = GraphBuilder(0, "float32")
+    y = b.dense(b.input((1, 5, 3)), 4)
+    b.dtype = np.dtype(np.int8)
+    last, _ = loops.recurrent(b, b.op("QUANTIZE", [y], b.tensor(y.shape, None, 0.05, 0)), 5, False)
+    (path := tmp_path / "partly.tflite").write_bytes(write_tflite(b.graph(last)))
+    converted(path, tmp_path, [noise(32, *tensor.shape[1:]) for tensor in b.inputs], least_db=20)
 
 
 def test_a_hybrid_file_with_tensorflow_lists_is_restated(real_data, tmp_path):
