@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, IntEnum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     """Instructions that every core times alike."""
 
     SIMPLE = auto()  # add, subtract or move, with no shifted operand
@@ -36,7 +36,7 @@ class Kind(Enum):
     DOUBLE_DIVIDE = auto()
 
 
-class Unit(Enum):
+class Unit(IntEnum):
     ALU = auto()
     SIMD = auto()
     MULTIPLY = auto()

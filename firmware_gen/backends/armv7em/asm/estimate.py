@@ -12,7 +12,7 @@ CALL_INSTRUCTIONS = 10  # the arguments, the call, the frame and the return
 TURN_INSTRUCTIONS = 5  # the counter, the branch and the pointers
 RESTART_CYCLES = 2  # in which a turn's first loads arrive
 DRAIN_CYCLES = 4  # in which a block's last results go from unit to unit
-IMPERFECTION = 0.06  # the share of a cycle that each instruction costs where the issue slots are nearly full
+IMPERFECTION = 0.025  # the share of a cycle that each instruction costs where the issue slots are nearly full
 LOADS_IN_A_ROW = 2
 
 

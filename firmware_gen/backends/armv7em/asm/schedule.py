@@ -10,10 +10,19 @@ from .pressure import Pressure
 from .unroll import Block, Instruction
 
 CANDIDATES = 10  # ready instructions that are considered for a cycle
+HOT_TURNS = 3  # a run that a call repeats less often gets one attempt
 BRANCH_LEAD = 4  # cycles by which a loop's comparison should precede its branch
 _MAIN, _ALL = (Unit.MULTIPLY,), (Unit.MULTIPLY, Unit.SIMD, Unit.STORE, Unit.FLOAT)
-# How far an instruction may move up, and the units whose users count as queueing for them.
-STRATEGIES = ((24, _ALL), (10, _MAIN), (48, _MAIN), (14, tuple(Unit)), (6, _ALL), (48, _ALL))
+# How far an instruction may move up, the units whose users count as queueing for them, and whether two loads
+# are kept apart if they might meet in one bank.
+STRATEGIES = (
+    (24, _ALL, True),
+    (14, _MAIN, False),
+    (48, _ALL, False),
+    (10, _MAIN, True),
+    (14, tuple(Unit), True),
+)
+GOOD_ENOUGH = 1.01  # times the cycles below which no order can go
 
 
 def timing(instruction: Instruction) -> Timing:
@@ -34,18 +43,26 @@ def schedule(block: Block, live: tuple[set[int], set[int]], core: Core) -> list[
     instructions = block.instructions
     timings = [timing(instruction) for instruction in instructions]
     successors = _successors(instructions)
-    floor = max(len(timings) / core.issue_width, sum(core.rules[t.kind].unit in _MAIN for t in timings))
+    units = [core.rules[each.kind].unit for each in timings]
+    floor = max(len(timings) / core.issue_width, units.count(Unit.MULTIPLY) + units.count(Unit.STORE))
     best, least = [], float("inf")
-    for reach, scarce in STRATEGIES if block.turns > 1 else STRATEGIES[:2]:
+    for reach, scarce, is_wary in STRATEGIES if block.turns >= HOT_TURNS and core.pairs else STRATEGIES[:1]:
         heights = _heights(core, instructions, timings, successors, scarce)
-        order, cycles = _Greedy(
-            core, timings, successors, heights, Pressure(instructions, *live), reach
-        ).run()
-        if cycles < least:
+        pressure = Pressure(instructions, *live)
+        order = _Greedy(Pipeline(core, is_wary), timings, successors, heights, pressure, reach).run()
+        if (cycles := _mean_cycles(core, [timings[index] for index in order])) < least:
             best, least = order, cycles
-        if least <= floor + 2:
+        if least <= floor * GOOD_ENOUGH + 1:
             break
     return [instructions[index] for index in best]
+
+
+def _mean_cycles(core: Core, timings: list[Timing]) -> float:
+    pipelines = [Pipeline(core, unlucky) for unlucky in (False, True)]
+    for pipeline in pipelines:
+        for each in timings:
+            pipeline.issue(each)
+    return sum(pipeline.elapsed for pipeline in pipelines) / 2
 
 
 def _successors(instructions: list[Instruction]) -> list[set[int]]:
@@ -100,7 +117,7 @@ def _heights(
 class _Greedy:
     def __init__(
         self,
-        core: Core,
+        pipeline: Pipeline,
         timings: list[Timing],
         successors: list[set[int]],
         heights: list[int],
@@ -108,8 +125,8 @@ class _Greedy:
         reach: int,
     ) -> None:
         self.timings, self.successors, self.pressure, self.reach = timings, successors, pressure, reach
-        self.pipeline, self.order = Pipeline(core), []
-        self.units = [core.rules[each.kind].unit for each in timings]
+        self.pipeline, self.order = pipeline, []
+        self.units = [pipeline.core.rules[each.kind].unit for each in timings]
         self.rank = [index - height * len(timings) for index, height in enumerate(heights)].__getitem__
         self.blockers = [0] * len(timings)
         for later in successors:
@@ -117,10 +134,10 @@ class _Greedy:
                 self.blockers[index] += 1
         self.ready = [index for index, count in enumerate(self.blockers) if not count]
 
-    def run(self) -> tuple[list[int], float]:
+    def run(self) -> list[int]:
         while self.ready:
             self._fill_cycle()
-        return self.order, self.pipeline.elapsed
+        return self.order
 
     def _fill_cycle(self) -> None:
         pipeline, timings, units = self.pipeline, self.timings, self.units

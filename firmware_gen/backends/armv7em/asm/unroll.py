@@ -137,8 +137,12 @@ class Unroller:
             return
         register = self._pointer(pointer)
         for part in immediates(abs(distance)):
-            self._emit("add_n" if distance > 0 else "sub_n", register, (register,), part)
+            # A spilled pointer moves into a new register, so that it need not wait for the old one's users.
+            moved = next(self._fresh) if pointer in self._slot else register
+            self._emit("add_n" if distance > 0 else "sub_n", moved, (register,), part)
+            register = moved
         if pointer in self._slot:
+            self._reloaded[pointer] = len(self.blocks), len(self.blocks[-1].instructions), register
             self._emit("spill", None, (register,), self._slot[pointer])
         self._offset[pointer] = offset
 

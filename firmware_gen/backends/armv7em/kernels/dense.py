@@ -12,7 +12,7 @@ from .geometry import Convolution
 from .products import MAC_CYCLES, Filters, Sums, finish, multiply, start_sums, unroll_budget
 
 PAIRS = 3  # a fourth would leave no registers to load ahead
-TURN_WEIGHT = 16  # a step is short here, so a loop's turn weighs more, and layers often share their code
+TURN_WEIGHT = 100  # a step is short here, so a loop's turn weighs more, and layers often share their code
 
 
 def dense_variants(layer: Convolution, filters: Filters, target: Target) -> list[Variant]:

@@ -23,6 +23,7 @@ from .line_fitting import Stairs
 
 PACKED_BITS = 8  # the high filter of a packed pair accumulates 256 times its sum
 _LONGEST_SHIFT = 22  # keeps the search within 64 bits
+_ROUND_SHIFT = 4  # layers of one shape share their code if they agree on a multiple of this
 _SIGN_BIT = 1 << 31
 
 
@@ -118,10 +119,10 @@ def find_requantizer(scaling: Scaling, gains: np.ndarray | int = 0) -> Requantiz
     stairs = Stairs(scaling, gains, clamp.origin)
     natural = np.clip(-scaling.shifts - 1, 0, _LONGEST_SHIFT - gains)
     shared = int(natural[stairs.varies].min(initial=_LONGEST_SHIFT - PACKED_BITS))
-    for shift in (shared, natural):
-        if line := stairs.fit(shift):
+    for shift in (*dict.fromkeys([shared - shared % _ROUND_SHIFT, shared]), None):
+        if line := stairs.fit(natural if shift is None else shift):
             words = np.stack([line.multipliers, line.offsets], 1)
-            return Requantizer(Form.LINE, clamp, shared if shift is shared else None, line.seeds, words)
+            return Requantizer(Form.LINE, clamp, shift, line.seeds, words)
     return None if scaling.in_double else _own_steps(scaling, gains, stairs)
 
 
