@@ -17,8 +17,8 @@ from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen import compiler
 
-RANDOM_KINDS = ("convolution", "depthwise", "dense", "pooling", "addition", "network", "point_network")
-RANDOM_KINDS += ("table", "routing")
+RANDOM_KINDS = ("convolution", "depthwise", "dense", "pooling", "binary", "network", "point_network")
+RANDOM_KINDS += ("table", "routing", "winograd", "unstaged")
 
 Files = dict[str, str]
 
@@ -39,7 +39,7 @@ def random_models(count: int) -> Iterator[tuple[str, Files]]:
         importlib.import_module(f"support.{name}")
         for name in ("kernel_cases", "operator_cases", "plans", "tangles")
     )
-    makers = [getattr(kernels, kind) for kind in RANDOM_KINDS] + [tangles.tangle]
+    makers = [getattr(kernels, kind) for kind in RANDOM_KINDS if hasattr(kernels, kind)] + [tangles.tangle]
     for maker in makers:
         for seed in range(count):
             yield f"{maker.__name__} {seed}", plans.compile_at_random(maker(seed), "model", seed).files

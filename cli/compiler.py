@@ -36,6 +36,12 @@ def compile_command(
         typer.Option(metavar="CORE", help="Schedule for cortex-m7 (the default), cortex-m4 or cortex-m33."),
     ] = None,
     ram: options.Ram = None,
+    flash: Annotated[
+        int | None,
+        typer.Option(
+            metavar="BYTES", parser=options.byte_count, help="Be as fast as fits this flash, such as 256K."
+        ),
+    ] = None,
     external_arena: Annotated[
         bool,
         typer.Option("--external-arena", help="You supply the working memory, so that models can share it."),
@@ -70,6 +76,7 @@ def compile_command(
         name=name,
         cpu=cpu,
         ram=ram,
+        flash=flash,
         external_arena=external_arena,
         selftest=selftest,
         place=_budgets(place) if place else None,

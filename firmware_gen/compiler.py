@@ -18,6 +18,7 @@ from ..tasks.options import TaskOptions
 from ..tasks.task import Task
 from . import operators
 from .backends.armv7em import offers
+from .budgets import fitted_program
 from .control_flow import control_variants
 from .costs import BufferUse, LayerCost, buffer_uses, layer_costs
 from .eiq.sdk import sdk_files
@@ -27,11 +28,12 @@ from .lowering import c_variants
 from .memory.planner import Planner
 from .passes.addressing import fuse_padding, skip_flattening
 from .passes.channels import remove_idle_channels
+from .passes.order import hoist_shortcuts
 from .passes.points import repeat_point_layers, share_global_features
 from .passes.routing import fuse_routing
 from .passes.shuffles import pick_channels
 from .passes.state import keep_windows
-from .placement import Placement, place_in_project, spread_in_project
+from .placement import Placement, dtcm_budget, place_in_project, spread_in_project
 from .program import FRAME_BYTES, Program, state_sizes
 from .targets.target import Target, target_for
 from .task_code import TASK_FILES, task_declarations, task_parts, task_sources
@@ -42,6 +44,7 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
     partial(fuse_padding, is_taken=offers.takes),
     skip_flattening,
     partial(share_global_features, is_taken=offers.takes),
+    hoist_shortcuts,
 )
 OPTIONAL_FILES = (*TASK_FILES, "_eiq.c", "_eiq.h", ".cmake")
 
@@ -92,6 +95,7 @@ def compile_model(
     name: str = "model",
     cpu: str | None = None,
     ram: int | None = None,
+    flash: int | None = None,
     external_arena: bool = False,
     selftest: bool = False,
     place: Mapping[str, int] | None = None,
@@ -111,7 +115,14 @@ def compile_model(
     graph = load_graph(model, calibration, preprocessing, task=task, labels=labels)
     with progress("Compiling"):
         compiled = compile_graph(
-            graph, name, target=target, ram=ram, external_arena=external_arena, selftest=selftest, place=place
+            graph,
+            name,
+            target=target,
+            ram=ram,
+            flash=flash,
+            external_arena=external_arena,
+            selftest=selftest,
+            place=place,
         )
     if sdk:
         compiled = replace(compiled, files=sdk_files(graph, name, compiled.files))
@@ -132,12 +143,13 @@ def compile_graph(
     *,
     target: Target | None = None,
     ram: int | None = None,
+    flash: int | None = None,
     external_arena: bool = False,
     selftest: bool = False,
     place: Mapping[str, int] | None = None,
     program: Program | None = None,
 ) -> CompiledModel:
-    """`ram` bounds static data and stack, at the least cost in cycles. `place` has budgets by region.
+    """`ram` bounds static data and stack, and `flash` code and constants. `place` has budgets by region.
 
     `program` is a plan of this graph that the caller has chosen already.
     """
@@ -146,7 +158,10 @@ def compile_graph(
             f"{name!r} cannot start the names in C.",
             "Give a name of up to 31 letters, digits and underscores that starts with a letter.",
         )
-    program = program or plan_program(graph, ram, target)
+    if program is None:
+        target = target or target_for()
+        dtcm = dtcm_budget(place or {}, target.chip)
+        program = fitted_program(partial(plan_program, graph), target, ram, flash, dtcm)
     if place and not external_arena:
         program = spread_in_project(program, place)
     placement = place_in_project(program, place, external_arena, program.plan.target.chip) if place else None

@@ -50,6 +50,7 @@ def emit(program: Program, interface: Interface) -> dict[str, str]:
     values = {
         "name": name,
         "NAME": name.upper(),
+        "has_assembly": _assembly_condition(program, name),
         "interface": interface,
         "notes": interface.notes,
         "placed": placed,
@@ -85,6 +86,16 @@ def emit(program: Program, interface: Interface) -> dict[str, str]:
     if placed:
         files |= {f"{name}_sections.h": "sections.h.j2", f"{name}_placement.h": "placement.h.j2"}
     return {file: TEMPLATES.get_template(template).render(values) for file, template in files.items()}
+
+
+def _assembly_condition(program: Program, name: str) -> str:
+    """For the preprocessor."""
+    features = ["__thumb2__", "__ARM_FEATURE_SIMD32"]
+    if any(kernel.assembly.needs_fpu for kernel in program.kernels.values()):
+        features += ["__ARM_FP", "__ARM_FEATURE_FMA"]
+    return " && ".join(
+        [*(f"defined({feature})" for feature in features), f"!defined({name.upper()}_PORTABLE)"]
+    )
 
 
 def c_literal(value: float) -> str:

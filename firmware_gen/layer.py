@@ -72,6 +72,7 @@ class Assembly:
     stack_bytes: int
     c_parameters: str
     c_body: list[str]
+    needs_fpu: bool = False
 
 
 class Routine(Protocol):

@@ -130,6 +130,10 @@ def place_in_project(
     return Placement(regions, None, tuple((m.region.name, m.sections[0], m.sections[-1]) for m in used))
 
 
+def dtcm_budget(budgets: Mapping[str, int], chip: Chip) -> int:
+    return sum(size for name, size in budgets.items() if _region_named(name, chip) is Region.DTCM)
+
+
 def _region_named(name: str, chip: Chip) -> Region:
     regions = [memory.region for memory in chip.memories if memory.sections]
     spellings = {text: region for region in regions for text in (region.name, region.value)}

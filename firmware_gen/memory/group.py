@@ -10,7 +10,7 @@ import numpy as np
 
 from ...convert.graph.ir import Tensor
 from ..layer import SAME_ADDRESS, Sweep, Variant, round_up
-from ..targets.chip import Cache
+from ..targets.target import Target
 from .storage import Storage, in_arena
 
 Buffer = Tensor | Variant  # a variant stands for its scratch memory
@@ -80,9 +80,10 @@ class Group:
             if layer.scratch_bytes:
                 self._track_scratch(layer, self._times[index])
 
-    def cycles(self, cache: Cache) -> int:
+    def cycles(self, target: Target) -> int:
         cycles = sum(layer.cycles for layer in self.layers)
-        if sum(layer.weight_bytes for layer in self.layers) > cache.size:
+        weight_bytes = sum(layer.weight_bytes for layer in self.layers)
+        if weight_bytes > target.chip.data_cache.size and not target.weights_in_tcm:
             refetched = sum((layer.bands - 1) * layer.weight_bytes for layer in self.layers)
             cycles += int(refetched * REFETCH_CYCLES_PER_BYTE)
         return cycles

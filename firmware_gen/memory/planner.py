@@ -12,10 +12,11 @@ from ..lowering import BAND_ROWS
 from ..targets.target import Target
 from .group import Buffer, Conflict, Group
 from .layout import Layout, lay_out
+from .spare_flash import usual_spare_bytes, within_spare_flash
 from .storage import Storage
 
 LONGEST_GROUP = 24
-RAM_EXPONENT = 0.15  # by default, half the RAM is worth 11% more cycles
+RAM_EXPONENT = 0.2  # by default, half the RAM is worth 15% more cycles
 BUDGET_STEP = 0.96
 PLANS_LAID_OUT = 4
 
@@ -34,7 +35,7 @@ class Plan:
 
     @cached_property
     def cycles(self) -> int:
-        return sum(group.cycles(self.target.chip.data_cache) for group in self.groups)
+        return sum(group.cycles(self.target) for group in self.groups)
 
     @cached_property
     def peak_bytes(self) -> int:
@@ -131,6 +132,8 @@ class Planner:
 class _Search:
     def __init__(self, graph: Graph, choices: Sequence[list[Variant]], target: Target) -> None:
         self.graph, self.target = graph, target
+        spare = target.spare_flash_bytes
+        choices = within_spare_flash(choices, usual_spare_bytes(graph) if spare is None else spare)
         self.storage = Storage(graph, [options[0] for options in choices])
         self.choices = [
             sorted(options, key=lambda v: v.cycles) for options in choices if not options[0].views
@@ -195,7 +198,7 @@ class _Search:
             yield group
 
     def _cycles(self, group: Group) -> int:
-        return group.cycles(self.target.chip.data_cache)
+        return group.cycles(self.target)
 
     def _group(self, first: int, layers: tuple[Variant, ...]) -> Group:
         if layers not in self._groups:

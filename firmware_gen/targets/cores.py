@@ -69,6 +69,7 @@ CORTEX_M7 = Core(
     early_alu=Latency(plain=0, factor=1, early=1),
     store_buffers=5,
     narrow_store_cycles=4,
+    float_mac_shadow=3,
     store_to_load_cycles=4,
 )
 

@@ -36,6 +36,9 @@ class Kind(IntEnum):
     DOUBLE_DIVIDE = auto()
 
 
+_FLOAT_TRANSFERS = (Kind.FLOAT_LOAD, Kind.FLOAT_STORE, Kind.FLOAT_MOVE)
+
+
 class Unit(IntEnum):
     ALU = auto()
     SIMD = auto()
@@ -90,6 +93,7 @@ class Core:
     early_alu: Latency | None = None  # of a simple instruction whose sources are ready a cycle ahead
     store_buffers: int = 0  # where narrow stores wait while their word is read, changed and written
     narrow_store_cycles: int = 0  # for which one holds its bank; there are two, of even and of odd words
+    float_mac_shadow: int = 0  # cycles after one, in which no float can be moved in the second slot
     store_to_load_cycles: int = 0  # until a word that has been stored can be loaded
 
     @property
@@ -128,11 +132,14 @@ class Pipeline:
         self._stored: dict[Hashable, dict[int, int]] = {}  # base register: offset: cycle
         self._buffered: deque[tuple[int, Timing]] = deque(maxlen=core.store_buffers)  # with when each is done
         self._after_load = False
+        self._shadow_end = -1
 
     def can_pair(self, older: Timing, younger: Timing) -> bool:
         """Whether the two can issue in one cycle, if their operands are ready."""
         first, second = self.core.rules[older.kind], self.core.rules[younger.kind]
         if (first.unit, second.unit) not in self.core.pairs or first.alone or second.alone:
+            return False
+        if younger.kind in _FLOAT_TRANSFERS and self.cycle <= self._shadow_end:
             return False
         if first.unit is second.unit is Unit.LOAD:
             return not self._collide(older, younger)
@@ -167,6 +174,8 @@ class Pipeline:
             self._stored.pop(register, None)
         if unit is Unit.STORE:
             self._note_store(instruction, start)
+        if instruction.kind is Kind.FLOAT_MAC:
+            self._shadow_end = start + core.float_mac_shadow
         self._after_load = unit is Unit.LOAD
         if paired or alone or not core.pairs:
             self.cycle, self.older = start + max(alone, 1), None

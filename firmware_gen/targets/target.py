@@ -14,6 +14,7 @@ class Target:
     core: Core
     chip: Chip
     weights_in_tcm: bool = False  # placement has room for all of them, so reading them again costs nothing
+    spare_flash_bytes: int | None = None  # that faster variants may add; by default a modest amount
 
 
 def target_for(cpu: str | None = None, chip: Chip | None = None) -> Target:

@@ -13,8 +13,8 @@ from support.machine import OTHER_CORES, SPARE, CortexM7, Host
 from support.plans import assert_no_live_byte_is_lost, compile_at_random, steps, touched
 
 FIRST_SEED = int(os.environ.get("EDGESMITH_SEED", 0))  # for a longer search by hand
-CASES = {"convolution": 48, "depthwise": 32, "dense": 16, "pooling": 24, "addition": 8, "network": 12}
-CASES |= {"point_network": 6, "table": 2, "routing": 16, "winograd": 16, "unstaged": 12}
+CASES = {"convolution": 48, "depthwise": 32, "dense": 16, "pooling": 24, "binary": 24, "network": 12}
+CASES |= {"point_network": 6, "table": 2, "routing": 16, "winograd": 16, "unstaged": 12, "floats": 12}
 GUARD = 64
 
 
@@ -71,7 +71,7 @@ def test_assembly_and_portable_c_equal_tflite_micro(kind, tmp_path):
         print(model.name)
         assert_no_live_byte_is_lost(model.program)
         runs = random_runs(model.graph, 4)
-        runs.append([np.full_like(x, np.iinfo(x.dtype).min) for x in runs[0]])
+        runs.append([np.full_like(x, np.iinfo(x.dtype).min if x.dtype.kind == "i" else -1) for x in runs[0]])
         expected = run_tflm(model.graph, runs)
         assert_same(run_guarded(machine, model, runs), expected)
         arena = np.zeros(model.program.arena_bytes // 4, np.uint32)
@@ -104,7 +104,14 @@ def test_the_cases_reach_every_kernel_and_every_opcode():
         *("widen", "fill", "convolve", "gather", "depthwise", "dense", "dense_piece", "dense_close"),
         *("pool", "add_up", "find_maxima", "scale_totals", "add"),
         *("look_up", "agree", "logits", "weigh", "gather_votes"),
-        *("transform_rows", "transform_weights", "winograd", "unstaged_depthwise"),
+        *(
+            "transform_rows",
+            "transform_weights",
+            "winograd",
+            "unstaged_depthwise",
+            "multiply",
+            "float_convolve",
+        ),
     }
     text = repr([kernel.routine.body for kernel in kernels])
     names = {name for name, opcode in OPCODES.items() if opcode.c and not re.match("[su]sat_(7|15|16)", name)}

@@ -67,6 +67,19 @@ def winograd(seed):
     return _harden(b)
 
 
+def floats(seed):
+    b = GraphBuilder(seed, "float32")
+    groups = b.pick(1, 1, 2)
+    x = _image(b, groups * b.pick(1, 3, 4, 8, 35))
+    kernel, window = b.random_window(x)
+    y = b.depthwise(x, kernel, multiplier=b.pick(1, 1, 2), **window)
+    y = b.conv(
+        y, groups * b.between(1, 13), b.pick((1, 1), (3, 3)), groups=groups, activation=b.pick(*ACTIVATIONS)
+    )
+    b.dense(b.pick(y, b.reshape(y, (1, -1))), b.between(1, 20), bias=b.pick(True, False))
+    return b.graph()
+
+
 def unstaged(seed):
     """Depthwise layers of one tap, of a few taps down a sequence, or of one output."""
     b = _builder(seed, may_be_int16=True)
@@ -108,11 +121,13 @@ def pooling(seed):
     return b.graph()
 
 
-def addition(seed):
+def binary(seed):
+    """The second operand has the same shape, or is one vector or one value; it may be constant."""
     b = _builder(seed)
-    x = _image(b, 4)
-    y = b.pick(b.input, lambda shape: b.input(shape, like=x), lambda _: x)(x.shape)
-    b.binary(b.pick("ADD", "ADD", "SUB"), x, y, b.pick(*ACTIVATIONS))
+    x = _image(b, b.pick(3, 4, 6, 8))
+    make = b.pick(b.input, b.input, b.constant, lambda shape: b.input(shape, like=x))
+    y = make(b.pick(x.shape, x.shape, x.shape[3:], (1, 1, 1, x.shape[3]), (1,))) if b.between(0, 7) else x
+    b.binary(b.pick("ADD", "SUB", "MUL", "MUL"), *b.pick((x, y), (y, x)), b.pick(*ACTIVATIONS))
     return b.graph()
 
 

@@ -52,7 +52,7 @@ def _macs_of_kind(op: Op) -> int:
     return DEFINITIONS[op.kind].macs(op)
 
 
-@operator(PADDED, types=("int8",), roles=_WEIGHTED, macs=_macs_of_kind)
+@operator(PADDED, types=("int8", "int16", "float32"), roles=_WEIGHTED, macs=_macs_of_kind)
 @operator(PADDED_POOL, types=("int8",))
 def padded(op: Op) -> Kernel:
     """Windows start (top, left) before the input. Outside it they find the zero point, or a pool nothing."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ....convert.graph.ir import Op
 from ...layer import Variant
 from ...targets.target import Target
-from .kernels.addition import addition_variants
+from .kernels.binary import binary_variants
 from .kernels.convolution import convolution_variants, takes_convolution
 from .kernels.pooling import pooling_variants, takes_pooling
 from .kernels.reduction import reduction_variants
@@ -15,7 +15,7 @@ FAMILIES: dict[str, tuple[Callable[[Op, Target], list[Variant]], ...]] = {
     "CONV_2D": (convolution_variants, shared_vector_variants),
     "FULLY_CONNECTED": (convolution_variants, shared_vector_variants),
     "DEPTHWISE_CONV_2D": (convolution_variants,),
-    **dict.fromkeys(("ADD", "SUB"), (addition_variants,)),
+    **dict.fromkeys(("ADD", "SUB", "MUL"), (binary_variants,)),
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D"), (pooling_variants,)),
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX"), (reduction_variants,)),
 }

@@ -26,9 +26,9 @@ def lifetimes(blocks: list[Block], parameters: int) -> dict[int, tuple[int, int]
             position += 1
         if block.branches_to is not None:
             start = starts[block.branches_to]
-            last.update({r: position for r, use in last.items() if first[r] < start <= use})
+            last.update({r: position for r, use in last.items() if r in first and first[r] < start <= use})
         position += 1
-    return {register: (first[register], last[register]) for register in first}
+    return {register: (first[register], last[register]) for register in first if register >= 0}
 
 
 def live_at_ends(blocks: list[Block], parameters: int) -> list[tuple[set[int], set[int]]]:

@@ -1,6 +1,7 @@
 """The cycles of a routine from a count of its instructions, which is quick enough to compare many."""
 
 from collections import Counter
+from itertools import pairwise
 
 from ....targets.pipeline import Core, Kind, Unit
 from .opcodes import OPCODES
@@ -25,7 +26,13 @@ def estimate_cycles(function: Function, core: Core, turns: int) -> float:
         loops = [item for item in body if isinstance(item, Loop)]
         stores = any(core.rules[kind].unit is Unit.STORE for kind in kinds)
         drain = DRAIN_CYCLES if core.pairs and stores and kinds[Kind.MULTIPLY] and loops else 0
-        return _run_cycles(kinds, core) + drain + sum(map(loop_cycles, loops))
+        runs_of_loads = sum(a.opcode == "vldr" and b.opcode == "vfma" for a, b in pairwise(statements))
+        drain += runs_of_loads * (core.float_mac_shadow + 1) / 2
+        return (
+            _run_cycles(kinds, sum(OPCODES[s.opcode].uses_shifter for s in statements), core)
+            + drain
+            + sum(map(loop_cycles, loops))
+        )
 
     def loop_cycles(loop: Loop) -> float:
         count = turns if isinstance(loop.count, Variable) else loop.count
@@ -39,7 +46,7 @@ def estimate_cycles(function: Function, core: Core, turns: int) -> float:
     return call + 2 * core.taken_branch_cycles + body_cycles(function.body)
 
 
-def _run_cycles(kinds: Counter[Kind], core: Core) -> float:
+def _run_cycles(kinds: Counter[Kind], shifts: int, core: Core) -> float:
     units: Counter[Unit] = Counter()
     for kind, count in kinds.items():
         units[core.rules[kind].unit] += count
@@ -51,5 +58,7 @@ def _run_cycles(kinds: Counter[Kind], core: Core) -> float:
         total * (1 / core.issue_width + IMPERFECTION),
         units[Unit.MULTIPLY] + units[Unit.STORE],
         units[Unit.SIMD],
+        shifts,
+        units[Unit.FLOAT] + (kinds[Kind.FLOAT_LOAD] / 2 + kinds[Kind.FLOAT_STORE]),
         kinds[Kind.NARROW_STORE] * core.narrow_store_cycles / 2,
     )

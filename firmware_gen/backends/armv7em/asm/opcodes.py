@@ -20,6 +20,7 @@ class Opcode:
 
 
 _PLAIN, _EARLY = Use.PLAIN, Use.EARLY
+_STORING, _MULTIPLYING = (_EARLY, Use.STORED), (Use.FACTOR, Use.FACTOR, Use.ADDEND)
 
 
 def _load(name: str, c_type: str, size: int) -> Opcode:
@@ -31,7 +32,7 @@ def _load(name: str, c_type: str, size: int) -> Opcode:
 def _store(name: str, c_type: str, size: int) -> Opcode:
     c = f"*({c_type} *)({{a}} + {{n}}) = ({c_type}){{b}}"
     kind = Kind.STORE if size == 4 else Kind.NARROW_STORE
-    return Opcode(f"{name}.w {{b}}, [{{a}}, #{{n}}]", c, kind, (_EARLY, Use.STORED), access_bytes=size)
+    return Opcode(f"{name}.w {{b}}, [{{a}}, #{{n}}]", c, kind, _STORING, access_bytes=size)
 
 
 def _plain(kind: Kind, assembly: str, c: str, flags: str = "") -> Opcode:
@@ -44,9 +45,7 @@ def _shifting(kind: Kind, assembly: str, c: str, first: Use = _PLAIN) -> Opcode:
 
 
 def _multiply(name: str, c: str) -> Opcode:
-    return Opcode(
-        f"{name} {{d}}, {{a}}, {{b}}, {{c}}", c, Kind.MULTIPLY, (Use.FACTOR, Use.FACTOR, Use.ADDEND)
-    )
+    return Opcode(f"{name} {{d}}, {{a}}, {{b}}, {{c}}", c, Kind.MULTIPLY, _MULTIPLYING)
 
 
 def _saturations(name: str, bits: int) -> dict[str, Opcode]:
@@ -94,6 +93,7 @@ OPCODES = {
     "add_asr": _shifting(Kind.SHIFTED_ALU, "add.w {d}, {a}, {b}, asr #{n}", "{a} + ASR({b}, {n})"),
     "add_lsl": _shifting(Kind.SHIFTED_ALU, "add.w {d}, {a}, {b}, lsl #{n}", "{a} + ({b} << {n})"),
     "sub_lsl": _shifting(Kind.SHIFTED_ALU, "sub.w {d}, {a}, {b}, lsl #{n}", "{a} - ({b} << {n})"),
+    "bic_asr": _shifting(Kind.SHIFTED_ALU, "bic.w {d}, {a}, {b}, asr #{n}", "{a} & ~ASR({b}, {n})"),
     "and_lsl": _shifting(Kind.SHIFTED_ALU, "and.w {d}, {a}, {b}, lsl #{n}", "{a} & {b} << {n}"),
     "mul": Opcode("mul {d}, {a}, {b}", "{a} * {b}", Kind.MULTIPLY, (Use.FACTOR, Use.FACTOR)),
     "mla": _multiply("mla", "{c} + {a} * {b}"),
@@ -125,6 +125,15 @@ OPCODES = {
     # The core keeps the comparison in its GE flags; C keeps it in the result, as a mask.
     "ssub8": _plain(Kind.SIMD, "ssub8 {d}, {a}, {b}", "bytes_at_least({a}, {b})", flags="write"),
     "sel": _plain(Kind.SIMD, "sel {d}, {a}, {b}", "({a} & {c}) | ({b} & ~{c})", flags="read"),
+    # A kernel chooses the FPU's registers itself, and its float instructions keep their order.
+    "vldr": Opcode(
+        "vldr {d}, [{a}, #{n}]", "*(const real *)({a} + {n})", Kind.FLOAT_LOAD, (_EARLY,), False, 4, "write"
+    ),
+    "vstr": Opcode(
+        "vstr {b}, [{a}, #{n}]", "*(real *)({a} + {n}) = {b}", Kind.FLOAT_STORE, _STORING, False, 4, "write"
+    ),
+    "vfma": Opcode("vfma.f32 {d}, {a}, {b}", "{c} + {a} * {b}", Kind.FLOAT_MAC, _MULTIPLYING, flags="write"),
+    "vmov": _plain(Kind.FLOAT_MOVE, "vmov {d}, {a}", "bits_of({a})", flags="write"),
     # The rest appear only once loops and variables are lowered, so they have no C.
     "subs": _plain(Kind.SIMPLE, "subs.w {d}, {a}, #1", ""),
     "reload": Opcode("ldr.w {d}, [sp, #{n}]", "", Kind.LOAD),

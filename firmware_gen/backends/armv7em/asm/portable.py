@@ -20,7 +20,8 @@ def c_body(routine: Function) -> list[str]:
         for variable in routine.parameters
     ]
     locals_: dict[str, None] = {}
-    names = {variable: variable.name for variable in routine.parameters}
+    names = {variable: variable.name for variable in (*routine.parameters, *routine.floats)}
+    lines += [f"float {variable.name};" for variable in routine.floats]
     body = list(_lines(routine.body, names, locals_, 0))
     return [*lines, *(f"uint32_t {name};" for name in locals_), *body]
 
@@ -53,4 +54,8 @@ def _statement(statement: Statement, names: dict[Variable, str]) -> str:
     if statement.opcode == "advance":
         return f"{operands['a']} += {statement.immediate};"
     code = OPCODES[statement.opcode].c.format(n=statement.immediate, **operands)
-    return f"{names[statement.result]} = (uint32_t)({code});" if statement.result else f"{code};"
+    return (
+        f"{names[statement.result]} = ({statement.result.c_type})({code});"
+        if statement.result
+        else f"{code};"
+    )

@@ -20,10 +20,11 @@ class Pressure:
         known: set[int | None] = set(before)
         for index, instruction in enumerate(instructions):
             for register in {*instruction.sources, instruction.result}:
-                if register is not None and register not in after:
+                if register is not None and register >= 0 and register not in after:
                     self._uses.setdefault(register, []).append(index)
-            self._defines.append(instruction.result is not None and instruction.result not in known)
-            known.add(instruction.result)
+            result = instruction.result
+            self._defines.append(result is not None and result >= 0 and result not in known)
+            known.add(result)
         # For each instruction: each register that it is the last to use, with the use before it or -1.
         self._releases: list[dict[int, int]] = [{} for _ in instructions]
         self._mortal: list[list[int]] = [[] for _ in instructions]

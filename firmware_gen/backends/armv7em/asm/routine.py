@@ -17,6 +17,8 @@ from .estimate import estimate_cycles
 from .statements import Body, Function, Loop, Statement, Variable, flatten
 from .unroll import immediates
 
+FLOAT_REGISTERS = 32
+
 
 class Routine:
     """A function of at most four parameters. Values that outlive a loop's turn change only in place."""
@@ -28,6 +30,7 @@ class Routine:
         self.body: Body = []
         self._open = self.body
         self._values = 0
+        self._floats: dict[int, Variable] = {}
 
     def source(self, name: str, cold: bool = False) -> Variable:
         return self._parameter(Variable(name, "const void *", cold))
@@ -49,6 +52,13 @@ class Routine:
         """Change `result`, which is one of the sources, in place."""
         assert result in sources
         self._open.append(Statement(opcode, result, sources, n))
+
+    def float_register(self, index: int) -> Variable:
+        assert 0 <= index < FLOAT_REGISTERS
+        return self._floats.setdefault(index, Variable(f"s{index}", "float", float_register=index))
+
+    def set_float(self, index: int, opcode: str, *sources: Variable, n: int = 0) -> None:
+        self._open.append(Statement(opcode, self.float_register(index), sources, n))
 
     def store(self, opcode: str, value: Variable, pointer: Variable, offset: int = 0) -> None:
         self._open.append(Statement(opcode, None, (pointer, value), offset))
@@ -86,13 +96,13 @@ class Routine:
 
     def cycles(self, core: Core, turns: int = 1) -> float:
         """An estimate for one call, in which a count that is a parameter is `turns`."""
-        return estimate_cycles(Function(self.parameters, self.body, self.unroll_budget), core, turns)
+        return estimate_cycles(self._function(self.body), core, turns)
 
     def assemble(self, core: Core) -> Assembly:
-        function = Function(self.parameters, self.live_body, self.unroll_budget)
+        function = self._function(self.live_body)
         code = thumb.assemble(function, core)
         c_form = portable.parameter_list(function), portable.c_body(function)
-        return Assembly(code.lines, code.code_bytes, code.stack_bytes, *c_form)
+        return Assembly(code.lines, code.code_bytes, code.stack_bytes, *c_form, needs_fpu=bool(self._floats))
 
     @cached_property
     def live_body(self) -> Body:
@@ -115,6 +125,9 @@ class Routine:
         """Equal routines get equal names, so that layers share them. Ask only once it is complete."""
         text = repr((self.parameters, self.body, self.unroll_budget))
         return f"{self.kind}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+
+    def _function(self, body: Body) -> Function:
+        return Function(self.parameters, body, self.unroll_budget, list(self._floats.values()))
 
     def _parameter(self, variable: Variable) -> Variable:
         assert len(self.parameters) < 4

@@ -8,6 +8,7 @@ class Variable:
     name: str
     c_type: str = "uint32_t"
     cold: bool = False  # may live on the stack when registers are short
+    float_register: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,3 +41,4 @@ class Function:
     parameters: list[Variable]
     body: Body
     unroll_budget: int  # instructions that one unrolled loop may take
+    floats: list[Variable]  # the FPU's registers that it uses

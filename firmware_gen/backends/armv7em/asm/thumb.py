@@ -12,6 +12,8 @@ from .unroll import Instruction, Unroller
 
 REGISTER_NAMES = [*(f"r{number}" for number in range(13)), "lr"]
 SAVED_BYTES = 36
+CALLER_SAVED_FLOATS = 16
+FLOAT_LOCALS = 32  # in C, without optimisation; the assembly saves half as many
 SPARE_REGISTERS = 2  # beyond the least that the code needs, so that loads can run ahead
 
 
@@ -32,6 +34,9 @@ def assemble(routine: Function, core: Core) -> Thumb:
     assert needed <= REGISTERS, f"a routine needs {needed} registers"
     frame = (slots | 1) * 4  # with the saved registers, a multiple of 8
     lines = ["push.w {r4-r11, lr}", f"sub.w sp, sp, #{frame}"]
+    saves_floats = any((each.float_register or 0) >= CALLER_SAVED_FLOATS for each in routine.floats)
+    if saves_floats:
+        lines.insert(1, "vpush {s16-s31}")
     loop_starts = {block.branches_to for block in code.blocks}
     busiest = max(code.blocks, key=lambda block: block.turns)
     for index, block in enumerate(code.blocks):
@@ -43,9 +48,11 @@ def assemble(routine: Function, core: Core) -> Thumb:
         if block.branches_to is not None:
             lines.append(f"bne.w {block.branches_to}b")
     lines.append(f"add.w sp, sp, #{frame}")
+    if saves_floats:
+        lines.append("vpop {s16-s31}")
     # A return through POP is never predicted.
     lines += ["pop.w {r4-r11, lr}", "bx lr"] if core.mispredict_cycles else ["pop.w {r4-r11, pc}"]
-    return Thumb(lines, 4 * _count(lines), SAVED_BYTES + frame)
+    return Thumb(lines, 4 * _count(lines), SAVED_BYTES + frame + 4 * FLOAT_LOCALS * bool(routine.floats))
 
 
 def _count(lines: list[str]) -> int:
@@ -63,9 +70,13 @@ def _allocated(routine: Function) -> Unroller:
     return Unroller(routine, set(busiest[:spare]))
 
 
+def _name(register: int, real: dict[int, int]) -> str:
+    return REGISTER_NAMES[real[register]] if register >= 0 else f"s{~register}"
+
+
 def _print(instruction: Instruction, real: dict[int, int]) -> str:
-    sources = (REGISTER_NAMES[real[source]] for source in instruction.sources)
+    sources = (_name(source, real) for source in instruction.sources)
     operands = dict(zip("abc", sources, strict=False))
-    result = "" if instruction.result is None else REGISTER_NAMES[real[instruction.result]]
+    result = "" if instruction.result is None else _name(instruction.result, real)
     text = OPCODES[instruction.opcode].assembly.format(d=result, n=instruction.immediate, **operands)
     return text.replace(".w ", " ") if ", #-" in text else text  # wide anyway, and clang refuses to be told

@@ -8,7 +8,8 @@ from .opcodes import OPCODES, READS_ITS_RESULT
 from .statements import Body, Function, Loop, Statement, Variable, flatten
 
 LOWEST_OFFSET, HIGHEST_OFFSET = -255, 4095
-ROUND_MOVE = 1024  # a pointer that moves by a multiple of this mostly takes one instruction
+FLOAT_REACH = 1020
+ROUND_MOVE, FLOAT_MOVE = 1024, 128  # a pointer that moves by a multiple mostly takes one instruction
 RELOAD_DISTANCE = 12  # a spilled pointer stays in a register between uses this close
 
 
@@ -33,7 +34,10 @@ Spillable = Variable | int  # a cold pointer, or the depth of a loop's counter
 
 
 class Unroller:
-    """Virtual registers 0 to 3 hold the parameters. Each other one is set once, then changed in place."""
+    """Virtual registers 0 to 3 hold the parameters. Each other one is set once, then changed in place.
+
+    Negative numbers are the FPU's registers, which are not allocated.
+    """
 
     def __init__(self, routine: Function, in_registers: set[Spillable]) -> None:
         self.blocks = [Block()]
@@ -43,6 +47,7 @@ class Unroller:
         self._in_registers = in_registers
         self._fresh = itertools.count(len(routine.parameters))
         self._register = {variable: index for index, variable in enumerate(routine.parameters)}
+        self._register |= {variable: ~(variable.float_register or 0) for variable in routine.floats}
         self._offset = dict.fromkeys(routine.parameters, 0)  # moves that the register has not made yet
         self._borrowed: set[Variable] = set()  # copies that still share their source's register
         self._slot: dict[Variable, int] = {}
@@ -76,13 +81,20 @@ class Unroller:
             return
         if OPCODES[name].access_bytes:
             pointer, *stored = statement.sources
-            if not LOWEST_OFFSET <= (wanted := self._offset[pointer] + immediate) <= HIGHEST_OFFSET:
+            wanted = self._offset[pointer] + immediate
+            if name in ("vldr", "vstr"):
+                if abs(wanted) > FLOAT_REACH:  # the next accesses are likely to lie further on
+                    self._settle(
+                        pointer, wanted % FLOAT_MOVE - FLOAT_REACH // FLOAT_MOVE * FLOAT_MOVE - immediate
+                    )
+            elif not LOWEST_OFFSET <= wanted <= HIGHEST_OFFSET:
                 self._settle(pointer, wanted % ROUND_MOVE - immediate)
             immediate += self._offset[pointer]
             sources = (self._pointer(pointer), *(self._register[value] for value in stored))
         else:
             sources = tuple(self._register[source] for source in statement.sources)
-        if result is not None and (result not in statement.sources or result in self._borrowed):
+        is_new = result not in statement.sources or result in self._borrowed
+        if result is not None and result.float_register is None and is_new:
             assert name not in READS_ITS_RESULT
             self._register[result] = next(self._fresh)
             self._borrowed.discard(result)

@@ -11,6 +11,7 @@ from ..asm.statements import Variable
 from . import staging
 from .dense import dense_variants
 from .depthwise import depthwise_variants, takes_depthwise
+from .float_convolution import float_variants, takes_float
 from .geometry import POINT, Convolution, describe
 from .products import MAC_CYCLES, Filters, Sums, finish, multiply, pair_filters, start_sums, unroll_budget
 from .staging import Bands
@@ -26,6 +27,8 @@ PIXEL_BANDS = (12, 24)  # for pointwise layers whose rows are no whole number of
 def takes_convolution(op: Op) -> bool:
     if (convolution := describe(op)) is None:
         return False
+    if op.output.dtype.kind == "f":
+        return takes_float(convolution)
     if convolution.is_depthwise:
         return takes_depthwise(convolution)
     return pair_filters(convolution.weights, convolution.scaling, convolution.groups) is not None
@@ -34,6 +37,8 @@ def takes_convolution(op: Op) -> bool:
 def convolution_variants(op: Op, target: Target) -> list[Variant]:
     if (layer := describe(op)) is None:
         return []
+    if op.output.dtype.kind == "f":
+        return float_variants(layer, target)
     if layer.is_depthwise:
         return depthwise_variants(layer, target)
     if (filters := pair_filters(layer.weights, layer.scaling, layer.groups)) is None:

@@ -18,7 +18,7 @@ from .staging import Bands
 from .unstaged_depthwise import unstaged_variants
 
 MAC_CYCLES = 1.1  # a first guess, from which the layer's budget of code follows
-WIDE_WEIGHTS_PAY_FROM = 24  # outputs of a channel: its weights are stored as halfwords, which need no SXTB16
+SMALL_PLANES_BYTES = 768
 
 
 def takes_depthwise(layer: Convolution) -> bool:
@@ -38,7 +38,7 @@ def depthwise_variants(layer: Convolution, target: Target) -> list[Variant]:
 
 @dataclass
 class _Planar:
-    """A filter's stream is its seeds, its weights row by row, and its parameters."""
+    """A filter's stream is its seed, its weights row by row, and its parameters."""
 
     target: Target
     layer: Convolution
@@ -48,22 +48,26 @@ class _Planar:
     def __post_init__(self) -> None:
         layer, x = self.layer, self.layer.x
         self.bands = Bands(layer.y, self.height, x.inputs * layer.channels * layer.item)
-        self.planes = next(count for count in (4 // layer.item, 3, 2, 1) if layer.channels % count == 0)
+        self.together = next(count for count in (4 // layer.item, 3, 2, 1) if layer.channels % count == 0)
         self.segments = -(-x.kernel // SEGMENT_TAPS)
         self.segment = replace(x, kernel=x.kernel if self.segments == 1 else SEGMENT_TAPS)
-        self.whole_row = whole_row(x) if self.segments == 1 else None
+        # Padding can be skipped if it is zero. SXTAB16 takes the zero point off whole words for nothing.
+        zero_point = layer.op.input().zero_point
+        can_skip_padding = self.segments == 1 and (self.together == 4 or not zero_point)
+        self.whole_row = whole_row(x) if can_skip_padding else None
+        self.centre = zero_point if self.whole_row else 0
         self.pixels = x.outputs if self.whole_row else block_pixels(self.segment)
         reach = replace(x, kernel=self.segments * self.segment.kernel).span(x.outputs)
         self.pitch = 4 * len(self.whole_row.words) if self.whole_row else round_up(2 * reach)
         self.plane_bytes = self.bands.rows * self.pitch
+        # Calls cost much where the planes are small, so each call then takes several sets of them.
+        most = max(SMALL_PLANES_BYTES // self.plane_bytes, self.together)
+        self.planes = max(n for n in range(self.together, most + 1, self.together) if layer.channels % n == 0)
         self.words = self._row(self.pixels).weight_words()
-        self.seeds = list(dict.fromkeys(self._row(self.pixels).missing))  # the taps that each makes up for
-        self.has_wide_weights = (
-            layer.weights.dtype != np.int8 or layer.y.outputs * x.outputs >= WIDE_WEIGHTS_PAY_FROM
-        )
+        self.has_wide_weights = layer.weights.dtype != np.int8 or self.target.weights_in_tcm  # saves SXTB16
         self.segment_bytes = round_up(len(self.words) * (4 if self.has_wide_weights else 2))
         weight_bytes = layer.y.kernel * self.segments * self.segment_bytes
-        self.filter_bytes = 4 * len(self.seeds) + weight_bytes + self.requantizer.parameter_bytes
+        self.filter_bytes = 4 + weight_bytes + self.requantizer.parameter_bytes
 
     def _row(self, pixels: int) -> Row:
         return self.whole_row or padded_row(self.segment, pixels)
@@ -103,7 +107,7 @@ class _Planar:
             f"scratch, {weights} + channel * {multiplier * self.filter_bytes // 4}u, "
             f"{layer.write(op.output)} + channel * {multiplier}u"
         )
-        bands.write_start(layer, op.input().zero_point, self.planes * self.plane_bytes)
+        bands.write_start(layer, op.input().zero_point - self.centre, self.planes * self.plane_bytes)
         layer.emit(f"""
             for (uint32_t channel = 0; channel < {self.layer.channels}; channel += {self.planes}) {{
                 {bands.stage_call(layer, gather, f"{source} + channel", ring, self.pitch)}
@@ -121,50 +125,56 @@ class _Planar:
         else:
             quads = np.reshape(order + [-1] * (-len(order) % 4), (-1, 4))[:, staging.QUAD_ORDER]
             stored = np.ascontiguousarray(segments[:, :, quads.ravel()])
-        zero_point = self.layer.op.input().zero_point
-        seeds = [
-            self.requantizer.seeds + zero_point * weights[:, :, list(missing)].sum((1, 2), np.int64)
-            for missing in self.seeds
-        ]
+        seeds = self.requantizer.seeds + self.centre * weights.sum((1, 2), np.int64)
         words = stored.view("<u4").reshape(len(weights), -1)
-        return np.column_stack([*seeds, words, self.requantizer.parameters]).astype(np.uint32)
+        return np.column_stack([seeds, words, self.requantizer.parameters]).astype(np.uint32)
 
     def _gather(self) -> Routine:
         code, source, target, rows = staging.stage_routine("gather")
         layer, x, item = self.layer, self.layer.x, self.layer.item
-        takes_words, zero_point = self.planes * item == 4, layer.op.input().zero_point
+        takes_words, zero_point = self.together * item == 4, layer.op.input().zero_point
         zero = (
             code.number((zero_point & 0xFF) * 0x01010101)
             if takes_words
             else staging.zero_pair(code, zero_point)
         )
 
+        centre = staging.zero_pair(code, -self.centre)
+
         def pack(low: int | None, high: int | None) -> None:
             if takes_words:
                 left, right = (zero if at is None else code.do("ldr", source, n=at) for at in (low, high))
                 pairs = [code.do("pkhbt", left, right), code.do("pkhtb", right, left)]
-                if item == 1:
+                if self.centre:
+                    pairs = [
+                        code.do(add, centre, pair) for pair in pairs for add in ("sxtab16", "sxtab16_odd")
+                    ]
+                elif item == 1:
                     pairs = [code.do(widen, pair) for pair in pairs for widen in ("sxtb16", "sxtb16_odd")]
             else:
                 offsets = (
                     [None if at is None else at + plane * item for at in (low, high)]
-                    for plane in range(self.planes)
+                    for plane in range(self.together)
                 )
                 pairs = [staging.pack_items(code, source, item, zero, *pair) for pair in offsets]
             for plane, pair in enumerate(pairs):
                 code.store("str", pair, target, plane * self.plane_bytes)
 
-        pixel_bytes = layer.channels * item
+        pixel_bytes, sets = layer.channels * item, self.planes // self.together
         with code.repeat(rows):
-            if self.whole_row:
-                for columns in self.whole_row.words:
-                    pack(*(None if column is None else column * pixel_bytes for column in columns))
-                    code.advance(target, 4)
-            else:
-                runs = staging.pair_runs(self.pitch // 4, x.pad, x.inputs)
-                staging.pack_pairs(code, source, target, runs, pixel_bytes, pack)
-                code.advance(target, self.pitch)
-            code.advance(source, self.bands.row_bytes)
+            with code.repeat(sets):
+                if self.whole_row:
+                    for columns in self.whole_row.words:
+                        pack(*(None if column is None else column * pixel_bytes for column in columns))
+                        code.advance(target, 4)
+                    code.advance(target, -self.pitch)
+                else:
+                    runs = staging.pair_runs(self.pitch // 4, x.pad, x.inputs)
+                    staging.pack_pairs(code, source, target, runs, pixel_bytes, pack)
+                code.advance(source, self.together * item)
+                code.advance(target, self.together * self.plane_bytes)
+            code.advance(source, self.bands.row_bytes - self.planes * item)
+            code.advance(target, self.pitch - self.planes * self.plane_bytes)
         return code
 
     def _compute(self, height: int) -> Routine:
@@ -187,10 +197,10 @@ class _Planar:
 
     def _block(self, code: Routine, plane: Variable, stream: Variable, out: Variable, row: Row) -> None:
         layer, x, y = self.layer, self.layer.x, self.layer.y
-        seed = cache(lambda missing: code.do("ldr", stream, n=4 * self.seeds.index(missing)))
-        sums = [code.do("mov", seed(missing)) for missing in row.missing]
+        seed = code.do("ldr", stream)
+        sums = [code.do("mov", seed) for _ in range(row.pixels)]
         segment_pitch, pixel_bytes = 2 * self.segment.kernel * x.dilation, len(layer.weights) * layer.item
-        code.advance(stream, 4 * len(self.seeds))
+        code.advance(stream, 4)
         with code.repeat(y.kernel):
             with code.repeat(self.segments):
                 self._multiply_row(code, plane, stream, sums, row)

@@ -1,4 +1,4 @@
-"""Every integer convolution and dense layer in one normal form, so that one kernel description serves all."""
+"""Every convolution and dense layer in one normal form, so that one kernel description serves all."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from .....convert.graph.ir import Op
-from ....int8_layers import Axis, filter_weights, image_axes, is_integer_layer, layer_scaling
+from ....int8_layers import KINDS, Axis, filter_weights, image_axes, is_integer_layer, layer_scaling
 from ....staircase import Scaling
 
 POINT = Axis(1, 1)
@@ -54,9 +54,15 @@ class Convolution:
         return replace(self, y=self.x, x=self.y, weights=self.weights.swapaxes(1, 2))
 
 
+def _is_float_layer(op: Op) -> bool:
+    operands = [tensor for tensor in op.inputs if tensor]
+    is_float = all(tensor.dtype == np.float32 for tensor in (*operands, op.output))
+    return op.kind in KINDS and is_float and [t for t in operands if not t.is_constant] == [op.input()]
+
+
 def describe(op: Op) -> Convolution | None:
     """None if the generated kernels do not take the layer."""
-    if not is_integer_layer(op):
+    if not is_integer_layer(op) and not _is_float_layer(op):
         return None
     weights = filter_weights(op)
     if op.kind == "FULLY_CONNECTED":

@@ -14,14 +14,11 @@ Halves = tuple[int | None, int | None]  # what belongs to a word's low and high 
 
 @dataclass(frozen=True)
 class Row:
-    """`words` has the input column in each half, and `products` has (word, pixel, the taps that meet it).
-
-    Taps that meet no column are left out: `missing` lists them for each pixel, whose seed makes up for them.
-    """
+    """`words` has the input column in each half, and `products` has (word, pixel, the taps that meet it)."""
 
     words: tuple[Halves, ...]
     products: tuple[tuple[int, int, Halves], ...]
-    missing: tuple[tuple[int, ...], ...]
+    pixels: int
 
     def weight_words(self) -> list[Halves]:
         """Every pair that is used together, then the taps that no pair holds."""
@@ -47,7 +44,7 @@ class Row:
         uses = [index for *_, index in self.instructions(self.weight_words())]
         spans = [[at for at, use in enumerate(uses) if use == index] for index in set(uses)]
         held = (sum(span[0] <= at <= span[-1] for span in spans) for at in range(len(uses)))
-        return len(self.missing) + max(held, default=0)
+        return self.pixels + max(held, default=0)
 
 
 @cache
@@ -87,7 +84,7 @@ def block_pixels(x: Axis) -> int:
 
 
 def _row(x: Axis, pixels: int, pad: int, words: list[Halves]) -> Row:
-    products, missing = [], []
+    products = []
     for pixel in range(pixels):
         wanted = {pixel * x.stride - pad + tap * x.dilation: tap for tap in range(x.kernel)}
         for halves_needed in (2, 1):  # words that serve two taps go first
@@ -95,5 +92,4 @@ def _row(x: Axis, pixels: int, pad: int, words: list[Halves]) -> Row:
                 if sum(column in wanted for column in columns) >= halves_needed:
                     low, high = (None if column is None else wanted.pop(column, None) for column in columns)
                     products.append((index, pixel, (low, high)))
-        missing.append(tuple(wanted.values()))
-    return Row(tuple(words), tuple(sorted(products, key=lambda product: product[:2])), tuple(missing))
+    return Row(tuple(words), tuple(sorted(products, key=lambda product: product[:2])), pixels)

@@ -11,7 +11,7 @@ from ..asm.routine import Routine
 from ..asm.statements import Variable
 
 QUAD_ORDER = (0, 2, 1, 3)  # the order in which two SXTB16 take the bytes of a word
-STAGE_BUDGET = 96
+STAGE_BUDGET = 160
 BAND_CYCLES = 25  # of the C around a band's routines
 STAGE_CALL_CYCLES = 20  # of stage_rows()
 SECOND_ROUTINE_COST = 1.01  # what a shorter last band is charged for its code

@@ -5,7 +5,7 @@ row of weights, so the kernel's width, stride and dilation do not matter. A stri
 the taps into phases, which count as further channels.
 
 Transformed weights take four times the bytes. So they are made afresh for each pair of filters in each band,
-unless there is TCM to store them in. Sums wrap in 32 bits on the way, and only the final ones must fit.
+unless they can lie in TCM or stay in the cache. Sums wrap on the way, and only the final ones must fit.
 """
 
 from dataclasses import dataclass, replace
@@ -54,7 +54,10 @@ def winograd_variants(layer: Convolution, target: Target, direct_cycles: int) ->
         matrices = transforms(height, taps)
         if _fits_halfwords(matrices) and (requantizer := requantizer_for(matrices.gain)):
             kernel = _Winograd(target, layer, matrices, requantizer, lanes)
-            found += [kernel.variant(is_stored) for is_stored in {False, target.weights_in_tcm}]
+            found.append(kernel.variant(is_stored=False))
+            # It shares the cache with its neighbours' weights.
+            if target.weights_in_tcm or kernel.stored_bytes <= target.chip.data_cache.useful_bytes // 2:
+                found.append(kernel.variant(is_stored=True))
     refetches = not target.weights_in_tcm and layer.weights.size > target.chip.data_cache.useful_bytes
     band_cycles = refetches * layer.weights.size * FLASH_BYTE_CYCLES
     return [each for each in found if each.cycles + (each.bands - 1) * band_cycles < direct_cycles]
@@ -84,6 +87,7 @@ class _Winograd:
         self.factors = [self.matrices.factors[point] for point in (0, 1, *range(2, self.points, 2))]
         self.header_bytes = 4 * len(self.factors) + 2 * (4 + self.requantizer.parameter_bytes)
         self.pair_bytes = self.header_bytes + 8 * self.points * self.window.steps
+        self.stored_bytes = len(self.lanes) // 2 * self.pair_bytes
         self.sums_bytes = 8 * PIXELS * self.points
 
     def variant(self, is_stored: bool) -> Variant:
@@ -104,8 +108,8 @@ class _Winograd:
             bands=bands.count,
             rows=self.height,
             scratch_bytes=self.staged.size + self.sums_bytes + (0 if is_stored else self.pair_bytes),
-            weight_bytes=layer.weights.size,
-            extra_flash_bytes=EXTRA_CODE_BYTES + (pairs * self.pair_bytes - layer.weights.size) * is_stored,
+            weight_bytes=self.stored_bytes if is_stored else layer.weights.size,
+            extra_flash_bytes=EXTRA_CODE_BYTES + (self.stored_bytes - layer.weights.size) * is_stored,
             overlap_period=ANYWHERE,
         )
 

@@ -1,0 +1,195 @@
+"""ADD, SUB and MUL of int8 tensors, a word at a time. The second may be one vector for all positions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import lcm
+
+import numpy as np
+
+from .....convert.graph.ir import Op, Tensor
+from .....convert.graph.operators.arithmetic import product_requantization
+from ....layer import SAME_ADDRESS, Layer, Sweep, Variant, round_up
+from ....lowering import band_heights, row_axis
+from ....staircase import Scaling
+from ....targets.target import Target
+from ..asm.routine import Routine
+from ..asm.statements import Variable
+from . import staging
+from .addition import fit_sum
+from .products import store_items
+from .reduction import join_bytes
+from .requantize import find_requantizer
+
+UNROLL_BUDGET = 192
+REPEAT_CYCLES = 5  # for each value of a vector that C prepares
+
+# From the pointers to the two operands to four outputs. Constants are loaded before it is made.
+Step = Callable[[Variable, Variable], list[Variable]]
+
+
+def binary_variants(op: Op, target: Target) -> list[Variant]:
+    out = op.output
+    whole, other = sorted((op.input(0), op.input(1)), key=lambda each: (each.is_constant, -each.size))
+    is_vector = (
+        other.size < out.size and other.size in (1, out.shape[-1]) and other.shape[-1:] in ((), (other.size,))
+    )
+    if out.dtype != np.int8 or whole.is_constant or whole.size != out.size:
+        return []
+    if not is_vector and other.size != out.size:
+        return []
+    kernel = (_product if op.kind == "MUL" else _sum)(_Operands(op, whole, other, is_vector))
+    rows = 1 if (axis := row_axis(out)) is None else out.shape[axis]
+    heights = (rows, *band_heights(rows, [out.size // rows]))
+    return [kernel.variant(height, rows // height, target) for height in heights] if kernel else []
+
+
+@dataclass(frozen=True)
+class _Operands:
+    op: Op
+    whole: Tensor
+    other: Tensor
+    is_vector: bool
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    """A vector is repeated until it fills whole words. With a `gain`, it is also centred and widened."""
+
+    operands: _Operands
+    prepare: Callable[[Routine], Step]
+    gain: int | None = None
+
+    @property
+    def _period(self) -> int:
+        return lcm(self.operands.other.size, 4)
+
+    @property
+    def _item(self) -> int:
+        return 1 if self.gain is None else 2
+
+    def variant(self, height: int, bands: int, target: Target) -> Variant:
+        op, whole, other = self.operands.op, self.operands.whole, self.operands.other
+        size = op.output.size // bands
+        sweep, code = Sweep(size, size), self._routine(size)
+        is_plain = self.gain is None and self._period == other.size
+        is_copied = self.operands.is_vector and not other.is_constant and not is_plain
+
+        def build() -> Layer:
+            layer = Layer()
+            second = self._copy_vector(layer) if is_copied else self._second_operand(layer, size)
+            layer.emit(f"{layer.call(code, bands)}({layer.read(whole)}, {second}, {layer.write(op.output)});")
+            return layer
+
+        reads = {whole: sweep}
+        if not other.is_constant:
+            reads[other] = Sweep(other.size) if self.operands.is_vector else sweep
+        cycles = (
+            bands * (code.cycles(target.core) + staging.BAND_CYCLES)
+            + is_copied * self._period * REPEAT_CYCLES
+        )
+        return Variant(
+            op,
+            build,
+            reads,
+            {op.output: sweep},
+            int(cycles),
+            bands,
+            height,
+            scratch_bytes=is_copied * self._period * self._item,
+            keeps_scratch=is_copied,
+            overlap_period=SAME_ADDRESS,
+        )
+
+    def _second_operand(self, layer: Layer, band_bytes: int) -> str:
+        other = self.operands.other
+        if not other.is_constant:
+            return layer.read(other)
+        if not self.operands.is_vector:
+            return f"{layer.constant(np.resize(other.values, round_up(other.size)))} + band * {band_bytes}u"
+        values = np.resize(other.values, self._period)
+        if self.gain is not None:
+            values = (values.astype(np.int16) - other.zero_point << self.gain).reshape(-1, 4)[
+                :, staging.QUAD_ORDER
+            ]
+        return layer.constant(values, bytes_read=self.operands.op.output.size * self._item)
+
+    def _copy_vector(self, layer: Layer) -> str:
+        other = self.operands.other
+        value = f"{layer.read(other)}[i % {other.size}u]"
+        copy = f"((int8_t *)scratch)[i] = {value};"
+        if self.gain is not None:  # the middle two of each four change places, as in QUAD_ORDER
+            place = "(i & ~3u) | (i & 1) << 1 | (i >> 1 & 1)"
+            wide = f"(int16_t)(({value} - ({other.zero_point})) * {1 << self.gain})"
+            copy = f"((int16_t *)(void *)scratch)[{place}] = {wide};"
+        layer.emit(f"if (band == 0) for (uint32_t i = 0; i < {self._period}; i++) {copy}\nBEGIN_LAYER();")
+        return "scratch"
+
+    def _routine(self, size: int) -> Routine:
+        code = Routine("multiply" if self.operands.op.kind == "MUL" else "add", UNROLL_BUDGET)
+        first, second, out = code.source("a"), code.source("b"), code.target("out", cold=True)
+        step, period = self.prepare(code), self._period if self.operands.is_vector else size
+        for count, length in staging.blocks_of(size, period):
+            with code.repeat(count):
+                with code.repeat(length // 4):
+                    code.store("str", join_bytes(code, step(first, second)), out)
+                    code.advance(first, 4)
+                    code.advance(second, 4 * self._item)
+                    code.advance(out, 4)
+                if length % 4:
+                    store_items(code, step(first, second)[: length % 4], 1, out, 0, 1)
+                code.advance(second, -length // 4 * 4 * self._item * self.operands.is_vector)
+        return code
+
+
+def _sum(operands: _Operands) -> _Kernel | None:
+    if (line := fit_sum(operands.op)) is None:
+        return None
+    swapped = operands.whole is not operands.op.input(0)
+
+    def prepare(code: Routine) -> Step:
+        factors = [code.number(factor) for factor in (line.factors[::-1] if swapped else line.factors)]
+        offset, high_bytes = code.number(line.offset), code.number(0xFF00FF00)
+
+        def step(*pointers: Variable) -> list[Variable]:
+            sums = [offset] * 4
+            for pointer, factor in zip(pointers, factors, strict=True):
+                word = code.do("ldr", pointer)
+                even, odd = code.do("and_lsl", high_bytes, word, n=8), code.do("and", high_bytes, word)
+                for index, (half, values) in enumerate((("b", even), ("b", odd), ("t", even), ("t", odd))):
+                    sums[index] = code.do(f"smlaw{half}", factor, values, sums[index])
+            return [line.clamp.apply(code, total, line.shift) for total in sums]
+
+        return step
+
+    return _Kernel(operands, prepare)
+
+
+def _product(operands: _Operands) -> _Kernel | None:
+    scale, gain = product_requantization(operands.op), int(operands.is_vector)
+    ends = np.outer(*(np.array([-128, 127]) - each.zero_point for each in (operands.whole, operands.other)))
+    columns = np.array([0, *scale.multiplier, ends.min(), ends.max()], np.int64)[:, None]
+    biases, multipliers, shifts, lowest, highest = columns
+    scaling = Scaling(biases, multipliers, shifts, lowest, highest, scale.zero_point, scale.low, scale.high)
+    if (requantizer := find_requantizer(scaling, gain)) is None:
+        return None
+
+    def prepare(code: Routine) -> Step:
+        seed = code.number(int(requantizer.seeds[0]))
+        parameters = [code.number(int(word)) for word in requantizer.parameters[0]]
+        centres = [staging.zero_pair(code, -each.zero_point) for each in (operands.whole, operands.other)]
+
+        def centred(pointer: Variable, centre: Variable) -> list[Variable]:
+            word = code.do("ldr", pointer)
+            return [code.do(widen, centre, word) for widen in ("sxtab16", "sxtab16_odd")]
+
+        def step(first: Variable, second: Variable) -> list[Variable]:
+            left = centred(first, centres[0])
+            right = [code.do("ldr", second, n=at) for at in (0, 4)] if gain else centred(second, centres[1])
+            sums = [
+                code.do(f"smla{h}{h}", a, b, seed) for h in "bt" for a, b in zip(left, right, strict=True)
+            ]
+            return [requantizer.apply_loaded(code, [total], parameters, gain)[0] for total in sums]
+
+        return step
+
+    return _Kernel(operands, prepare, gain if operands.is_vector else None)
