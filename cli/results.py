@@ -89,6 +89,8 @@ def _most(help: str) -> Any:
 
 def _gates(
     min_accuracy: Annotated[float | None, _least("accuracy")] = None,
+    min_hit_rate: Annotated[float | None, _least("share of the spoken words that were heard")] = None,
+    max_false_alarms_per_hour: Annotated[float | None, _most("rate of events without a word")] = None,
     max_mae: Annotated[float | None, _most("mean absolute error")] = None,
     max_rmse: Annotated[float | None, _most("root mean squared error")] = None,
     min_auc: Annotated[float | None, _least("area under the ROC curve")] = None,

@@ -21,14 +21,22 @@ def _task(
         typer.Option(
             "--task",
             metavar="KIND",
-            help="What the outputs mean: classify, regress, anomaly, detect, segment or raw.",
+            help="What the outputs mean: classify, listen, regress, anomaly, detect, segment or raw.",
         ),
     ] = None,
     input: Annotated[
         str | None, _option("KIND", "What the model takes, if that is not plain: picture, series or arrays.")
     ] = None,
+    audio: Annotated[
+        str | None,
+        _option(
+            "RECIPE",
+            "The model takes sound, through this front end: mlperf-kws, mlperf-wake-word, mlperf-anomaly, "
+            "nxp-kws, micro-speech, a .toml file, or ESPHome's .json.",
+        ),
+    ] = None,
     threshold: Annotated[
-        float | None, _option("SCORE", "The score above which a box or an anomaly is reported.")
+        float | None, _option("SCORE", "The score above which a box, a word or an anomaly is reported.")
     ] = None,
     fit: Annotated[
         str | None, _option("HOW", "Pictures: crop, stretch or letterbox. Detectors and segmenters stretch.")

@@ -3,10 +3,12 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ..common.errors import EdgesmithError, refuse_newer
+from .sound.recipe import AudioRecipe, read_recipe, recipe_from
 
 METADATA_KEY = "edgesmith.task"
 FORMAT_VERSION = 1
@@ -34,6 +36,8 @@ class TaskOptions:
     names: tuple[str, ...] | None = None
     units: tuple[str, ...] | None = None
     normal: tuple[str, ...] | None = None
+    # Sound: a recipe, or what `--audio` takes
+    audio: AudioRecipe | str | Path | None = None
     # Series
     window: int | None = None
     stride: int | None = None
@@ -54,7 +58,12 @@ class TaskOptions:
         for name in ("threshold", "iou"):
             normalise(name, float)
         normalise("anchors", lambda sizes: tuple(map(float, sizes)))
+        normalise("audio", lambda given: given if isinstance(given, AudioRecipe) else read_recipe(given))
         self._check()
+
+    @property
+    def recipe(self) -> AudioRecipe | None:
+        return self.audio if isinstance(self.audio, AudioRecipe) else None
 
     def _check(self) -> None:
         for name, choices in _CHOICES.items():
@@ -81,16 +90,18 @@ class TaskOptions:
         try:
             stored = json.loads(metadata[METADATA_KEY])
             refuse_newer(stored.pop("version"), FORMAT_VERSION, "The model's task")
+            if "audio" in stored:  # always its settings: a model may not name a file for us to read
+                stored["audio"] = recipe_from(stored["audio"], "in the model")
             return TaskOptions(**stored)
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
             raise EdgesmithError("The model's task is damaged.", "Convert the model again.") from error
 
     def to_metadata(self) -> dict[str, bytes]:
-        stated = self.stated()
+        stated = self.stated() | ({"audio": self.recipe.settings()} if self.recipe else {})
         return {METADATA_KEY: json.dumps({"version": FORMAT_VERSION} | stated).encode()} if stated else {}
 
     def stated(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     def over(self, stored: "TaskOptions") -> "TaskOptions":
         """These, completed by what a model carries. One task's threshold means nothing to another."""

@@ -35,6 +35,7 @@ class Task:
         options, names = TaskOptions.from_metadata(network.metadata), labels_from_metadata(network.metadata)
         if options.task and options.task not in OUTPUTS:
             raise unknown_choice("task", options.task, OUTPUTS)
+        names = names or _labels_of_recipe(network, options)
         suiting = (kind for kind in OUTPUTS.values() if kind.suits(network, options, names))
         output_kind = OUTPUTS[options.task] if options.task else next(suiting)
         input = _input_kind(network, options)(
@@ -136,6 +137,14 @@ def check_labels(task: Task, names: Sequence[str]) -> None:
         f"{network.name} gives {listed(network.outputs)}, which is not one score for each label.",
         "Say what it is with --task detect or --task segment.",
     )
+
+
+def _labels_of_recipe(network: Network, options: TaskOptions) -> list[str] | None:
+    """Only where they fit: a preset's front end may serve a model of other words."""
+    labels = list(options.recipe.labels) if options.recipe else []
+    if len(labels) == network.outputs[0].size == 1:
+        return ["background", *labels]
+    return labels if len(labels) == network.outputs[0].size else None
 
 
 def _input_kind(network: Network, options: TaskOptions) -> type[Input]:

@@ -3,7 +3,7 @@
 from .arrays import Input
 from .picture import Picture
 from .series import Series
+from .sound import Sound
 
-INPUTS: dict[str, type[Input]] = {
-    kind.kind: kind for kind in (Series, Picture, Input)
-}  # the first that suits
+# Without --input, the first that suits the model.
+INPUTS: dict[str, type[Input]] = {kind.kind: kind for kind in (Sound, Series, Picture, Input)}

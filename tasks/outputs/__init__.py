@@ -4,11 +4,14 @@ from .anomaly import Anomaly
 from .base import Output
 from .boxes import Boxes
 from .classes import Classes
+from .events import Events
 from .masks import Masks
 from .values import Raw, Values
 
 # Without --task, the first that suits the model.
-OUTPUTS: dict[str, type[Output]] = {kind.kind: kind for kind in (Boxes, Classes, Masks, Values, Anomaly, Raw)}
+OUTPUTS: dict[str, type[Output]] = {
+    kind.kind: kind for kind in (Boxes, Events, Classes, Masks, Values, Anomaly, Raw)
+}
 FIGURES = {key: title for kind in OUTPUTS.values() for key, title in kind.figures.items()}
 
 

@@ -43,6 +43,11 @@ class Anomaly(Output):
             )
         self.ram_bytes = network.inputs[0].size * network.inputs[0].dtype.itemsize if self.keeps_input else 0
 
+    @classmethod
+    def suits(cls, network: Network, options: TaskOptions, names: list[str] | None) -> bool:
+        is_copy = bool(network.inputs) and network.inputs[0].shape == network.outputs[0].shape
+        return is_copy and options.recipe is not None and options.recipe.anomaly
+
     def describe(self) -> str:
         what = "the mean squared error of the reconstruction" if self.keeps_input else "an anomaly score"
         if self.threshold is None:

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 _GOLDEN_TURN = 0.618034  # of the colour wheel: neighbouring classes get hues far apart
+_SOUND_SIZE = (1200, 300, 14)  # width, height and text
 _BACKGROUND_NAMES = ("0", "background", "bg")
 
 
@@ -35,6 +36,34 @@ def with_mask(pixels: np.ndarray, mask: np.ndarray, labels: Mapping[int, str]) -
     pen, size = ImageDraw.Draw(picture), _text_size(picture)
     for row, (label, name) in enumerate(shown.items()):
         _caption(pen, (0, 1.3 * size * row), name, label, size)
+    return picture
+
+
+def with_events(sound: np.ndarray, rate: int, events: Sequence[tuple[int, str, float]]) -> Image.Image:
+    """The waveform over a scale of seconds. Each event has a class number, a caption and a time."""
+    width, height, size = _SOUND_SIZE
+    picture = Image.new("RGB", (width, height), "white")
+    pen, font, seconds = ImageDraw.Draw(picture), ImageFont.load_default(size), len(sound) / rate
+    starts = np.arange(width) * len(sound) // width
+    extremes = np.stack([np.maximum.reduceat(sound, starts), np.minimum.reduceat(sound, starts)], 1) * 1.0
+    rows = height / 2 - extremes / max(np.abs(extremes).max(), 1) * (height / 2 - 3 * size)
+    for x, (top, bottom) in enumerate(rows.tolist()):
+        pen.line((x, top, x, bottom), fill="#5b6877")
+    tick = next(
+        step * 10.0**power
+        for power in range(-2, 6)
+        for step in (1, 2, 5)
+        if seconds <= 12 * step * 10.0**power
+    )
+    for time in np.arange(0, seconds, tick):
+        x = time / seconds * width
+        pen.line((x, height - 1.5 * size, x, height), fill="black")
+        pen.text((x + 3, height - 1.3 * size), f"{time:g} s", "black", font)
+    for number, (label, caption, time) in enumerate(events):
+        x = min(max(time / seconds * width, 0), width - 2)
+        pen.line((x, 0, x, height - 1.5 * size), fill=colour_of(label), width=3)
+        left = min(x, width - pen.textlength(caption, font) - 4)
+        _caption(pen, (left, number % 2 * 1.3 * size), caption, label, size)
     return picture
 
 

@@ -22,6 +22,7 @@ class Scores:
     count: int  # of classes
     shape: tuple[int, ...]  # of the positions that each get a class, without sizes of 1
     classes_first: bool = False
+    reads_as_eiq: bool = True
 
     @staticmethod
     def of(network: Network, axis: int = -1) -> "Scores":
@@ -43,7 +44,7 @@ class Scores:
     def steps(self) -> float:
         """From 0 to 1. eIQ reads a softmax's top value as 100%, not as 255/256."""
         is_softmax = self.tensor.scale == 1 / 256 and self.form == "scores" and not self.are_logits
-        return 255.0 if is_softmax else 1 / (self.tensor.scale or 1.0)
+        return 255.0 if is_softmax and self.reads_as_eiq else 1 / (self.tensor.scale or 1.0)
 
     @property
     def boundary(self) -> float:

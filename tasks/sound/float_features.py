@@ -31,7 +31,7 @@ def frames_of(recipe: AudioRecipe, samples: np.ndarray) -> np.ndarray:
 
 def peak_gain(recipe: AudioRecipe, peaks: np.ndarray) -> np.ndarray:
     """The factor on the energies that dividing the samples by their peak comes to."""
-    return (FULL_SCALE / np.maximum(peaks, 1).astype(np.float32)) ** recipe.power
+    return (FULL_SCALE / np.maximum(np.abs(peaks.astype(np.float32)), 1)) ** recipe.power
 
 
 def float_features(recipe: AudioRecipe, energies: np.ndarray) -> np.ndarray:

@@ -61,6 +61,11 @@ class FrontEnd:
         return self.hop * self.recipe.stride
 
     @property
+    def lead_samples(self) -> int:
+        """The silence that `framed` puts before a file."""
+        return round(self.recipe.lead[0] * self.recipe.rate) + self.recipe.window // 2 * self.recipe.centred
+
+    @property
     def ram_bytes(self) -> int:
         recipe = self.recipe
         spectrum = (2 if recipe.integer else 4) * (recipe.fft + 2) + 4 * recipe.band_count
@@ -81,8 +86,8 @@ class FrontEnd:
                 f"{self.window_samples / recipe.rate:.3g} s at a time.",
                 "Give a longer recording.",
             )
-        margin = recipe.window // 2 if recipe.centred else 0
-        signal = np.pad(recording, [round(seconds * recipe.rate) + margin for seconds in recipe.lead])
+        after = round(recipe.lead[1] * recipe.rate) + recipe.window // 2 * recipe.centred
+        signal = np.pad(recording, (self.lead_samples, after))
         first, last = recipe.scored_frames
         if last and len(signal) >= recipe.samples_for(first + self.frames):
             return signal[first * recipe.stride : recipe.samples_for(last + 1)]
