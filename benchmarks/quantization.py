@@ -93,14 +93,16 @@ def main() -> None:
             return name, *(f"{share:.2%}" for share in figures), f"{lost:.2f}"
 
         def ours(name: str, tuning: Tuning | None = None) -> tuple[str, ...]:
-            convert_model(exact, rounded, labelled, samples=CALIBRATION_SAMPLES, tuning=tuning)
+            convert_model(
+                exact, rounded, labelled, samples=CALIBRATION_SAMPLES, tuning=tuning, activations="int8"
+            )
             return measured(name)
 
         with quietly("convert"):
             rounded.write_bytes(stock_int8(model, x[labelled.subset(CALIBRATION_SAMPLES).indices]))
         rows = [measured("TFLiteConverter"), ours("convert"), ours("convert --qat", Tuning())]
-        # Equalisation leaves this model almost nothing to recover. It cannot cross Swish, for one.
-        with mock.patch.object(quantizer, "equalize", lambda graph, _: graph):
+        # Equalisation leaves this model almost nothing to recover.
+        with mock.patch.object(quantizer, "equalize", lambda graph, _, **__: graph):
             rows += [ours("convert, not equalised"), ours("convert --qat, not equalised", Tuning())]
         rows.append(ours("convert --prune 0.5", Tuning(sparsity=0.5)))
     print_table(["converter", ">float", ">int8", ">same class", ">points lost"], rows)

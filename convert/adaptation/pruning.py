@@ -109,7 +109,9 @@ class Pruning:
             for reader, precision in precisions.items():
                 np.add.at(losses, self._read_by(reader.op), reader.losses(precision))
             number = int(left[losses[left].argmin()])
-            kept[number], numbers, loss = False, [*numbers, number], loss + losses[number]
+            # A thin layer has less room to relearn, which the present outputs do not show.
+            loss += losses[number] * (len(group) / left.size) ** 2
+            kept[number], numbers = False, [*numbers, number]
             for reader in precisions:
                 for position in np.flatnonzero(self._read_by(reader.op) == number).tolist():
                     precisions[reader] = without_channel(precisions[reader], position)

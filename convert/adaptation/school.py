@@ -58,7 +58,8 @@ class School:
         if done := self.journal.result(name, graph.name):
             return done
         graph, at, state = self.journal.unfinished(name, graph.name) or (graph, None, None)
-        network = Network(graph, self.typical(TYPICAL_SAMPLES), dtype=_quickest_type(graph))
+        typical, recovers = self.typical(TYPICAL_SAMPLES), self.lesson.teacher is not None
+        network = Network(graph, typical, dtype=_quickest_type(graph), whitens=recovers)
         trainer = Trainer(
             Objective(network, self.lesson), True, self.seed + len(name) + steps, self.batch_size
         )
@@ -90,4 +91,4 @@ def _quickest_type(graph: Graph) -> tf.DType:
 
 def usual_rate(steps: int, scale: float) -> float:
     """Steps add up like a random walk, so this moves the weights equally far in any long run."""
-    return float(scale / np.sqrt(max(steps, 400)))
+    return float(scale / np.sqrt(max(steps, 900)))

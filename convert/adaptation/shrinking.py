@@ -20,7 +20,7 @@ _MOST_ROUNDS = 6
 _TRIAL_SHARE = 0.03  # of the steps, for each size of picture
 _ROUNDS_SHARE = 0.2  # for all the rounds but the last
 _LEAST_STEPS = 20
-_RATE = 1.0
+_RATE = 0.6
 _OBSERVED_SAMPLES = 512
 _OBSERVED_BYTES = 128 << 20
 _CORRECTIONS = 4
@@ -133,6 +133,6 @@ def _trial_loss(stage: Stage, budget: Budget, steps: int) -> float:
         if (pruning.shares_after(count) > goal)[:2].any():
             return math.inf
         graph = pruning.graph(count)
-    _, loss = stage.school.train(f"Trying {size} pictures", graph, steps, usual_rate(steps, _RATE / 2))
+    _, loss = stage.school.train(f"Trying {size} pictures", graph, steps, usual_rate(steps, _RATE))
     note(f"With {size} pictures, the held-out loss after a short trial is {loss:.3g}.")
     return loss

@@ -29,7 +29,7 @@ def round_weights(graph: Graph, batch: Batch) -> Graph:
     sources = list(dict.fromkeys(op.input() for op in layers))
     count = Samples.fitting(_HELD_BYTES, sources)
     values = Interpreter(graph).tensors([x[:count] for x in batch], sources)
-    rounded = {op: _rounded(op, _patches(op, values[op.input()])) for op in layers}
+    rounded = {op: _rounded(op, filter_inputs(op, values[op.input()])) for op in layers}
     return replace(graph, ops=[rounded.get(op, op) for op in graph.ops])
 
 
@@ -39,7 +39,7 @@ def _is_rounded(op: Op) -> bool:
     return 1 < op.input(1).size // op.output.shape[-1] <= _LONGEST_FILTER
 
 
-def _patches(op: Op, x: np.ndarray) -> np.ndarray:
+def filter_inputs(op: Op, x: np.ndarray) -> np.ndarray:
     """What the filters meet, as [groups, positions, weights of a filter]."""
     if op.kind == "FULLY_CONNECTED":
         rows = x.reshape(1, -1, op.input(1).shape[1])

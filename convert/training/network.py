@@ -13,6 +13,7 @@ from ..graph.ir import Graph, Op, Tensor
 from ..graph.operators.definition import Scale, scale_rule
 from ..quantization.calibration import Calibration
 from ..quantization.plan import FUNCTION, plan_operators
+from ..quantization.rounding import filter_inputs
 from ..quantization.scales import range_of
 from ..samples import Batch
 from ..weights import (
@@ -28,6 +29,8 @@ from ..weights import (
 from .differentiable import other_layer, weighted_layer
 
 _QUIET_CHANNEL = 0.1  # of a layer's typical input: a quieter one learns no faster than this would
+_LONGEST_WHITENED = 1200  # weights in a filter
+_DAMPING = 0.1
 _PRUNED_SHARE = 0.1  # of zeros, from which a layer came pruned and stays so
 
 
@@ -38,7 +41,7 @@ class Layer:
     it would with the batch normalisations that were folded away.
     """
 
-    def __init__(self, op: Op, inputs: np.ndarray) -> None:
+    def __init__(self, op: Op, inputs: np.ndarray, whitens: bool) -> None:
         self.op, weights = op, op.input(1).values
         rows = inputs.reshape(-1, inputs.shape[-1])
         spreads = rows.std(axis=0)
@@ -47,6 +50,7 @@ class Layer:
         self._bias_units = np.linalg.norm(terms, axis=1)
         self._units = along_outputs(op, self._bias_units) * np.float32(terms.shape[1] ** -0.5) / input_sizes
         self._means = along_inputs(op, rows.mean(axis=0) * (op.kind != "TRANSPOSE_CONV"))
+        self._whitening = _whitening(op, inputs, input_sizes) if whitens else None
         self._others = [axis for axis in range(weights.ndim) if axis != output_axis(op)]
         self.change = tf.Variable(np.zeros_like(weights))
         self.shift = tf.Variable(np.zeros_like(self._bias_units))
@@ -54,8 +58,10 @@ class Layer:
 
     def parameters(self) -> tuple[Any, Any]:
         """The weights and the bias as they now stand."""
-        original = self.op.input(1).values
-        weights = (original + self.change * self._units) * self.mask
+        original, change = self.op.input(1).values, self.change
+        if self._whitening is not None:
+            change = tf.reshape(tf.reshape(change, (len(original), -1)) @ self._whitening, original.shape)
+        weights = (original + change * self._units) * self.mask
         drift = tf.reduce_sum((weights - original) * self._means, self._others)
         return weights, bias_of(self.op) + self.shift * self._bias_units - drift
 
@@ -72,8 +78,22 @@ class Layer:
         self.mask.assign(self.mask * np.float32(sizes >= least))
 
 
+def _whitening(op: Op, inputs: np.ndarray, input_sizes: np.ndarray) -> np.ndarray | None:
+    """Neighbouring inputs move together, so a step along what they share would count many times over."""
+    length = op.input(1).size // op.output.shape[-1]
+    if op.kind not in ("CONV_2D", "FULLY_CONNECTED") or length > _LONGEST_WHITENED:
+        return None
+    rows = filter_inputs(op, inputs)[0]
+    rows = (rows - rows.mean(axis=0)) / np.broadcast_to(input_sizes, op.input(1).shape)[0].ravel()
+    powers, directions = np.linalg.eigh(rows.T @ rows / len(rows))
+    return (directions / np.sqrt(powers + _DAMPING + length / len(rows)) @ directions.T).astype(np.float32)
+
+
 class Network:
-    """`batch` has typical inputs. Values take the type `dtype`, and weights are kept in float32."""
+    """`batch` has typical inputs. Values take the type `dtype`, and weights are kept in float32.
+
+    `whitens` speeds up learning that has far to go.
+    """
 
     def __init__(
         self,
@@ -82,12 +102,13 @@ class Network:
         rounding: Calibration | None = None,
         learns: bool = True,
         dtype: Any = tf.float32,
+        whitens: bool = False,
     ) -> None:
         self.source, self.plan, self.dtype = graph, plan_operators(graph), dtype
         weighted = [op for op in self.plan.ops if is_weighted(op) and learns]
         tabled = [op.input() for op in self.plan.ops if op.kind == FUNCTION]
         seen = Interpreter(graph).tensors(batch, [*map(data_input, weighted), *tabled])
-        self.layers = {op: Layer(op, seen[data_input(op)]) for op in weighted}
+        self.layers = {op: Layer(op, seen[data_input(op)], whitens) for op in weighted}
         self._ranges = {x: (1.5 * min(seen[x].min(), 0), 1.5 * max(seen[x].max(), 1e-6)) for x in tabled}
         self._rounds_weights, self._rounded = rounding is not None, {}
         if rounding:

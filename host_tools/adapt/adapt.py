@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 _UNFINISHED_KEY = "edgesmith.over_budget"
 _CALIBRATION_SAMPLES = 500
-_NEW_CLASS_EPOCHS, _NEW_CLASS_RATE = 40, 0.04
+_NEW_CLASS_EPOCHS, _NEW_CLASS_RATE = 40, 0.05
 _LEAST_EPOCHS, _MOST_EPOCHS = 4, 200
 _USUAL_WORK = 3e13  # MACs of the original model, over all the samples that are seen
 _REFITS = 3
