@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from . import options
+from . import options, task_options
 from .conversion import InputShapes, input_shape_of
 from .option_groups import with_groups
 from .output import print_table, report
@@ -40,6 +40,7 @@ def adapt(
     epochs: Annotated[int | None, typer.Option(help="Of training. By default, more for less data.")] = None,
     seed: Annotated[int, typer.Option(help="Chooses the held-out samples and the order of training.")] = 0,
     labels: options.Labels = None,
+    task: task_options.Task = None,
     preprocessing: options.MeanStdBgr = None,
     input_shape: InputShapes = None,
     board: options.Board = options.DEFAULT_BOARD,
@@ -59,6 +60,7 @@ def adapt(
         max_flash=max_flash,
         epochs=epochs,
         seed=seed,
+        task=task,
         labels=labels,
         preprocessing=preprocessing,
         input_shape=input_shape_of(input_shape),

@@ -145,8 +145,7 @@ def convert_model(
     graph = chosen.graph if chosen else graph
     calibrated = quantize_graph(graph, chosen, activations)
     if tuning and chosen and calibration is not None:
-        lessons = Samples(Task.of(graph).input.for_calibration(calibration), graph)
-        calibrated = fine_tune(calibrated, lessons, tuning)
+        calibrated = fine_tune(calibrated, calibration, tuning)
     # Fine-tuning moves a model away from its float original on purpose, and takes too long to throw away.
     keep_poor |= tuning is not None
     untried = {

@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from ..graph.ir import Graph, Op
-from ..quantization.plan import compared_tensors
 from ..samples import Batch
+from ..training.lessons import learnt_tensors
 from ..training.network import Network
 from ..weights import bias_of, data_input
 
@@ -72,7 +72,7 @@ def without_channel(precision: np.ndarray, index: int) -> np.ndarray:
 def observe(graph: Graph, readers: dict[Op, Reader], batch: Batch) -> None:
     """Gradients of random blends of the outputs: their mean square is the effect on the outputs' error."""
     network, random = Network(graph, [x[:_BATCH_SIZE] for x in batch], learns=False), np.random.default_rng(0)
-    results, are_scores = compared_tensors(graph)
+    results, are_scores = learnt_tensors(graph)
     for start in range(0, len(batch[0]), _BATCH_SIZE):
         inputs: dict[Op, Any] = {}
 

@@ -1,20 +1,22 @@
 """The model and the data of an adaptation, checked before any training."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from ...common.data import Dataset
 from ...common.errors import EdgesmithError
 from ...common.preprocessing import Preprocessing
-from ...tasks.labels import labels_to_metadata
+from ...tasks.labels import read_labels
+from ...tasks.options import TaskOptions
+from ...tasks.outputs.scores import with_class_targets
 from ...tasks.task import Data, Task
 from ..accuracy import class_targets
-from ..describing import with_task
+from ..describing import Labels, with_task
 from ..graph.ir import Graph
-from ..importers.input_shapes import InputShape
-from ..importers.opening import open_source
+from ..importers.source import Source
 from ..samples import Samples
 from ..stages import calibration_samples, float_graph, needs_conversion, with_input_range
 from ..training.lessons import Lesson, require_trainable
@@ -29,59 +31,53 @@ _HEAD_BYTES = 512 << 20
 class Material:
     quantized: Graph | None  # the model as it was given, if that was in integers
     original: Graph  # in float
-    samples: Samples  # their graph is the one to train
+    start: Graph  # the same, or with a head for new classes
     lesson: Lesson
+    examples: Dataset
     test: Dataset  # never trained on
 
 
 def open_material(
-    model: Any,
+    source: Source,
     data: Data,
+    task: TaskOptions | str | None,
+    labels: Labels | None,
     preprocessing: Preprocessing | None,
-    labels: list[str] | None,
-    input_shape: InputShape | None,
     new_classes: bool,
     seed: int,
 ) -> Material:
-    source = open_source(model, input_shape, ".keras")
-    given = with_task(source.graph(), preprocessing=preprocessing, data=data)
-    task = Task.of(given)
-    dataset = task.input.for_calibration(task.open(data, "train"))
-    if len(dataset) < FEWEST_SAMPLES:
+    """With `new_classes`, `labels` gives their order."""
+    given = with_task(source.graph(), task, None if new_classes else labels, preprocessing, data)
+    examples = Task.of(given).open(data, "train")
+    if len(examples) < FEWEST_SAMPLES:
         raise EdgesmithError(
-            f"{dataset.path} has {len(dataset)} samples to train on.",
+            f"{examples.path} has {len(examples)} samples to train on.",
             f"Give at least {FEWEST_SAMPLES}; several hundred do much better.",
         )
-    classes = _new_classes(dataset, labels) if new_classes else None
-    given = replace(
-        given, metadata=given.metadata | (labels_to_metadata(labels) if labels and not classes else {})
-    )
-    given = with_input_range(given, given, dataset)
+    names = read_labels(Path(labels)) if isinstance(labels, str | Path) else labels
+    classes = _new_classes(with_class_targets(examples) or examples, names) if new_classes else None
+    given = with_input_range(given, given, examples)
     original = trainable(float_graph(given, source)[0])
     require_trainable(original, "`edgesmith convert` takes it as it is.")
-    original = calibration_samples(original, dataset.subset(64)).graph
-    samples = Samples(dataset, original)
+    start = original = calibration_samples(original, examples.subset(64)).graph
     if classes:
-        body = replace(headless(original), metadata=original.metadata | labels_to_metadata(classes))
-        samples = Samples(dataset, with_head(body, len(classes)))
+        start = with_task(with_head(headless(original), len(classes)), "classify", classes)
     try:
-        class_targets(samples)
+        class_targets(Samples(examples, start))
     except EdgesmithError as error:
         raise EdgesmithError(
             error.cause, f"{error.remedy} Or give --new-classes to learn the data's."
         ) from error
-    lesson = Lesson.of(samples, seed)
+    lesson = Lesson.of(start, examples, seed)
     if classes and lesson.labels is not None:
         few = lesson.trained[: Samples.fitting(_HEAD_BYTES, original.inputs)]
-        samples = replace(
-            samples, graph=with_fitted_head(samples.graph, lesson.batch(few), lesson.labels[few, 0])
-        )
-    test = task.open(data, "test") if dataset.split else dataset.take(lesson.held_out)
+        start = with_fitted_head(start, lesson.batch(few), lesson.labels[few, 0])
+    test = Task.of(start).open(data, "test") if examples.split else lesson.held_out_examples
     quantized = None if needs_conversion(given) else given
-    return Material(quantized, original, samples, lesson.with_flips_if_harmless(samples.graph), test)
+    return Material(quantized, original, start, lesson.with_flips_if_harmless(start), examples, test)
 
 
-def _new_classes(dataset: Dataset, labels: list[str] | None) -> list[str]:
+def _new_classes(dataset: Dataset, labels: Sequence[str] | None) -> list[str]:
     targets = np.ravel(dataset.with_classes(labels).targets)
     if targets.size != len(dataset):
         raise EdgesmithError(f"{dataset.path} has several labels a sample.", "Give each sample one class.")

@@ -1,6 +1,6 @@
 """The runs of training that adaptation is made of."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
@@ -9,9 +9,9 @@ from ...common.console import note
 from ...models.training.hardware import has_bfloat16
 from ..graph.ir import Graph
 from ..graph.operators.definition import definition_of
-from ..samples import Batch, Samples
+from ..samples import Batch
 from ..training.journal import Journal
-from ..training.lessons import Lesson, read_inputs
+from ..training.lessons import Lesson
 from ..training.loop import Trainer
 from ..training.network import Network
 from ..training.objective import TYPICAL_SAMPLES, Objective
@@ -23,7 +23,6 @@ _PLAIN_KINDS = ("CONV_2D", "FULLY_CONNECTED", "RESHAPE", "MEAN", "SOFTMAX", "PAD
 
 @dataclass
 class School:
-    samples: Samples
     lesson: Lesson
     journal: Journal
     seed: int
@@ -38,18 +37,6 @@ class School:
 
     def typical(self, count: int) -> Batch:
         return self.lesson.batch(self.lesson.trained[:count])
-
-    def for_input_of(self, graph: Graph) -> "School":
-        """Pictures are read again, so that they are scaled down as they will be in use."""
-        if graph.inputs[0].shape == self.samples.graph.inputs[0].shape:
-            return self
-        samples = Samples(self.samples.dataset, graph)
-        taught = self.lesson.teacher_inputs or self.lesson.inputs
-        return replace(
-            self,
-            samples=samples,
-            lesson=replace(self.lesson, inputs=read_inputs(samples), teacher_inputs=taught),
-        )
 
     def train(
         self, name: str, graph: Graph, steps: int, rate: float, keeps_best: bool = False

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -113,7 +113,8 @@ def _best_size(start: Stage, budget: Budget, steps: int) -> Stage:
     best, least = start, None
     for graph in graphs:
         least = least or _trial_loss(start, budget, steps)
-        stage = measured("Smaller picture", graph, start.school.for_input_of(graph), budget)
+        school = replace(start.school, lesson=start.school.lesson.for_input_of(graph))
+        stage = measured("Smaller picture", graph, school, budget)
         if (loss := _trial_loss(stage, budget, steps)) > least:
             break
         best, least = stage, loss

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...common.console import note
+from ...common.data import Dataset
 from ...common.quiet import quietly
 from ..accuracy import agreement
 from ..graph.ir import Graph, Op
@@ -18,7 +19,6 @@ from ..importers.model_optimization import import_model_optimization
 from ..importers.source import loading_tensorflow
 from ..quantization.calibration import Calibration, with_ranges
 from ..quantization.tuning_plan import Tuning
-from ..samples import Samples
 from ..weights import along_outputs, bias_of, is_weighted, with_weights
 from .lessons import Lesson
 
@@ -36,9 +36,9 @@ _PRUNINGS = 20
 _SMALLEST_PRUNED = 256  # weights in a layer
 
 
-def fine_tune(calibrated: Calibration, samples: Samples, tuning: Tuning) -> Calibration:
+def fine_tune(calibrated: Calibration, examples: Dataset, tuning: Tuning) -> Calibration:
     """The weights that do best on the held-out samples are kept, even if those are the first."""
-    lesson = replace(Lesson.of(samples, tuning.seed), teacher=calibrated.graph)
+    lesson = replace(Lesson.of(calibrated.graph, examples, tuning.seed), teacher=calibrated.graph)
     lesson = lesson.with_flips_if_harmless(calibrated.graph)
     an_epoch = max(len(lesson.trained) // _BATCH_SIZE, 1)
     usual = np.clip(_LEAST_STEPS, _USUAL_EPOCHS * an_epoch, _MOST_EPOCHS * an_epoch)

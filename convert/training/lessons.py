@@ -5,42 +5,63 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...common.console import note
+from ...common.data import Dataset
 from ...common.errors import EdgesmithError
-from ..accuracy import RealValued, class_targets
-from ..graph.ir import Graph
-from ..quantization.plan import compared_tensors
+from ...tasks.inputs.windows import Windows
+from ...tasks.task import Task
+from ..accuracy import class_targets
+from ..building import FLOAT32
+from ..graph.interpreter import Interpreter
+from ..graph.ir import Graph, Tensor
+from ..graph.operators.definition import reduced_axes
 from ..samples import Batch, Samples
 from ..weights import is_weighted
 
 MAX_BYTES = 4 << 30  # of the samples in float32. Pictures are held in half of that
 _MOST_HELD_OUT = 1000
+_CHOOSING = ("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX")
 _FLIP_TOLERANCE = 0.15  # the share of answers that mirroring may spoil, in a task where sides do not matter
 
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
+    samples: Samples  # one for each run of the model
     inputs: Batch
     labels: np.ndarray | None  # of the first output, as [samples, positions]; negative where there is none
     trained: np.ndarray  # the numbers of the samples
     held_out: np.ndarray
-    are_pictures: bool  # which are shifted and cropped
+    held_out_examples: Dataset  # those, as the data has them
     flips: bool = False
     teacher: Graph | None = None
     teacher_inputs: Batch | None = None  # if it takes pictures of another size
-    label_weight: float = 0.25  # beside the teacher
 
     @staticmethod
-    def of(samples: Samples, seed: int) -> "Lesson":
-        """A tenth of the samples is held out."""
-        most = Samples.fitting(MAX_BYTES, samples.graph.inputs)
-        if len(samples) > most:
-            note(f"Training on {most:,} of {len(samples):,} samples: as many as memory is set aside for.")
-        samples = samples.subset(most)
-        order = np.random.default_rng(seed).permutation(len(samples))
-        held_out, trained = np.split(order, [min(len(samples) // 10, _MOST_HELD_OUT)])
-        shape = samples.graph.inputs[0].shape
-        are_pictures = samples.dataset.holds_pictures and len(shape) == 4 and shape[3] <= 4
-        return Lesson(read_inputs(samples), class_targets(samples), trained, held_out, are_pictures)
+    def of(graph: Graph, examples: Dataset, seed: int) -> "Lesson":
+        """A tenth is held out: whole recordings and logs, since their windows are much alike."""
+        runs = Task.of(graph).input.for_calibration(replace(examples, targets=np.arange(len(examples))))
+        most = Samples.fitting(MAX_BYTES, graph.inputs)
+        if len(runs) > most:
+            note(f"Training on {most:,} of {len(runs):,} samples: as many as memory is set aside for.")
+        runs = runs.subset(most)
+        positions = np.asarray(runs.targets)
+        targets = None if examples.targets is None else examples.targets[positions]
+        samples = Samples(replace(runs, targets=targets), graph)
+        held_out, trained = _split(_files_of(examples)[positions], seed)
+        labels = class_targets(samples)
+        return Lesson(
+            samples, _read_inputs(samples), labels, trained, held_out, examples.take(positions[held_out])
+        )
+
+    @property
+    def are_pictures(self) -> bool:
+        """Then they are shifted and cropped."""
+        shape = self.samples.graph.inputs[0].shape
+        return self.samples.dataset.holds_pictures and len(shape) == 4 and shape[3] <= 4
+
+    def for_input_of(self, graph: Graph) -> "Lesson":
+        """Pictures are read again, so that they are scaled down as they will be in use."""
+        samples, taught = Samples(self.samples.dataset, graph), self.teacher_inputs or self.inputs
+        return replace(self, samples=samples, inputs=_read_inputs(samples), teacher_inputs=taught)
 
     def batch(self, numbers: np.ndarray) -> Batch:
         return _picked(self.inputs, numbers)
@@ -48,9 +69,10 @@ class Lesson:
     def teacher_batch(self, numbers: np.ndarray) -> Batch:
         return _picked(self.teacher_inputs or self.inputs, numbers)
 
-    def share_right(self, scores: np.ndarray, numbers: np.ndarray) -> float:
+    def share_right(self, graph: Graph, batch: Batch, numbers: np.ndarray) -> float:
         assert self.labels is not None
         labels = self.labels[numbers]
+        (scores,) = Interpreter(replace(graph, outputs=learnt_tensors(graph)[0][:1])).run_batch(batch)
         rows = scores.reshape(*labels.shape, -1)
         answers = rows.argmax(axis=-1) if rows.shape[-1] > 1 else rows[..., 0] > 0.5
         return float((answers == labels).sum() / max((labels >= 0).sum(), 1))
@@ -60,18 +82,33 @@ class Lesson:
         if not self.are_pictures or self.labels is None:
             return replace(self, flips=self.are_pictures)  # a teacher answers for the mirrored picture itself
         numbers = np.concatenate([self.held_out, self.trained])[: max(len(self.held_out), 32)][:200]
-        (pictures,), model = self.batch(numbers), RealValued(graph)
-        plain, mirrored = (
-            self.share_right(model([x])[0], numbers) for x in (pictures, pictures[:, :, :, ::-1])
-        )
+        (pictures,) = self.batch(numbers)
+        plain, mirrored = (self.share_right(graph, [x], numbers) for x in (pictures, pictures[:, :, :, ::-1]))
         return replace(self, flips=bool(mirrored > plain - _FLIP_TOLERANCE))
+
+
+def _files_of(examples: Dataset) -> np.ndarray:
+    if isinstance(source := examples.source, Windows):
+        return np.array(source.files)[np.searchsorted(source.starts, examples.indices, "right") - 1]
+    return examples.indices
+
+
+def _split(files: np.ndarray, seed: int) -> list[np.ndarray]:
+    """The samples to hold out and those to train on. Where one file is too much to spare, the last ones."""
+    random, count = np.random.default_rng(seed), min(len(files) // 10, _MOST_HELD_OUT)
+    is_held = np.isin(
+        files, random.permutation(np.unique(files))[: max(len(np.unique(files)) * count // len(files), 1)]
+    )
+    if is_held.sum() > 3 * count:
+        is_held = np.arange(len(files)) >= len(files) - count
+    return [random.permutation(np.flatnonzero(flags)) for flags in (is_held, ~is_held)]
 
 
 def _picked(arrays: Batch, numbers: np.ndarray) -> Batch:
     return [x[numbers].astype(np.float32) if x.dtype.kind == "f" else x[numbers] for x in arrays]
 
 
-def read_inputs(samples: Samples) -> Batch:
+def _read_inputs(samples: Samples) -> Batch:
     """Half precision still tells 256 levels apart."""
     if not samples.dataset.holds_pictures:
         return samples.arrays
@@ -89,5 +126,21 @@ def require_trainable(graph: Graph, remedy: str) -> None:
         )
     if not any(map(is_weighted, graph.ops)):
         raise EdgesmithError(f"{graph.name} has no convolution or dense layer to train.", remedy)
-    if not any(tensor.dtype.kind == "f" for tensor in compared_tensors(graph)[0]):
+    if not learnt_tensors(graph)[0]:
         raise EdgesmithError(f"{graph.name} gives only integers, which have no gradient.", remedy)
+
+
+def learnt_tensors(graph: Graph) -> tuple[list[Tensor], list[bool]]:
+    """The real values behind the outputs, and whether each holds the scores of classes."""
+    producers, found = graph.producers(), {}
+    for output in graph.outputs:
+        tensor, behind, are_scores = output, output, False
+        while (op := producers.get(behind)) and op.kind in ("RESHAPE", "CAST", *_CHOOSING):
+            behind = op.input()
+            if op.kind in _CHOOSING:
+                tensor, are_scores = (
+                    behind,
+                    op.kind != "ARG_MAX" or reduced_axes(op) == (len(behind.shape) - 1,),
+                )
+        found |= {tensor: are_scores} if tensor.dtype == FLOAT32 else {}
+    return list(found), list(found.values())

@@ -8,13 +8,13 @@ import tensorflow as tf
 
 from ..graph.interpreter import Interpreter
 from ..graph.ir import Graph, Tensor
-from ..quantization.plan import compared_tensors
 from ..weights import data_input, is_weighted
-from .lessons import Lesson
+from .lessons import Lesson, learnt_tensors
 from .network import Network
 
 TYPICAL_SAMPLES = 32
 _TEMPERATURE = 2.0  # softens a teacher's answers, so that its second choices teach too
+_LABEL_WEIGHT = 0.25  # beside a teacher
 _SMOOTHING = 0.05  # of labels that stand alone
 _SHIFT = 1 / 8
 _SMALLEST_ZOOMED = 64  # pixels; resampling would blur a smaller picture away
@@ -46,10 +46,11 @@ class Objective:
         batch: dict[str, Any] = {"inputs": lesson.batch(numbers)}
         if self.teacher and lesson.teacher_inputs:
             batch["teacher_inputs"] = lesson.teacher_batch(numbers)
-        if lesson.labels is not None:
-            batch["labels"] = lesson.labels[numbers].astype(np.int32)
         if random and lesson.are_pictures:
             batch["boxes"] = self._boxes(len(numbers), random)
+        # A mask would not move with its picture, so the teacher alone answers for that.
+        if lesson.labels is not None and not (lesson.are_pictures and lesson.labels.shape[1] > 1):
+            batch["labels"] = lesson.labels[numbers].astype(np.int32)
         return batch
 
     def __call__(self, batch: dict[str, Any]) -> Any:
@@ -69,7 +70,7 @@ class Objective:
         return loss
 
     def _class_loss(self, scores: Any, answer: Any, labels: Any) -> Any:
-        loss, share = 0.0, 1.0 if answer is None else self.lesson.label_weight * (labels is not None)
+        loss, share = 0.0, 1.0 if answer is None else _LABEL_WEIGHT * (labels is not None)
         if answer is not None:
             wanted, given = (tf.nn.log_softmax(x / _TEMPERATURE) for x in (answer, scores))
             divergence = tf.reduce_mean(tf.reduce_sum(tf.exp(wanted) * (wanted - given), axis=-1))
@@ -114,7 +115,7 @@ class Objective:
 
 
 def _compared(graph: Graph, with_features: bool) -> tuple[list[Tensor], list[bool]]:
-    pairs = [pair for pair in zip(*compared_tensors(graph), strict=True) if pair[0].dtype.kind == "f"]
+    pairs = list(zip(*learnt_tensors(graph), strict=True))
     features = data_input([op for op in graph.ops if is_weighted(op)][-1])
     if with_features and features not in graph.inputs:
         pairs.append((features, False))

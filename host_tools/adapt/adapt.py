@@ -1,7 +1,7 @@
 """`adapt`, top to bottom."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,23 +9,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...common.console import note
+from ...common.data import Dataset
 from ...common.errors import EdgesmithError
 from ...common.files import protect_users_file, refuse_overwrite, write_files
 from ...common.html_report import is_our_page
 from ...common.preprocessing import Preprocessing
 from ...common.quiet import quietly
 from ...convert.adaptation.material import Material, open_material
+from ...convert.describing import Labels, with_learnt_task
 from ...convert.graph.ir import Graph
 from ...convert.graph.operators.definition import count_macs
 from ...convert.graph.reader import read_tflite
 from ...convert.graph.writer import write_tflite
 from ...convert.importers.input_shapes import InputShape
+from ...convert.importers.opening import open_source
 from ...convert.importers.source import loading_tensorflow
 from ...convert.quantization.quantizer import quantize_graph
 from ...convert.samples import Samples
 from ...convert.training.journal import Journal, is_journal
+from ...convert.training.lessons import Lesson
 from ...firmware_gen.targets.board import DEFAULT_BOARD
-from ...tasks.labels import read_labels
+from ...tasks.options import TaskOptions
 from ...tasks.task import Data
 from .meter import Meter
 from .page import adaptation_page
@@ -53,7 +57,8 @@ def adapt_model(
     max_flash: int | None = None,
     epochs: int | None = None,
     seed: int = 0,
-    labels: str | Path | Sequence[str] | None = None,
+    task: TaskOptions | str | None = None,
+    labels: Labels | None = None,
     preprocessing: Preprocessing | None = None,
     input_shape: InputShape | None = None,
     board: str | Path = DEFAULT_BOARD,
@@ -76,11 +81,13 @@ def adapt_model(
     if force and journal_path.is_file() and not is_journal(journal_path.read_bytes()):
         journal_path.unlink()
     meter = Meter(board, *limits)
-    names = read_labels(Path(labels)) if isinstance(labels, str | Path) else labels and list(labels)
-    material = open_material(model, data, preprocessing, names or None, input_shape, new_classes, seed)
+    if isinstance(data, str | Path) and not Path(data).exists():  # before the wait for a framework
+        raise EdgesmithError(f"There is no data at {data}.", "Check the path.")
+    source = open_source(model, input_shape, ".keras")
+    material = open_material(source, data, task, labels, preprocessing, new_classes, seed)
     journal = Journal(journal_path, _identity(material, [new_classes, limits, epochs, seed, str(board)]))
 
-    original = material.quantized or _quantized(material.original, material.samples)
+    original = material.quantized or _quantized(material.original, material.lesson, material.examples)
     before = figures_of(original, meter, None if new_classes else material.test)
     note(f"{original.name} takes {meter.describe(before.use)}.")
     steps: list[Step] = []
@@ -117,10 +124,10 @@ def _stages(
         from ...convert.adaptation.shrinking import Budget, Stage, last_round, shrink
 
     def finished(stage: Stage) -> tuple[Stage, Graph]:
-        quantized = _quantized(stage.graph, stage.school.samples)
+        quantized = _quantized(stage.graph, stage.school.lesson, material.examples)
         return replace(stage, use=meter.use(quantized)), quantized
 
-    graph, school = material.samples.graph, School(material.samples, material.lesson, journal, seed)
+    graph, school = material.start, School(material.lesson, journal, seed)
     an_epoch = len(material.lesson.trained) * sum(map(count_macs, graph.ops))
     usual = float(np.clip(_USUAL_WORK / an_epoch, _LEAST_EPOCHS, _MOST_EPOCHS))
     if new_classes:
@@ -149,9 +156,9 @@ def _stages(
         )
 
 
-def _quantized(graph: Graph, samples: Samples) -> Graph:
-    samples = Samples(samples.dataset.subset(_CALIBRATION_SAMPLES), graph)
-    return quantize_graph(graph, samples, with_care=True).quantized.graph
+def _quantized(graph: Graph, lesson: Lesson, examples: Dataset) -> Graph:
+    samples = Samples(lesson.samples.dataset.take(lesson.trained[:_CALIBRATION_SAMPLES]), graph)
+    return with_learnt_task(quantize_graph(graph, samples, with_care=True).quantized.graph, examples)
 
 
 def _check_request(

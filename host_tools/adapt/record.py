@@ -12,6 +12,7 @@ from ...convert.accuracy import RealValued, decibels, powers
 from ...convert.graph.ir import Graph
 from ...convert.graph.operators.definition import count_macs
 from ...convert.weights import is_weighted
+from ...tasks.outputs import show_figure
 from ..validate import validate_graph
 from .meter import Meter
 
@@ -32,6 +33,7 @@ class Figures:
     accuracy: float | None
     accuracy_interval: tuple[float, float] | None
     samples: int
+    metrics: dict[str, float]  # the task's, such as mae or ap50
 
     @property
     def use(self) -> np.ndarray:
@@ -39,7 +41,8 @@ class Figures:
 
     def describe_accuracy(self) -> str:
         if self.accuracy is None or self.accuracy_interval is None:
-            return "not measured"
+            figures = [f"{key} {show_figure(key, value)}" for key, value in self.metrics.items()]
+            return f"{', '.join(figures)} on {self.samples:,} samples" if figures else "not measured"
         return Accuracy(self.accuracy, self.samples, self.accuracy_interval).describe()
 
 
@@ -102,7 +105,7 @@ def figures_of(graph: Graph, meter: Meter, test: Dataset | None) -> Figures:
     channels = {op.name: op.output.shape[-1] for op in graph.ops if is_weighted(op)}
     sizes = (ms, int(ram), int(flash), sum(map(count_macs, graph.ops)), graph.inputs[0].shape, channels)
     if test is None:
-        return Figures(*sizes, None, None, 0)
+        return Figures(*sizes, None, None, 0, {})
     checked = validate_graph(graph, test)
     checked.require()
     interval = (
@@ -110,17 +113,21 @@ def figures_of(graph: Graph, meter: Meter, test: Dataset | None) -> Figures:
         if checked.accuracy is None
         else Accuracy.of(checked.accuracy * checked.samples, checked.samples).interval
     )
-    return Figures(*sizes, checked.accuracy, interval, checked.samples)
+    return Figures(*sizes, checked.accuracy, interval, checked.samples, checked.metrics)
 
 
 def step_of(stage: "Stage") -> Step:
     lesson = stage.school.lesson
     batch, count = lesson.batch(lesson.held_out), len(lesson.held_out)
-    results = RealValued(stage.graph)(batch)
     if lesson.labels is not None:
         return Step(
-            stage.name, float(stage.use[0]), lesson.share_right(results[0], lesson.held_out), None, count
+            stage.name,
+            float(stage.use[0]),
+            lesson.share_right(stage.graph, batch, lesson.held_out),
+            None,
+            count,
         )
+    results = RealValued(stage.graph)(batch)
     assert lesson.teacher is not None
     expected = RealValued(lesson.teacher)(lesson.teacher_batch(lesson.held_out))
     signal_db = min(decibels(*powers(*pair)) for pair in zip(results, expected, strict=True))

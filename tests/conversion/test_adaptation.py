@@ -13,11 +13,11 @@ from edgesmith.convert.adaptation.pruning import Pruning
 from edgesmith.convert.adaptation.school import School
 from edgesmith.convert.adaptation.surgery import resized, trainable
 from edgesmith.convert.building import constant
+from edgesmith.convert.describing import with_task
 from edgesmith.convert.graph.ir import Graph
 from edgesmith.convert.graph.operators.definition import count_macs
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.convert.loading import load_graph
-from edgesmith.convert.samples import Samples
 from edgesmith.convert.training.journal import Journal
 from edgesmith.convert.training.lessons import Lesson
 from edgesmith.convert.training.loop import Trainer
@@ -25,6 +25,7 @@ from edgesmith.convert.weights import bias_of, with_weights
 from edgesmith.host_tools.adapt.adapt import adapt_model
 from edgesmith.host_tools.profile.measure import profile_model
 from edgesmith.tasks.labels import labels_from_metadata
+from edgesmith.tasks.task import Task
 from PIL import Image
 from support.conversions import FloatModel
 from support.graphs import run_tflm
@@ -158,12 +159,27 @@ def test_what_cannot_work_is_refused_before_training(colours):
         adapt_model(*colours, new_classes=True)
 
 
+def test_whole_logs_are_held_out(tmp_path):
+    for number in range(20):
+        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        (folder / f"{number}.csv").write_text(f"{number},0\n" * 40, encoding="utf-8")
+    model = FloatModel(8, 2)
+    graph = with_task(
+        Graph(model.ops, [model.x], [model.unary("SOFTMAX", model.scores(model.x, 2))]), data=tmp_path
+    )
+    lesson = Lesson.of(graph, Task.of(graph).open(tmp_path, "train"), 0)
+    held_out, trained = (
+        set(lesson.batch(numbers)[0][:, 0, 0, 0]) for numbers in (lesson.held_out, lesson.trained)
+    )
+    assert (len(held_out), len(trained)) == (2, 18)
+
+
 def test_a_run_resumes_after_ctrl_c_as_if_unbroken(tmp_path, monkeypatch):
     model, graph = classifier(4)
-    samples = Samples(wrap_arrays([128 * model.samples(100)], np.arange(100) % 7), graph)
+    examples = wrap_arrays([128 * model.samples(100)], np.arange(100) % 7)
 
     def trained(name, identity="job"):
-        school = School(samples, Lesson.of(samples, 0), Journal(tmp_path / name, identity), 0)
+        school = School(Lesson.of(graph, examples, 0), Journal(tmp_path / name, identity), 0)
         return write_tflite(school.train("run", graph, 12, 0.05)[0])
 
     unbroken, batch, steps = trained("whole.npz"), Trainer._batch, []
