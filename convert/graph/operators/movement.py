@@ -63,9 +63,12 @@ def fill_value(op: Op) -> np.ndarray:
 
 def _moving_kernel(op: Op) -> Kernel:
     maps, data = source_maps(op), data_operands(op)
+    only_picks = len(data) == 1 and not any((positions == FILL).any() for positions in maps)
 
     def run(*operands: np.ndarray) -> list[np.ndarray]:
         parts = [x for tensor, x in zip(op.inputs, operands, strict=True) if tensor in data]
+        if only_picks:
+            return [parts[0].reshape(len(parts[0]), -1).take(positions, axis=1) for positions in maps]
         samples = max(map(len, parts))
         rows = [np.broadcast_to(x.reshape(len(x), -1), (samples, x[0].size)) for x in parts]
         values = np.concatenate([*rows, np.broadcast_to(fill_value(op), (samples, 1))], axis=1)
