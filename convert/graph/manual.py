@@ -35,6 +35,7 @@ def refreshed(page: str) -> str:
         *rows,
         "",
         f"{folded} are folded away, as is every operator whose inputs are constants.",
+        "uint8 layers are restated as int8 ones, so they have those limits.",
         "VAR_HANDLE and CALL_ONCE become variables with their first values.",
         "",
         "## Limits of every operator",
@@ -49,6 +50,7 @@ def refreshed(page: str) -> str:
         "",
         "`compile` has none of these, and `convert` restates int8 layers that break them.",
         "",
+        "- A CONCATENATION may have at most 10 inputs.",
         "- A comparison's scales must be below 1.",
         *(f"- At most {rank} dimensions: {_kinds_of_rank(rank)}." for rank in ranks),
     ]

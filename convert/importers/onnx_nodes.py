@@ -145,7 +145,7 @@ def _lacking(path: Path, nodes: list[Any]) -> EdgesmithError:
     listed = ", ".join(
         f"{kind} (node {_layer_name(node)!r})" for kind, node in list(first_of_kind.items())[:8]
     )
-    remedy = "Replace them in the source model. docs/conversion.md lists the operators that are read."
+    remedy = "Replace them in the source model. docs/operators.md lists the operators that are read."
     if any(str(kind).startswith(("QLinear", "QGemm")) for kind in first_of_kind):
         remedy = "Give the float model, or one quantized statically in the QDQ format."
     elif any(str(kind).startswith("TreeEnsemble") for kind in first_of_kind):

@@ -179,7 +179,7 @@ def test_real_models(real_data, tmp_path, name):
 
 
 def test_the_manual_lists_every_operator():
-    manual = (Path(__file__).parents[2] / "docs" / "conversion.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "operators.md").read_text(encoding="utf-8")
     assert set(IMPORTERS) <= set(manual.replace(",", " ").split())
 
 
