@@ -17,7 +17,7 @@ from ..network import Network
 from ..options import TaskOptions
 from ..runs import Decoded, Runs
 from ..sound.spoken import Heard, Spoken, count_hits, read_spoken
-from .base import NUMBER, Result, Score, short
+from .base import Result, Score, short
 from .classes import Classes
 from .drawing import with_events
 from .scores import Scores
@@ -127,9 +127,15 @@ class Events(Classes):
 
     @staticmethod
     def parse(line: str) -> Result | None:
-        said, _, seconds = line.removesuffix(" s").rpartition(" at ")
-        heard = Classes.parse(said) if re.fullmatch(NUMBER, seconds) else None
-        return heard and heard | {"events": [heard | {"seconds": float(seconds)}]}
+        found = re.fullmatch(r"(.+) \((100|\d\d?)%\) at (\d{1,10}\.\d{3}) s", line)
+        if found is None:
+            return None
+        heard = {"label": found[1], "score": int(found[2]) / 100}
+        return heard | {"events": [heard | {"seconds": float(found[3])}]}
+
+    @staticmethod
+    def counted(result: Result) -> Iterable[str]:
+        return [result["label"]]
 
     @staticmethod
     def show(result: Result) -> str:

@@ -1,5 +1,6 @@
 """From recordings to events, through the compiled C."""
 
+import io
 import json
 import shutil
 
@@ -81,7 +82,9 @@ def test_the_firmware_reports_events_and_a_sample_without_any(tmp_path):
         sample = recording(tmp_path / "s.wav", whistles, seconds=1)
         firmware = build_model(model, tmp_path / "fw.bin", sample=sample)
         with virtual_port(firmware.binary) as port:
-            (line,) = monitor(port, count=1, timeout=60).as_dict()["inferences"]
+            printed = io.StringIO()
+            monitor(port, count=1, timeout=60, json_stream=printed)
+        (line,) = json.loads(printed.getvalue())["inferences"]
         (expected,) = run_model(model, sample).results
         assert line["label"] == expected["label"] and len(expected["events"]) == count
         assert [event["seconds"] for event in line.get("events", [])] == [
