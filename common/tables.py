@@ -222,8 +222,11 @@ def _first_row_of_numbers(rows: list[list[str]]) -> int:
     usual = max(sum(map(is_number, row)) for row in rows[-_JUDGED_LINES:])
     starts = (index for index, row in enumerate(rows) if 2 * sum(map(is_number, row)) > usual)
     start = next(starts, 0)
-    numbers_columns = [cell for cell in rows[start] if cell] == [str(number) for number in range(usual)]
-    return start + 1 if numbers_columns and usual > 2 and start + 1 < len(rows) else start  # as pandas does
+    cells = rows[start][1:] if not rows[start][0] else rows[start]
+    numbers_columns = len(cells) > 2 and cells == [
+        str(number) for number in range(len(cells))
+    ]  # as pandas does
+    return start + 1 if numbers_columns and start + 1 < len(rows) else start
 
 
 def _without_comment_mark(row: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from ..tasks.outputs import Classes, Masks
 from ..tasks.outputs.scores import Scores, with_class_targets
 from ..tasks.task import Task
 from .describing import reference_runner
+from .detectors import post_process_of
 from .graph.interpreter import Interpreter
 from .graph.ir import Graph, Tensor
 from .samples import Batch, Samples
@@ -133,7 +134,9 @@ def evaluate_models(reference: Graph | None, converted: Graph | None, samples: S
     runners = {role: reference_runner(graphs[role], task) for role, task in tasks.items()}
     first = next(iter(tasks.values()))
     truth, predictions = first.truth(dataset), {role: [] for role in tasks}
-    comparison = _Comparison(graphs["float"], converted.outputs) if reference and converted else None
+    comparison = None
+    if reference and converted and not post_process_of(reference):
+        comparison = _Comparison(graphs["float"], converted.outputs)
     with progress("Evaluating", len(dataset)) as advance:
         for batch in first.input.batches(dataset, samples.batch_size):
             runs = {role: run(batch) for role, run in runners.items()}

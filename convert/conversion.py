@@ -17,6 +17,7 @@ from ..tasks.options import TaskOptions
 from ..tasks.task import Data, Task
 from .accuracy import Evaluation, evaluate_models
 from .describing import stated_metadata, with_learnt_task, with_task
+from .detectors import with_post_process, without_post_process
 from .graph.checking import check_graph
 from .graph.ir import Graph
 from .graph.limits import runs_in_tflm
@@ -143,7 +144,8 @@ def convert_model(
         require_trainable(graph, "Convert without --qat and --prune.")
     chosen = None if calibration is None else calibration_samples(graph, calibration, samples)
     graph = chosen.graph if chosen else graph
-    calibrated = quantize_graph(graph, chosen, activations)
+    body = without_post_process(graph)
+    calibrated = quantize_graph(body, chosen and replace(chosen, graph=body), activations)
     if tuning and chosen and calibration is not None:
         calibrated = fine_tune(calibrated, calibration, tuning)
     # Fine-tuning moves a model away from its float original on purpose, and takes too long to throw away.
@@ -154,7 +156,7 @@ def convert_model(
         "--eval shows every layer.": evaluation is None,
     }
     advice = " ".join(text for text, applies in untried.items() if applies)
-    finished = with_learnt_task(calibrated.quantized.graph, calibration)
+    finished = with_learnt_task(with_post_process(calibrated.quantized.graph, graph), calibration)
     report = _write_int8(graph, calibrated, finished, output, chosen, evaluation, keep_poor, advice)
     return replace(report, source_difference=error)
 

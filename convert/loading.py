@@ -1,5 +1,6 @@
 """The way every command opens a MODEL."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..common.console import note
@@ -39,6 +40,7 @@ def load_graph(
 
 def _converted(graph: Graph, source: Source, calibration: Data | None, check: bool) -> Graph:
     # Imported late: the commands that take a ready .tflite start faster without these.
+    from .detectors import with_post_process, without_post_process
     from .quantization.quantizer import quantize_graph
     from .rewrites.pins import has_pins
     from .stages import calibration_samples, check_accuracy, float_graph, needs_conversion
@@ -50,7 +52,9 @@ def _converted(graph: Graph, source: Source, calibration: Data | None, check: bo
     if calibration is None and not has_pins(graph):
         return graph
     samples = None if calibration is None else calibration_samples(graph, calibration)
-    calibrated = quantize_graph(samples.graph if samples else graph, samples)
+    graph = samples.graph if samples else graph
+    body = without_post_process(graph)
+    calibrated = quantize_graph(body, samples and replace(samples, graph=body))
     if check:
-        check_accuracy(graph, calibrated.quantized.graph, calibrated, samples)
-    return calibrated.quantized.graph
+        check_accuracy(body, calibrated.quantized.graph, calibrated, samples)
+    return with_post_process(calibrated.quantized.graph, graph)

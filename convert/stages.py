@@ -12,6 +12,7 @@ from ..tasks.task import Data, Task
 from .accuracy import Agreement, agreement
 from .building import INT16
 from .describing import with_task
+from .detectors import without_post_process
 from .graph.checking import check_graph, find_problems
 from .graph.fixed_point import integer_range
 from .graph.folding import simplify
@@ -122,7 +123,7 @@ def check_accuracy(
     A model whose error on real samples is about as large as its output is refused, unless `keep_poor`.
     """
     batch = samples.draw(64) if samples else _spanning_inputs(converted)
-    close = agreement(reference, converted, batch)
+    close = agreement(without_post_process(reference), without_post_process(converted), batch)
     layers = layer_errors(calibrated.quantized, batch) if close.is_poor else []
     if layers:
         worst = worst_layer(layers)

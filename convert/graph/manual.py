@@ -9,6 +9,7 @@ from pathlib import Path
 from . import reader, schema
 from .folding import FOLDED_ONLY
 from .limits import GENERAL_LIMITS, consistent_shapes, operands_present, rule_of
+from .operators import detection
 from .operators.definition import ANY, DEFINITIONS, LIMITS, Definition
 from .workload import MAX_MACS, MAX_VALUES
 
@@ -17,7 +18,7 @@ MARK = "<!-- The rest is generated: python -m edgesmith.convert.graph.manual doc
 
 def refreshed(page: str) -> str:
     """The page with all after the mark written anew."""
-    kinds = sorted(set(DEFINITIONS) & set(schema.OPERATORS.values()))
+    kinds = sorted(set(DEFINITIONS) & {*schema.OPERATORS.values(), detection.KIND})
     rows = [
         f"| {kind} | {_types(DEFINITIONS[kind])} | {' '.join(map(rule_of, LIMITS[kind]))} |" for kind in kinds
     ]

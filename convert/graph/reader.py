@@ -15,6 +15,7 @@ from . import schema
 from .ir import Graph, Op, Quantization, Tensor, substitute
 from .loop import Loop, State
 from .names import name_layers
+from .operators.detection import from_custom
 from .sparsity import stored_positions
 from .variables import resolve_variables
 
@@ -40,7 +41,7 @@ def read_tflite(data: bytes, name: str = "model") -> Graph:
         graph.metadata = file.metadata()
         calls = {op.option("init_subgraph_index") for op in graph.ops if op.kind == "CALL_ONCE"}
         initializers = [file.subgraph(index) for index in sorted(calls)]
-        graph = resolve_variables(graph, initializers)
+        graph = resolve_variables(from_custom(graph), initializers)
         _restore_names(graph)
     return graph
 

@@ -11,6 +11,7 @@ from ...common.errors import EdgesmithError
 from . import schema
 from .ir import Graph, Op, Tensor
 from .loop_expansion import expand_loops
+from .operators.detection import as_custom
 from .operators.recurrent import LSTM
 from .variables import expand_variables
 
@@ -26,7 +27,7 @@ _TYPE_CODES = {dtype: code for code, dtype in schema.DTYPES.items()} | {
 
 def write_tflite(graph: Graph) -> bytes:
     for op in graph.all_ops():
-        if op.kind == "CALL_ONCE" or op.kind not in schema.OPERATORS.values():
+        if op.kind == "CALL_ONCE" or as_custom(op).kind not in schema.OPERATORS.values():
             raise EdgesmithError(
                 f"Layer {op.name!r} ({op.kind}) cannot be written to a .tflite file.",
                 "Export the model without it.",
@@ -98,7 +99,7 @@ class _Writer:
         return self._table("Tensor", **fields)
 
     def _op(self, op: Op, intermediates: list[Tensor], numbers: dict[Tensor, int]) -> int:
-        inputs = op.inputs
+        op, inputs = as_custom(op), op.inputs
         if op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") and inputs[-1] is None:
             inputs = inputs[:-1]  # runtimes accept a short list here, but not an omitted bias
         fields = {

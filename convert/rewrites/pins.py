@@ -22,7 +22,8 @@ def float_layers(graph: Graph) -> list[Op]:
     return [
         op
         for op in graph.ops
-        if op.kind != "DEQUANTIZE" and any(tensor.dtype == FLOAT32 for tensor in op.outputs)
+        if op.kind not in ("DEQUANTIZE", "DETECTION_POSTPROCESS")
+        and any(tensor.dtype == FLOAT32 for tensor in op.outputs)
     ]
 
 

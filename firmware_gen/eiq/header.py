@@ -15,7 +15,7 @@ from ...common.preprocessing import Preprocessing
 from ...common.zoo import resolve_model
 from ...convert.graph.ir import Graph, Op
 from ...convert.graph.limits import runs_in_tflm
-from ...convert.graph.operators import DEFINITIONS
+from ...convert.graph.operators import DEFINITIONS, detection
 from ...convert.graph.reader import operator_kinds
 from ...convert.graph.writer import write_tflite
 from ...convert.loading import load_graph
@@ -78,6 +78,8 @@ def write_headers(
     if restated is not graph:
         note(f"Layers that SDK {sdk.oldest} computes wrongly are written in another form.")
     is_unchanged = source.suffix.lower() == ".tflite" and calibration is None and restated is graph
+    # Files leave the shapes off this operator's outputs, and the runtime then writes past their ends.
+    is_unchanged &= not any(op.kind == detection.KIND for op in graph.ops)
     data = source.read_bytes() if is_unchanged else write_tflite(restated)
     kinds = operator_kinds(data, graph.name)
     missing = [kind for kind in kinds if not sdk.has(kind)]

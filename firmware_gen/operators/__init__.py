@@ -4,6 +4,7 @@ from ...convert.graph.checking import check_graph
 from ...convert.graph.ir import Graph
 from . import (
     convolution,
+    detection,
     elementwise,
     matmul,
     movement,
@@ -18,6 +19,7 @@ from .tables import fuse_tables
 
 __all__ = [
     "convolution",
+    "detection",
     "elementwise",
     "matmul",
     "movement",
@@ -32,4 +34,4 @@ __all__ = [
 
 def prepare(graph: Graph) -> Graph:
     """Refuse what is not supported, fold constants, and restate operators in the forms that are lowered."""
-    return fuse_tables(rewrite_products(check_graph(graph)))
+    return fuse_tables(rewrite_products(detection.read_integers(check_graph(graph))))

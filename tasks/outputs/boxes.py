@@ -78,7 +78,8 @@ class Boxes(Output):
 
     @classmethod
     def suits(cls, network: Network, options: TaskOptions, names: list[str] | None) -> bool:
-        return bool(options.decoder or options.anchors) or ends_in_post_process(network)
+        is_ssd = ends_in_post_process(network) and Picture.suits(network, options)
+        return is_ssd or bool(options.decoder or options.anchors)
 
     def describe(self) -> str:
         decoder, count = self.decoder, self.detector.classes

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 from edgesmith.convert.graph.geometry import Window
+from edgesmith.convert.graph.ir import Tensor
 from edgesmith.convert.graph.operators.arithmetic import COMPARISONS
 from edgesmith.convert.graph.operators.movement import move_values
 
@@ -547,3 +548,39 @@ def shape_arithmetic(b):
     batch = b.op("STRIDED_SLICE", [shape, *bounds], b.tensor((), "int32"), shrink_axis_mask=1)
     target = b.op("PACK", [batch, b.integers(-1)], b.tensor([2], "int32"))
     b.op("RESHAPE", [x, target], b.like(x, (x.shape[0], x.size // x.shape[0])))
+
+
+def post_process(b, encodings, scores, **options):
+    """An SSD's last operator, on anchors that overlap often."""
+    count = scores.shape[1]
+    sizes = np.c_[b.random.uniform(0.2, 0.8, (count, 2)), b.random.uniform(0.2, 0.6, (count, 2))]
+    anchors = Tensor("anchors", (count, 4), np.dtype(np.float32), data=sizes.astype(np.float32))
+    options = {
+        "max_detections": 10,
+        "max_classes_per_detection": 1,
+        "detections_per_class": 100,
+        "use_regular_nms": False,
+        "num_classes": scores.shape[2] - 1,
+        "nms_score_threshold": -1e9,
+        "nms_iou_threshold": 0.5,
+        **dict(zip(("y_scale", "x_scale", "h_scale", "w_scale"), (10.0, 9.0, 25.0, 20.0), strict=True)),
+    } | options
+    rows = options["max_detections"]
+    b.outputs = [b.tensor(shape, "float32") for shape in [(1, rows, 4), (1, rows), (1, rows), (1,)]]
+    b.op("DETECTION_POSTPROCESS", [encodings, scores, anchors], b.outputs, **options)
+
+
+@case("int8 float32", "fast", "regular")
+def detection(b, kind):
+    def real(x):
+        return x if b.dtype == "float32" else b.op("DEQUANTIZE", [x], b.tensor(x.shape, "float32"))
+
+    count, classes = b.pick(200, 700), b.between(1, 4)
+    encodings = real(b.input((1, count, b.pick(4, 4, 6))))
+    scores = real(b.input((1, count, classes + b.pick(0, 1))))
+    if kind == "fast":  # tflite-micro leaves unused rows as they were, so every row is to be used
+        post_process(b, encodings, scores, num_classes=classes, nms_iou_threshold=b.pick(0.4, 0.6))
+        return
+    options = {"max_detections": b.pick(3, 40), "detections_per_class": b.pick(2, 100)}
+    options |= {"nms_iou_threshold": b.pick(0.1, 0.5), "nms_score_threshold": b.pick(0.0, 0.5, 3.0)}
+    post_process(b, encodings, scores, num_classes=classes, use_regular_nms=True, **options)
