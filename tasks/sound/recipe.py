@@ -108,6 +108,8 @@ def read_recipe(source: str | Path) -> AudioRecipe:
         raise EdgesmithError(
             f"{path} cannot be read: {error}.", "Correct it, and save it as UTF-8."
         ) from error
+    if not stated:
+        raise EdgesmithError(f"{path} holds no settings.", "See the manual's page on sound for a recipe.")
     return recipe_from(_manifest_settings(stated, path) if is_manifest else stated, path)
 
 
@@ -136,12 +138,12 @@ def _manifest_settings(manifest: Any, path: Path) -> dict[str, Any]:
         is_first = manifest.get("version") == 1  # it has no step, and another name for the window
         return {
             "preset": "micro-wake-word",
-            "stride": 16 * (20 if is_first else micro["feature_step_size"]),
+            "stride": 16 * (20 if is_first else float(micro["feature_step_size"])),
             "smoothing": micro["sliding_window_average_size" if is_first else "sliding_window_size"],
             "threshold": micro["probability_cutoff"],
             "labels": [manifest["wake_word"]],
         }
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise EdgesmithError(
             f"{path} is not the manifest of an ESPHome wake word: {error} is missing or wrong.",
             "Give the .json that came with the model, or write a .toml recipe.",

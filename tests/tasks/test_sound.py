@@ -18,30 +18,10 @@ from edgesmith.host_tools.virtual.server import virtual_port
 from edgesmith.tasks.options import METADATA_KEY, TaskOptions
 from edgesmith.tasks.sound.recipe import AudioRecipe, read_recipe, recipe_from
 from support.small_models import classifier, saved
-from support.sounds import awkward_sounds, chirp
+from support.sounds import RATE, awkward_sounds, chirp, recording, whistle_model
 
-RATE = 16000
 WHISTLE = recipe_from({"bands": 8, "hop": 2, "smoothing": 2, "pause": 0.5, "labels": ["whistle"]}, "test")
 ODD = {"window": 99, "stride": 45, "bands": 9, "high_hz": 7000}
-
-
-def whistle_model(path):
-    """It sums the top band's logarithm over five frames."""
-    kind = np.dtype(np.float32)
-    x, logit, y = Tensor("x", (1, 5, 8), kind), Tensor("logit", (1, 1), kind), Tensor("y", (1, 1), kind)
-    weights = Tensor("w", (1, 40), kind, data=np.tile(np.eye(8, dtype=kind)[7], (1, 5)))
-    ops = [Op("FULLY_CONNECTED", [x, weights, None], [logit]), Op("LOGISTIC", [logit], [y])]
-    return saved(Graph(ops, [x], [y], metadata=TaskOptions(audio=WHISTLE).to_metadata()), path)
-
-
-def recording(path, whistles=(), seconds=4, rate=RATE):
-    time = np.arange(seconds * rate) / rate
-    sound = np.random.default_rng(0).normal(0, 1e-3, len(time))
-    for start in whistles:
-        sound += 0.3 * np.sin(2 * np.pi * 3200 * time) * (time >= start) * (time < start + 0.3)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    soundfile.write(path, sound, rate)
-    return path
 
 
 @pytest.mark.parametrize(
@@ -69,7 +49,7 @@ def test_the_c_front_end_equals_the_numpy_one(tmp_path, recipe, shape, dtype, po
 
 def test_each_whistle_is_one_event_at_any_rate(tmp_path):
     files = [recording(tmp_path / f"{rate}.wav", (0.5, 2.5), rate=rate) for rate in (RATE, 44100)]
-    found = run_model(whistle_model(tmp_path / "m.tflite"), files, output=tmp_path / "drawn")
+    found = run_model(whistle_model(tmp_path / "m.tflite", WHISTLE), files, output=tmp_path / "drawn")
     for result in found.results:
         assert [event["label"] for event in result["events"]] == ["whistle"] * 2
         assert [event["seconds"] for event in result["events"]] == pytest.approx([0.6, 2.6], abs=0.08)
@@ -77,7 +57,7 @@ def test_each_whistle_is_one_event_at_any_rate(tmp_path):
 
 
 def test_the_firmware_reports_events_and_a_sample_without_any(tmp_path):
-    model = whistle_model(tmp_path / "m.tflite")
+    model = whistle_model(tmp_path / "m.tflite", WHISTLE)
     for whistles, count in (((0.1,), 1), ((), 0)):
         sample = recording(tmp_path / "s.wav", whistles, seconds=1)
         firmware = build_model(model, tmp_path / "fw.bin", sample=sample)
@@ -93,7 +73,7 @@ def test_the_firmware_reports_events_and_a_sample_without_any(tmp_path):
 
 
 def test_hits_and_false_alarms_from_folders_or_timed_labels(tmp_path):
-    model = whistle_model(tmp_path / "m.tflite")
+    model = whistle_model(tmp_path / "m.tflite", WHISTLE)
     for name, whistles in {"Whistle/a": (1,), "Whistle/b": (), "dog/c": (1, 3), "dog/d": ()}.items():
         recording(tmp_path / "folders" / f"{name}.wav", whistles)
     result = validate(model, tmp_path / "folders")
@@ -125,7 +105,7 @@ def test_what_does_not_fit_is_refused(tmp_path):
 
 
 def test_a_model_cannot_name_a_file_as_its_recipe(tmp_path):
-    assert load_graph(whistle_model(tmp_path / "m.tflite")).metadata[METADATA_KEY]
+    assert load_graph(whistle_model(tmp_path / "m.tflite", WHISTLE)).metadata[METADATA_KEY]
     assert TaskOptions.from_metadata(TaskOptions(audio=AudioRecipe()).to_metadata()).recipe == AudioRecipe()
     with pytest.raises(EdgesmithError, match="damaged"):
         TaskOptions.from_metadata({METADATA_KEY: json.dumps({"version": 1, "audio": "nxp-kws"}).encode()})
