@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.programs import need_program
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -30,5 +31,18 @@ def edgesmith():
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Run a system program in a folder, or skip the test if it is not installed."""
+
+    def run(folder, program, *arguments):
+        need_program(str(program))
+        done = subprocess.run([program, *map(str, arguments)], cwd=folder, capture_output=True, timeout=300)
+        assert done.returncode == 0, (done.stdout + done.stderr).decode()
+        return done.stdout
 
     return run

@@ -1,6 +1,7 @@
 """One class for the whole input."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ class Classes(Output):
     def rows(result: Result) -> Iterable[Sequence[object]]:
         return [(result["label"], result["score"])]
 
-    def truth(self, dataset: Dataset) -> Dataset | None:
+    def truth(self, dataset: Dataset) -> Any:
         classed = with_class_targets(dataset)
         if classed is None or classed.target_size != 1:
             return None
@@ -74,7 +75,7 @@ class Classes(Output):
             note("The model has no labels, so classes are numbered in the sorted order of their names.")
         return classed.with_classes(self.names, self.scores.count)
 
-    def predict(self, runs: Decoded) -> np.ndarray:
+    def predict(self, runs: Decoded) -> Sequence[Any] | np.ndarray:
         if len(runs) == 1 or not runs.batch.is_one_example:
             return runs.records["label"]
         return pooled(self.scores.probabilities(runs.outputs[0])[:, 0], runs).argmax(axis=-1)

@@ -183,7 +183,7 @@ class Events(Classes):
         if not sum(seconds):
             return score
         if isinstance(truth, Dataset):
-            words = np.ravel(truth.targets).tolist()
+            words = np.asarray(truth.targets).ravel().tolist()
             truth = [[Spoken(word, -np.inf, np.inf)] if self.is_event[word] else [] for word in words]
         hits, false_alarms = np.sum(list(map(count_hits, heard, truth)), axis=0).tolist()
         spoken = sum(map(len, truth))

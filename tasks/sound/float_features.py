@@ -58,14 +58,18 @@ def band_filters(recipe: AudioRecipe) -> np.ndarray:
     """[bins, bands]. Libraries differ in the scale, and in whether triangles are straight in mel or Hz."""
     hertz = np.fft.rfftfreq(recipe.fft, 1 / recipe.rate)
     limits = np.array([recipe.low_hz, recipe.high_hz])
+
+    def spread(ends: np.ndarray) -> np.ndarray:
+        return np.linspace(ends[0], ends[1], recipe.bands + 2)
+
     if recipe.filters == "none":
         weights = np.eye(len(hertz))
     elif recipe.filters == "tensorflow":
-        weights = _triangles(_mel(hertz), np.linspace(*_mel(limits), recipe.bands + 2))
+        weights = _triangles(_mel(hertz), spread(_mel(limits)))
     elif recipe.filters == "torchaudio":
-        weights = _triangles(hertz, 700 * np.expm1(np.linspace(*_mel(limits), recipe.bands + 2) / 1127))
+        weights = _triangles(hertz, 700 * np.expm1(spread(_mel(limits)) / 1127))
     else:
-        corners = _from_slaney(np.linspace(*_to_slaney(limits), recipe.bands + 2))
+        corners = _from_slaney(spread(_to_slaney(limits)))
         weights = _triangles(hertz, corners) * 2 / (corners[2:] - corners[:-2])
     return (weights * recipe.gain).astype(np.float32)
 

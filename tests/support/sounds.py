@@ -28,9 +28,9 @@ def awkward_sounds(samples=4800):
     }
 
 
-def recording(path, whistles=(), seconds=4, rate=RATE):
+def recording(path, whistles=(), seconds=4, rate=RATE, noise=1e-3):
     time = np.arange(seconds * rate) / rate
-    sound = np.random.default_rng(0).normal(0, 1e-3, len(time))
+    sound = np.random.default_rng(0).normal(0, noise, len(time))
     for start in whistles:
         sound += 0.3 * np.sin(2 * np.pi * 3200 * time) * (time >= start) * (time < start + 0.3)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -42,7 +42,9 @@ def whistle_model(path, recipe=None, bands=8, band=7, weight=1, bias=0):
     """It sums one band over five frames."""
     kind = np.dtype(np.float32)
     x, logit, y = Tensor("x", (1, 5, bands), kind), Tensor("logit", (1, 1), kind), Tensor("y", (1, 1), kind)
-    weights = Tensor("w", (1, 5 * bands), kind, data=np.tile(weight * np.eye(bands, dtype=kind)[band], (1, 5)))
+    weights = Tensor(
+        "w", (1, 5 * bands), kind, data=np.tile(weight * np.eye(bands, dtype=kind)[band], (1, 5))
+    )
     operands = [x, weights, Tensor("b", (1,), kind, data=np.array([bias], kind))]
     ops = [Op("FULLY_CONNECTED", operands, [logit]), Op("LOGISTIC", [logit], [y])]
     return saved(Graph(ops, [x], [y], metadata=TaskOptions(audio=recipe).to_metadata()), path)

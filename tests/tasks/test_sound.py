@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.convert.graph.ir import Graph, Op, Quantization, Tensor
+from edgesmith.convert.graph.ir import Quantization
 from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.image.build_model import build_model
 from edgesmith.host_tools.monitor.watch import monitor

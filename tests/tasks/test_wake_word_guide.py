@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from edgesmith.convert.conversion import convert_model
 from edgesmith.tasks.sound.recipe import read_recipe
 from support.sounds import recording, whistle_model
 
@@ -26,11 +27,13 @@ int main(void)
 
 def test_the_guide(edgesmith, tool, tmp_path):
     guide = (DOCS / "guides" / "wake-word.md").read_text(encoding="utf-8")
-    whistle_model(tmp_path / "alexa.tflite", bands=40, band=27, weight=0.5, bias=-25)
+    trained = whistle_model(tmp_path / "float.tflite", bands=40, band=27, weight=0.5, bias=-25)
+    levels = np.linspace(0, 26, 20, dtype=np.float32)[:, None, None] * np.ones((5, 40), np.float32)
+    convert_model(trained, tmp_path / "alexa.tflite", calibration=levels)
     micro = {"probability_cutoff": 0.9, "sliding_window_size": 2, "feature_step_size": 10}
     (tmp_path / "alexa.json").write_text(json.dumps({"wake_word": "Alexa", "micro": micro}), encoding="utf-8")
     for name, whistles in {"hello": (0.5,), "clips/alexa/a": (0.2,), "clips/dog/b": ()}.items():
-        recording(tmp_path / f"{name}.wav", whistles, seconds=1)
+        recording(tmp_path / f"{name}.wav", whistles, seconds=1, noise=0)
 
     commands = [shlex.split(line) for line in re.findall(r"^\$ edgesmith (.*)", guide, re.MULTILINE)]
     printed = "".join(edgesmith(*command, cwd=tmp_path).stdout for command in commands)
@@ -41,7 +44,19 @@ def test_the_guide(edgesmith, tool, tmp_path):
     (tmp_path / "main.c").write_text(loop + MAIN, encoding="utf-8")
     np.pad(soundfile.read(tmp_path / "hello.wav", dtype="int16")[0], (16000, 0)).tofile(tmp_path / "raw")
     sources = (tmp_path / "generated").glob("*.c")
-    tool(tmp_path, "gcc", "-Wall", "-Wextra", "-Werror", "-Igenerated", "main.c", *sources, "-lm", "-o", "listen")
+    tool(
+        tmp_path,
+        "gcc",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-Igenerated",
+        "main.c",
+        *sources,
+        "-lm",
+        "-o",
+        "listen",
+    )
     assert tool(tmp_path, tmp_path / "listen") == b"Alexa\n"
 
 
