@@ -11,6 +11,7 @@ class RecurrentLayers:
     def __init__(self, layers: Sequence[Any]) -> None:
         self.layers = [layer for layer in layers if hasattr(layer, "unroll") and hasattr(layer, "cell")]
         self._cells = [layer for layer in layers if "recurrent_dropout" in vars(layer)]
+        self._distributed = [layer for layer in layers if type(layer).__name__ == "TimeDistributed"]
         self._stateful = [layer for layer in self.layers if layer.stateful]
 
     @property
@@ -33,9 +34,10 @@ class RecurrentLayers:
                 stack.enter_context(
                     changed(layer, stateful=False, _stateful=False, _could_use_gpu_kernel=False)
                 )
-                vars(layer)["call"] = call
-                stack.callback(vars(layer).pop, "call")
+                stack.enter_context(_called_as(layer, call))
                 start += count
+            for layer in self._distributed:
+                stack.enter_context(_called_as(layer, _call_on_all_steps(layer)))
             yield carried
 
     @contextmanager
@@ -75,6 +77,30 @@ def _looping_call(layer: Any, carried: list[Any], own: slice) -> Callable[..., A
         return (output, *states) if layer.return_state else output
 
     return looping
+
+
+def _call_on_all_steps(layer: Any) -> Callable[..., Any]:
+    """TimeDistributed would trace its layer again for each step. Vectors can go through it as one batch."""
+    import tensorflow as tf
+
+    call = layer.call
+
+    def at_once(inputs: Any, *arguments: Any, **options: Any) -> Any:
+        if not tf.is_tensor(inputs) or len(inputs.shape) != 3:
+            return call(inputs, *arguments, **options)
+        rows = layer.layer(tf.reshape(inputs, (-1, inputs.shape[2])), training=False)
+        return _nest().map_structure(lambda y: tf.reshape(y, (-1, inputs.shape[1], *y.shape[1:])), rows)
+
+    return at_once
+
+
+@contextmanager
+def _called_as(layer: Any, call: Callable[..., Any]) -> Iterator[None]:
+    vars(layer)["call"] = call
+    try:
+        yield
+    finally:
+        del vars(layer)["call"]
 
 
 @contextmanager

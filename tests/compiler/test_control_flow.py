@@ -10,7 +10,7 @@ from edgesmith.convert.graph.reader import read_tflite
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.firmware_gen.compiler import compile_graph
 from support import loops
-from support.graphs import assert_same, random_runs, run_litert, run_tflm
+from support.graphs import GraphBuilder, assert_same, random_runs, run_litert, run_tflm
 from support.machine import CortexM7, Host
 from support.plans import assert_no_live_byte_is_lost, compile_at_random
 
@@ -22,7 +22,7 @@ def through_a_file(graph):
 def graphs():
     return [
         through_a_file(graph)
-        for graph in (*map(loops.stacked_loops, range(6)), loops.halving(0), loops.branches(0))
+        for graph in (*map(loops.stacked_loops, range(6)), loops.halving(0), loops.branches(GraphBuilder(0)))
     ]
 
 

@@ -85,6 +85,7 @@ def test_masked_stacked_and_bidirectional_keras_layers(keras, tmp_path):
             layers.Masking(-3.3),
             layers.Bidirectional(layers.GRU(8, return_sequences=True, reset_after=False)),
             layers.SimpleRNN(8, return_sequences=True, unroll=True),
+            layers.TimeDistributed(layers.Dense(6, activation="relu")),
             layers.LSTM(8, recurrent_dropout=0.2, dropout=0.1),
         ]
     )
@@ -92,6 +93,7 @@ def test_masked_stacked_and_bidirectional_keras_layers(keras, tmp_path):
     x[::2, 6:] = -3.3
     report, graph = converted(model, tmp_path, x)
     assert kinds(check_graph(graph)).count("WHILE") == 4
+    assert kinds(graph).count("FULLY_CONNECTED") + kinds(graph).count("CONV_2D") == 1
     assert "REVERSE_V2" not in report.operators
     assert not find_departures(graph)
     runs = [[quantize(x[:1], graph.inputs[0])]] * 2
@@ -104,10 +106,9 @@ def test_masked_stacked_and_bidirectional_keras_layers(keras, tmp_path):
 def test_a_stateful_layer_carries_its_state_from_run_to_run(keras, tmp_path):
     keras.utils.set_random_seed(0)
     x = keras.Input((2, 3), batch_size=1)
-    hidden = keras.layers.LSTM(8, stateful=True, return_sequences=True)(x)
-    model, samples = keras.Model(x, keras.layers.GRU(4, stateful=True)(hidden)), noise(160, 2, 3)
+    hidden = keras.layers.Bidirectional(keras.layers.LSTM(4, stateful=True, return_sequences=True))(x)
+    model, samples = keras.Model(x, keras.layers.GRU(4, stateful=True)(hidden)), noise(48, 2, 3)
     report, graph = converted(model, tmp_path, samples)
-    samples = samples[:12]
     expected = np.array([model(sample[None]) for sample in samples])
     runs = [[quantize(sample[None], graph.inputs[0])] for sample in samples]
     actual = dequantize(np.array(run_tflm(report.output.read_bytes(), runs))[:, 0], graph.outputs[0])

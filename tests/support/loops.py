@@ -70,9 +70,8 @@ def halving(seed):
     return b.graph()
 
 
-def branches(seed):
+def branches(b):
     """Small networks, one of which streams; the weights of a dense layer are an operand, as in real files."""
-    b = GraphBuilder(seed)
     x, flag = b.input((1, 16, 8, 4)), b.input((), "bool")
     output, weights = b.tensor((1, 5)), b.weights((5, 8))
 

@@ -9,6 +9,7 @@ from edgesmith.convert.graph.ir import Tensor
 from edgesmith.convert.graph.operators.arithmetic import COMPARISONS
 from edgesmith.convert.graph.operators.movement import move_values
 
+from . import loops
 from .graphs import ACTIVATIONS, GraphBuilder, random_runs, run_litert, run_tflm
 
 NUMBERS = "int8 int16 float32"
@@ -478,6 +479,17 @@ def lstm(b):
 def at_one_scale(b, kind):
     x = b.input(b.shape())
     b.op(kind, [x, b.input(x.shape, like=x)], b.like(x), fused_activation_function=b.pick(*ACTIVATIONS))
+
+
+@case(NUMBERS)
+def counted_loop(b):
+    steps = b.between(1, 6)
+    loops.recurrent(b, b.input((1, steps, b.between(1, 9))), steps, backwards=b.pick(True, False))
+
+
+@case("int8")
+def branches(b):
+    loops.branches(b)
 
 
 @case(NUMBERS)
