@@ -11,7 +11,13 @@ from edgesmith.site_scan.scenes.dataset import list_scenes, read_scene
 from edgesmith.site_scan.scenes.generator import generate_scenes
 from edgesmith.site_scan.scenes.meshes import load_meshes, read_triangles
 from edgesmith.site_scan.scenes.scaffolds import scaffold_along
-from edgesmith.site_scan.scenes.scanner import OUTLIER, Scanner, sample_surface, simulate_scan
+from edgesmith.site_scan.scenes.scanner import (
+    OUTLIER,
+    Scanner,
+    sample_surface,
+    simulate_flight,
+    simulate_scan,
+)
 from edgesmith.site_scan.scenes.shapes import CLASSES, Builder, Shape
 from edgesmith.site_scan.scenes.site import lay_out
 from shapely import Polygon
@@ -70,6 +76,25 @@ def test_elements_do_not_overlap(seed):
     hulls = [Polygon(element.triangles.reshape(-1, 3)[:, :2]).convex_hull for element in site.elements]
     assert len(hulls) > 15
     assert not any(a.intersects(b) for a, b in itertools.combinations(hulls, 2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "sampling", "classes"),
+    [("town", "aircraft", {"ground", "building", "clutter"}), ("building", "stations", {"building"})],
+)
+def test_other_kinds_of_scene(tmp_path, kind, sampling, classes):
+    report = generate_scenes(str(tmp_path / "a.h5"), 8, kind=kind, sampling=sampling)
+    assert classes <= set(report.classes) and not {"excavator", "concrete_pump"} & set(report.classes)
+
+
+def test_an_aircraft_sees_roofs_at_its_density_and_hardly_any_walls():
+    parts = Builder(1)
+    parts.box(-30, 30, -30, 30, -1, 0)
+    parts.box(-5, 5, -5, 5, 0, 10)
+    points = simulate_flight(parts.shape().triangles, 40, 10, np.random.default_rng(0)).points
+    assert np.abs(points[:, :2]).max() < 20
+    assert np.sum(points[:, 2] > 9.8) == pytest.approx(1000, rel=0.1)
+    assert 0 < np.sum((points[:, 2] > 0.2) & (points[:, 2] < 9.8)) < 800
 
 
 def test_a_scaffold_stands_off_its_wall():
