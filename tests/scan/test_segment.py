@@ -8,7 +8,19 @@ from edgesmith.common.errors import EdgesmithError
 from edgesmith.site_scan.clouds import source
 from edgesmith.site_scan.clouds.files import open_cloud, read_cloud, write_cloud
 from edgesmith.site_scan.pictures import draw_cloud
-from edgesmith.site_scan.scenes.shapes import CLASSES, SCAFFOLD
+from edgesmith.site_scan.scenes.facades import wall
+from edgesmith.site_scan.scenes.formwork import deck, shutters
+from edgesmith.site_scan.scenes.scanner import Scanner, simulate_scan
+from edgesmith.site_scan.scenes.shapes import (
+    BUILDING,
+    CLASSES,
+    CLUTTER,
+    FORMWORK,
+    GROUND,
+    SCAFFOLD,
+    Builder,
+    Shape,
+)
 from edgesmith.site_scan.scenes.site import lay_out
 from edgesmith.site_scan.scenes.survey import Sampling, survey
 from edgesmith.site_scan.segmentation import labelling
@@ -153,9 +165,36 @@ def test_a_scan_without_a_unit_is_refused_if_it_is_a_site_in_feet(site, tmp_path
     assert not looks_like_feet(site[0])
 
 
-@pytest.mark.parametrize("name", ["lamppost.pcd", "room_scan2.pcd", "samp11-utm.pcd", "source.ply"])
-def test_real_scans_in_metres_need_no_unit(name, real_data):
-    assert not looks_like_feet(read_cloud(real_data / "pointclouds" / name).points)
+@pytest.mark.parametrize(
+    "name", ["ahn_2397_9705.laz", "lamppost.pcd", "room_scan2.pcd", "samp11-utm.pcd", "source.ply"]
+)
+def test_real_scans_need_a_unit_in_feet_and_none_in_metres(name, real_data):
+    points = read_cloud(real_data / "pointclouds" / name).points
+    assert not looks_like_feet(points)
+    assert looks_like_feet(points / 0.3048)
+
+
+def test_a_real_town_is_not_taken_for_a_site(real_data):
+    cloud = read_cloud(real_data / "pointclouds" / "ahn_2397_9705.laz")
+    assert label_points(cloud.points).temporary[cloud.fields["classification"] == 6].mean() < 0.05
+    pole = label_points(read_cloud(real_data / "pointclouds" / "lamppost.pcd").points)
+    assert np.mean(pole.classes == CLUTTER) > 0.9
+
+
+def test_formwork_is_told_from_the_building_that_it_stands_in():
+    rng = np.random.default_rng(7)
+    walls = [
+        wall(rng, 8, 0.25, 2.8).placed(corner, turn) for corner, turn in (((0, 0, 0), 0), ((0, 0, 0), 1.57))
+    ]
+    works = [shutters(rng, 8, 0.25, 2.8).placed((0, 7.75, 0)), deck(rng, 4, 7, 2.8).placed((0.2, 0.4, 0))]
+    ground = Builder(GROUND)
+    ground.sheet((-9, -9, 0), (17, -9, 0), (17, 17, 0), (-9, 17, 0))
+    whole = Shape.join([*walls, *works, ground.shape()])
+    stations = np.array([(6, 4, 1.6), (2.3, 3.3, 1.6), (4, 13, 1.6), (-5, -5, 1.6)])
+    scan = simulate_scan(whole.triangles, stations, Scanner(step=0.6, noise=0.004, outliers=0), rng)
+    truth, is_formwork = whole.labels[scan.triangle], label_points(scan.points).classes == FORMWORK
+    assert is_formwork[truth == FORMWORK].mean() > 0.8
+    assert is_formwork[truth == BUILDING].mean() < 0.15
 
 
 def test_far_strays_do_not_shrink_the_picture(site, tmp_path):
