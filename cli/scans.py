@@ -1,13 +1,14 @@
 """scenes and segment."""
 
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..common.errors import needs_extra
-from .options import Force, Json
+from .options import DEFAULT_BOARD, Baud, Board, Force, Json
 from .output import print_table, report
 
 app = typer.Typer()
@@ -75,7 +76,14 @@ def segment(
     output: Annotated[
         Path, typer.Option("--output", "-o", help="Any of those but E57. A .png is drawn beside it.")
     ],
-    model: Annotated[str, typer.Option(help="A model from `train pointnet`.")] = "zoo:pointnet",
+    model: Annotated[
+        str, typer.Option(help="A .keras from `train pointnet`, or its .tflite, which runs as compiled code.")
+    ] = "zoo:pointnet",
+    port: Annotated[
+        str | None, typer.Option(help="Run the network on the board at this port, or on a 'virtual' one.")
+    ] = None,
+    board: Board = DEFAULT_BOARD,
+    baud: Baud = 115200,
     units: Annotated[str | None, typer.Option(help=f"The scan's unit: {UNIT_NAMES}.")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -86,7 +94,15 @@ def segment(
     with needs_extra("scan"):
         from ..site_scan.segmentation.segment import segment_scan
 
-    result = segment_scan(scan, output, model, units=units, workers=workers, scheduler=scheduler, force=force)
+    network: Any = nullcontext(model)
+    if port or model.lower().endswith(".tflite"):
+        from ..host_tools.running_model import running_model
+
+        network = running_model(model, port, board=board, baud=baud)
+    with network as running:
+        result = segment_scan(
+            scan, output, running, units=units, workers=workers, scheduler=scheduler, force=force
+        )
 
     def show() -> None:
         _print_classes(result.classes, result.codes)

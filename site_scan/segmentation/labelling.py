@@ -1,6 +1,6 @@
 """Label any number of points: thin them to voxels, label overlapping tiles, and hand the classes back."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,7 @@ from ...common.console import progress
 from ...common.errors import EdgesmithError
 from ...models.pointnet.context import REACH
 from ...models.pointnet.grid import cell_of, voxels
-from ...models.pointnet.segmenter import Segmenter
+from ...models.pointnet.segmenter import CompiledModel, Segmenter
 from ..clouds.source import CHUNK_POINTS, MAX_COORDINATE, full_scale
 from ..scenes.shapes import TEMPORARY_CLASSES
 from ..workers import map_in_order
@@ -39,7 +39,7 @@ class Labels:
 
 def label_points(
     points: np.ndarray,
-    model: str | Path | Segmenter = "zoo:pointnet",
+    model: str | Path | CompiledModel | Segmenter = "zoo:pointnet",
     workers: int | None = None,
     colours: np.ndarray | None = None,
 ) -> Labels:
@@ -101,11 +101,14 @@ class Labeller(ExitStack):
         boxes = list(self._voxels.boxes(TILE_VOXELS))
         work = partial(_label_tile, self.segmenter, full_scale(self._brightest))
         useful_workers = min(len(boxes), 1 + self._labels.shape[1] // VOXELS_WORTH_A_WORKER)
-        labelled = map_in_order(work, map(self._tile, boxes), useful_workers, workers, scheduler)
         with progress("labelling", self._labels.shape[1]) as advance:
+            if is_shared := self.segmenter.is_portable:
+                labelled = map_in_order(work, map(self._tile, boxes), useful_workers, workers, scheduler)
+            else:  # one board, which is slow enough to count its slices
+                labelled = map(partial(work, advance=advance), map(self._tile, boxes))
             for box, labels in zip(boxes, labelled, strict=True):
                 self._labels[:, _numbers(self._voxels.spans(box))] = labels
-                advance(labels.shape[1])
+                advance(labels.shape[1] if is_shared else 0)
 
     def results(self) -> Iterator[np.ndarray]:
         """For each chunk, [2, points]: the classes, and the confidence in percent."""
@@ -146,7 +149,9 @@ def _numbers(spans: list[tuple[int, int]]) -> np.ndarray:
     return np.concatenate([np.arange(start, start + count) for start, count in spans])
 
 
-def _label_tile(segmenter: Segmenter, colour_scale: float, tile: Tile) -> np.ndarray:
+def _label_tile(
+    segmenter: Segmenter, colour_scale: float, tile: Tile, advance: Callable[[int], object] | None = None
+) -> np.ndarray:
     values, rows = tile
     colours = values[:, 3:] / colour_scale if segmenter.settings.colour else None
-    return np.stack(segmenter.label(values[:, :3], colours, rows))
+    return np.stack(segmenter.label(values[:, :3], colours, rows, advance))

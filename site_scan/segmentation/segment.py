@@ -8,7 +8,7 @@ import numpy as np
 
 from ...common.console import progress
 from ...common.files import protect_users_file, refuse_overwrite, staged
-from ...models.pointnet.segmenter import Segmenter
+from ...models.pointnet.segmenter import CompiledModel, Segmenter
 from ..clouds.files import MetricChunks, check_writable, colours_of, open_cloud, write_chunks
 from ..clouds.source import Chunk, Destination
 from ..pictures import draw_cloud, is_our_picture
@@ -32,19 +32,23 @@ class SegmentReport:
 
 
 def segment_scan(
-    scan: Path,
-    output: Path,
-    model: str | Path = "zoo:pointnet",
+    scan: str | Path,
+    output: str | Path,
+    model: str | Path | CompiledModel = "zoo:pointnet",
     *,
     units: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     force: bool = False,
 ) -> SegmentReport:
-    """Copy `scan` to `output` with a class and a confidence added to each point, and draw a picture of it."""
+    """Copy `scan` to `output` with a class and a confidence added to each point, and draw a picture of it.
+
+    To run the network on a board, give as `model` what `running_model` yields.
+    """
+    scan, output = Path(scan), Path(output)
     picture = output.with_suffix(".png")
     check_writable(output)
-    refuse_overwrite(output, [scan, model])
+    refuse_overwrite(output, [scan, model if isinstance(model, str | Path) else None])
     protect_users_file(picture, force, is_our_picture)
     source = open_cloud(scan)
     segmenter = Segmenter(model)
