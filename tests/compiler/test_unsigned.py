@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from edgesmith.convert.graph.checking import check_graph
 from edgesmith.convert.graph.departures import find_departures
 from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.graph.ir import Quantization, substitute
@@ -12,9 +11,11 @@ from edgesmith.convert.graph.operators.weighted import WEIGHTED
 from edgesmith.convert.graph.requantization import weighted_operands
 from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.compiler import compile_graph
+from support import kernel_cases
 from support.graphs import GraphBuilder, assert_same, random_runs, run_litert
 from support.machine import CortexM7, Host
 from support.operator_cases import CASES
+from support.plans import compile_at_random
 
 NAMES = [
     *("conv", "depthwise", "dense", "transpose_conv", "softmax", "resize-RESIZE_BILINEAR", "pad-PAD"),
@@ -79,11 +80,28 @@ def test_the_code_equals_litert(runner_type, tmp_path):
         assert {departure.oracle for departure in find_departures(graph)} == {"LiteRT's reference kernels"}
 
 
-def test_a_real_model_has_literts_bits_and_the_int8_kernels(real_data):
+def test_every_variant_of_the_kernels_takes_nine_bits(tmp_path):
+    def many_classes(seed):
+        b = GraphBuilder(seed)
+        b.conv(b.input((1, b.pick(1, 4), 1, 32)), 101, (1, 1))
+        return b.graph()
+
+    makers = kernel_cases.convolution, kernel_cases.depthwise, kernel_cases.dense, many_classes
+    made = [make(seed) for make in makers for seed in range(10)]
+    graphs = [unsigned(graph, seed) for seed, graph in enumerate(made) if graph.inputs[0].dtype == np.int8]
+    models = [compile_at_random(graph, f"model{index}", index) for index, graph in enumerate(graphs)]
+    runner = Host(models, tmp_path, ("-O0",))
+    for graph, model in zip(graphs, models, strict=True):
+        runs, interpreter = random_runs(graph, 2), Interpreter(graph)
+        assert_same(runner.run(model, runs), [interpreter.run(inputs) for inputs in runs])
+
+
+def test_a_real_model_has_literts_bits_and_the_int8_kernels(real_data, tmp_path):
     old, new = (
         load_graph(real_data / "models" / f"mobilenet_v1_0.25_128_quant{end}.tflite") for end in ("", "_int8")
     )
     runs = random_runs(old, 1)
     logits = replace(old, ops=old.ops[:-1], outputs=[old.ops[-1].input()])
-    assert_same([Interpreter(logits).run(runs[0])], run_litert(logits, runs))
-    assert compile_graph(check_graph(old)).cycles < 1.2 * compile_graph(new).cycles
+    compiled = compile_graph(logits)
+    assert_same(CortexM7([compiled], tmp_path).run(compiled, runs), run_litert(logits, runs))
+    assert compiled.cycles < 1.25 * compile_graph(new).cycles

@@ -139,7 +139,7 @@ def _accumulate(
     with code.repeat(size // 4):
         word = code.do("ldr", source)
         if is_wide:
-            multiply(code, sums, stream, filters.packed, lambda _: word)
+            multiply(code, sums, stream, filters.packed, lambda _: word, offset)
         else:
             multiply(code, sums, stream, filters.packed, lambda _: code.do("sxtb16", word), offset)
             multiply(code, sums, stream, filters.packed, lambda _: code.do("sxtb16_odd", word), offset)
