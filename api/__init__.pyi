@@ -28,6 +28,8 @@ from .firmware_gen.image.build_model import build_model as build_model
 from .firmware_gen.image.firmware import Firmware as Firmware
 from .firmware_gen.inspection import Inspection as Inspection
 from .firmware_gen.inspection import inspect_model as inspect_model
+from .firmware_gen.targets.board_list import BoardInfo as BoardInfo
+from .firmware_gen.targets.board_list import list_boards as list_boards
 from .host_tools.adapt.adapt import adapt_model as adapt_model
 from .host_tools.adapt.record import Adaptation as Adaptation
 from .host_tools.board import Board as Board
@@ -40,6 +42,8 @@ from .host_tools.flash.flash import Flashed as Flashed
 from .host_tools.flash.flash import flash_drive as flash_drive
 from .host_tools.flash.flash import flash_probe as flash_probe
 from .host_tools.flash.flash import flash_serial as flash_serial
+from .host_tools.flash.flash import flash_teensy as flash_teensy
+from .host_tools.flash.flash import flash_usb as flash_usb
 from .host_tools.flash.flash import run_from_ram as run_from_ram
 from .host_tools.monitor.log_parser import Inference as Inference
 from .host_tools.monitor.log_parser import Report as Report
@@ -48,11 +52,15 @@ from .host_tools.monitor.watch import monitor as monitor
 from .host_tools.monitor.watch import read_inferences as read_inferences
 from .host_tools.ports import PortInfo as PortInfo
 from .host_tools.ports import list_ports as list_ports
+from .host_tools.profile.firmware import FirmwareProfile as FirmwareProfile
+from .host_tools.profile.firmware import profile_firmware as profile_firmware
 from .host_tools.profile.measure import profile_and_compare as profile_and_compare
 from .host_tools.profile.measure import profile_model as profile_model
 from .host_tools.profile.record import Profile as Profile
 from .host_tools.run import Results as Results
 from .host_tools.run import run_model as run_model
+from .host_tools.selftest.selftest import SelfTest as SelfTest
+from .host_tools.selftest.selftest import selftest as selftest
 from .host_tools.validate import Validation as Validation
 from .host_tools.validate import validate as validate
 from .host_tools.virtual.server import serve_board as serve_board

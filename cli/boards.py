@@ -1,6 +1,7 @@
 """demo, ports, monitor, and profile"""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +33,32 @@ def demo(
     from ..host_tools.monitor.view import stdout
 
     report(asdict(run_demo(image, output, stderr if as_json else stdout, force)), as_json, lambda: None)
+
+
+@app.command()
+def boards(as_json: options.Json = False) -> None:
+    """List the boards that --board knows, and what edgesmith can do with each."""
+    from dataclasses import asdict
+
+    from ..firmware_gen.targets.board_list import list_boards
+
+    found = list_boards()
+
+    def show() -> None:
+        rows = [
+            (
+                *(board.name, board.chip, board.clock_mhz, f"{board.ram_bytes >> 10} KiB"),
+                f"{board.flash_bytes >> 20} MiB",
+                f"{board.sdram_bytes >> 20} MiB" if board.sdram_bytes else "",
+                "yes" if board.builds else "your own project",
+                ", ".join(board.flash_methods),
+            )
+            for board in found
+        ]
+        print_table(("Board", "Chip", ">MHz", ">RAM", ">Flash", ">SDRAM", "Firmware", "Flash by"), rows)
+        print("`profile` and `compile` take any of them. None has been tried on silicon.")
+
+    report({"boards": [asdict(board) for board in found]}, as_json, show)
 
 
 @app.command()
@@ -98,7 +125,9 @@ def monitor(
 @app.command()
 @with_groups
 def profile(
-    model: options.Model,
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL|FIRMWARE.elf", help="A model, zoo:NAME, or anyone's firmware.")
+    ],
     port: options.Port = None,
     html: Annotated[
         Path | None, typer.Option(help="Write a page with the time, memory plan and placement.")
@@ -110,6 +139,15 @@ def profile(
         str | None, typer.Option(metavar="MODEL|FILE.json", help="Set another model or profile beside it.")
     ] = None,
     max_ms: Annotated[float | None, typer.Option(min=0, help="Exit with 1 if a run takes longer.")] = None,
+    function: Annotated[
+        str | None,
+        typer.Option(
+            help="Of firmware: time this function's first call, or all from 'reset'. Default: an inference."
+        ),
+    ] = None,
+    seconds: Annotated[
+        float | None, typer.Option(help="Of firmware: the most board time to run for.")
+    ] = None,
     max_ram: options.MaxRam = None,
     ram: options.Ram = None,
     weights_in_flash: options.WeightsInFlash = False,
@@ -124,10 +162,25 @@ def profile(
     preprocessing: options.MeanStdBgr = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show time and memory by layer: measured with --port, else estimated on the virtual board."""
-    from ..host_tools.profile.measure import profile_and_compare
+    """Show time and memory by layer: measured with --port, else estimated on the virtual board.
+
+    Given an .elf, run it on the virtual board and show its cycles by function.
+    """
+    from ..host_tools.profile.measure import is_firmware, profile_and_compare, profile_model
     from .board_reports import show_comparison, show_profile
 
+    if is_firmware(model):
+        from .firmware_profile import report_firmware
+
+        if port or html:
+            raise EdgesmithError("--port and --html are for a model, not for firmware.", "Leave them out.")
+        build = {"ram": ram, "max_ram": max_ram, "weights_in_flash": weights_in_flash}
+        describe = {"calibration": calibration, "preprocessing": preprocessing}
+        ours = partial(profile_model, board=board, least_ram=True, **build, **describe)
+        report_firmware(model, function, seconds, board, compare, ours, output, max_ms, as_json)
+        return
+    if function or seconds:
+        raise EdgesmithError("--function and --seconds are for firmware.", "Give an .elf, or leave them out.")
     result, other = profile_and_compare(
         model,
         compare,

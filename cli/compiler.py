@@ -35,6 +35,9 @@ def compile_command(
         str | None,
         typer.Option(metavar="CORE", help="Schedule for cortex-m7 (the default), cortex-m4 or cortex-m33."),
     ] = None,
+    board: Annotated[
+        str | None, typer.Option(help="Plan for this board's caches, and place in its chip's sections.")
+    ] = None,
     ram: options.Ram = None,
     flash: Annotated[
         int | None,
@@ -75,6 +78,7 @@ def compile_command(
         output,
         name=name,
         cpu=cpu,
+        board=board,
         ram=ram,
         flash=flash,
         external_arena=external_arena,

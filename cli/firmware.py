@@ -9,7 +9,7 @@ import typer
 from ..common.errors import EdgesmithError
 from . import options, task_options
 from .option_groups import with_groups
-from .output import report
+from .output import print_table, report
 
 app = typer.Typer()
 
@@ -114,8 +114,11 @@ def virtual_board(
 
 @app.command()
 def flash(
-    firmware: Annotated[Path, typer.Argument(metavar="FW.bin")],
+    firmware: Annotated[Path, typer.Argument(metavar="FW.bin", help="Or a .hex or .elf.")],
     port: Annotated[str | None, typer.Option(help="Serial port or URL. Default: found by USB id.")] = None,
+    usb: Annotated[
+        bool, typer.Option("--usb", help="Go through the ROM's USB port; --port is then only listened at.")
+    ] = False,
     probe: Annotated[bool, typer.Option("--probe", help="Go through a debug probe, with pyOCD.")] = False,
     probe_id: Annotated[str | None, typer.Option(help="Which probe, if there are several.")] = None,
     drive: Annotated[str | None, typer.Option(help="Copy to this DAPLink drive; 'auto' finds it.")] = None,
@@ -134,21 +137,73 @@ def flash(
 
     probe = probe or probe_id is not None
     _refuse_together({"--port": port, "--probe": probe, "--drive": drive})
+    _refuse_together({"--usb": usb, "--probe": probe, "--drive": drive})
     _refuse_together({"--ram": ram, "--probe": probe, "--drive": drive})
     _refuse_together({"--ram": ram, "--drive": drive, "--backup or --restore": backup or restore})
-    if drive:
-        done = ways.flash_drive(firmware, None if drive == "auto" else Path(drive), board)
-    elif probe:
+    method = "drive" if drive else "probe" if probe else "usb" if usb else ways.default_method(board, port)
+    if ram:
+        done = ways.run_from_ram(firmware, port, board, verify=verify, usb=method == "usb")
+    elif method == "teensy":
+        _refuse_together({"A Teensy": True, "--backup or --restore": backup or restore})
+        done = ways.flash_teensy(firmware, port, board)
+    elif method == "drive":
+        done = ways.flash_drive(firmware, None if drive == "auto" else drive, board)
+    elif method == "probe":
         done = ways.flash_probe(
             firmware, board, probe_id=probe_id, verify=verify, backup=backup, restore=restore
         )
-    elif ram:
-        done = ways.run_from_ram(firmware, port, board, verify=verify)
+    elif method == "usb":
+        done = ways.flash_usb(firmware, port, board, verify=verify, backup=backup, restore=restore)
     else:
         done = ways.flash_serial(
             firmware, port, board, baud=baud, verify=verify, backup=backup, restore=restore
         )
     report(asdict(done), as_json, lambda: print(done.describe()))
+
+
+@app.command()
+def selftest(
+    port: Annotated[str | None, typer.Option(help="The board's console. Default: a virtual board.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The board file to write. With --port: measured-board.toml."),
+    ] = None,
+    board: options.Board = options.DEFAULT_BOARD,
+    usb: Annotated[bool, typer.Option("--usb", help="Load the test through the ROM's USB port.")] = False,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Run kernels and memory loops from a board's RAM, check their bits, and save the memory's costs."""
+    from ..host_tools.selftest.selftest import selftest as run
+
+    result = run(port, output=output, board=board, usb=usb, force=force)
+
+    def show() -> None:
+        found = ">Virtual board" if result.estimated else ">Measured"
+        for title, checks in (
+            ("Cycles of a kernel", result.kernels),
+            ("Cycles per cache line", result.memories),
+        ):
+            rows = [
+                (
+                    *(check.name, round(check.cycles), round(check.estimated_cycles)),
+                    f"{check.cycles / check.estimated_cycles - 1:+.1%}" if check.estimated_cycles else "",
+                    {True: "right", False: "WRONG", None: ""}[check.is_exact],
+                )
+                for check in checks
+            ]
+            print_table((title, found, ">Estimated", ">Difference", "Bits"), rows)
+        if result.file:
+            print(
+                f"Wrote {result.file}. With --board {result.file}, estimates and placement use these costs."
+            )
+
+    report(asdict(result), as_json, show)
+    if result.failures:
+        raise EdgesmithError(
+            f"The {result.board} gave wrong bits: {', '.join(result.failures)}.",
+            "Check its supply, and the clock, voltage and SDRAM in its board file.",
+        )
 
 
 def _refuse_together(choices: dict[str, object]) -> None:

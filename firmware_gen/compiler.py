@@ -33,8 +33,9 @@ from .passes.points import repeat_point_layers, share_global_features
 from .passes.routing import fuse_routing
 from .passes.shuffles import pick_channels
 from .passes.state import keep_windows
-from .placement import Placement, dtcm_budget, place_in_project, spread_in_project
+from .placement import Placement, check_budgets, dtcm_budget, place_in_project, spread_in_project
 from .program import FRAME_BYTES, Program, state_sizes
+from .targets.board import load_board
 from .targets.target import Target, target_for
 from .task_code import TASK_FILES, task_declarations, task_parts, task_sources
 
@@ -94,6 +95,7 @@ def compile_model(
     *,
     name: str = "model",
     cpu: str | None = None,
+    board: str | Path | None = None,
     ram: int | None = None,
     flash: int | None = None,
     external_arena: bool = False,
@@ -111,7 +113,10 @@ def compile_model(
         raise EdgesmithError(f"{output} is a file.", "Name a folder for the generated code.")
     for suffix in (".h", ".c", *([".cmake"] if sdk else [])):  # the other names depend on the model
         protect_users_file(output / f"{name}{suffix}", force)
-    target = target_for(cpu)
+    spec = None if board is None else load_board(board)
+    target = target_for(cpu, spec and spec.chip)
+    if place and spec:
+        check_budgets(place, spec)
     graph = load_graph(model, calibration, preprocessing, task=task, labels=labels)
     with progress("Compiling"):
         compiled = compile_graph(

@@ -134,6 +134,18 @@ def dtcm_budget(budgets: Mapping[str, int], chip: Chip) -> int:
     return sum(size for name, size in budgets.items() if _region_named(name, chip) is Region.DTCM)
 
 
+def check_budgets(budgets: Mapping[str, int], board: BoardSpec) -> None:
+    spans = board.largest_ram()
+    for name, size in budgets.items():
+        span = spans.get(_region_named(name, board.chip))
+        room = span.size if span else 0
+        if size > room:
+            raise EdgesmithError(
+                f"The budget for {name} is {size:,} bytes, and the {board.name} has {room:,}.",
+                "Lower it in --place, or check --board.",
+            )
+
+
 def _region_named(name: str, chip: Chip) -> Region:
     regions = [memory.region for memory in chip.memories if memory.sections]
     spellings = {text: region for region in regions for text in (region.name, region.value)}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..common.errors import EdgesmithError
 
-SHIPPED_SOURCES = Path(__file__).parent / "targets" / "imxrt" / "c"
+SHIPPED_SOURCES = {path.name: path for path in (Path(__file__).parent / "targets").glob("**/c/*")}
 TARGET = ("-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m7+fp_armv8d16")
 COMPILE_FLAGS = (
     "-g0",
@@ -23,7 +23,17 @@ COMPILE_FLAGS = (
 
 
 def shipped(*names: str) -> dict[str, str]:
-    return {name: (SHIPPED_SOURCES / name).read_text(encoding="utf-8") for name in names}
+    return {name: SHIPPED_SOURCES[name].read_text(encoding="utf-8") for name in names}
+
+
+def c_defines(values: Mapping[str, int | str]) -> str:
+    """Numbers have no suffix, so that assembly can use them too."""
+    texts = {name: f"{value:#x}" if isinstance(value, int) else value for name, value in values.items()}
+    return "#pragma once\n" + "".join(f"#define {name} {text}\n" for name, text in texts.items())
+
+
+def c_pairs(pairs: Sequence[tuple[int, int]]) -> str:
+    return ", ".join(f"{{{first:#x}, {second:#x}}}" for first, second in pairs)
 
 
 class Workspace:

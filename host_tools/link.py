@@ -65,7 +65,7 @@ class Link:
     def awaits_slow_run(self) -> bool:
         """Whether our firmware is there, and has had no chance to answer: it listens only between runs."""
         is_ours = BANNER.encode() in self.heard or ESTIMATE_LINE.encode() in self.heard
-        return is_ours and self.heard.count(b"Detected:") < 2 and not self.heard_fault
+        return is_ours and self.heard.count(b"Inference time:") < 2 and not self.heard_fault
 
     def _await_reply(self, kind: int, seconds: float) -> bytes | None:
         deadline = time.monotonic() + seconds

@@ -1,6 +1,5 @@
 """From a graph to a bootable image: compile, place, link, and add the boot header."""
 
-import struct
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -17,11 +16,11 @@ from ..program import Program
 from ..targets.board import DEFAULT_BOARD, BoardSpec, Span, load_board
 from ..targets.chip import KIB, Region
 from ..targets.imxrt import soc
-from ..targets.imxrt.boot_header import boot_header, image_space
-from ..targets.imxrt.c_headers import chip_headers, startup_settings
+from ..targets.target import target_for
 from ..toolchain import Workspace, shipped
 from .firmware import Firmware
 from .linker_script import linker_script, section_items
+from .start_up import start_up_for
 
 APPLICATION_STACK_BYTES = 2048
 DTCM_BESIDE_ARENA = 16 << 10  # the stack, and the application's small data
@@ -51,9 +50,10 @@ def build_firmware(
     cannot fit it, the build is the smallest there is.
     """
     spec = load_board(board)
-    space = image_space(spec, ram_image)
+    start_up = start_up_for(spec, ram_image)
+    space = start_up.space
     if max_ram is None or ram is not None:
-        program = plan_program(graph, ram)
+        program = plan_program(graph, ram, target_for(chip=spec.chip))
     else:
         program = _fastest_within(graph, max_ram, spec, space, weights_in_flash)
     program = program.spread(spec.chip.most_dtcm_bytes - DTCM_BESIDE_ARENA - program.state_bytes)
@@ -76,32 +76,25 @@ def build_firmware(
         assert placement.split is not None
         regions = (space, *ram_spans(spec, placement.split, _lowest_ocram(spec, space)).values())
 
-        with_sdram = placement.bytes_in(Region.SDRAM) > 0
-        header = boot_header(spec, space, ram_image, with_sdram)
-        settings = startup_settings(spec, placement.split, flash=not ram_image, sdram=with_sdram)
-        start_up = chip_headers(spec.chip, spec.uart, settings) | shipped("startup.c", "uart.c", "fault.c")
-        start_up["header.S"] = f'.section .boot_header, "a"\n.space {len(header)}\n'
-        objects += workspace.compile(start_up, ["-Os"])
+        objects += workspace.compile(start_up.sources(placement), ["-Os"])
         stored = (part.size for path in objects for part in sections(path) if not part.is_zeros)
         _check_image_size(graph, spec, space, sum(round_up(size, 8) for size in stored) + RUNTIME_BYTES)
-        elf = bytearray(workspace.link(objects, linker_script(placement, regions, _stack_bytes(program))))
+        elf = workspace.link(objects, linker_script(placement, regions, _stack_bytes(program)))
 
-    image = replace(space, size=len(flatten(bytes(elf), space.start)))
-    at = next(section.file_offset for section in sections(bytes(elf)) if section.name == ".boot")
-    _, reset_handler = struct.unpack_from("<II", elf, at + len(header))  # the vector table follows
-    elf[at : at + len(header)] = boot_header(spec, image, ram_image, with_sdram, reset_handler)
-    return Firmware(flatten(bytes(elf), space.start), bytes(elf), spec, model, placement, regions)
+    elf = start_up.finish(elf, placement)
+    return Firmware(flatten(elf, space.start), elf, spec, model, placement, regions)
 
 
 def _fastest_within(
     graph: Graph, max_ram: int, board: BoardSpec, space: Span, weights_in_flash: bool
 ) -> Program:
     """A smaller arena costs cycles, but leaves room for weights and code that would wait on flash."""
-    least = nearest_program(graph, 0)
+    target = target_for(chip=board.chip)
+    least = nearest_program(graph, 0, target)
     if least.ram_bytes >= max_ram:
         return least
-    largest = nearest_program(graph, max_ram)
-    between = nearest_program(graph, isqrt(least.ram_bytes * largest.ram_bytes))
+    largest = nearest_program(graph, max_ram, target)
+    between = nearest_program(graph, isqrt(least.ram_bytes * largest.ram_bytes), target)
 
     def cycles(program: Program) -> float:
         placement = _place(program, model_items(program, board.chip), board, space, weights_in_flash, max_ram)

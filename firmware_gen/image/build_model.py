@@ -11,6 +11,7 @@ from ...tasks.options import TaskOptions
 from ...tasks.task import Task
 from ..application.sources import application
 from ..targets.board import DEFAULT_BOARD, BoardSpec, load_board
+from ..targets.imxrt.boot_image import cannot_boot
 from .build import build_firmware
 from .firmware import Firmware, is_our_firmware, output_paths
 
@@ -46,6 +47,8 @@ def build_model(
         if path != output:
             protect_users_file(path, force, is_our_firmware)
     spec = load_board(board)
+    if spec.chip.imxrt is None:
+        raise cannot_boot(spec)
     graph = load_graph(model, calibration, preprocessing, task=task, labels=labels, data=sample)
     sources = application(graph, sample)
     Task.of(graph).tell()

@@ -98,6 +98,11 @@ class BoardSpec:
             return ("teensy",)
         return ("serial", "usb", "probe", "drive") if self.chip.imxrt.has_flash_driver else ("probe", "drive")
 
+    @property
+    def can_run_from_ram(self) -> bool:
+        """A Teensy's loader chip keeps the ROM's downloader out of reach."""
+        return bool(self.chip.imxrt and self.chip.imxrt.download_bytes and not self.teensy_mcu)
+
     def ram(self, split: RamSplit) -> dict[Region, Span]:
         sizes = {Region.DTCM: split.dtcm, Region.ITCM: split.itcm, Region.OCRAM: split.ocram}
         if self.sdram:

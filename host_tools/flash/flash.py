@@ -1,7 +1,7 @@
 """`edgesmith flash`. Each function checks the file against the board before it touches anything."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from ...common.errors import EdgesmithError
 from ...firmware_gen.targets.board import DEFAULT_BOARD, BoardSpec, load_board
 from ...firmware_gen.targets.imxrt import soc
 from ...firmware_gen.targets.imxrt.boot_header import image_space
-from ...firmware_gen.targets.imxrt.boot_image import BootImage, read_capped, read_image
+from ...firmware_gen.targets.imxrt.boot_image import BootImage, cannot_boot, read_capped, read_image
+from ...firmware_gen.targets.imxrt.pins import ROM_UART
 from ..ports import FAST_BAUD, open_port, reporting_loss
 from .downloader import Downloader
 from .drive import copy_to_drive, find_drive
@@ -20,14 +21,26 @@ from .probe import probe_flash
 from .programming import program
 from .serial_flash import SerialFlash
 from .starting import await_start
+from .teensy import load_teensy
+from .uart_downloader import UartDownloader
+from .usb_downloader import UsbDownloader, plugged_roms
+from .usb_flash import UsbFlash
 
 Board = str | Path | BoardSpec
 Port = str | serial.Serial | None
+Source = str | Path | bytes  # a .bin, .hex or .elf
+_WAYS = {
+    "serial": "over the UART (--port)",
+    "usb": "over USB (--usb)",
+    "probe": "by a debug probe (--probe)",
+    "drive": "by DAPLink's drive (--drive)",
+    "teensy": "by teensy_loader_cli (no option)",
+}
 
 
 @dataclass(frozen=True)
 class Flashed:
-    method: str  # "serial", "ram", "probe" or "drive"
+    method: str  # "serial", "usb", "ram", "probe", "drive" or "teensy"
     address: int
     bytes: int
     verified: bool
@@ -42,26 +55,36 @@ class Flashed:
         sectors = f" ({self.sectors_written} of {self.sectors} sectors written)" if self.sectors else ""
         start = ", started." if self.started else "." if self.is_backup else ". Its start was not confirmed."
         state = ("verified" if self.verified else "unverified") + start
-        advice = "\nIt boots after a reset if the boot switch is at 0010." if self.method == "serial" else ""
+        by_rom = self.method in ("serial", "usb")
+        advice = "\nIt boots after a reset if the boot switch is at 0010." if by_rom else ""
         return f"{verb} {self.bytes:,} bytes at {self.address:#010x}{sectors}: {state}{advice}"
 
 
+def default_method(board: Board = DEFAULT_BOARD, port: Port = None) -> str:
+    """Unless a port is named, USB if a ROM is waiting there, since it then ignores its UART."""
+    spec = load_board(board)
+    if spec.teensy_mcu:
+        return "teensy"
+    _require(spec, "serial")
+    return "usb" if port is None and plugged_roms() else "serial"
+
+
 def flash_serial(
-    file: Path | bytes,
+    file: Source,
     port: Port = None,
     board: Board = DEFAULT_BOARD,
     *,
     baud: int = FAST_BAUD,
     verify: bool = True,
-    backup: Path | None = None,
+    backup: str | Path | None = None,
     restore: bool = False,
 ) -> Flashed:
     """Through the ROM's serial downloader. With `restore`, `file` is a backup: unchecked, and not started."""
-    spec = load_board(board)
+    spec = _require(board, "serial")
     address, data, image = _contents(file, spec, backup, restore)
     if baud < soc.DOWNLOAD_BAUD or soc.uart_dividers(baud) is None:
         raise EdgesmithError(f"The flasher cannot run at {baud} baud.", "Try 115200, 460800 or 921600.")
-    with _opened(port) as link:
+    with opened(port) as link:
         device, has_left = SerialFlash(link, spec), False
         try:
             device.connect(baud, image)
@@ -70,37 +93,92 @@ def flash_serial(
         finally:
             if not has_left:
                 device.slow_down()
-        heard = await_start(link, spec, data, device.heard_after_reply) if image else ""
-    counts = done.sectors, done.sectors_written
-    return Flashed("serial", address, len(data), verify, bool(heard), *counts, heard, restore)
+        heard = ""
+        if image and spec.uart.instance == ROM_UART.instance:
+            heard = await_start(link, spec, data, device.heard_after_reply)
+    return Flashed(
+        "serial", address, len(data), verify, bool(heard), done.sectors, done.sectors_written, heard, restore
+    )
+
+
+def flash_usb(
+    file: Source,
+    port: Port = None,
+    board: Board = DEFAULT_BOARD,
+    *,
+    verify: bool = True,
+    backup: str | Path | None = None,
+    restore: bool = False,
+) -> Flashed:
+    """Through the ROM's USB port. With the console's `port`, the start is confirmed there."""
+    spec = _require(board, "usb")
+    address, data, image = _contents(file, spec, backup, restore)
+    with _console(port, spec) as console, UsbDownloader(spec) as rom:
+        device = UsbFlash(rom, spec)
+        try:
+            done = program(device, spec.flash, address - spec.chip.flash_base, data, verify, backup)
+        except EdgesmithError:
+            with suppress(EdgesmithError):
+                device.flush()  # a last write may mark the job as unfinished
+            raise
+        device.flush()
+        if console:
+            console.reset_input_buffer()
+        if image:
+            device.start(image)
+        heard = await_start(console, spec, data) if console and image else ""
+    return Flashed(
+        "usb", address, len(data), verify, bool(heard), done.sectors, done.sectors_written, heard, restore
+    )
 
 
 def run_from_ram(
-    file: Path | bytes, port: Port = None, board: Board = DEFAULT_BOARD, *, verify: bool = True
+    file: Source, port: Port = None, board: Board = DEFAULT_BOARD, *, verify: bool = True, usb: bool = False
 ) -> Flashed:
-    """Load and start a RAM image. Flash is not touched."""
+    """Load and start a RAM image. Flash is not touched. With `usb`, `port` is only the console."""
     spec = load_board(board)
-    image = read_image(file, spec, in_ram=True)
-    with _opened(port) as link:
-        rom = Downloader(link)
-        rom.connect()
-        with progress("Loading", len(image.data) * (1 + verify)) as advance:
-            rom.load(image.address, image.data, verify, advance)
-        rom.jump(image.address)
-        heard = await_start(link, spec, image.data)
+    if not spec.can_run_from_ram:
+        raise EdgesmithError(f"The {spec.name} cannot run an image from RAM.", "Leave out --ram.")
+    image = read_image(_source(file), spec, in_ram=True)
+    with ExitStack() as stack:
+        if usb:
+            console = stack.enter_context(_console(port, spec))
+            start_in_ram(stack.enter_context(UsbDownloader(spec)), image, verify)
+        else:
+            rom = UartDownloader(stack.enter_context(opened(port)))
+            rom.connect()
+            start_in_ram(rom, image, verify)
+            console = rom.port if spec.uart.instance == ROM_UART.instance else None
+        heard = await_start(console, spec, image.data) if console else ""
     return Flashed("ram", image.address, len(image.data), verify, bool(heard), heard=heard)
 
 
+def start_in_ram(rom: Downloader, image: BootImage, verify: bool = True) -> None:
+    with progress("Loading", len(image.data) * (1 + verify)) as advance:
+        rom.load(image.address, image.data, verify, advance)
+    rom.jump(image.address)
+
+
+def flash_teensy(file: Source, port: Port = None, board: Board = "teensy41") -> Flashed:
+    """PJRC's loader erases all but the EEPROM, and gives nothing to verify against."""
+    spec = _require(board, "teensy")
+    image = read_image(_source(file), spec)
+    with _console(port, spec) as console:
+        load_teensy(image, spec.teensy_mcu)
+        heard = await_start(console, spec, image.data) if console else ""
+    return Flashed("teensy", image.address, len(image.data), False, bool(heard), heard=heard)
+
+
 def flash_probe(
-    file: Path | bytes,
+    file: Source,
     board: Board = DEFAULT_BOARD,
     *,
     probe_id: str | None = None,
     verify: bool = True,
-    backup: Path | None = None,
+    backup: str | Path | None = None,
     restore: bool = False,
 ) -> Flashed:
-    spec = load_board(board)
+    spec = _require(board, "probe")
     address, data, _ = _contents(file, spec, backup, restore)
     with probe_flash(spec, probe_id) as device:
         done = program(device, spec.flash, address - spec.chip.flash_base, data, verify, backup)
@@ -110,24 +188,41 @@ def flash_probe(
     )
 
 
-def flash_drive(file: Path | bytes, drive: Path | None = None, board: Board = DEFAULT_BOARD) -> Flashed:
+def flash_drive(file: Source, drive: str | Path | None = None, board: Board = DEFAULT_BOARD) -> Flashed:
     """DAPLink decides what is erased, and gives nothing to verify against."""
-    spec = load_board(board)
-    image = read_image(file, spec)
+    spec = _require(board, "drive")
+    image = read_image(_source(file), spec)
     if any(span.overlaps(spec.flash_span.start, spec.flash_span.end) for span in spec.reserved):
         raise EdgesmithError(
             f"The {spec.name} has reserved regions in flash, and DAPLink may erase them.",
             "Use --port or --probe.",
         )
     with progress("Copying"):
-        copy_to_drive(image.data, drive or find_drive())
+        copy_to_drive(image.data, Path(drive) if drive else find_drive())
     return Flashed("drive", image.address, len(image.data), False, False)
 
 
+def _require(board: Board, method: str) -> BoardSpec:
+    spec = load_board(board)
+    if not spec.flash_methods:
+        raise cannot_boot(spec)
+    if method not in spec.flash_methods:
+        raise EdgesmithError(
+            f"The {spec.name} cannot be flashed {_WAYS[method]}.",
+            f"Flash it {' or '.join(_WAYS[way] for way in spec.flash_methods)}.",
+        )
+    return spec
+
+
+def _source(file: Source) -> Path | bytes:
+    return file if isinstance(file, bytes) else Path(file)
+
+
 def _contents(
-    file: Path | bytes, board: BoardSpec, backup: Path | None, restore: bool
+    file: Source, board: BoardSpec, backup: str | Path | None, restore: bool
 ) -> tuple[int, bytes, BootImage | None]:
-    if backup is not None and backup.exists():
+    file = _source(file)
+    if backup is not None and Path(backup).exists():
         raise EdgesmithError(
             f"{backup} exists, and may be the only copy of what the board held.",
             "Name a new file, or leave out --backup if this is a second try.",
@@ -145,13 +240,20 @@ def _contents(
 
 
 @contextmanager
-def _opened(port: Port) -> Iterator[serial.Serial]:
+def opened(port: Port, baud: int = soc.DOWNLOAD_BAUD) -> Iterator[serial.Serial]:
     """A port that the caller opened is left open, at the rate that it had."""
     with ExitStack() as stack:
         if port is None or isinstance(port, str):
-            port = stack.enter_context(open_port(port, soc.DOWNLOAD_BAUD))
+            port = stack.enter_context(open_port(port, baud))
         else:
             stack.callback(setattr, port, "baudrate", port.baudrate)
         with reporting_loss(port):
-            port.baudrate = soc.DOWNLOAD_BAUD
+            port.baudrate = baud
             yield port
+
+
+@contextmanager
+def _console(port: Port, board: BoardSpec) -> Iterator[serial.Serial | None]:
+    """Only to listen at, and so only if it is named."""
+    with ExitStack() as stack:
+        yield None if port is None else stack.enter_context(opened(port, board.uart.baud))

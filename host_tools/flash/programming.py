@@ -24,7 +24,7 @@ def program(
     offset: int,
     data: bytes,
     verify: bool = True,
-    backup: Path | None = None,
+    backup: str | Path | None = None,
 ) -> Programmed:
     """Until the last write the boot header is blank, so a board that is cut off boots into its downloader."""
     sector = flash.sector
@@ -34,7 +34,7 @@ def program(
         found = device.checksums(offset, len(data))
     if backup is not None:
         with progress("Saving the backup", len(data)) as advance:
-            write_file(backup, device.read(offset, len(data), advance))
+            write_file(Path(backup), device.read(offset, len(data), advance))
     changed = [index for index, checksum in enumerate(wanted) if found[index] != checksum]
     if not changed:
         return Programmed(len(wanted), 0)

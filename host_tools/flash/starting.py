@@ -8,7 +8,6 @@ import serial
 from ...common.errors import EdgesmithError
 from ...firmware_gen.image.firmware import is_our_firmware
 from ...firmware_gen.targets.board import BoardSpec
-from ...firmware_gen.targets.imxrt.pins import ROM_UART
 from ..link import read_available
 
 # Our banner comes at once. If it is lost while the port changes its rate, the first result must do.
@@ -17,9 +16,7 @@ _LINE = re.compile(rb"(?<![ -~])[ -~]{3,}(?=[\r\n])")  # noise from a reset is s
 
 
 def await_start(port: serial.Serial, board: BoardSpec, image: bytes, heard: bytes = b"") -> str:
-    """Its first line, or "" if its start is not confirmed. `port` leads to the ROM's UART."""
-    if board.uart.instance != ROM_UART.instance:
-        return ""
+    """Its first line, or "" if its start is not confirmed. `port` is the board's console."""
     is_ours = is_our_firmware(image)
     port.baudrate = board.uart.baud
     deadline = time.monotonic() + (OUR_SECONDS if is_ours else OTHERS_SECONDS)

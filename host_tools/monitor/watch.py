@@ -81,7 +81,7 @@ def monitor(
 def _fault_explainer(elf: Path | None) -> Callable[[str], str]:
     if elf is None:
         return lambda fault: fault
-    from .symbols import Symbols
+    from ..symbols import Symbols
 
     return Symbols(elf).explain
 

@@ -16,9 +16,11 @@ from ...convert.describing import Labels
 from ...convert.graph.ir import Graph, Tensor
 from ...convert.loading import load_graph
 from ...firmware_gen.application.sources import application, code_checksum, task_checksums
+from ...firmware_gen.elf import ELF_MAGIC
 from ...firmware_gen.image.build import build_firmware
 from ...firmware_gen.image.firmware import Firmware
 from ...firmware_gen.targets.board import DEFAULT_BOARD
+from ...firmware_gen.targets.imxrt.boot_header import FCB_TAG
 from ...tasks.options import TaskOptions
 from ...tasks.outputs import Classes, Raw
 from ...tasks.runs import Batch
@@ -74,6 +76,17 @@ def profile_model(
 
 def estimate_graph(graph: Graph, board: str | Path = DEFAULT_BOARD, max_ram: int | None = None) -> Profile:
     return _estimate(build_firmware(graph, application(graph), board, max_ram=max_ram))
+
+
+def is_firmware(source: str | Path) -> bool:
+    """By its contents, since MCUXpresso calls it .axf and others give it no suffix."""
+    if not Path(source).is_file():
+        return False
+    with Path(source).open("rb") as file:
+        start = file.read(len(ELF_MAGIC))
+    if start == FCB_TAG or Path(source).suffix.lower() == ".hex":
+        raise EdgesmithError(f"{source} is an image, which names no functions.", "Give the .elf beside it.")
+    return start == ELF_MAGIC
 
 
 def _estimate(firmware: Firmware, batch: Batch | None = None) -> Profile:

@@ -12,7 +12,7 @@ from edgesmith.firmware_gen.targets.board import load_board
 from edgesmith.firmware_gen.targets.imxrt.boot_image import read_image
 from edgesmith.firmware_gen.targets.imxrt.flasher import build_flasher
 from edgesmith.firmware_gen.targets.imxrt.sdp import Command, Operation
-from edgesmith.host_tools.flash import downloader
+from edgesmith.host_tools.flash import uart_downloader
 from edgesmith.host_tools.flash.flash import flash_drive, flash_serial, run_from_ram
 from edgesmith.host_tools.flash.serial_flash import SerialFlash
 from edgesmith.host_tools.ports import open_port, pulse_break
@@ -36,9 +36,9 @@ def test_flash_boot_and_keep_the_contents_in_a_file(edgesmith, firmware, tmp_pat
         result = json.loads(edgesmith("flash", tmp_path / "fw.bin", "--port", name, "--json").stdout)
         assert result["verified"] and result["started"]
         with open_port(name) as port:
-            assert read_line(port, "Detected:")
+            assert read_line(port, "Inference time:")
     with serve_board(flash_file=tmp_path / "flash.img") as (name, _), open_port(name) as port:
-        assert read_line(port, "Detected:")
+        assert read_line(port, "Inference time:")
 
 
 def test_the_line_is_used_well_and_only_changes_are_sent_again(two_images):
@@ -136,9 +136,9 @@ def test_a_long_run_of_our_firmware_is_waited_for(two_images):
         for (int frames = 0; frames < %d;) frames += board_get_byte() == 0xC0;
         board_enter_downloader();
     }"""
-    slow = c_firmware(source % (3 * downloader.WAKE_ATTEMPTS))
+    slow = c_firmware(source % (3 * uart_downloader.WAKE_ATTEMPTS))
     with (
-        mock.patch.object(downloader, "SLOW_RUN_SECONDS", 20),
+        mock.patch.object(uart_downloader, "SLOW_RUN_SECONDS", 20),
         cabled_board(EVK, used_flash(slow.binary), downloader_mode=False) as (cable, _),
     ):
         cable.reset_input_buffer = lambda: None
@@ -207,7 +207,7 @@ def test_run_from_ram():
     assert image[4] % 2, "NXP's tools enter a RAM image at its reset handler, which has the Thumb bit"
     with serve_board() as (name, board), open_port(name) as port:
         assert run_from_ram(image, port).verified
-        assert read_line(port, "Detected:")
+        assert read_line(port, "Inference time:")
         assert board.flash.cells.min() == 0xFF
 
 

@@ -122,7 +122,7 @@ def test_the_sdram_set_up_writes_only_real_registers(svd):
 
 
 def test_the_c_names_no_address_outside_the_table():
-    text = "".join(path.read_text(encoding="utf-8") for path in SHIPPED_SOURCES.glob("*.[ch]"))
+    text = "".join(path.read_text(encoding="utf-8") for path in SHIPPED_SOURCES.values())
     literals = {int(literal, 16) for literal in re.findall(r"0x[4E]0[0-9A-F]{6}", text)}
     assert literals == {arm.DWT_CYCCNT.address}
 

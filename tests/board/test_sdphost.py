@@ -36,7 +36,7 @@ def test_sdphost_starts_an_image_with_the_bytes_that_we_send(tmp_path, monkeypat
             done = subprocess.run([*SDPHOST, "-p", name, *job], cwd=tmp_path, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
         with open_port(name) as port:
-            assert read_line(port, "Detected:")
+            assert read_line(port, "Inference time:")
     assert (tmp_path / "back.bin").read_bytes() == image
     theirs = bytes(heard)
 

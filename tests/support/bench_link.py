@@ -9,7 +9,7 @@ from unittest import mock
 
 import serial
 from edgesmith.host_tools import link
-from edgesmith.host_tools.flash import downloader, starting
+from edgesmith.host_tools.flash import starting, uart_downloader
 from edgesmith.host_tools.virtual.board import VirtualBoard
 
 MAX_SECONDS = 600  # of the cable's time: a tool that waits longer hangs
@@ -87,6 +87,10 @@ class Cable:
             del self._to_host[:count]
             return data
 
+    def await_board(self):
+        with self._changed:
+            assert self._changed.wait_for(lambda: self._board_waits, 60), "the board hangs"
+
     @property
     def in_waiting(self):
         return len(self._to_host) if self.seconds >= self._stalled_until else 0
@@ -135,11 +139,12 @@ class Cable:
 
 
 @contextmanager
-def cabled_board(spec, flash=None, downloader_mode=True):
+def cabled_board(spec, flash=None, downloader_mode=True, prepare=lambda cable: None):
     cable = Cable()
+    prepare(cable)
     with (
         mock.patch.object(link, "time", cable),
-        mock.patch.object(downloader, "time", cable),
+        mock.patch.object(uart_downloader, "time", cable),
         mock.patch.object(starting, "time", cable),
         VirtualBoard(spec, cable, flash, downloader=downloader_mode, timed=False) as board,
     ):

@@ -1,6 +1,7 @@
 """Small firmware for tests of the image, the virtual board and flashing."""
 
 import random
+import time
 
 from edgesmith.firmware_gen.application.sources import application
 from edgesmith.firmware_gen.image.build import build_firmware
@@ -49,8 +50,8 @@ def c_firmware(source, graph=None, board=EVK, **options):
 
 def read_line(port, containing=""):
     """The next line that is not empty and holds the text."""
-    port.timeout = 60
-    while line := port.readline():
+    port.timeout, deadline = 60, time.monotonic() + 60
+    while (line := port.readline()) and time.monotonic() < deadline:
         if line.strip() and containing in line.decode(errors="replace"):
             return line.decode().strip()
     raise AssertionError(f"no line with {containing!r}")

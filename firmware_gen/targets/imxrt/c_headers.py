@@ -1,8 +1,8 @@
 """The C headers that carry the chip's registers and a board's settings to the start-up code."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from ...toolchain import shipped
+from ...toolchain import c_defines, c_pairs, shipped
 from .. import system_registers
 from ..board import BoardSpec, Span, Uart
 from ..chip import MIB, Chip, RamSplit, Region
@@ -17,12 +17,6 @@ _WRITE_BACK = _RASR["TEX"].place(1) | _RASR["C"].mask | _RASR["B"].mask  # a sto
 _RAM = _RASR["AP"].place(3) | _WRITE_BACK
 _READ_ONLY = _RASR["AP"].place(6) | _WRITE_BACK
 _DEVICE = _RASR["AP"].place(3) | _RASR["TEX"].place(2) | _RASR["XN"].mask
-
-
-def c_defines(values: Mapping[str, int | str]) -> str:
-    """Numbers have no suffix, so that assembly can use them too."""
-    texts = {name: f"{value:#x}" if isinstance(value, int) else value for name, value in values.items()}
-    return "#pragma once\n" + "".join(f"#define {name} {text}\n" for name, text in texts.items())
 
 
 def chip_headers(chip: Chip, console: Uart, settings: Mapping[str, int | str]) -> dict[str, str]:
@@ -43,10 +37,7 @@ def startup_settings(board: BoardSpec, split: RamSplit, flash: bool, sdram: bool
         (PERIPHERALS, _DEVICE),
         (FAST_GPIO, _DEVICE),
     ]
-    if flash:
-        regions.append((board.flash_span, _READ_ONLY))
-    if sdram and board.sdram:
-        regions.append((ram[Region.SDRAM], _RAM))
+    words = [(span.start, mpu_attributes(span.size, kind)) for span, kind in regions]
     from_gpr17 = ("INIT_ITCM_EN", "INIT_DTCM_EN", "FLEXRAM_BANK_CFG_SEL")
     return {
         "CORE_HZ": board.clock_hz,
@@ -57,8 +48,16 @@ def startup_settings(board: BoardSpec, split: RamSplit, flash: bool, sdram: bool
         "CORE_IPG_DIVIDER": -(-board.clock_mhz // soc.MAX_IPG_MHZ),
         "FLEXRAM_BANKS": soc.flexram_word(board.chip, split),
         "FLEXRAM_FROM_GPR17": sum(registers.GPR16[name].mask for name in from_gpr17),
-        "MPU_REGIONS": _pairs([(span.start, mpu_attributes(span.size, kind)) for span, kind in regions]),
+        "MPU_REGIONS": c_pairs(words + external_regions(board, flash, sdram)),
     }
+
+
+def external_regions(board: BoardSpec, flash: bool, sdram: bool) -> list[tuple[int, int]]:
+    """The MPU's two words for each. Only a memory that has been set up may be opened."""
+    regions = [(board.chip.flash_base, mpu_attributes(board.flash.size, _READ_ONLY))] * flash
+    if sdram and board.sdram:
+        regions.append((board.chip.start(Region.SDRAM), mpu_attributes(board.sdram.size, _RAM)))
+    return regions
 
 
 def mpu_attributes(size: int, kind: int) -> int:
@@ -95,12 +94,8 @@ def _console_values(console: Uart) -> dict[str, int | str]:
         writes += [(pin.mux_address, pin.mux_mode), (pin.control_address, UART_PAD_SETTINGS)]
         if pin.select_address:
             writes.append((pin.select_address, pin.select_value))
-    values: dict[str, int | str] = {"CONSOLE_BAUD": console.baud, "CONSOLE_PIN_SETTINGS": _pairs(writes)}
+    values: dict[str, int | str] = {"CONSOLE_BAUD": console.baud, "CONSOLE_PIN_SETTINGS": c_pairs(writes)}
     for name, (register, gate) in {"CONSOLE": UART_GATES[console.instance], **registers.GATES}.items():
         values[f"{name}_GATE"] = f"WORD_AT({registers.CCGR[register].address:#x})"
         values[f"{name}_GATE_MASK"] = f"{3 << 2 * gate:#x}u"
     return values
-
-
-def _pairs(pairs: Sequence[tuple[int, int]]) -> str:
-    return ", ".join(f"{{{first:#x}, {second:#x}}}" for first, second in pairs)

@@ -7,15 +7,19 @@ from pathlib import Path
 
 from ...application.protocol import Command
 from ...elf import flatten
-from ...toolchain import Workspace, shipped
+from ...toolchain import Workspace, c_defines, shipped
 from ..board import BoardSpec, Span
+from ..chip import KIB
 from ..frames import frame_header
 from . import soc
 from .boot_header import SHORT_HEADER_BYTES, image_vector_table
-from .c_headers import c_defines, chip_headers
+from .c_headers import chip_headers
 from .pins import ROM_UART
 
 ADDRESS = soc.DOWNLOAD_BASE
+# Over USB, requests and replies lie in the RAM that the ROM's downloader reaches.
+MAILBOX_BYTES = 220 * KIB
+MAILBOX_REQUESTS, MAILBOX_REPLIES = ADDRESS + 32 * KIB, ADDRESS + 256 * KIB
 
 
 class Request(IntEnum):
@@ -39,7 +43,7 @@ class Failure(IntEnum):
 
 
 @cache
-def build_flasher(board: BoardSpec) -> bytes:
+def build_flasher(board: BoardSpec, over_usb: bool = False) -> bytes:
     """A RAM image to load at ADDRESS."""
     settings = {
         "FLEXSPI_INSTANCE": board.chip.rom.flexspi_instance,
@@ -49,7 +53,15 @@ def build_flasher(board: BoardSpec) -> bytes:
         "SECTOR_BYTES": board.flash.sector,
         "PAGE_BYTES": board.flash.page,
     }
-    files = chip_headers(board.chip, ROM_UART, settings) | shipped("flasher.c", "uart.c")
+    if over_usb:
+        settings |= {
+            "DOWNLOADER_ARGUMENT": soc.ROM_RUN_USB_DOWNLOADER,
+            "MAILBOX_BYTES": MAILBOX_BYTES,
+            "MAILBOX_REQUESTS": MAILBOX_REQUESTS,
+            "MAILBOX_REPLIES": MAILBOX_REPLIES,
+        }
+    link = "mailbox.c" if over_usb else "uart.c"
+    files = chip_headers(board.chip, ROM_UART, settings) | shipped("flasher.c", link)
     files["frame.h"] = frame_header()
     files["flasher.h"] = c_defines({f"FLASHER_{code.name}": code.value for code in (*Request, *Failure)})
     start = ADDRESS + SHORT_HEADER_BYTES

@@ -40,6 +40,7 @@ class Timeline:
     def set_hz(self, hz: float) -> None:
         now = self._clock_cycles()
         self._cycles_then, self._seconds_then, self.hz = now, self._seconds_at(now), hz
+        self.clock.set_core_hz(hz)
 
     def seconds(self) -> float:
         return self._read()[0]
@@ -47,9 +48,13 @@ class Timeline:
     def cycles(self) -> int:
         return self._read()[1]
 
+    def clock_seconds(self) -> float:
+        """As the clock has it, whatever events are still to fire."""
+        return self._seconds_at(self._clock_cycles())
+
     def overdue_seconds(self) -> float:
         """Negative before the next event."""
-        return self._seconds_at(self._clock_cycles()) - self.due
+        return self.clock_seconds() - self.due
 
     def reschedule(self) -> None:
         """A source has changed its `due`."""

@@ -17,13 +17,18 @@ class Buses:
     """The memories behind the caches."""
 
     def __init__(self, board: BoardSpec) -> None:
-        spans = {Region.FLASH: board.flash_span} | board.largest_ram()
+        self._board = board
         self.megabytes: dict[int, tuple[Region, LineCost]] = {}
-        for region, cost in line_costs(board).items():
-            span = spans[region]
-            for megabyte in range(span.start >> MEGABYTE_BITS, ((span.end - 1) >> MEGABYTE_BITS) + 1):
-                self.megabytes[megabyte] = (region, cost)
         self._last_line = dict.fromkeys(Region, -1)
+        self.set_core_hz(board.clock_hz)
+
+    def set_core_hz(self, hz: float) -> None:
+        """OCRAM's clock follows the core's. The others keep theirs, so a slow core waits fewer cycles."""
+        spans = {Region.FLASH: self._board.flash_span} | self._board.largest_ram()
+        for region, cost in line_costs(self._board).items():
+            span, scale = spans[region], 1 if region is Region.OCRAM else hz / self._board.clock_hz
+            for megabyte in range(span.start >> MEGABYTE_BITS, ((span.end - 1) >> MEGABYTE_BITS) + 1):
+                self.megabytes[megabyte] = (region, LineCost(cost.transfer * scale, cost.opening * scale))
 
     def move(self, line: int) -> float:
         """Cycles to read or write one line."""

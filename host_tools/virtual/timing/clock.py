@@ -67,7 +67,7 @@ class ModelledClock:
         self._blocks: list[int] = []
         self._trace = bytearray()
         self._last_priced = 0
-        self._priced = 0
+        self._priced = self._last_address = 0
         # Blocks run, blocks priced and their cycles, at the last call of busy_cycles().
         self._mark = (0, 0, 0.0)
         self._empty = self._learn(NOWHERE, 0)[0]  # stands for a block that an exception came before
@@ -101,6 +101,9 @@ class ModelledClock:
         self._price()
         self._stalls.instruction_cache.enabled, self._stalls.data_cache.enabled = instructions, data
 
+    def set_core_hz(self, hz: float) -> None:
+        self._stalls.buses.set_core_hz(hz)
+
     def forget_code(self) -> None:
         self._known.clear()
 
@@ -116,6 +119,10 @@ class ModelledClock:
         number = self._blocks.pop()
         del self._trace[len(self._trace) - self._stalls.record_bytes(number) + RECORD_BYTES :]
         self._blocks.append(self._empty)
+
+    @property
+    def last_address(self) -> int:
+        return next((self.starts[n] for n in reversed(self._blocks) if n != self._empty), self._last_address)
 
     def turn_cycles(self) -> float:
         """Of the running block, as a loop of its own."""
@@ -200,6 +207,7 @@ class ModelledClock:
         self.cycles.memory += missed * self.wait_states
         self.cycles_per_block = max((self.cycles.working - before) / len(finished), 1)
         self._last_priced = numbers[-2]
+        self._last_address = self.last_address if numbers[-2] == self._empty else self.starts[numbers[-2]]
         self._priced += len(finished)
         self._budget -= len(finished)
         self._limit[0] = max(self._limit[0] - len(finished), 0)

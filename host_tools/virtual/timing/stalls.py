@@ -33,7 +33,7 @@ class MemoryStalls:
     """Blocks are numbered in the order in which they are added."""
 
     def __init__(self, board: BoardSpec) -> None:
-        self._buses = buses = Buses(board)
+        self.buses = buses = Buses(board)
         data, instructions = board.chip.data_cache, board.chip.instruction_cache
         self.data_cache = Cache(data.size, data.ways, buses)
         self.instruction_cache = Cache(instructions.size, instructions.ways, buses)
@@ -108,7 +108,7 @@ class MemoryStalls:
             megabytes = run >> (1 + MEGABYTE_BITS - LINE_BITS)
             for megabyte in np.unique(megabytes[stalls > 0]).tolist():
                 there = megabytes == megabyte
-                ledger.add(self._buses.megabytes[megabyte][0], blocks[there], stalls[there])
+                ledger.add(self.buses.megabytes[megabyte][0], blocks[there], stalls[there])
             cycles += float(stalls.sum())
         return cycles
 

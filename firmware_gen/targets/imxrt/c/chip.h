@@ -18,9 +18,15 @@
 #define CACHE_SETS 256
 #define CACHE_WAYS 4
 
-void uart_start(void);
+#ifndef DOWNLOADER_ARGUMENT
+#define DOWNLOADER_ARGUMENT ROM_RUN_DOWNLOADER
+#endif
+
+/* The link to the host: uart.c, or for the flasher over USB mailbox.c. */
+void link_start(void);
+void link_stop(uint32_t rom_clock);
+void link_note_failure(void);
 void uart_drain(void);
-void uart_stop(uint32_t rom_clock);
 
 static inline void stop_watchdogs(void)
 {
@@ -54,8 +60,8 @@ static inline void stop_caches(void)
    OCRAM, and the UART's clock as it was in CSCDR1, since the ROM's baud rate rests on that. */
 __attribute__((noreturn)) static inline void enter_downloader(uint32_t rom_clock)
 {
-    static const uint32_t argument = ROM_RUN_DOWNLOADER;
-    uart_stop(rom_clock);
+    static const uint32_t argument = DOWNLOADER_ARGUMENT;
+    link_stop(rom_clock);
     stop_caches();
     MPU_CTRL = 0;
     BARRIER();

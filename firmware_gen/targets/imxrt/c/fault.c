@@ -15,7 +15,7 @@ __attribute__((used, noreturn)) void report_fault(uint32_t pc, uint32_t lr, uint
     if (status & CFSR_MMARVALID_MASK) address = MMFAR;
     if (status & CFSR_BFARVALID_MASK) address = BFAR;
 
-    uart_start(); /* the fault may have come before the console, or at another baud rate */
+    link_start(); /* the fault may have come before the console, or at another baud rate */
     board_print("\r\nFAULT: ");
     board_print(!has_frame ? "StackOverflow" : exception == 3 ? "HardFault" : "UnexpectedException");
     print_value(" pc=0x", pc);

@@ -121,7 +121,7 @@ static uint32_t serve_flash(uint32_t kind, uint32_t *count)
 
 __attribute__((noreturn)) static void start_image(uint32_t entry, uint32_t stack, uint32_t rom_clock)
 {
-    uart_stop(rom_clock);
+    link_stop(rom_clock);
     nor->clear_cache(FLEXSPI_INSTANCE);
     ICIALLU = 0;
     BARRIER();
@@ -135,7 +135,7 @@ __attribute__((used, noreturn, no_builtin)) void serve(void)
     const uint32_t rom_clock = CSCDR1;
     stop_watchdogs();
     OPEN_GATE(OCOTP);
-    uart_start();
+    link_start();
     const uint32_t flash_status = start_flash();
     uint32_t baud_on_trial = 0, noise = 0;
     for (;;) {
@@ -162,6 +162,7 @@ __attribute__((used, noreturn, no_builtin)) void serve(void)
             reply.status = serve_flash(kind, &count);
         }
         frame_reply(&receiver, &reply, 4 + 4 * count);
+        if (reply.status) link_note_failure();
         if (kind == FLASHER_BAUD) board_set_baud(words[0]);
         if (kind == FLASHER_START) start_image(words[0], words[1], rom_clock);
         if (kind == FLASHER_LEAVE) enter_downloader(rom_clock);

@@ -144,7 +144,7 @@ __attribute__((noinline, noreturn)) static void run(void)
     const uint32_t uart_clock = CSCDR1;
     stop_watchdogs();
     start_core_clock();
-    uart_start();
+    link_start();
     start_mpu();
     start_caches();
     fill_ram();

@@ -54,7 +54,7 @@ static void reset_uart(uint32_t clock)
     UART_GLOBAL = 0;
 }
 
-void uart_start(void)
+void link_start(void)
 {
     static const uint32_t pin_settings[][2] = {CONSOLE_PIN_SETTINGS};
     reset_uart((CSCDR1 & ~CSCDR1_UART_CLK_PODF_MASK) | CSCDR1_UART_CLK_SEL_MASK);
@@ -64,7 +64,9 @@ void uart_start(void)
     board_set_baud(CONSOLE_BAUD);
 }
 
-void uart_stop(uint32_t rom_clock) { reset_uart(rom_clock); }
+void link_stop(uint32_t rom_clock) { reset_uart(rom_clock); }
+
+void link_note_failure(void) {} /* the host sees each reply before it sends the next request */
 
 void board_put_byte(uint8_t byte)
 {
