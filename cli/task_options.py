@@ -47,7 +47,7 @@ def _task(
     ] = None,
     anchors: Annotated[
         str | None,
-        _option("W,H,...", "Boxes: a grid YOLO's anchors, in cells for yolov2 and pixels for yolov3."),
+        _option("W,H,...", "Boxes: a grid YOLO's anchors, in pixels; for yolov2, in cells."),
     ] = None,
     iou: Annotated[
         float | None, _option("SHARE", "Boxes: drop one that overlaps a better one by more than this.")

@@ -71,7 +71,7 @@ def run_model(
     with runner(graph, described, port, board, baud) as (start, place):
         for number, path in enumerate(track(paths, "Running", len(paths))):
             runs = Decoded.joined(
-                [start(batch)() for batch in (described.input.read(path) if number else first)]
+                start(batch)() for batch in (described.input.read(path) if number else first)
             )
             windows = {"windows": meaning.results(runs)} if len(runs) > 1 and meaning.lists_windows else {}
             results.append({"file": str(path), **meaning.summarise(runs), **windows})

@@ -1,6 +1,6 @@
 """Samples on their way into a model, and what came of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,11 +34,13 @@ class Decoded(Runs):
     records: np.ndarray  # [runs] of the C's result structure
 
     @staticmethod
-    def joined(parts: Sequence["Decoded"]) -> "Decoded":
-        """The stretches of one file, as one."""
+    def joined(stretches: Iterable["Decoded"]) -> "Decoded":
+        """The stretches of one file, as one. Their inputs, which may be far larger than it, are let go."""
+        parts = [
+            replace(part, inputs=[], outputs=[values.copy() for values in part.outputs]) for part in stretches
+        ]
         return replace(
             parts[0],
-            inputs=[np.concatenate(column) for column in zip(*(p.inputs for p in parts), strict=True)],
             outputs=[np.concatenate(column) for column in zip(*(p.outputs for p in parts), strict=True)],
             records=np.concatenate([part.records for part in parts]),
         )

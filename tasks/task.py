@@ -9,7 +9,6 @@ import numpy as np
 from ..common.console import note, warn
 from ..common.data import Dataset, wrap_arrays
 from ..common.data.source import Split
-from ..common.errors import EdgesmithError
 from .inputs import INPUTS, Input, Picture
 from .inputs.picture import picture_shape
 from .inputs.stream import Stream
@@ -127,15 +126,15 @@ def stated_by_data(network: Network, options: TaskOptions, data: Path) -> TaskOp
 
 
 def check_labels(task: Task, names: Sequence[str]) -> None:
-    """Labels that the user gave must not go unused."""
+    """Labels that the user gave must not go unused in silence."""
     if not task.is_unknown:
         return
     network = task.output.network
     if (scores := Scores.of(network)).positions == 1:
         raise wrong_labels(names, scores.count)
-    raise EdgesmithError(
-        f"{network.name} gives {listed(network.outputs)}, which is not one score for each label.",
-        "Say what it is with --task detect or --task segment.",
+    warn(
+        f"{network.name} gives {listed(network.outputs)}, which is not one score for each label. "
+        "They are used once --task detect or --task segment says what it is."
     )
 
 

@@ -104,7 +104,7 @@ def _load_sample(task: Task, path: Path) -> Sample:
     batch, *others = task.input.read(path)
     if task.stream and batch.signal is not None:
         if others:
-            note(f"Only the stretch of {path} before its first gap is embedded.")
+            note(f"Only the first {len(batch.signal):,} unbroken samples of {path} are embedded.")
         return Sample([batch.signal.astype(task.stream.sample_type)], len(batch.signal))
     inputs = task.input.encode(batch)
     if len(inputs[0]) > 1:

@@ -19,6 +19,7 @@ from ...convert.graph.operators import DEFINITIONS, detection
 from ...convert.graph.reader import operator_kinds
 from ...convert.graph.writer import write_tflite
 from ...convert.loading import load_graph
+from ...tasks.labels import labels_from_metadata
 from ...tasks.network import listed
 from ...tasks.options import TaskOptions
 from ...tasks.outputs import Classes
@@ -97,7 +98,7 @@ def write_headers(
         "operators": [(kind, resolver_method(kind)) for kind in kinds if kind not in missing],
         "missing": missing,
         "max_version": MAX_OPERATOR_VERSION,
-        "labels": [c_string(name) for name in _example_labels(graph, described)],
+        "labels": [c_string(name) for name in _example_labels(graph)],
         "image_name": c_string(image.stem if image else "grey"),
         "pixels": _test_image(graph, described, image),
     }
@@ -153,10 +154,10 @@ def _check_fit(name: str, model_bytes: int, arena: int, board: str | Path) -> No
             )
 
 
-def _example_labels(graph: Graph, task: Task) -> list[str]:
+def _example_labels(graph: Graph) -> list[str]:
     """The example looks one up for each value along the first output's last axis."""
     count = (graph.outputs[0].shape or (1,))[-1]
-    names = list(task.output.labels)[-count:]
+    names = (labels_from_metadata(graph.metadata) or [])[-count:]
     return names if len(names) == count else [str(number) for number in range(count)]
 
 

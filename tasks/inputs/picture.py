@@ -1,6 +1,7 @@
 """Pictures, and in C a camera's frames."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ CLIPPED_LEVELS_WARNING = 64
 _TYPES = ("int8", "uint8", "int16", "float32")
 _CAMERA_RATIOS = (1, 4 / 3, 3 / 2, 16 / 9)
 _LEAST_COLOUR_SIDE, _LEAST_GREY_SIDE = 4, 8
+_RATIO_SLACK = 0.1  # strides round a map's sides
 
 
 class Picture(Input):
@@ -142,3 +144,12 @@ def picture_shape(network: Network) -> PictureShape | None:
     if len(network.inputs) != 1 or network.inputs[0].dtype.name not in _TYPES:
         return None
     return PictureShape.of(network.inputs[0].shape)
+
+
+def has_planes_last(shape: Sequence[int], picture: PictureShape) -> bool:
+    """Whether a map made from the picture is [1, values, rows, columns], going by its proportions."""
+    errors = [
+        abs(math.log(rows * picture.width / (columns * picture.height)))
+        for rows, columns in (shape[1:3], shape[2:])
+    ]
+    return errors[1] < errors[0] - _RATIO_SLACK and errors[1] < _RATIO_SLACK

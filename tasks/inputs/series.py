@@ -20,6 +20,7 @@ from .windows import Windowing, Windows, warn_of_gaps, wrong_columns
 
 _TYPES = ("int8", "uint8", "int16", "float32")
 _SURE_SUFFIXES = (".csv", ".tsv")  # beside other data, a .txt is more often a note or a list of labels
+_LEAST_BATCH = 16  # windows, so that the ring buffer goes round
 _NOTES = ("readme", "license", "licence", "labels.txt", "classes.txt")
 
 
@@ -48,6 +49,7 @@ class Series(Stream):
         self.scaling = replace(Preprocessing.from_metadata(network.metadata) or Preprocessing(), bgr=False)
         self.scaling.apply(np.zeros(self.channels))  # refuses values for another number of channels
         self.windowing = Windowing(self.window, self.stride, self.channels, options.columns, options.target)
+        self._has_state = any(op.has_state for op in network.ops)  # then a stretch must run as a whole
         self.ram_bytes = tensor.size * tensor.dtype.itemsize + 8
 
     @classmethod
@@ -106,7 +108,8 @@ class Series(Stream):
     def batches(self, dataset: Dataset, size: int) -> Iterator[Batch]:
         if not isinstance(dataset.source, Windows):
             return super().batches(dataset, size)
-        return (Batch(signal=signal) for _, signal in dataset.source.stretches(dataset.indices))
+        most = None if self._has_state else min(max(size, _LEAST_BATCH), self.windowing.at_once)
+        return (Batch(signal=signal) for _, signal in dataset.source.stretches(dataset.indices, most))
 
     def signals(self, content: bytes, name: str) -> list[np.ndarray]:
         log = read_log(content, name)
@@ -116,7 +119,15 @@ class Series(Stream):
             raise self.windowing.too_short(name, has_gaps)
         if has_gaps:
             warn_of_gaps([name])
-        return [log.values[span, roles.channels].astype(np.float32) for span in spans]
+        signals = [log.values[span, roles.channels].astype(np.float32) for span in spans]
+        if self._has_state:
+            return signals
+        step = self.windowing.at_once * self.stride
+        return [
+            signal[start : start + step - self.stride + self.window]
+            for signal in signals
+            for start in range(0, len(signal) - self.window + 1, step)
+        ]
 
     def features(self, signal: np.ndarray) -> np.ndarray:
         return self._arranged(self.windowing.cut(signal.reshape(-1, self.channels)))

@@ -12,6 +12,8 @@ from ...common.data.source import Source, Split
 from ...common.errors import EdgesmithError
 from .logs import Log, Roles, find_roles, read_log, stretches
 
+VALUES_AT_ONCE = 1 << 20
+
 
 @dataclass(frozen=True)
 class Windowing:
@@ -22,6 +24,11 @@ class Windowing:
     channels: int | None = None
     columns: Sequence[str] | None = None
     target: Sequence[str] | None = None
+
+    @property
+    def at_once(self) -> int:
+        """Windows that overlap take far more memory than their log, so only this many are made at a time."""
+        return max(1, VALUES_AT_ONCE // (self.window * (self.channels or 1)))
 
     def count(self, rows: int) -> int:
         return max(0, (rows - self.window) // self.stride + 1)
@@ -128,14 +135,15 @@ class Windows(Source):
         self.targets = np.where(is_blank, -1, np.searchsorted(names, answers[:, 0]))
 
     def read(self, indices: np.ndarray) -> Iterator[tuple[str, list[np.ndarray]]]:
-        for first, signal in self.stretches(indices):
+        for first, signal in self.stretches(indices, self.windowing.at_once):
             windows = self.prepare(self.windowing.cut(signal))
             yield from ((f"Window {first + number}", [window]) for number, window in enumerate(windows))
 
-    def stretches(self, indices: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """For each run of consecutive windows, the first one's number and the readings that they span."""
+    def stretches(self, indices: np.ndarray, most: int | None) -> Iterator[tuple[int, np.ndarray]]:
+        """For each run of at `most` consecutive windows, the first one's number and their readings."""
         owners = np.searchsorted(self.starts, indices, "right") - 1
         breaks = np.flatnonzero((np.diff(indices) != 1) | (np.diff(owners) != 0)) + 1
+        breaks = np.union1d(breaks, np.arange(most, len(indices), most)) if most else breaks
         window, stride = self.windowing.window, self.windowing.stride
         for start, end in zip([0, *breaks], [*breaks, len(indices)], strict=True):
             row = (indices[start] - self.starts[owners[start]]) * stride

@@ -62,7 +62,7 @@ class BoxDecoder:
         labels = self.values(outputs, head.label, rows)[:, 0] if head.label else values.argmax(axis=1)
         if self.detector.family == "yolov2":
             scores = _ONE / np.exp(values - scores[:, None]).sum(axis=1)
-        elif self.detector.family == "yolov3":
+        elif self.detector.has_logits:
             scores = _sigmoid(scores)
         if head.objectness:
             objectness = self.values(outputs, head.objectness, rows)[:, 0]
@@ -74,9 +74,8 @@ class BoxDecoder:
         return found
 
     def _corners(self, outputs: Sequence[np.ndarray], head: Head, rows: np.ndarray) -> np.ndarray:
-        size = np.array([self.width, self.height], np.float32)
-        cells, anchor = np.divmod(rows, len(head.anchors))
-        place = np.stack(np.divmod(cells, head.grid[1])[::-1], axis=1).astype(np.float32)
+        size, anchor = np.array([(self.width, self.height), head.anchor], np.float32)
+        place = np.stack(np.divmod(rows, head.grid[1])[::-1], axis=1).astype(np.float32)
         cell = np.array([self.width / head.grid[1], self.height / head.grid[0]], np.float32)
         if head.box is None:
             centre, sides = (place + _HALF) * cell, cell * np.float32(FOMO_CELLS)
@@ -84,11 +83,12 @@ class BoxDecoder:
             box = self.values(outputs, head.box, rows, 4)
             if self.detector.family == "ssd":
                 return box[:, [1, 0, 3, 2]] * np.tile(size, 2)
-            if self.detector.has_logits:
+            if self.detector.has_logits and self.detector.family == "yolov5":
+                doubled = 2 * _sigmoid(box)
+                centre, sides = (place + (doubled[:, :2] - _HALF)) * cell, np.square(doubled[:, 2:]) * anchor
+            elif self.detector.has_logits:
                 centre = (place + _sigmoid(box[:, :2])) * cell
-                sides = (
-                    np.exp(np.minimum(box[:, 2:], LARGEST_LOGIT)) * np.array(head.anchors, np.float32)[anchor]
-                )
+                sides = np.exp(np.minimum(box[:, 2:], LARGEST_LOGIT)) * anchor
             else:
                 centre, sides = np.hsplit(box if self.in_pixels else box * np.tile(size, 2), 2)
         return np.hstack([centre - sides * _HALF, centre + sides * _HALF])

@@ -32,7 +32,7 @@ _YOLO_THRESHOLD = 0.25
 _OVERLAPS = {"fomo": 0.1, "ssd": 1.0}  # an SSD has suppressed its own
 _YOLO_OVERLAP = 0.5
 _LARGEST_FRACTION = 4.0  # a coordinate above this is in pixels
-_BOX = r"(.+?) \((100|\d\d?)%\) at (\d{1,5}),(\d{1,5}) to (\d{1,5}),(\d{1,5})(?:; |$)"
+_BOX = r"(.{1,200}?) \((100|\d\d?)%\) at (\d{1,5}),(\d{1,5}) to (\d{1,5}),(\d{1,5})(?:; |$)"
 
 
 class Boxes(Output):
@@ -90,7 +90,11 @@ class Boxes(Output):
 
     def learn(self, run: Callable[[Batch], Runs], calibration: Callable[[], Dataset] | None) -> TaskOptions:
         """Whatever the picture, the candidates' centres span it, which shows their unit."""
-        if self.options.box_units or self.detector.family not in ("yolov5", "yolov8"):
+        if (
+            self.options.box_units
+            or self.detector.family not in ("yolov5", "yolov8")
+            or self.detector.has_logits
+        ):
             return TaskOptions()
         shape, (head,) = self.picture.shape, self.detector.heads
         runs = run(
@@ -131,7 +135,7 @@ class Boxes(Output):
     @staticmethod
     def parse(line: str) -> Result | None:
         count, _, rest = line.partition("; ")
-        found = re.findall(_BOX, rest) if len(rest) < 1 << 16 else []
+        found = re.findall(_BOX, rest)
         if count != str(len(found)):
             return None
         return {

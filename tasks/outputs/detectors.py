@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ...common.errors import EdgesmithError
 from ...common.preprocessing import PictureShape
+from ..inputs.picture import has_planes_last
 from ..network import Network, final_operator, gives_probabilities, listed
 from ..options import TaskOptions, unknown_choice
 
@@ -24,9 +25,14 @@ class Field:
     row_step: int
     step: int = 1
 
+    def after(self, values: int) -> "Field":
+        return replace(self, start=self.start + values * self.step)
+
 
 @dataclass(frozen=True)
 class Head:
+    """Candidates that lie evenly spaced in the outputs. A grid has one head for each anchor."""
+
     count: int  # of candidates
     scores: Field  # one for each class, or one alone where `label` gives the class
     box: Field | None = None
@@ -34,7 +40,7 @@ class Head:
     label: Field | None = None
     used: Field | None = None  # how many of the candidates count
     grid: tuple[int, int] = (1, 1)  # rows and columns
-    anchors: tuple[tuple[float, float], ...] = ((1.0, 1.0),)  # in each cell; in the input's pixels
+    anchor: tuple[float, float] = (1.0, 1.0)  # its width and height in the input's pixels
 
 
 @dataclass(frozen=True)
@@ -42,10 +48,7 @@ class Detector:
     family: str
     classes: int
     heads: tuple[Head, ...]
-
-    @property
-    def has_logits(self) -> bool:
-        return self.family in ("yolov2", "yolov3")
+    has_logits: bool = False  # as a grid has, whose boxes are relative to cells and anchors
 
 
 def ends_in_post_process(network: Network) -> bool:
@@ -63,8 +66,8 @@ def detector_of(
     if family == "ssd":
         found = _ssd(network)
     elif family == "fomo":
-        found = _fomo(shapes)
-    elif family in ("yolov2", "yolov3"):
+        found = _fomo(shapes, picture)
+    elif family in ("yolov2", "yolov3") or (family == "yolov5" and len(shapes[0]) == 4):
         found = _grids(network, family, options.anchors, picture)
     else:
         found = _rows(family, shapes) if len(shapes) == 1 else _split_rows(family, shapes)
@@ -119,11 +122,18 @@ def _ssd(network: Network) -> Detector | None:
     return Detector("ssd", int(str(op.options["num_classes"])), (head,))
 
 
-def _fomo(shapes: Sequence[tuple[int, ...]]) -> Detector | None:
+def _fomo(shapes: Sequence[tuple[int, ...]], picture: PictureShape) -> Detector | None:
     if len(shapes) != 1 or len(shapes[0]) != 4:
         return None
-    _, rows, columns, values = shapes[0]
-    return Detector("fomo", values - 1, (Head(rows * columns, Field(0, 1, values), grid=(rows, columns)),))
+    first, values, (rows, columns) = _cells(0, shapes[0], picture)
+    return Detector("fomo", values - 1, (Head(rows * columns, first.after(1), grid=(rows, columns)),))
+
+
+def _cells(output: int, shape: tuple[int, ...], picture: PictureShape) -> tuple[Field, int, tuple[int, int]]:
+    """Where a grid's cells lie, the values in each, and its rows and columns."""
+    if has_planes_last(shape, picture):
+        return Field(output, 0, 1, shape[2] * shape[3]), shape[1], (shape[2], shape[3])
+    return Field(output, 0, shape[3]), shape[3], (shape[1], shape[2])
 
 
 def _rows(family: str, shapes: Sequence[tuple[int, ...]]) -> Detector | None:
@@ -132,10 +142,8 @@ def _rows(family: str, shapes: Sequence[tuple[int, ...]]) -> Detector | None:
         return None
     box, values, count = _candidates(0, shapes[0])
     before = 5 if family == "yolov5" else 4
-    objectness = replace(box, start=4 * box.step) if family == "yolov5" else None
-    return Detector(
-        family, values - before, (Head(count, replace(box, start=before * box.step), box, objectness),)
-    )
+    objectness = box.after(4) if family == "yolov5" else None
+    return Detector(family, values - before, (Head(count, box.after(before), box, objectness),))
 
 
 def _split_rows(family: str, shapes: Sequence[tuple[int, ...]]) -> Detector | None:
@@ -155,29 +163,31 @@ def _candidates(output: int, shape: tuple[int, ...]) -> tuple[Field, int, int]:
 def _grids(
     network: Network, family: str, sizes: Sequence[float] | None, picture: PictureShape
 ) -> Detector | None:
-    """YOLOv2's anchors are in cells. YOLOv3's are in pixels, and the first go to the finest grid."""
-    shapes = [tensor.shape for tensor in network.outputs]
-    if any(len(shape) != 4 or shape[3] != shapes[0][3] for shape in shapes):
+    """YOLOv2's anchors are in cells. The others' are in pixels, and the first go to the finest grid."""
+    if any(len(tensor.shape) != 4 for tensor in network.outputs) or gives_probabilities(network):
+        return None
+    grids = [_cells(index, tensor.shape, picture) for index, tensor in enumerate(network.outputs)]
+    depth = grids[0][1]
+    if any(values != depth for _, values, _ in grids):
         return None
     if not sizes:
         raise EdgesmithError(
             f"{network.name} gives {listed(network.outputs)}, and a YOLO grid needs its anchors.",
             "Give --anchors as in training (10,14,23,27,...), or --task raw for another kind of detector.",
         )
-    each, rest = divmod(len(sizes) // 2, len(shapes))
-    if rest or not each or shapes[0][3] % each or shapes[0][3] // each < 6:
+    each, rest = divmod(len(sizes) // 2, len(grids))
+    if rest or not each or depth % each or depth // each < 6:
         raise EdgesmithError(
             f"{len(sizes) // 2} anchors do not fit {listed(network.outputs)}.",
             "Each output has a box, an objectness and the class scores for each of its anchors.",
         )
-    values, heads = shapes[0][3] // each, []
-    pairs = list(zip(sizes[::2], sizes[1::2], strict=True))
-    for rank, output in enumerate(sorted(range(len(shapes)), key=lambda index: -shapes[index][1])):
-        _, rows, columns, _ = shapes[output]
-        across, down = (picture.width / columns, picture.height / rows) if family == "yolov2" else (1, 1)
-        anchors = tuple((width * across, height * down) for width, height in pairs[rank * each :][:each])
-        box, objectness, scores = (Field(output, start, values) for start in (0, 4, 5))
-        heads.append(
-            Head(rows * columns * each, scores, box, objectness, grid=(rows, columns), anchors=anchors)
-        )
-    return Detector(family, values - 5, tuple(heads))
+    values, heads = depth // each, []
+    pairs = zip(sizes[::2], sizes[1::2], strict=True)
+    for first, _, (rows, columns) in sorted(grids, key=lambda grid: grid[2], reverse=True):
+        across, down = (picture.width / columns, picture.height / rows) if family == "yolov2" else (1.0, 1.0)
+        for number, (width, height) in zip(range(each), pairs, strict=False):
+            box, anchor = first.after(number * values), (width * across, height * down)
+            heads.append(
+                Head(rows * columns, box.after(5), box, box.after(4), grid=(rows, columns), anchor=anchor)
+            )
+    return Detector(family, values - 5, tuple(heads), has_logits=True)

@@ -16,7 +16,7 @@ from ...common.data.source import Split
 from ...common.errors import EdgesmithError
 from ...common.pictures import filled_part, opened_picture, read_picture
 from ..inputs import Input, Picture
-from ..inputs.picture import picture_shape
+from ..inputs.picture import has_planes_last, picture_shape
 from ..network import Network
 from ..options import TaskOptions
 from ..runs import Decoded, Runs
@@ -91,7 +91,7 @@ class Masks(Output):
 
     @staticmethod
     def parse(line: str) -> Result | None:
-        part = rf"(.+?) \(({NUMBER})%\)(?:; |$)"
+        part = rf"(.{{1,200}}?) \(({NUMBER})%\)(?:; |$)"
         found = re.findall(part, line)
         is_whole = found and line == "; ".join(f"{label} ({share}%)" for label, share in found)
         return {"shares": {label: short(float(share) / 100) for label, share in found}} if is_whole else None
@@ -167,12 +167,8 @@ def _scores_of(network: Network, names: list[str] | None) -> Scores:
     shape, picture = network.outputs[0].shape, picture_shape(network)
     if len(shape) > 2 and names and len(names) == max(shape[1], 2) != max(shape[-1], 2):
         return Scores.of(network, 1)
-    if len(shape) == 4 and picture:
-        planes = [
-            rows * picture.width == columns * picture.height for rows, columns in (shape[1:3], shape[2:])
-        ]
-        if planes == [False, True]:
-            return Scores.of(network, 1)
+    if len(shape) == 4 and picture and has_planes_last(shape, picture):
+        return Scores.of(network, 1)
     return Scores.of(network)
 
 

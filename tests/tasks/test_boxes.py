@@ -38,13 +38,17 @@ def rows(table, objectness, unit=(96, 64)):
         yield factor * max(scores), np.argmax(scores), *(np.array([x, y, w, h]) * (unit * 2))
 
 
-def grid(values, anchors, is_v2):
+def grid(values, anchors, version):
+    is_v2 = version == 2
     down, across = values.shape[1:3]
-    for (row, column, anchor), _ in np.ndenumerate(np.empty((down, across, len(anchors)))):
+    for anchor, row, column in np.ndindex(len(anchors), down, across):
         x, y, w, h, objectness, *logits = values[0, row, column].reshape(len(anchors), -1)[anchor]
         scores = np.exp(logits) / np.exp(logits).sum() if is_v2 else sigmoid(np.array(logits))
         size = np.exp([w, h]) * anchors[anchor] * ((96 / across, 64 / down) if is_v2 else 1)
         centre = (column + sigmoid(x)) / across * 96, (row + sigmoid(y)) / down * 64
+        if version == 5:
+            size = (2 * sigmoid(np.array([w, h]))) ** 2 * anchors[anchor]
+            centre = (column + 2 * sigmoid(x) - 0.5) / across * 96, (row + 2 * sigmoid(y) - 0.5) / down * 64
         yield sigmoid(objectness) * scores.max(), scores.argmax(), *centre, *size
 
 
@@ -67,12 +71,17 @@ FAMILIES = {
     "yolov2": (
         [(1, 4, 6, 16)],
         {"anchors": (1, 2, 3, 1.5), **LOGITS},
-        lambda y: grid(y[0], np.array([[1, 2], [3, 1.5]]), True),
+        lambda y: grid(y[0], np.array([[1, 2], [3, 1.5]]), 2),
     ),
     "yolov3": (
         [(1, 4, 6, 14), (1, 8, 12, 14)],
         {"anchors": ANCHORS, **LOGITS},
-        lambda y: [*grid(y[1], PAIRS[:2], False), *grid(y[0], PAIRS[2:], False)],
+        lambda y: [*grid(y[1], PAIRS[:2], 3), *grid(y[0], PAIRS[2:], 3)],
+    ),
+    "yolov5 planes": (
+        [(1, 28, 8, 12)],
+        {"anchors": ANCHORS, "decoder": "yolov5", **LOGITS},
+        lambda y: grid(np.moveaxis(y[0], 1, -1), PAIRS, 5),
     ),
     "fomo": ([(1, 8, 12, 3)], {}, lambda y: fomo(y[0])),
 }
@@ -115,7 +124,7 @@ def test_boxes_are_those_that_tflms_outputs_give(tmp_path, name):
     )
     corners = np.clip([box for _, _, box in expected], 0, (96, 64, 96, 64)) * (2, 3, 2, 3)
     assert np.array([box["box"] for box in result["boxes"]]) == pytest.approx(corners, abs=0.02)
-    if name in ("yolov3", "yolov5"):
+    if name in ("yolov3", "yolov5 planes"):
         assert validate(model, tmp_path / "large.png").mismatches == 0  # the NumPy form too
 
 
@@ -153,7 +162,7 @@ def test_a_float_ssd_is_quantized_and_decoded(tmp_path):
     [
         ([(1, 300, 6)], {}, "--decoder"),  # finished boxes, as YOLOv10 gives
         ([(1, 4, 6, 18)], LOGITS, "needs its anchors"),
-        ([(1, 4, 6, 18)], {"anchors": ANCHORS}, "4 anchors do not fit"),
+        ([(1, 4, 6, 18)], {"anchors": ANCHORS, **LOGITS}, "4 anchors do not fit"),
         ([(1, 5)], {"decoder": "yolov8"}, "not what a yolov8 detector gives"),
         ([(1, 7, CELLS)], {"fit": "crop"}, "whole picture"),
         ([(1, 7, CELLS)], {"labels": ["one"]}, "1 labels"),

@@ -49,14 +49,14 @@ def test_features_refuse_a_photograph(tmp_path):
         run_model(model, SAMPLES / "star" / "0.png")
 
 
-def test_only_labels_a_softmax_or_the_user_make_a_classifier():
+def test_only_labels_a_softmax_or_the_user_make_a_classifier(capsys):
     vector, grid = (passing_on((1, 16, 16, 3), [shape]) for shape in [(1, 2), (1, 4, 4, 2)])
     assert kinds(classifier())[1] == "classify"
     assert kinds(vector)[1] == kinds(grid)[1] == "raw"
     assert kinds(with_task(vector, labels=["no", "yes"]))[1] == "classify"
     assert kinds(load_graph("zoo:pointnet")) == ("arrays", "segment")
-    with pytest.raises(EdgesmithError, match="--task detect or --task segment"):
-        with_task(grid, labels=["background", "face"])
+    assert kinds(with_task(grid, labels=["background", "face"]))[1] == "raw"
+    assert "--task detect or --task segment" in capsys.readouterr().err
     with pytest.raises(EdgesmithError, match="3 labels"):
         with_task(vector, labels=["a", "b", "c"])
     with pytest.raises(EdgesmithError, match="scores 16 positions"):
