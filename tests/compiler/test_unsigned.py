@@ -1,5 +1,6 @@
 """TensorFlow 1's uint8 models, against LiteRT's reference kernels."""
 
+import ctypes
 from dataclasses import replace
 
 import numpy as np
@@ -92,6 +93,8 @@ def test_every_variant_of_the_kernels_takes_nine_bits(tmp_path):
     models = [compile_at_random(graph, f"model{index}", index) for index, graph in enumerate(graphs)]
     runner = Host(models, tmp_path, ("-O0",))
     for graph, model in zip(graphs, models, strict=True):
+        arena = np.zeros(model.program.arena_bytes // 8 + 1, np.uint64)
+        runner.call(f"{model.name}_use_arena", ctypes.c_void_p(arena.ctypes.data))
         runs, interpreter = random_runs(graph, 2), Interpreter(graph)
         assert_same(runner.run(model, runs), [interpreter.run(inputs) for inputs in runs])
 
