@@ -39,11 +39,11 @@ class Axis:
 
 
 def is_int8_layer(op: Op) -> bool:
-    return is_integer_layer(op) and op.output.dtype == np.int8
+    return is_integer_layer(op) and op.output.dtype == np.int8 and not weights_zero_point(op)
 
 
 def is_integer_layer(op: Op) -> bool:
-    """A convolution or dense layer of int8 or int16 activations and constant, symmetric weights.
+    """A convolution or dense layer of int8 or int16 activations and constant weights.
 
     These are int8 or, in a layer that was uint8, int16 values that span at most 256.
     """
@@ -51,12 +51,14 @@ def is_integer_layer(op: Op) -> bool:
         return False
     if op.input().dtype != op.output.dtype or op.output.dtype.name not in ("int8", "int16"):
         return False
-    return all(tensor.is_constant for tensor in op.inputs[1:] if tensor) and not weights_zero_point(op)
+    return all(tensor.is_constant for tensor in op.inputs[1:] if tensor)
 
 
 def filter_weights(op: Op) -> np.ndarray:
-    """[filter, row, column, channel of its group]"""
+    """[filter, row, column, channel of its group], less their zero point."""
     weights = op.input(1).values.reshape(op.input(1).shape)
+    if zero_point := weights_zero_point(op):
+        weights = weights.astype(np.int16) - zero_point
     if op.kind == "DEPTHWISE_CONV_2D":
         return weights.transpose(3, 1, 2, 0)
     return weights if op.kind == "CONV_2D" else weights.reshape(-1, 1, 1, weights.shape[-1])

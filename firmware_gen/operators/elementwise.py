@@ -16,6 +16,7 @@ from ..emit import c_literal
 from ..layer import Layer
 from ..lowering import lowering
 from .mapping import Source, full_inputs, map_values
+from .reciprocal import split_reciprocal
 from .scaling import (
     UNBOUNDED,
     activated,
@@ -98,7 +99,9 @@ _TABLE_PAYS_FROM = 64  # values: a kilobyte of flash against a few instructions 
     by_rows=full_inputs,
 )
 def elementwise(op: Op, layer: Layer) -> None:
-    widens = op.kind in _CONVERSIONS and op.output.dtype.itemsize > 1
+    # A cast to a wider type, or a float's product, costs no more than a look-up.
+    is_long_requantization = op.kind == "QUANTIZE" and op.output.size >= _TABLE_PAYS_FROM
+    widens = op.kind in _CONVERSIONS and op.output.dtype.itemsize > 1 and not is_long_requantization
     if not widens and (table := table_of(op)):
         return look_up(op, layer, *table)
     sources = [Source(tensor) for tensor in op.inputs if tensor]
@@ -139,9 +142,10 @@ def _conversion(op: Op, layer: Layer) -> Expression:
         return ("{} != 0" if output.dtype == np.bool_ else "truncate_float({})" if truncates else "{}").format
     if source.dtype == np.float32:
         bounds = quantized_range(output, -np.inf, np.inf)
-        return lambda x: clamped(
-            f"count_steps({x}, {c_literal(output.scale)}) + {output.zero_point}", *bounds
-        )
+        steps = f"count_steps({{}}, {c_literal(output.scale)})"
+        if parts := split_reciprocal(output.scale, max(map(abs, bounds)) + abs(output.zero_point)):
+            steps = f"count_steps_quickly({{}}, {', '.join(map(c_literal, (output.scale, *parts)))})"
+        return lambda x: clamped(f"{steps.format(x)} + {output.zero_point}", *bounds)
     scale = quantize_requantization(op)
     if source.dtype == np.int32:
         return lambda x: requantized(layer, f"subtract_wrapping({x}, {source.zero_point})", scale, UNBOUNDED)

@@ -49,6 +49,7 @@ CORTEX_M7 = Core(
             Kind.LOAD_MULTIPLE: Latency(1, 2, 2),
             Kind.NARROW_LOAD: Latency(2, 3, 3),
             Kind.FLOAT: Latency(3, 3, 4, addend=3, stored=1),
+            Kind.FLOAT_PAIR_MOVE: Latency(3, 3, 3, addend=3, stored=3),
             Kind.FLOAT_MAC: Latency(5, 5, 5, addend=3, stored=3),
             Kind.FLOAT_LOAD: Latency(1, 1, 2, addend=3),
         },
@@ -56,6 +57,7 @@ CORTEX_M7 = Core(
             Kind.DIVIDE: 7,
             Kind.LOAD_MULTIPLE: 1,
             Kind.STORE_MULTIPLE: 1,
+            Kind.FLOAT_PAIR_MOVE: 1,
             Kind.FLOAT_DIVIDE: 15,
             Kind.DOUBLE_MULTIPLY: 5,
             Kind.DOUBLE_DIVIDE: 29,
@@ -74,7 +76,7 @@ CORTEX_M7 = Core(
 )
 
 # Neither of the others has double precision, which their compilers therefore never emit.
-_SINGLE_ISSUE_ALONE = {Kind.DIVIDE: 7, Kind.FLOAT_DIVIDE: 14, Kind.FLOAT_MAC: 3}
+_SINGLE_ISSUE_ALONE = {Kind.DIVIDE: 7, Kind.FLOAT_DIVIDE: 14, Kind.FLOAT_MAC: 3, Kind.FLOAT_PAIR_MOVE: 2}
 _NEXT_CYCLE = Latency(1, 1, 1, 1, 1)
 
 CORTEX_M4 = Core(

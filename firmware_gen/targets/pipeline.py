@@ -28,6 +28,7 @@ class Kind(IntEnum):
     BRANCH = auto()
     FLOAT = auto()
     FLOAT_MOVE = auto()
+    FLOAT_PAIR_MOVE = auto()  # of two registers, to or from the core's
     FLOAT_MAC = auto()
     FLOAT_LOAD = auto()
     FLOAT_STORE = auto()

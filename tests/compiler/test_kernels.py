@@ -13,9 +13,10 @@ from support.machine import OTHER_CORES, SPARE, CortexM7, Host
 from support.plans import assert_no_live_byte_is_lost, compile_at_random, steps, touched
 
 FIRST_SEED = int(os.environ.get("EDGESMITH_SEED", 0))  # for a longer search by hand
-CASES = {"convolution": 48, "depthwise": 32, "dense": 16, "pooling": 24, "binary": 24, "network": 12}
+CASES = {"convolution": 48, "depthwise": 32, "dense": 16, "pooling": 24, "binary": 30, "network": 12}
 CASES |= {"point_network": 6, "table": 2, "routing": 16, "winograd": 16, "unstaged": 12, "floats": 12}
 GUARD = 64
+CALLED_FROM_C = {"product", "channel_product"}  # where the C compiler may merge accesses as it likes
 
 
 def seeds(kind):
@@ -44,7 +45,8 @@ def run_guarded(machine, model, runs):
 
     entries = [machine.symbols[name] & ~1 for name in (f"{model.name}_run", "model_profile_layer")]
     hooks = [machine.cpu.hook_add(unicorn.UC_HOOK_CODE, snapshot, begin=at, end=at) for at in entries]
-    if model.program.kernels and all(layer.routines for _, layer in model.program.layers):
+    kinds = [{routine.kind for routine, _ in layer.routines.values()} for _, layer in model.program.layers]
+    if kinds and all(each and not each & CALLED_FROM_C for each in kinds):
         hooks.append(machine.cpu.hook_add(unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE, on_access))
     machine.cpu.ctl_flush_tb()
     first = machine.run(model, runs[:1])
@@ -108,7 +110,8 @@ def test_the_cases_reach_every_kernel_and_every_opcode():
             "transform_rows",
             "transform_weights",
             "winograd",
-            "unstaged_depthwise",
+            "unstaged",
+            "narrow",
             "multiply",
             "float_convolve",
         ),

@@ -47,7 +47,9 @@ M7 = {
     "vfma.f32 s0, s1, s1": 3,
     "vfma.f32 s0, s1, s1; vmul.f32 s1, s0, s0": 8,
     "vfma.f32 s0, s3, s3; vldr s4, [r0]; vfma.f32 s1, s3, s3; vldr s5, [r0]": 4,
-    "vfma.f32 s0, s3, s3; vldr s4, [r0]; vldr s5, [r0, #4]; vldr s6, [r0]; vldr s7, [r0, #4]": 4,
+    "vfma.f32 s0, s3, s3; vldr s4, [r0]; vldr s5, [r0, #4]; vldr s6, [r0]; vldr s7, [r0, #4]": 5,
+    "vmov s0, s1, r2, r3; nop": 2,
+    "udiv r4, r1, r1; vmov s0, s1, r2, r3; vmul.f32 s2, s1, s1": 11,
     "vdiv.f32 s0, s1, s1": 15,
 }
 M4 = {

@@ -81,13 +81,17 @@ def floats(seed):
 
 
 def unstaged(seed):
-    """Depthwise layers of one tap, of a few taps down a sequence, or of one output."""
+    """Depthwise layers of one tap, of a few taps down a sequence, or of one output; thin pointwise ones."""
     b = _builder(seed, may_be_int16=True)
-    channels, rows, columns = b.pick(2, 3, 4, 8), b.between(5, 14), b.between(2, 5)
+    channels, rows, columns = b.pick(2, 3, 4, 8), b.between(5, 24), b.between(2, 5)
     columns, kernel = b.pick((columns, (1, 1)), (1, (b.between(2, 4), 1)), (columns, (rows, columns)))
     stride = (b.pick(1, 2), 1) if columns == 1 else (1, 1)
     x = b.input((1, rows, columns, channels))
-    b.depthwise(x, kernel, stride=stride, padding="VALID", activation=b.pick(*ACTIVATIONS))
+    if seed % 4 == 0:
+        b.conv(x, b.between(1, 5), (1, 1), activation=b.pick(*ACTIVATIONS))
+    else:
+        padding = b.pick("SAME", "VALID") if columns == 1 else "VALID"
+        b.depthwise(x, kernel, stride=stride, padding=padding, activation=b.pick(*ACTIVATIONS))
     return _harden(b)
 
 
@@ -109,7 +113,7 @@ def dense(seed):
 
 def pooling(seed):
     b = _builder(seed)
-    x = _image(b, b.pick(3, 4, 8, 12), largest=b.pick(9, 20))
+    x = _image(b, b.pick(3, 4, 6, 8, 12), largest=b.pick(9, 20))
     kernel, window = b.random_window(x, largest=5, dilated=False)
     match b.between(0, 5):
         case 0:
@@ -123,12 +127,13 @@ def pooling(seed):
 
 def binary(seed):
     """The second operand has the same shape, or is one vector or one value; it may be constant."""
-    b = _builder(seed)
+    b = GraphBuilder(seed, "int16" if seed % 3 == 2 else "int8", extreme=seed % 4 == 3)
     x = _image(b, b.pick(3, 4, 6, 8))
     make = b.pick(b.input, b.input, b.constant, lambda shape: b.input(shape, like=x))
     y = make(b.pick(x.shape, x.shape, x.shape[3:], (1, 1, 1, x.shape[3]), (1,))) if b.between(0, 7) else x
-    b.binary(b.pick("ADD", "SUB", "MUL", "MUL"), *b.pick((x, y), (y, x)), b.pick(*ACTIVATIONS))
-    return b.graph()
+    z = b.binary(b.pick("ADD", "SUB", "MUL", "MUL"), *b.pick((x, y), (y, x)), b.pick(*ACTIVATIONS))
+    other = b.tensor(z.shape, "int8" if z.dtype == np.int16 else "int16")
+    return b.graph(z, b.op("QUANTIZE", [z], other))
 
 
 def network(seed):

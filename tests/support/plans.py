@@ -22,6 +22,8 @@ def compile_at_random(graph, name, seed, cpu=None):
     offered = [variants(op, target) for op in lowered.ops]
     # Variants that cost flash are offered seldom, and so are taken when they are.
     offered = [[each for each in options if each.extra_flash_bytes] or options for options in offered]
+    if name.startswith("unstaged"):
+        offered = [[each for each in options if not each.scratch_bytes] or options for options in offered]
     chosen = [options[random.integers(len(options))] for options in offered]
     storage, runs = Storage(lowered, chosen), []
     for variant in (variant for variant in chosen if not variant.views):

@@ -5,15 +5,26 @@ from collections.abc import Callable
 from ....convert.graph.ir import Op
 from ...layer import Variant
 from ...targets.target import Target
-from .kernels.binary import binary_variants
+from .kernels.binary import Operands, byte_product, byte_sum
 from .kernels.convolution import convolution_variants, takes_convolution
 from .kernels.pooling import pooling_variants, takes_pooling
 from .kernels.reduction import reduction_variants
 from .kernels.shared_vector import shared_vector_variants, takes_shared_vector
+from .kernels.wide_elementwise import narrowing_variants, wide_product, wide_sum
+
+
+def binary_variants(op: Op, target: Target) -> list[Variant]:
+    by_type = {"int8": (byte_sum, byte_product), "int16": (wide_sum, wide_product)}
+    if op.output.dtype.name not in by_type or (operands := Operands.of(op)) is None:
+        return []
+    kernel = by_type[op.output.dtype.name][op.kind == "MUL"](operands)
+    return kernel.variants(target) if kernel else []
+
 
 FAMILIES: dict[str, tuple[Callable[[Op, Target], list[Variant]], ...]] = {
     "CONV_2D": (convolution_variants, shared_vector_variants),
     "FULLY_CONNECTED": (convolution_variants, shared_vector_variants),
+    "QUANTIZE": (narrowing_variants,),
     "DEPTHWISE_CONV_2D": (convolution_variants,),
     **dict.fromkeys(("ADD", "SUB", "MUL"), (binary_variants,)),
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D"), (pooling_variants,)),

@@ -179,8 +179,10 @@ def _float(name: str, suffix: str, registers: tuple[str, ...]) -> Instruction:
         kind = Kind.DOUBLE_MULTIPLY
     elif accumulates:
         kind, uses = Kind.FLOAT_MAC, uses + _used(Use.ADDEND, results)
+    elif name == "vmov":
+        kind = Kind.FLOAT_PAIR_MOVE if len(registers) > 2 else Kind.FLOAT_MOVE
     else:
-        kind = Kind.FLOAT_MOVE if name == "vmov" else Kind.FLOAT
+        kind = Kind.FLOAT
     return Instruction(Timing(kind, uses, results), results)
 
 

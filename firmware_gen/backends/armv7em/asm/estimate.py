@@ -1,7 +1,6 @@
 """The cycles of a routine from a count of its instructions, which is quick enough to compare many."""
 
 from collections import Counter
-from itertools import pairwise
 
 from ....targets.pipeline import Core, Kind, Unit
 from .opcodes import OPCODES
@@ -26,13 +25,8 @@ def estimate_cycles(function: Function, core: Core, turns: int) -> float:
         loops = [item for item in body if isinstance(item, Loop)]
         stores = any(core.rules[kind].unit is Unit.STORE for kind in kinds)
         drain = DRAIN_CYCLES if core.pairs and stores and kinds[Kind.MULTIPLY] and loops else 0
-        runs_of_loads = sum(a.opcode == "vldr" and b.opcode == "vfma" for a, b in pairwise(statements))
-        drain += runs_of_loads * (core.float_mac_shadow + 1) / 2
-        return (
-            _run_cycles(kinds, sum(OPCODES[s.opcode].uses_shifter for s in statements), core)
-            + drain
-            + sum(map(loop_cycles, loops))
-        )
+        shifts = sum(OPCODES[statement.opcode].uses_shifter for statement in statements)
+        return _run_cycles(kinds, shifts, core) + drain + sum(map(loop_cycles, loops))
 
     def loop_cycles(loop: Loop) -> float:
         count = turns if isinstance(loop.count, Variable) else loop.count
@@ -59,6 +53,6 @@ def _run_cycles(kinds: Counter[Kind], shifts: int, core: Core) -> float:
         units[Unit.MULTIPLY] + units[Unit.STORE],
         units[Unit.SIMD],
         shifts,
-        units[Unit.FLOAT] + (kinds[Kind.FLOAT_LOAD] / 2 + kinds[Kind.FLOAT_STORE]),
+        units[Unit.FLOAT] + kinds[Kind.FLOAT_LOAD] + kinds[Kind.FLOAT_STORE],
         kinds[Kind.NARROW_STORE] * core.narrow_store_cycles / 2,
     )

@@ -1,6 +1,7 @@
 """Each instruction that kernels use: its assembly, its meaning in C, and its timing.
 
-In the templates, `d` is the result, `a`, `b` and `c` are the sources and `n` is the immediate.
+In the templates, `d` is the result, `e` the float register after it,
+`a`, `b` and `c` are the sources and `n` is the immediate.
 """
 
 from dataclasses import dataclass
@@ -132,7 +133,13 @@ OPCODES = {
     "vstr": Opcode(
         "vstr {b}, [{a}, #{n}]", "*(real *)({a} + {n}) = {b}", Kind.FLOAT_STORE, _STORING, False, 4, "write"
     ),
-    "vfma": Opcode("vfma.f32 {d}, {a}, {b}", "{c} + {a} * {b}", Kind.FLOAT_MAC, _MULTIPLYING, flags="write"),
+    "vmla": Opcode(
+        "vmla.f32 {d}, {a}, {b}", "add_rounded({c}, {a} * {b})", Kind.FLOAT_MAC, _MULTIPLYING, flags="write"
+    ),
+    "vadd": _plain(Kind.FLOAT, "vadd.f32 {d}, {a}, {b}", "{a} + {b}", flags="write"),
+    "vmov_pair": _plain(
+        Kind.FLOAT_PAIR_MOVE, "vmov {d}, {e}, {a}, {b}", "{e} = float_of({b}), float_of({a})", flags="write"
+    ),
     "vmov": _plain(Kind.FLOAT_MOVE, "vmov {d}, {a}", "bits_of({a})", flags="write"),
     # The rest appear only once loops and variables are lowered, so they have no C.
     "subs": _plain(Kind.SIMPLE, "subs.w {d}, {a}, #1", ""),

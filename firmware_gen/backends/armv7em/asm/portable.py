@@ -21,7 +21,7 @@ def c_body(routine: Function) -> list[str]:
     ]
     locals_: dict[str, None] = {}
     names = {variable: variable.name for variable in (*routine.parameters, *routine.floats)}
-    lines += [f"float {variable.name};" for variable in routine.floats]
+    lines += [f"float {variable.name} = 0; (void){variable.name};" for variable in routine.floats]
     body = list(_lines(routine.body, names, locals_, 0))
     return [*lines, *(f"uint32_t {name};" for name in locals_), *body]
 
@@ -53,6 +53,8 @@ def _statement(statement: Statement, names: dict[Variable, str]) -> str:
     operands = dict(zip("abc", (names[source] for source in statement.sources), strict=False))
     if statement.opcode == "advance":
         return f"{operands['a']} += {statement.immediate};"
+    if statement.result and statement.result.float_register is not None:
+        operands["e"] = f"s{statement.result.float_register + 1}"
     code = OPCODES[statement.opcode].c.format(n=statement.immediate, **operands)
     return (
         f"{names[statement.result]} = ({statement.result.c_type})({code});"

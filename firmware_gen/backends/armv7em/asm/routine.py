@@ -60,6 +60,11 @@ class Routine:
     def set_float(self, index: int, opcode: str, *sources: Variable, n: int = 0) -> None:
         self._open.append(Statement(opcode, self.float_register(index), sources, n))
 
+    def set_float_pair(self, first: int, low: Variable, high: Variable) -> None:
+        """Two neighbouring registers take the bits of two values."""
+        self.float_register(first + 1)
+        self.set_float(first, "vmov_pair", low, high)
+
     def store(self, opcode: str, value: Variable, pointer: Variable, offset: int = 0) -> None:
         self._open.append(Statement(opcode, None, (pointer, value), offset))
 

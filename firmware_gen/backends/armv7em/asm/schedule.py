@@ -13,15 +13,8 @@ CANDIDATES = 10  # ready instructions that are considered for a cycle
 HOT_TURNS = 3  # a run that a call repeats less often gets one attempt
 BRANCH_LEAD = 4  # cycles by which a loop's comparison should precede its branch
 _MAIN, _ALL = (Unit.MULTIPLY,), (Unit.MULTIPLY, Unit.SIMD, Unit.STORE, Unit.FLOAT)
-# How far an instruction may move up, the units whose users count as queueing for them, and whether two loads
-# are kept apart if they might meet in one bank.
-STRATEGIES = (
-    (24, _ALL, True),
-    (14, _MAIN, False),
-    (48, _ALL, False),
-    (10, _MAIN, True),
-    (14, tuple(Unit), True),
-)
+# How far an instruction may move up, and the units whose users count as queueing for them.
+STRATEGIES = ((16, _ALL), (32, _ALL), (8, _ALL), (32, _MAIN))
 GOOD_ENOUGH = 1.01  # times the cycles below which no order can go
 
 
@@ -46,10 +39,10 @@ def schedule(block: Block, live: tuple[set[int], set[int]], core: Core) -> list[
     units = [core.rules[each.kind].unit for each in timings]
     floor = max(len(timings) / core.issue_width, units.count(Unit.MULTIPLY) + units.count(Unit.STORE))
     best, least = [], float("inf")
-    for reach, scarce, is_wary in STRATEGIES if block.turns >= HOT_TURNS and core.pairs else STRATEGIES[:1]:
+    for reach, scarce in STRATEGIES if block.turns >= HOT_TURNS and core.pairs else STRATEGIES[:1]:
         heights = _heights(core, instructions, timings, successors, scarce)
         pressure = Pressure(instructions, *live)
-        order = _Greedy(Pipeline(core, is_wary), timings, successors, heights, pressure, reach).run()
+        order = _Greedy(Pipeline(core, unlucky=False), timings, successors, heights, pressure, reach).run()
         if (cycles := _mean_cycles(core, [timings[index] for index in order])) < least:
             best, least = order, cycles
         if least <= floor * GOOD_ENOUGH + 1:

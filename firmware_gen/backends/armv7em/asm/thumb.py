@@ -78,5 +78,6 @@ def _print(instruction: Instruction, real: dict[int, int]) -> str:
     sources = (_name(source, real) for source in instruction.sources)
     operands = dict(zip("abc", sources, strict=False))
     result = "" if instruction.result is None else _name(instruction.result, real)
+    operands["e"] = f"s{-(instruction.result or 0)}"
     text = OPCODES[instruction.opcode].assembly.format(d=result, n=instruction.immediate, **operands)
     return text.replace(".w ", " ") if ", #-" in text else text  # wide anyway, and clang refuses to be told

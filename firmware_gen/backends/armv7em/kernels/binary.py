@@ -1,4 +1,4 @@
-"""ADD, SUB and MUL of int8 tensors, a word at a time. The second may be one vector for all positions."""
+"""ADD, SUB and MUL of integer tensors, a word at a time. The second may be one vector for all positions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,55 +23,58 @@ from .requantize import find_requantizer
 UNROLL_BUDGET = 192
 REPEAT_CYCLES = 5  # for each value of a vector that C prepares
 
-# From the pointers to the two operands to four outputs. Constants are loaded before it is made.
+# From the pointers to the two operands to a word's outputs. Constants are loaded before it is made.
 Step = Callable[[Variable, Variable], list[Variable]]
 
 
-def binary_variants(op: Op, target: Target) -> list[Variant]:
-    out = op.output
-    whole, other = sorted((op.input(0), op.input(1)), key=lambda each: (each.is_constant, -each.size))
-    is_vector = (
-        other.size < out.size and other.size in (1, out.shape[-1]) and other.shape[-1:] in ((), (other.size,))
-    )
-    if out.dtype != np.int8 or whole.is_constant or whole.size != out.size:
-        return []
-    if not is_vector and other.size != out.size:
-        return []
-    kernel = (_product if op.kind == "MUL" else _sum)(_Operands(op, whole, other, is_vector))
-    rows = 1 if (axis := row_axis(out)) is None else out.shape[axis]
-    heights = (rows, *band_heights(rows, [out.size // rows]))
-    return [kernel.variant(height, rows // height, target) for height in heights] if kernel else []
-
-
 @dataclass(frozen=True)
-class _Operands:
+class Operands:
     op: Op
     whole: Tensor
     other: Tensor
     is_vector: bool
 
+    @staticmethod
+    def of(op: Op) -> "Operands | None":
+        out = op.output
+        whole, other = sorted((op.input(0), op.input(1)), key=lambda each: (each.is_constant, -each.size))
+        is_last_axis = other.size == 1 or other.shape[-1:] == out.shape[-1:] == (other.size,)
+        is_vector = is_last_axis and other.size < out.size
+        fits = not whole.is_constant and whole.size == out.size and (is_vector or other.size == out.size)
+        return Operands(op, whole, other, is_vector) if fits and out.quantization else None
+
+    @property
+    def have_zero_points(self) -> bool:
+        return any(tensor.zero_point for tensor in (self.whole, self.other, self.op.output))
+
 
 @dataclass(frozen=True)
-class _Kernel:
+class Kernel:
     """A vector is repeated until it fills whole words. With a `gain`, it is also centred and widened."""
 
-    operands: _Operands
+    operands: Operands
     prepare: Callable[[Routine], Step]
     gain: int | None = None
 
     @property
     def _period(self) -> int:
-        return lcm(self.operands.other.size, 4)
+        return lcm(self.operands.other.nbytes, 4)
 
     @property
-    def _item(self) -> int:
+    def _growth(self) -> int:
         return 1 if self.gain is None else 2
 
-    def variant(self, height: int, bands: int, target: Target) -> Variant:
+    def variants(self, target: Target) -> list[Variant]:
+        out = self.operands.op.output
+        rows = 1 if (axis := row_axis(out)) is None else out.shape[axis]
+        heights = (rows, *band_heights(rows, [out.nbytes // rows]))
+        return [self._variant(height, rows // height, target) for height in heights]
+
+    def _variant(self, height: int, bands: int, target: Target) -> Variant:
         op, whole, other = self.operands.op, self.operands.whole, self.operands.other
-        size = op.output.size // bands
+        size = op.output.nbytes // bands
         sweep, code = Sweep(size, size), self._routine(size)
-        is_plain = self.gain is None and self._period == other.size
+        is_plain = self.gain is None and self._period == other.nbytes
         is_copied = self.operands.is_vector and not other.is_constant and not is_plain
 
         def build() -> Layer:
@@ -82,7 +85,7 @@ class _Kernel:
 
         reads = {whole: sweep}
         if not other.is_constant:
-            reads[other] = Sweep(other.size) if self.operands.is_vector else sweep
+            reads[other] = Sweep(other.nbytes) if self.operands.is_vector else sweep
         cycles = (
             bands * (code.cycles(target.core) + staging.BAND_CYCLES)
             + is_copied * self._period * REPEAT_CYCLES
@@ -95,7 +98,7 @@ class _Kernel:
             int(cycles),
             bands,
             height,
-            scratch_bytes=is_copied * self._period * self._item,
+            scratch_bytes=is_copied * self._period * self._growth,
             keeps_scratch=is_copied,
             overlap_period=SAME_ADDRESS,
         )
@@ -105,17 +108,17 @@ class _Kernel:
         if not other.is_constant:
             return layer.read(other)
         if not self.operands.is_vector:
-            return f"{layer.constant(np.resize(other.values, round_up(other.size)))} + band * {band_bytes}u"
-        values = np.resize(other.values, self._period)
+            table = layer.constant(np.resize(other.values, round_up(other.size)))
+            return f"{table} + band * {band_bytes // other.dtype.itemsize}u"
+        values = np.resize(other.values, self._period // other.dtype.itemsize)
         if self.gain is not None:
-            values = (values.astype(np.int16) - other.zero_point << self.gain).reshape(-1, 4)[
-                :, staging.QUAD_ORDER
-            ]
-        return layer.constant(values, bytes_read=self.operands.op.output.size * self._item)
+            wide = values.astype(np.int16) - other.zero_point << self.gain
+            values = wide.reshape(-1, 4)[:, staging.QUAD_ORDER]
+        return layer.constant(values, bytes_read=self.operands.op.output.nbytes * self._growth)
 
     def _copy_vector(self, layer: Layer) -> str:
         other = self.operands.other
-        value = f"{layer.read(other)}[i % {other.size}u]"
+        value = f"((const int8_t *){layer.read(other)})[i % {other.nbytes}u]"
         copy = f"((int8_t *)scratch)[i] = {value};"
         if self.gain is not None:  # the middle two of each four change places, as in QUAD_ORDER
             place = "(i & ~3u) | (i & 1) << 1 | (i >> 1 & 1)"
@@ -127,21 +130,24 @@ class _Kernel:
     def _routine(self, size: int) -> Routine:
         code = Routine("multiply" if self.operands.op.kind == "MUL" else "add", UNROLL_BUDGET)
         first, second, out = code.source("a"), code.source("b"), code.target("out", cold=True)
+        item = self.operands.op.output.dtype.itemsize
         step, period = self.prepare(code), self._period if self.operands.is_vector else size
         for count, length in staging.blocks_of(size, period):
             with code.repeat(count):
                 with code.repeat(length // 4):
-                    code.store("str", join_bytes(code, step(first, second)), out)
+                    values = step(first, second)
+                    word = join_bytes(code, values) if item == 1 else code.do("pkhbt", *values)
+                    code.store("str", word, out)
                     code.advance(first, 4)
-                    code.advance(second, 4 * self._item)
+                    code.advance(second, 4 * self._growth)
                     code.advance(out, 4)
                 if length % 4:
-                    store_items(code, step(first, second)[: length % 4], 1, out, 0, 1)
-                code.advance(second, -length // 4 * 4 * self._item * self.operands.is_vector)
+                    store_items(code, step(first, second)[: length % 4 // item], item, out, 0, item)
+                code.advance(second, -length // 4 * 4 * self._growth * self.operands.is_vector)
         return code
 
 
-def _sum(operands: _Operands) -> _Kernel | None:
+def byte_sum(operands: Operands) -> Kernel | None:
     if (line := fit_sum(operands.op)) is None:
         return None
     swapped = operands.whole is not operands.op.input(0)
@@ -161,10 +167,10 @@ def _sum(operands: _Operands) -> _Kernel | None:
 
         return step
 
-    return _Kernel(operands, prepare)
+    return Kernel(operands, prepare)
 
 
-def _product(operands: _Operands) -> _Kernel | None:
+def byte_product(operands: Operands) -> Kernel | None:
     scale, gain = product_requantization(operands.op), int(operands.is_vector)
     ends = np.outer(*(np.array([-128, 127]) - each.zero_point for each in (operands.whole, operands.other)))
     columns = np.array([0, *scale.multiplier, ends.min(), ends.max()], np.int64)[:, None]
@@ -192,4 +198,4 @@ def _product(operands: _Operands) -> _Kernel | None:
 
         return step
 
-    return _Kernel(operands, prepare, gain if operands.is_vector else None)
+    return Kernel(operands, prepare, gain if operands.is_vector else None)

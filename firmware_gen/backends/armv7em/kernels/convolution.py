@@ -15,6 +15,7 @@ from .float_convolution import float_variants, takes_float
 from .geometry import POINT, Convolution, describe
 from .products import MAC_CYCLES, Filters, Sums, finish, multiply, pair_filters, start_sums, unroll_budget
 from .staging import Bands
+from .unstaged import thin_variants
 from .wide_rows import WideRows
 from .winograd import winograd_variants
 
@@ -54,6 +55,7 @@ def convolution_variants(op: Op, target: Target) -> list[Variant]:
             Banded(target, column, filters, count).variant() for count in PIXEL_BANDS if count < pixels
         )
         variants += [replace(variant, rows=Variant.rows) for variant in by_pixels]
+    variants += thin_variants(layer, target)
     return [*variants, *winograd_variants(layer, target, min(variant.cycles for variant in variants))]
 
 
@@ -136,7 +138,7 @@ class Banded:
             for count, block_filters in filters.blocks(pairs):
                 with code.repeat(count):
                     with code.repeat(lines):
-                        for blocks, pixels in staging.blocks_of(width, most):
+                        for blocks, pixels in self._blocks(width, most):
                             with code.repeat(blocks):
                                 sums = start_sums(code, seeds or stream, block_filters, pixels)
                                 self._block(code, staged, stream, out, sums, block_filters)
@@ -148,6 +150,12 @@ class Banded:
                         code.advance(seeds, 4 * round_up(block_filters, 2))
             code.advance(staged, 2 * self.staged.depth)
         return code
+
+    def _blocks(self, width: int, most: int) -> list[tuple[int, int]]:
+        """A block of one pixel leaves the multiplier idle, so it takes another from its neighbour."""
+        if most == 4 and width % most == 1 and width > most and self.staged.copies == 1:
+            return [*staging.blocks_of(width - 5, most), (1, 3), (1, 2)]
+        return staging.blocks_of(width, most)
 
     def _block(
         self, code: Routine, staged: Variable, stream: Variable, out: Variable, sums: Sums, filters: int

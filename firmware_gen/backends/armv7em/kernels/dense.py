@@ -30,7 +30,7 @@ def dense_variants(layer: Convolution, filters: Filters, target: Target) -> list
 def _whole(dense: Convolution, filters: Filters, target: Target, widens_first: bool) -> Variant:
     """Widening the input once, in scratch memory, saves doing so for each block of filters."""
     op, size = dense.op, round_up(dense.op.input().nbytes)  # bytes past the end meet zero weights
-    code = Routine("dense", _budget(dense.macs))
+    code = Routine("dense", _budget(dense.macs) * (2 if target.weights_in_tcm else 1))
     source, stream = code.source("in", cold=widens_first), code.source("weights")
     out = code.target("out", cold=True)
     if widens_first:

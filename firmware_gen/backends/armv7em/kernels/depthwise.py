@@ -15,7 +15,7 @@ from .plane_rows import SEGMENT_TAPS, Row, block_pixels, padded_row, whole_row
 from .products import store_items, unroll_budget
 from .requantize import Requantizer, find_requantizer
 from .staging import Bands
-from .unstaged_depthwise import unstaged_variants
+from .unstaged import unstaged_variants
 
 MAC_CYCLES = 1.1  # a first guess, from which the layer's budget of code follows
 SMALL_PLANES_BYTES = 768

@@ -1,7 +1,9 @@
 """Average and max pooling over windows, four channels at once where they fill words."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
+from math import gcd
 
 import numpy as np
 
@@ -17,7 +19,9 @@ from .reduction import add_bytes, global_pool_variants, join_bytes, keep_greater
 from .requantize import Clamp
 
 SEPARATE_ROWS = 3  # a window of more rows is read through one pointer, so it cannot wrap in a ring
-ROW_CYCLES = 60
+ROW_CYCLES = 25  # of the C around the routine
+LOADS, STORES = {4: "ldr", 2: "ldrsh", 1: "ldrsb"}, {4: "str", 2: "strh", 1: "strb"}
+STRAIGHT_WINDOW = 9  # values; a maximum over so few starts from the first
 MOST_WINDOW_SHAPES = 100  # that the borders cut; each gets loops of its own
 
 
@@ -32,7 +36,9 @@ def pooling_variants(op: Op, target: Target) -> list[Variant]:
     y, x = image_axes(op)
     if y.outputs == x.outputs == 1 and _inside(x)[0][1] == x.inputs and _lanes(op) == 4:
         positions = _inside(y)[0][1] * x.inputs
-        return global_pool_variants(op, positions, rows=positions if y.inputs == 1 else positions // x.inputs)
+        return global_pool_variants(
+            op, target, positions, rows=positions if y.inputs == 1 else positions // x.inputs
+        )
     heights, widths = ({size for _, size in _inside(axis)} for axis in (y, x))
     if len(heights) * len(widths) > MOST_WINDOW_SHAPES:
         return []
@@ -40,8 +46,8 @@ def pooling_variants(op: Op, target: Target) -> list[Variant]:
     if op.kind == "AVERAGE_POOL_2D" and not all(map(_reciprocal, counts)):
         return []
     if y.inputs == 1 or x.inputs == 1:  # a sequence is faster as one row, but streams only as a column
-        return [_variant(op, y, x), _variant(op, x, y)]
-    return [_variant(op, y, x)]
+        return [_variant(op, target, y, x), _variant(op, target, x, y)]
+    return [_variant(op, target, y, x)]
 
 
 def takes_pooling(op: Op) -> bool:
@@ -52,10 +58,11 @@ def takes_pooling(op: Op) -> bool:
 
 
 def _lanes(op: Op) -> int:
-    return 1 if op.output.shape[3] % 4 else 4
+    """The bytes that are taken at once."""
+    return gcd(op.output.shape[3], 4)
 
 
-def _variant(op: Op, y: Axis, x: Axis) -> Variant:
+def _variant(op: Op, target: Target, y: Axis, x: Axis) -> Variant:
     source = op.input()
     row_bytes, out_bytes = source.size // y.inputs, op.output.size // y.outputs
     if y.kernel <= SEPARATE_ROWS:
@@ -63,9 +70,15 @@ def _variant(op: Op, y: Axis, x: Axis) -> Variant:
     else:
         unit = y.kernel * row_bytes if y.kernel == y.stride and not y.pad else source.size
     sweep = Sweep(y.kernel * row_bytes, y.stride * row_bytes, -y.pad * row_bytes, unit)
-    cycles = y.outputs * ROW_CYCLES + op.output.size * (2 * y.kernel * x.kernel + 3) // _lanes(op)
+    heights = Counter(rows for _, rows in _inside(y))
+    each_row = {rows: _pool_row(op, x, rows, _pointers(y, rows)).cycles(target.core) for rows in heights}
+    cycles = int(sum(count * (each_row[rows] + ROW_CYCLES) for rows, count in heights.items()))
     writes = {op.output: Sweep(out_bytes, out_bytes)}
     return Variant(op, lambda: _build(op, y, x), {source: sweep}, writes, cycles, y.outputs, rows=1)
+
+
+def _pointers(y: Axis, rows: int) -> int:
+    return rows if y.kernel <= SEPARATE_ROWS else 1
 
 
 def _inside(axis: Axis) -> list[tuple[int, int]]:
@@ -93,7 +106,7 @@ def _build(op: Op, y: Axis, x: Axis) -> Layer:
         switch ((start + {y.kernel} < {y.inputs} ? start + {y.kernel} : {y.inputs}) - first) {{""")
     heights = [rows for _, rows in _inside(y)]
     for rows in sorted(set(heights)):
-        pointers = rows if y.kernel <= SEPARATE_ROWS else 1
+        pointers = _pointers(y, rows)
         sources = ", ".join(
             f"{source} + (uint32_t)(first + {row}) * {row_bytes}u % {ring}" for row in range(pointers)
         )
@@ -104,7 +117,7 @@ def _build(op: Op, y: Axis, x: Axis) -> Layer:
 
 
 def _pool_row(op: Op, x: Axis, rows: int, pointers: int) -> Routine:
-    code, channels = Routine("pool", unroll_budget=96), op.output.shape[3]
+    code, channels = Routine("pool", unroll_budget=160), op.output.shape[3]
     lanes = _lanes(op)
     sources = [code.source(f"row{row}") for row in range(pointers)]
     out = code.target("out", cold=True)
@@ -120,14 +133,23 @@ def _pool_row(op: Op, x: Axis, rows: int, pointers: int) -> Routine:
         with code.repeat(len(list(run))):
             with code.repeat(channels // lanes):
                 totals = pool.start()
-                with code.repeat(rows // pointers):
-                    with code.repeat(columns):
-                        for source in sources:
-                            pool.take(code, totals, code.do("ldr" if lanes == 4 else "ldrsb", source))
-                        advance(channels)
-                    advance((x.inputs - columns) * channels)
+                if rows * columns <= STRAIGHT_WINDOW and pointers == rows:
+                    offsets = range(0, columns * channels, channels)
+                    words = (code.do(LOADS[lanes], source, n=at) for at in offsets for source in sources)
+                    if op.kind == "MAX_POOL_2D" and activation_range(op)[0] == -128:
+                        totals = [next(words)]
+                    for word in words:
+                        pool.take(code, totals, word)
+                    advance(x.inputs * channels)
+                else:
+                    with code.repeat(rows // pointers):
+                        with code.repeat(columns):
+                            for source in sources:
+                                pool.take(code, totals, code.do(LOADS[lanes], source))
+                            advance(channels)
+                        advance((x.inputs - columns) * channels)
                 advance(lanes - rows // pointers * x.inputs * channels)
-                code.store("str" if lanes == 4 else "strb", pool.result(totals, lanes), out)
+                code.store(STORES[lanes], pool.result(totals, lanes), out)
                 code.advance(out, lanes)
             advance((step - 1) * channels)
     return code

@@ -17,6 +17,7 @@ from ..asm.statements import Variable
 from .requantize import find_requantizer
 from .staging import fill_routine
 
+CHANNEL_CYCLES = 6  # to clear a total, and to turn it into an output
 HALFWORD_SUM = 256  # so many bytes can be added up in 16 bits
 LONGEST_AVERAGE = 2800  # up to here, a 31-bit reciprocal rounds as TFLite's division does
 
@@ -45,24 +46,31 @@ def reduction_variants(op: Op, target: Target) -> list[Variant]:
     if op.output.size != source.shape[-1] or len(source.shape) - 1 in reduced_axes(op):
         return []
     if op.kind == "REDUCE_MAX":
-        return _variants(op, source.shape[axis], source.size, None)
+        return _variants(op, target, source.shape[axis], source.size, None)
     scale, count = total_requantization(op), source.size // op.output.size
     return _sums(
-        op, source.shape[axis], count, -source.zero_point * count, *scale.multiplier, scale.zero_point
+        op, target, source.shape[axis], count, -source.zero_point * count, *scale.multiplier, scale.zero_point
     )
 
 
-def global_pool_variants(op: Op, count: int, rows: int) -> list[Variant]:
+def global_pool_variants(op: Op, target: Target, count: int, rows: int) -> list[Variant]:
     """For a pooling whose one window covers the first `count` positions, which make up `rows` rows."""
     if op.kind == "MAX_POOL_2D":
         return (
-            _variants(op, rows, count * op.output.size, None) if activation_range(op) == (-128, 127) else []
+            _variants(op, target, rows, count * op.output.size, None)
+            if activation_range(op) == (-128, 127)
+            else []
         )
-    return _sums(op, rows, count, 0, (1 << 31) // count + 1, 0, 0) if 1 < count <= LONGEST_AVERAGE else []
+    return (
+        _sums(op, target, rows, count, 0, (1 << 31) // count + 1, 0, 0)
+        if 1 < count <= LONGEST_AVERAGE
+        else []
+    )
 
 
 def _sums(
     op: Op,
+    target: Target,
     rows: int,
     count: int,
     bias: int,
@@ -89,23 +97,24 @@ def _sums(
         scale = layer.constant(requantizer.parameters.astype(np.uint32), "scale")
         return f"{layer.call(code)}(scratch, {scale}, {layer.write(op.output)});"
 
-    return _variants(op, rows, count * op.output.size, close)
+    return _variants(op, target, rows, count * op.output.size, close)
 
 
-def _variants(op: Op, rows: int, size: int, close: Callable[[Layer], str] | None) -> list[Variant]:
+def _variants(
+    op: Op, target: Target, rows: int, size: int, close: Callable[[Layer], str] | None
+) -> list[Variant]:
     """`close` gives the statement that turns sums into outputs. Without it, the totals are maxima."""
     channels = op.output.size
     scratch_bytes = 4 * channels if close else channels
 
     def variant(height: int) -> Variant:
         bands = rows // height
+        taking = (_add_up if close else _find_maxima)(size // bands // channels, channels)
 
         def build() -> Layer:
             layer = Layer()
             reset = layer.call(fill_routine(0 if close else 0x8080, scratch_bytes // 4))
-            take = layer.call(
-                (_add_up if close else _find_maxima)(size // bands // channels, channels), bands
-            )
+            take = layer.call(taking, bands)
             copy = f"for (int i = 0; i < {channels}; i++) {layer.write(op.output)}[i] = (int8_t)scratch[i];"
             layer.emit(f"""
                 if (band == 0) {reset}(scratch);
@@ -113,7 +122,7 @@ def _variants(op: Op, rows: int, size: int, close: Callable[[Layer], str] | None
                 if (band == {bands - 1}) {close(layer) if close else copy}""")
             return layer
 
-        cycles = int(0.6 * size) + bands * (2 * CALL_CYCLES + (3 if close else 1) * channels) + 5 * channels
+        cycles = int(bands * (taking.cycles(target.core) + CALL_CYCLES)) + CHANNEL_CYCLES * channels
         reads = {op.input(): Sweep(size // bands, size // bands)}
         writes = {op.output: Sweep.at_last_band(channels, bands)}
         return Variant(op, build, reads, writes, cycles, bands, height, scratch_bytes, keeps_scratch=True)

@@ -16,6 +16,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from .....convert.graph.fixed_point import Multiplier, multiply_wide
 from ....staircase import Scaling
 from ..asm.routine import Routine
 from ..asm.statements import Variable
@@ -187,14 +188,21 @@ def _own_steps(scaling: Scaling, gains: np.ndarray, stairs: Stairs | None = None
 
 def _rounding_once(scaling: Scaling, gains: np.ndarray) -> Requantizer | None:
     """An int16 layer with a 64-bit bias multiplies by 15 bits of its mantissa, which is a line already."""
-    clamp, mantissas = _clamp(scaling), np.minimum((scaling.multipliers + (1 << 15)) >> 16, 0x7FFF)
-    rights = np.where(mantissas > 0, -scaling.shifts - 1, _LONGEST_SHIFT)  # after the 32 bits of SMMLA
-    shift = int(min(rights.min(), _LONGEST_SHIFT - PACKED_BITS))
-    if shift < 1 or gains.any() or (_reach(scaling, scaling.biases) >= _SIGN_BIT).any():
+    clamp, multiplier = _clamp(scaling), Multiplier(scaling.multipliers, scaling.shifts)
+    least, most = (
+        multiply_wide(sums + scaling.biases, multiplier).clip(scaling.lowest, scaling.highest)
+        for sums in (scaling.lowest_sums, scaling.highest_sums)
+    )
+    varies, rights = least != most, -scaling.shifts - 1  # after the 32 bits that SMMLA drops
+    shared = int(rights[varies].min(initial=_LONGEST_SHIFT - PACKED_BITS))
+    if shared < 1 or gains.any() or (varies & (_reach(scaling, scaling.biases) >= _SIGN_BIT)).any():
         return None
     # A channel that shifts further than the layer gets a smaller multiplier instead, if that loses no bit.
-    if (rights - shift > 16).any():
+    shifts = np.where(varies, np.maximum(rights - 16, shared), shared)
+    multipliers = multiplier.short_mantissa * varies << np.where(varies, 16 - rights + shifts, 0)
+    offsets = (np.where(varies, 0, least) - clamp.origin << shifts) + (1 << shifts - 1)
+    if (abs(offsets) > _SIGN_BIT // 2).any():
         return None
-    offset = (1 << shift - 1) - (clamp.origin << shift)
-    words = np.stack([mantissas << 16 - (rights - shift), np.full(len(gains), offset)], 1)
-    return Requantizer(Form.LINE, clamp, shift, scaling.biases, words)
+    is_shared = bool((shifts == shared).all())
+    words = np.stack([multipliers, offsets] if is_shared else [multipliers, offsets, shifts], 1)
+    return Requantizer(Form.LINE, clamp, shared if is_shared else None, scaling.biases * varies, words)

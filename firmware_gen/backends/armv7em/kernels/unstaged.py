@@ -1,0 +1,189 @@
+"""Layers of so few products to an output that staging would slow them down. They run a filter at a time.
+
+Such are depthwise layers of one tap (a batch norm), of a few taps down a sequence or of one output, and
+pointwise layers of a few channels.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from math import gcd
+
+import numpy as np
+
+from ....int8_layers import Axis
+from ....layer import SAME_ADDRESS, Layer, Sweep, Variant, round_up
+from ....lowering import band_heights, row_axis
+from ....targets.target import Target
+from ..asm.routine import Routine
+from ..asm.statements import Variable
+from . import staging
+from .geometry import Convolution
+from .products import store_items
+from .requantize import Requantizer, find_requantizer
+
+PIXELS = 8  # in a block
+HELD_TAPS = 4  # so many stay in registers while a filter's outputs are made
+MOST_EDGE_PIXELS = 4
+UNROLL_BUDGET = 192
+
+
+def thin_variants(layer: Convolution, target: Target) -> list[Variant]:
+    is_pointwise = layer.y.is_plain and layer.x.is_plain and layer.groups == 1
+    if not is_pointwise or layer.channels > HELD_TAPS or not (kernel := _Unstaged.of(layer)):
+        return []
+    # The channels of a pixel are the taps of a window on a sequence of single values.
+    depth = layer.channels
+    return kernel.by_rows(lambda pixels: Axis(pixels * depth, pixels, depth, depth), target, None)
+
+
+def unstaged_variants(layer: Convolution, target: Target) -> list[Variant]:
+    axis = _as_sequence(layer)
+    if axis is None or len(layer.weights) != layer.channels or not (kernel := _Unstaged.of(layer)):
+        return []
+    if axis.is_plain:
+        return kernel.by_rows(lambda pixels: Axis(pixels, pixels), target, SAME_ADDRESS)
+    return [kernel.variant(axis, 1, target)]
+
+
+def _as_sequence(layer: Convolution) -> Axis | None:
+    """The layer along one axis of pixels, if it can be seen so and suits these kernels."""
+    y, x = layer.y, layer.x
+    if y.is_plain and x.is_plain:
+        return Axis(y.inputs * x.inputs, y.inputs * x.inputs)
+    if y.is_one_window and x.is_one_window:
+        return Axis(y.inputs * x.inputs, 1, y.inputs * x.inputs)
+    if x != Axis(1, 1):
+        return None
+    is_one_window = y.outputs == 1 and not y.pad and y.span(1) <= y.inputs
+    return (
+        y if is_one_window or (y.kernel <= HELD_TAPS and y.span(1) <= MOST_EDGE_PIXELS * y.stride) else None
+    )
+
+
+@dataclass
+class _Unstaged:
+    """A filter's stream is its seed, its parameters and its weights as halfwords."""
+
+    layer: Convolution
+    requantizer: Requantizer
+    gain: int
+
+    @staticmethod
+    def of(layer: Convolution) -> "_Unstaged | None":
+        gain = int(layer.item == 1)  # doubled weights save TFLite's rounding a shift
+        requantizer = find_requantizer(layer.scaling, gain)
+        return requantizer and _Unstaged(layer, requantizer, gain)
+
+    @property
+    def _spacing(self) -> int:
+        """The bytes from one value of the sequence to the next."""
+        return self.layer.groups * self.layer.item
+
+    def by_rows(self, axis_of: Callable[[int], Axis], target: Target, overlap: int | None) -> list[Variant]:
+        """For a layer whose pixels do not meet, and which can therefore stream."""
+        op, pixels = self.layer.op, self.layer.y.outputs * self.layer.x.outputs
+        rows = 1 if (at := row_axis(op.output)) is None else op.output.shape[at]
+        rows = gcd(rows, pixels)
+        heights = (rows, *band_heights(rows, [op.input().nbytes // rows, op.output.nbytes // rows]))
+        variants = (
+            self.variant(axis_of(pixels * height // rows), rows // height, target) for height in heights
+        )
+        return [replace(variant, rows=rows // variant.bands, overlap_period=overlap) for variant in variants]
+
+    def variant(self, axis: Axis, bands: int, target: Target) -> Variant:
+        op, code = self.layer.op, self._routine(axis)
+
+        def build() -> Layer:
+            layer, taps = (
+                Layer(),
+                self.layer.weights.reshape(len(self.layer.weights), -1).astype("<i2") << self.gain,
+            )
+            words = np.ascontiguousarray(np.pad(taps, ((0, 0), (0, axis.kernel % 2)))).view("<u4")
+            stream = np.column_stack([self.requantizer.seeds, self.requantizer.parameters, words])
+            weights = layer.constant(stream.astype(np.uint32), "weights", bytes_read=4 * stream.size * bands)
+            layer.emit(
+                f"{layer.call(code, bands)}({layer.read(op.input())}, {weights}, {layer.write(op.output)});"
+            )
+            return layer
+
+        read, written = op.input().nbytes // bands, op.output.nbytes // bands
+        cycles = int(bands * (code.cycles(target.core) + staging.BAND_CYCLES))
+        return Variant(
+            op, build, {op.input(): Sweep(read, read)}, {op.output: Sweep(written, written)}, cycles, bands
+        )
+
+    def _routine(self, axis: Axis) -> Routine:
+        code, layer = Routine("unstaged", UNROLL_BUDGET), self.layer
+        source, stream, out = (
+            code.source("in"),
+            code.source("weights", cold=axis.outputs > 1),
+            code.target("out"),
+        )
+        with code.repeat(len(layer.weights)):
+            if axis.kernel <= HELD_TAPS:
+                self._many_outputs(code, source, stream, out, axis)
+            else:
+                self._one_output(code, source, stream, out, axis)
+            code.advance(source, layer.item * layer.is_depthwise)
+            code.advance(out, layer.item)
+            code.advance(stream, 4 + self.requantizer.parameter_bytes + round_up(2 * axis.kernel))
+        return code
+
+    def _value(self, code: Routine, source: Variable, position: int) -> Variable:
+        return code.do("ldrsb" if self.layer.item == 1 else "ldrsh", source, n=position * self._spacing)
+
+    def _many_outputs(
+        self, code: Routine, source: Variable, stream: Variable, out: Variable, axis: Axis
+    ) -> None:
+        layer, first_weight = self.layer, 4 + self.requantizer.parameter_bytes
+        seed, parameters = code.do("ldr", stream), self.requantizer.load(code, stream, 4)
+        weights = [code.do("ldr", stream, n=first_weight + 2 * tap) for tap in range(0, axis.kernel, 2)]
+        pixel_bytes = len(layer.weights) * layer.item
+
+        def block(first: int, pixels: int) -> None:
+            @cache
+            def value(position: int) -> Variable:
+                if 0 <= first * axis.stride + position < axis.inputs:
+                    return self._value(code, source, position)
+                return code.number(layer.op.input().zero_point & 0xFFFF)
+
+            for pixel in range(pixels):
+                total = seed
+                for tap in range(axis.kernel):
+                    factor = value(pixel * axis.stride + tap * axis.dilation - axis.pad)
+                    total = code.do(f"smlab{'bt'[tap % 2]}", factor, weights[tap // 2], total)
+                results = self.requantizer.apply_loaded(code, [total], parameters, self.gain)
+                store_items(code, results, layer.item, out, pixel * pixel_bytes, 0)
+            code.advance(source, pixels * axis.stride * self._spacing)
+            code.advance(out, pixels * pixel_bytes)
+
+        # The outputs whose windows reach the padding are straight code, at either end.
+        head = min(-(-axis.pad // axis.stride), axis.outputs)
+        inside = max((axis.inputs + axis.pad - axis.span(1)) // axis.stride + 1, 0)
+        blocks = max(min(inside, axis.outputs) - head, 0) // PIXELS
+        block(0, head)
+        with code.repeat(blocks):
+            block(head, PIXELS)
+        block(head + blocks * PIXELS, axis.outputs - head - blocks * PIXELS)
+        code.advance(source, -axis.outputs * axis.stride * self._spacing)
+        code.advance(out, -axis.outputs * pixel_bytes)
+
+    def _one_output(
+        self, code: Routine, source: Variable, stream: Variable, out: Variable, axis: Axis
+    ) -> None:
+        total, first_weight = code.do("ldr", stream), 4 + self.requantizer.parameter_bytes
+        step = axis.dilation * self._spacing
+        for count, taps in staging.blocks_of(axis.kernel, 2):
+            with code.repeat(count):
+                weights = code.do("ldr", stream, n=first_weight)
+                for half in "bt"[:taps]:
+                    code.update(total, f"smlab{half}", self._value(code, source, 0), weights, total)
+                    code.advance(source, step)
+                code.advance(stream, 4)
+        code.advance(source, -axis.kernel * step)
+        code.advance(stream, -round_up(2 * axis.kernel))
+        results = self.requantizer.apply_loaded(
+            code, [total], self.requantizer.load(code, stream, 4), self.gain
+        )
+        store_items(code, results, self.layer.item, out, 0, 0)

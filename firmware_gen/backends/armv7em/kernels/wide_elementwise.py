@@ -1,0 +1,144 @@
+"""ADD, SUB and MUL of int16 tensors, and QUANTIZE from int16 to int8, in TFLite's own steps."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .....convert.graph.fixed_point import Multiplier
+from .....convert.graph.ir import Op
+from .....convert.graph.operators.arithmetic import product_requantization
+from .....convert.graph.operators.conversions import quantize_requantization
+from .....convert.graph.requantization import addition, adds_plainly
+from ....layer import Layer, Sweep, Variant
+from ....lowering import band_heights, row_axis
+from ....staircase import Scaling
+from ....targets.target import Target
+from ..asm.routine import Routine
+from ..asm.statements import Variable
+from . import staging
+from .binary import UNROLL_BUDGET, Kernel, Operands, Step
+from .products import store_items
+from .reduction import join_bytes
+from .requantize import Clamp, find_requantizer
+
+LONGEST_SHIFT = 30
+_HALF = 1 << 30  # as a mantissa
+
+
+def wide_product(operands: Operands) -> Kernel | None:
+    scale = product_requantization(operands.op)
+    clamp = Clamp(scale.low, scale.high, 16)
+    if operands.have_zero_points or not _can_round(scale.multiplier, clamp):
+        return None
+
+    def prepare(code: Routine) -> Step:
+        finish, zero = _rounding(code, scale.multiplier, clamp), code.number(0)
+
+        def step(*pointers: Variable) -> list[Variable]:
+            a, b = (code.do("ldr", pointer) for pointer in pointers)
+            return [finish(code.do(f"smla{half}{half}", a, b, zero)) for half in "bt"]
+
+        return step
+
+    return Kernel(operands, prepare)
+
+
+def wide_sum(operands: Operands) -> Kernel | None:
+    op, plan = operands.op, addition(operands.op)
+    clamp = Clamp(plan.output.low, plan.output.high, 16)
+    if operands.have_zero_points or adds_plainly(op) or not _can_round(plan.output.multiplier, clamp):
+        return None
+    if not all(_is_half(each) or _can_round(each, None) for each in plan.multipliers):
+        return None
+
+    def scaling(code: Routine, multiplier: Multiplier) -> Callable[[Variable], Variable]:
+        if _is_half(multiplier):  # as the coarser input's always is
+            return lambda value: code.do("lsl_n", value, n=plan.left_shift - 1)
+        rounded = _rounding(code, multiplier, None)
+        return lambda value: rounded(code.do("lsl_n", value, n=plan.left_shift))
+
+    def prepare(code: Routine) -> Step:
+        scalings = [scaling(code, multiplier) for multiplier in plan.multipliers]
+        finish = _rounding(code, plan.output.multiplier, clamp)
+
+        def step(*pointers: Variable) -> list[Variable]:
+            in_order = pointers if operands.whole is op.input(0) else pointers[::-1]
+            results = []
+            for at in (0, 2):
+                terms = [
+                    scale(code.do("ldrsh", p, n=at)) for scale, p in zip(scalings, in_order, strict=True)
+                ]
+                results.append(finish(code.do(op.kind.lower(), *terms)))
+            return results
+
+        return step
+
+    return Kernel(operands, prepare)
+
+
+def _is_half(multiplier: Multiplier) -> bool:
+    return (multiplier.mantissa, multiplier.shift) == (_HALF, 0)
+
+
+def _can_round(multiplier: Multiplier, clamp: Clamp | None) -> bool:
+    """Values of at most 2**30 in size stay within 32 bits on the way."""
+    right, origin = -int(multiplier.shift), clamp.origin if clamp else 0
+    return 1 <= right <= LONGEST_SHIFT and multiplier.mantissa >= _HALF and abs(origin) << right < _HALF // 2
+
+
+def _rounding(code: Routine, multiplier: Multiplier, clamp: Clamp | None) -> Callable[[Variable], Variable]:
+    """Twice the mantissa wraps to 2**32 less, which adding the value itself makes good."""
+    right = -int(multiplier.shift)
+    doubled = code.number(2 * int(multiplier.mantissa))
+    offset = code.number((1 << right - 1) - (clamp.origin << right if clamp else 0))
+
+    def rounded(value: Variable) -> Variable:
+        scaled = code.do("smmlar", value, doubled, code.do("add", value, offset))
+        scaled = code.do("add_asr", scaled, value, n=31)
+        return clamp.apply(code, scaled, right) if clamp else code.do("asr_n", scaled, n=right)
+
+    return rounded
+
+
+def narrowing_variants(op: Op, target: Target) -> list[Variant]:
+    source, out = op.input(), op.output
+    if (source.dtype, out.dtype) != (np.int16, np.int8):
+        return []
+    scale = quantize_requantization(op)
+    columns = np.array([-source.zero_point, *scale.multiplier, -(1 << 15), (1 << 15) - 1], np.int64)[:, None]
+    biases, multipliers, shifts, lowest, highest = columns
+    scaling = Scaling(biases, multipliers, shifts, lowest, highest, scale.zero_point, scale.low, scale.high)
+    if (requantizer := find_requantizer(scaling)) is None:
+        return []
+
+    def variant(height: int) -> Variant:
+        size, code = out.size // (rows // height), Routine("narrow", UNROLL_BUDGET)
+        values, results = code.source("in"), code.target("out")
+        seed, *parameters = (
+            code.number(int(word)) for word in (*requantizer.seeds, *requantizer.parameters[0])
+        )
+        for count, together in staging.blocks_of(size, 4):
+            with code.repeat(count):
+                sums = [code.do("add", code.do("ldrsh", values, n=2 * at), seed) for at in range(together)]
+                _store_bytes(code, requantizer.apply_loaded(code, sums, parameters), results)
+                code.advance(values, 8)
+                code.advance(results, 4)
+
+        def build() -> Layer:
+            layer = Layer()
+            layer.emit(f"{layer.call(code, rows // height)}({layer.read(source)}, {layer.write(out)});")
+            return layer
+
+        cycles = int(rows // height * (code.cycles(target.core) + staging.BAND_CYCLES))
+        sweeps = {source: Sweep(2 * size, 2 * size)}, {out: Sweep(size, size)}
+        return Variant(op, build, *sweeps, cycles, rows // height, height)
+
+    rows = 1 if (axis := row_axis(out)) is None else out.shape[axis]
+    return [variant(height) for height in (rows, *band_heights(rows, [out.size // rows]))]
+
+
+def _store_bytes(code: Routine, values: Sequence[Variable], out: Variable) -> None:
+    if len(values) == 4:
+        code.store("str", join_bytes(code, values), out)
+    else:
+        store_items(code, values, 1, out, 0, 1)
