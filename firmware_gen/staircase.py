@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..convert.graph.fixed_point import round_half_away
+from ..convert.graph.requantization import Requantization
 
 _OUT_OF_REACH = 1 << 32
 
@@ -24,6 +25,14 @@ class Scaling:
     bits: int = 8  # of the output; the steps of an int16 one are too many to list
     rounds_once: bool = False  # as TFLite does with a 64-bit bias
     in_double: float | None = None  # the real multiplier of a layer that LiteRT scales with that
+
+    @staticmethod
+    def of_one(scale: Requantization, bias: int, lowest_sum: int, highest_sum: int) -> "Scaling":
+        """Of a single int8 channel, with the first of the multipliers."""
+        multiplier, shift = (np.ravel(part)[0] for part in scale.multiplier)
+        columns = np.array([[bias], [multiplier], [shift], [lowest_sum], [highest_sum]], np.int64)
+        biases, multipliers, shifts, lowest, highest = columns
+        return Scaling(biases, multipliers, shifts, lowest, highest, scale.zero_point, scale.low, scale.high)
 
     def select(self, channels: np.ndarray) -> "Scaling":
         arrays = {

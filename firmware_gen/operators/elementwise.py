@@ -16,7 +16,6 @@ from ..emit import c_literal
 from ..layer import Layer
 from ..lowering import lowering
 from .mapping import Source, full_inputs, map_values
-from .reciprocal import split_reciprocal
 from .scaling import (
     UNBOUNDED,
     activated,
@@ -142,10 +141,9 @@ def _conversion(op: Op, layer: Layer) -> Expression:
         return ("{} != 0" if output.dtype == np.bool_ else "truncate_float({})" if truncates else "{}").format
     if source.dtype == np.float32:
         bounds = quantized_range(output, -np.inf, np.inf)
-        steps = f"count_steps({{}}, {c_literal(output.scale)})"
-        if parts := split_reciprocal(output.scale, max(map(abs, bounds)) + abs(output.zero_point)):
-            steps = f"count_steps_quickly({{}}, {', '.join(map(c_literal, (output.scale, *parts)))})"
-        return lambda x: clamped(f"{steps.format(x)} + {output.zero_point}", *bounds)
+        return lambda x: clamped(
+            f"count_steps({x}, {c_literal(output.scale)}) + {output.zero_point}", *bounds
+        )
     scale = quantize_requantization(op)
     if source.dtype == np.int32:
         return lambda x: requantized(layer, f"subtract_wrapping({x}, {source.zero_point})", scale, UNBOUNDED)

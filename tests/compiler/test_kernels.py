@@ -6,15 +6,24 @@ import re
 import numpy as np
 import pytest
 import unicorn
+from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.firmware_gen.compiler import compile_graph
 from support import kernel_cases
-from support.graphs import assert_same, random_runs, run_tflm
+from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.machine import OTHER_CORES, SPARE, CortexM7, Host
 from support.plans import assert_no_live_byte_is_lost, compile_at_random, steps, touched
 
 FIRST_SEED = int(os.environ.get("EDGESMITH_SEED", 0))  # for a longer search by hand
 CASES = {"convolution": 48, "depthwise": 32, "dense": 16, "pooling": 24, "binary": 30, "network": 12}
-CASES |= {"point_network": 6, "table": 2, "routing": 16, "winograd": 16, "unstaged": 12, "floats": 12}
+CASES |= {
+    "point_network": 6,
+    "table": 2,
+    "routing": 16,
+    "winograd": 16,
+    "unstaged": 12,
+    "floats": 12,
+    "quantization": 3,
+}
 GUARD = 64
 CALLED_FROM_C = {"product", "channel_product"}  # where the C compiler may merge accesses as it likes
 
@@ -95,6 +104,38 @@ def test_code_for_the_other_cores_equals_tflite_micro(cpu, tmp_path):
         assert_same(machine.run(model, runs), run_tflm(model.graph, runs))
 
 
+def test_every_variant_of_a_dense_layer_heeds_the_weights_zero_point(tmp_path):
+    b = GraphBuilder(0)
+    b.dense(b.reshape(b.input((1, 4, 2, 4)), (1, 32)), 9)
+    b.ops[-1].input(1).quantization.zero_points[:] = 77
+    compiled = [compile_at_random(b.graph(), f"dense{seed}", seed) for seed in range(10)]
+    assert {each.program.plan.layers[0].scratch_bytes for each in compiled} >= {40, 64}  # sums; the input
+    machine, runs = CortexM7(compiled, tmp_path), random_runs(b.graph(), 2)
+    for model in compiled:
+        machine.call(f"{model.name}_use_arena", SPARE)
+        assert_same(machine.run(model, runs), run_tflm(model.graph, runs))
+
+
+def test_float_layers_give_the_very_bits_of_tflite_micro(tmp_path):
+    compiled = [compile_graph(kernel_cases.floats(seed), f"floats{seed}") for seed in range(3)]
+    for runner in (CortexM7(compiled, tmp_path, "clang -O2"), Host(compiled, tmp_path)):
+        for model in compiled:
+            runs = random_runs(model.graph, 1)
+            assert np.array_equal(runner.run(model, runs)[0][0], run_tflm(model.graph, runs)[0][0].ravel())
+
+
+def test_floats_are_quantized_exactly_around_every_step(tmp_path):
+    b = GraphBuilder(0)
+    x = b.input((600, 5), "float32")
+    scale = b.op("QUANTIZE", [x], b.tensor(x.shape, zero_point=17)).scale
+    halves = ((np.arange(-300, 300) + 0.5) * scale).astype(np.float32)
+    values = (halves.view(np.int32)[:, None] + np.arange(-2, 3, dtype=np.int32)).view(np.float32)
+    values[0] = np.inf, -np.inf, np.nan, 3e38, -3e38
+    model = compile_graph(b.graph())
+    for runner in (CortexM7([model], tmp_path), Host([model], tmp_path)):
+        assert_same(runner.run(model, [[values]]), [Interpreter(model.graph).run([values])])
+
+
 @pytest.mark.skipif(FIRST_SEED != 0, reason="other seeds need not reach everything")
 def test_the_cases_reach_every_kernel_and_every_opcode():
     from edgesmith.firmware_gen.backends.armv7em.asm.opcodes import OPCODES
@@ -111,7 +152,7 @@ def test_the_cases_reach_every_kernel_and_every_opcode():
             "transform_weights",
             "winograd",
             "unstaged",
-            "narrow",
+            "quantize",
             "multiply",
             "float_convolve",
         ),

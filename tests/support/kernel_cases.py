@@ -80,6 +80,13 @@ def floats(seed):
     return b.graph()
 
 
+def quantization(seed):
+    b = GraphBuilder(seed)
+    x = b.input((1, b.between(2, 9), b.between(1, 9), 3), "float32")
+    b.op("QUANTIZE", [x], b.tensor(x.shape))
+    return b.graph()
+
+
 def unstaged(seed):
     """Depthwise layers of one tap, of a few taps down a sequence, or of one output; thin pointwise ones."""
     b = _builder(seed, may_be_int16=True)
@@ -108,6 +115,8 @@ def dense(seed):
     x = b.input(b.pick((1, b.between(1, 70)), (b.between(2, 9), b.between(1, 24)), (1, 1100), (1, 6, 3, 4)))
     x = b.reshape(x, (1, -1)) if len(x.shape) == 4 else x
     b.dense(x, b.between(1, 15), bias=b.pick(True, False), activation=b.pick(*ACTIVATIONS))
+    if seed % 3 == 1 and x.dtype == np.int8:
+        b.ops[-1].input(1).quantization.zero_points[:] = b.between(-100, 100)
     return _harden(b)
 
 

@@ -8,9 +8,10 @@ from ...targets.target import Target
 from .kernels.binary import Operands, byte_product, byte_sum
 from .kernels.convolution import convolution_variants, takes_convolution
 from .kernels.pooling import pooling_variants, takes_pooling
+from .kernels.quantize import quantize_variants
 from .kernels.reduction import reduction_variants
 from .kernels.shared_vector import shared_vector_variants, takes_shared_vector
-from .kernels.wide_elementwise import narrowing_variants, wide_product, wide_sum
+from .kernels.wide_elementwise import wide_product, wide_sum
 
 
 def binary_variants(op: Op, target: Target) -> list[Variant]:
@@ -24,7 +25,7 @@ def binary_variants(op: Op, target: Target) -> list[Variant]:
 FAMILIES: dict[str, tuple[Callable[[Op, Target], list[Variant]], ...]] = {
     "CONV_2D": (convolution_variants, shared_vector_variants),
     "FULLY_CONNECTED": (convolution_variants, shared_vector_variants),
-    "QUANTIZE": (narrowing_variants,),
+    "QUANTIZE": (quantize_variants,),
     "DEPTHWISE_CONV_2D": (convolution_variants,),
     **dict.fromkeys(("ADD", "SUB", "MUL"), (binary_variants,)),
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D"), (pooling_variants,)),

@@ -42,24 +42,6 @@ HELPER int32_t count_steps(float x, float scale)
 #endif
 }
 
-/* The same, where high + low is 1 / scale, and has been checked to give the same steps. */
-HELPER int32_t count_steps_quickly(float x, float scale, float high, float low)
-{
-#if FPU_BYTES == 8
-    float steps = x * low;
-    int32_t whole;
-    (void)scale;
-    __asm__("vfma.f32 %0, %1, %2" : "+t"(steps) : "t"(x), "t"(high));
-    __asm__("vcvta.s32.f32 %0, %0" : "+t"(steps));
-    __asm__("vmov %0, %1" : "=r"(whole) : "t"(steps));
-    __asm__("ssat %0, #20, %0" : "+r"(whole));
-    return whole;
-#else
-    (void)high, (void)low;
-    return count_steps(x, scale);
-#endif
-}
-
 HELPER double floor_double(double x)
 {
     const double whole = x > -1e15 && x < 1e15 ? (double)(int64_t)x : x;

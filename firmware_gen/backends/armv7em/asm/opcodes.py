@@ -137,6 +137,12 @@ OPCODES = {
         "vmla.f32 {d}, {a}, {b}", "add_rounded({c}, {a} * {b})", Kind.FLOAT_MAC, _MULTIPLYING, flags="write"
     ),
     "vadd": _plain(Kind.FLOAT, "vadd.f32 {d}, {a}, {b}", "{a} + {b}", flags="write"),
+    "vmul": _plain(Kind.FLOAT, "vmul.f32 {d}, {a}, {b}", "{a} * {b}", flags="write"),
+    # Its C is exact only where the sum fits a double.
+    "vfma": Opcode(
+        "vfma.f32 {d}, {a}, {b}", "{c} + (double){a} * {b}", Kind.FLOAT_MAC, _MULTIPLYING, flags="write"
+    ),
+    "vcvt": _plain(Kind.FLOAT, "vcvt.s32.f32 {d}, {a}", "float_of(whole_part({a}))", flags="write"),
     "vmov_pair": _plain(
         Kind.FLOAT_PAIR_MOVE, "vmov {d}, {e}, {a}, {b}", "{e} = float_of({b}), float_of({a})", flags="write"
     ),

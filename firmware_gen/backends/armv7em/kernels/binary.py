@@ -173,9 +173,7 @@ def byte_sum(operands: Operands) -> Kernel | None:
 def byte_product(operands: Operands) -> Kernel | None:
     scale, gain = product_requantization(operands.op), int(operands.is_vector)
     ends = np.outer(*(np.array([-128, 127]) - each.zero_point for each in (operands.whole, operands.other)))
-    columns = np.array([0, *scale.multiplier, ends.min(), ends.max()], np.int64)[:, None]
-    biases, multipliers, shifts, lowest, highest = columns
-    scaling = Scaling(biases, multipliers, shifts, lowest, highest, scale.zero_point, scale.low, scale.high)
+    scaling = Scaling.of_one(scale, 0, ends.min(), ends.max())
     if (requantizer := find_requantizer(scaling, gain)) is None:
         return None
 

@@ -85,10 +85,7 @@ class Votes:
 
 def product_requantizer(scale: Requantization, bound: int) -> Requantizer | None:
     """For one multiplier, and sums at most `bound` in size."""
-    multiplier, shift = (np.ravel(part)[:1].astype(np.int64) for part in scale.multiplier)
-    reach = np.array([bound])
-    scaling = Scaling(0 * reach, multiplier, shift, -reach, reach, scale.zero_point, scale.low, scale.high)
-    return requantizer_of_doubled(scaling)
+    return requantizer_of_doubled(Scaling.of_one(scale, 0, -bound, bound))
 
 
 def agree(votes: Votes) -> Routine:

@@ -7,6 +7,7 @@ pointwise layers of a few channels.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import product
 from math import gcd
 
 import numpy as np
@@ -23,6 +24,7 @@ from .products import store_items
 from .requantize import Requantizer, find_requantizer
 
 PIXELS = 8  # in a block
+IN_FLIGHT = 2  # pixels whose products alternate, to hide latencies
 HELD_TAPS = 4  # so many stay in registers while a filter's outputs are made
 MOST_EDGE_PIXELS = 4
 UNROLL_BUDGET = 192
@@ -148,13 +150,13 @@ class _Unstaged:
                     return self._value(code, source, position)
                 return code.number(layer.op.input().zero_point & 0xFFFF)
 
-            for pixel in range(pixels):
-                total = seed
-                for tap in range(axis.kernel):
+            for start in range(0, pixels, IN_FLIGHT):
+                sums = dict.fromkeys(range(start, min(start + IN_FLIGHT, pixels)), seed)
+                for tap, pixel in product(range(axis.kernel), sums):
                     factor = value(pixel * axis.stride + tap * axis.dilation - axis.pad)
-                    total = code.do(f"smlab{'bt'[tap % 2]}", factor, weights[tap // 2], total)
-                results = self.requantizer.apply_loaded(code, [total], parameters, self.gain)
-                store_items(code, results, layer.item, out, pixel * pixel_bytes, 0)
+                    sums[pixel] = code.do(f"smlab{'bt'[tap % 2]}", factor, weights[tap // 2], sums[pixel])
+                results = self.requantizer.apply_loaded(code, list(sums.values()), parameters, self.gain)
+                store_items(code, results, layer.item, out, start * pixel_bytes, pixel_bytes)
             code.advance(source, pixels * axis.stride * self._spacing)
             code.advance(out, pixels * pixel_bytes)
 

@@ -1,25 +1,14 @@
-"""ADD, SUB and MUL of int16 tensors, and QUANTIZE from int16 to int8, in TFLite's own steps."""
+"""ADD, SUB and MUL of int16 tensors, in TFLite's own steps."""
 
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Callable
 
 from .....convert.graph.fixed_point import Multiplier
-from .....convert.graph.ir import Op
 from .....convert.graph.operators.arithmetic import product_requantization
-from .....convert.graph.operators.conversions import quantize_requantization
 from .....convert.graph.requantization import addition, adds_plainly
-from ....layer import Layer, Sweep, Variant
-from ....lowering import band_heights, row_axis
-from ....staircase import Scaling
-from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
-from . import staging
-from .binary import UNROLL_BUDGET, Kernel, Operands, Step
-from .products import store_items
-from .reduction import join_bytes
-from .requantize import Clamp, find_requantizer
+from .binary import Kernel, Operands, Step
+from .requantize import Clamp
 
 LONGEST_SHIFT = 30
 _HALF = 1 << 30  # as a mantissa
@@ -98,47 +87,3 @@ def _rounding(code: Routine, multiplier: Multiplier, clamp: Clamp | None) -> Cal
         return clamp.apply(code, scaled, right) if clamp else code.do("asr_n", scaled, n=right)
 
     return rounded
-
-
-def narrowing_variants(op: Op, target: Target) -> list[Variant]:
-    source, out = op.input(), op.output
-    if (source.dtype, out.dtype) != (np.int16, np.int8):
-        return []
-    scale = quantize_requantization(op)
-    columns = np.array([-source.zero_point, *scale.multiplier, -(1 << 15), (1 << 15) - 1], np.int64)[:, None]
-    biases, multipliers, shifts, lowest, highest = columns
-    scaling = Scaling(biases, multipliers, shifts, lowest, highest, scale.zero_point, scale.low, scale.high)
-    if (requantizer := find_requantizer(scaling)) is None:
-        return []
-
-    def variant(height: int) -> Variant:
-        size, code = out.size // (rows // height), Routine("narrow", UNROLL_BUDGET)
-        values, results = code.source("in"), code.target("out")
-        seed, *parameters = (
-            code.number(int(word)) for word in (*requantizer.seeds, *requantizer.parameters[0])
-        )
-        for count, together in staging.blocks_of(size, 4):
-            with code.repeat(count):
-                sums = [code.do("add", code.do("ldrsh", values, n=2 * at), seed) for at in range(together)]
-                _store_bytes(code, requantizer.apply_loaded(code, sums, parameters), results)
-                code.advance(values, 8)
-                code.advance(results, 4)
-
-        def build() -> Layer:
-            layer = Layer()
-            layer.emit(f"{layer.call(code, rows // height)}({layer.read(source)}, {layer.write(out)});")
-            return layer
-
-        cycles = int(rows // height * (code.cycles(target.core) + staging.BAND_CYCLES))
-        sweeps = {source: Sweep(2 * size, 2 * size)}, {out: Sweep(size, size)}
-        return Variant(op, build, *sweeps, cycles, rows // height, height)
-
-    rows = 1 if (axis := row_axis(out)) is None else out.shape[axis]
-    return [variant(height) for height in (rows, *band_heights(rows, [out.size // rows]))]
-
-
-def _store_bytes(code: Routine, values: Sequence[Variable], out: Variable) -> None:
-    if len(values) == 4:
-        code.store("str", join_bytes(code, values), out)
-    else:
-        store_items(code, values, 1, out, 0, 1)
