@@ -36,6 +36,9 @@ def build(
     run_from_ram: Annotated[
         bool, typer.Option("--run-from-ram", help="Make an image for flash --ram.")
     ] = False,
+    mlperf: Annotated[
+        bool, typer.Option("--mlperf", help="Answer MLPerf Tiny's runner, in place of printing results.")
+    ] = False,
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
@@ -56,6 +59,7 @@ def build(
         run_from_ram=run_from_ram,
         ram=ram,
         max_ram=max_ram,
+        mlperf=mlperf,
         force=force,
     )
     files = [str(path) for path in output_paths(output)]

@@ -9,6 +9,7 @@ from ...common.preprocessing import Preprocessing
 from ...convert.loading import load_graph
 from ...tasks.options import TaskOptions
 from ...tasks.task import Task
+from ..application.mlperf import mlperf_application
 from ..application.sources import application
 from ..targets.board import DEFAULT_BOARD, BoardSpec, load_board
 from ..targets.imxrt.boot_image import cannot_boot
@@ -31,6 +32,7 @@ def build_model(
     run_from_ram: bool = False,
     ram: int | None = None,
     max_ram: int | None = None,
+    mlperf: bool = False,
     force: bool = False,
 ) -> Firmware:
     """Write `output`, a .bin, with an .elf and a .hex beside it.
@@ -41,6 +43,8 @@ def build_model(
     sample = None if given is None else Path(given)
     if run_from_ram and max_ram is not None:
         raise EdgesmithError("--max-ram cannot hold an image that lies in RAM as a whole.", "Leave one out.")
+    if mlperf and sample:
+        raise EdgesmithError("MLPerf's runner sends its own samples.", "Leave out --sample.")
     inputs = [model, labels, sample, calibration, None if isinstance(board, BoardSpec) else board]
     for path in output_paths(output):
         refuse_overwrite(path, inputs)
@@ -50,7 +54,7 @@ def build_model(
     if spec.chip.imxrt is None:
         raise cannot_boot(spec)
     graph = load_graph(model, calibration, preprocessing, task=task, labels=labels, data=sample)
-    sources = application(graph, sample)
+    sources = mlperf_application(graph) if mlperf else application(graph, sample)
     Task.of(graph).tell()
     with progress("Building"):
         firmware = build_firmware(
@@ -61,6 +65,7 @@ def build_model(
             ram_image=run_from_ram,
             ram=ram,
             max_ram=max_ram,
+            profile=not mlperf,
         )
     if max_ram is not None and firmware.ram_bytes > max_ram:
         raise EdgesmithError(
