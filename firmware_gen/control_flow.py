@@ -11,7 +11,7 @@ from .emit import layer_function
 from .layer import ALIGNMENT, Layer, Sweep, Variant, c_type, round_up
 from .lowering import CALL_CYCLES, band_heights
 from .memory.storage import in_arena
-from .operators.c_code import block, emit, loop, plus, times, unrolled
+from .operators.c_code import add_statements, block, loop, plus, times, unrolled
 from .program import Program
 
 UNKNOWN_STEPS = 16  # for the planner's figure, where the data decides
@@ -97,7 +97,9 @@ def _branching(op: Op, inner: list[_Inner]) -> Variant:
             ]
         )
     _use_all(layer)
-    emit(layer, block(f"if (*{layer.read(op.input())})", *blocks[0]) + " " + block("else", *blocks[1]))
+    add_statements(
+        layer, block(f"if (*{layer.read(op.input())})", *blocks[0]) + " " + block("else", *blocks[1])
+    )
     cycles = max(branch.program.plan.cycles for branch in inner) + _copy_cycles(op.inputs, op.outputs)
     scratch = max(branch.program.arena_bytes for branch in inner)
     return Variant(op, lambda: layer, _whole(op.inputs), _whole(op.outputs), cycles, scratch_bytes=scratch)
@@ -145,7 +147,7 @@ def _looping(op: Op, inner: list[_Inner], height: int) -> Variant:
         start = [_copy(address, layer.read(state.first), state.first) for state, address in states]
         end = [_copy(layer.write(state.last), address, state.last) for state, address in states]
         _use_all(layer)
-        emit(
+        add_statements(
             layer,
             block("if (band == 0)", *start),
             loop("step", height, *step) if height else block("for (;;)", *step),
@@ -196,7 +198,7 @@ def _copy(target: str, source: str, tensor: Tensor, is_aligned: bool = True) -> 
 
 def _use_all(layer: Layer) -> None:
     """A branch or a body need not read every operand."""
-    emit(layer, *(f"(void){operand.name};" for operand in layer.operands), "(void)scratch;")
+    add_statements(layer, *(f"(void){operand.name};" for operand in layer.operands), "(void)scratch;")
 
 
 def _whole(tensors: list[Tensor] | list[Tensor | None]) -> dict[Tensor, Sweep]:

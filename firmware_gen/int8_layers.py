@@ -20,14 +20,14 @@ class Axis:
 
     inputs: int
     outputs: int
-    kernel: int = 1
+    taps: int = 1
     stride: int = 1
     dilation: int = 1
     pad: int = 0
 
     def span(self, outputs: int) -> int:
         """The inputs, padding included, that so many outputs reach over."""
-        return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
     @property
     def is_plain(self) -> bool:

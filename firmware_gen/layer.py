@@ -102,7 +102,7 @@ class Layer:
     in_place: bool = False  # right even if the output is at the address of an input of its size
     views: dict[Tensor, tuple[Tensor, int]] = field(default_factory=dict)
 
-    def emit(self, code: str) -> None:
+    def add_code(self, code: str) -> None:
         self.lines.append(code)
 
     def read(self, tensor: Tensor) -> str:

@@ -51,6 +51,59 @@ def test_a_stage_imports_only_from_earlier_ones(folder):
     } == set()
 
 
+# Each part of firmware_gen imports only those before it.
+COMPILER_ORDER = [
+    "targets",
+    "elf",
+    "toolchain",
+    "layer",
+    "staircase",
+    "int8_layers",
+    "lowering",
+    "memory",
+    "program",
+    "selftest",
+    "placement",
+    "emit",
+    "backends",
+    "operators",
+    "passes",
+    "control_flow",
+    "costs",
+    "budgets",
+    "task_code",
+]
+NO_BACK_END = ("memory", "program", "placement", "emit", "passes")
+
+
+def imported_modules(path):
+    package = path.relative_to(ROOT).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and 0 < node.level <= len(package):
+            module = (
+                *package[: len(package) - node.level + 1],
+                *filter(None, (node.module or "").split(".")),
+            )
+            yield from ((*module, name.name) for name in node.names)
+
+
+def test_the_compiler_imports_one_way():
+    wrong = set()
+    for path in (ROOT / "firmware_gen").rglob("*.py"):
+        own = path.relative_to(ROOT).with_suffix("").parts[1:]
+        for _, *module in imported_modules(path):
+            later = COMPILER_ORDER.index(own[0]) + 1 if own[0] in COMPILER_ORDER else None
+            may_be_chips = own[0] not in ("memory", "backends", "operators", "passes", "lowering")
+            if (
+                (later and module[0] not in COMPILER_ORDER[:later] and "imxrt" not in own)
+                or (own[0] in NO_BACK_END and module[0] == "backends")
+                or (own[0] != "backends" and "asm" in module)
+                or (not may_be_chips and module[0] == "targets" and module[1] not in ("target", "pipeline"))
+            ):
+                wrong.add(("/".join(own), ".".join(module)))
+    assert wrong == set()
+
+
 def modules_after(*arguments):
     script = "import sys, edgesmith.cli.main as cli\n"
     script += "try: cli.main()\nfinally: print(*sys.modules, file=sys.stderr)"

@@ -66,7 +66,7 @@ def build_firmware(
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
         workspace.add(shipped("board.h"))
-        flags = ["-O2", *["-DMODEL_PROFILE"] * profile]
+        flags = ["-O2", "-DMODEL_PROFILE"] if profile else ["-O2"]
         objects = workspace.compile({**model.files, **application(model)}, flags)
         of_model = [path for path in objects if path.stem in model.files]
         items = section_items(

@@ -1,4 +1,15 @@
-"""Consecutive layers that run interleaved, band by band, and the bytes that are live at each step."""
+"""Consecutive layers that run interleaved, band by band, and the bytes that are live at each step.
+
+Take two layers A and B, each of four bands of one row of 100 bytes. A makes a tensor T. Band k of B reads
+rows k - 1 to k + 1 of it. Each band runs as late as its readers allow:
+
+    step          A0   A1   B0   A2   B1   A3   B2   B3
+    T's low        0    0    0    0    0  100  100  200    the first byte that is still needed
+    T's high     100  200  200  300  300  400  400  400    the end of what has been written
+
+At most 300 bytes of T are live at once, so T becomes a ring of three rows. A tensor that outlives the group
+stays whole, and `low` and `high` then tell how closely another may follow it: see `Conflict`.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,7 +26,7 @@ from .storage import Storage, in_arena
 
 Buffer = Tensor | Variant  # a variant stands for its scratch memory
 
-REFETCH_CYCLES_PER_BYTE = 1.5  # between on-chip RAM and flash, since the weights may lie in either
+REFETCH_CYCLES_PER_BYTE = 2.5  # between on-chip RAM and flash, since the weights may lie in either
 
 
 @dataclass(frozen=True)

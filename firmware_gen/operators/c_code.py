@@ -22,11 +22,11 @@ def _helpers() -> dict[str, str]:
     return {"".join(_DEFINED_NAME.findall(paragraph)[0]): paragraph for paragraph in paragraphs}
 
 
-def emit(layer: Layer, *statements: str) -> None:
+def add_statements(layer: Layer, *statements: str) -> None:
     """Add statements to the layer, with the helpers that they use."""
     code = lines(statements)
     _require_helpers(layer, code)
-    layer.emit(code)
+    layer.add_code(code)
 
 
 def _require_helpers(layer: Layer, code: str, within: str = "") -> None:

@@ -9,7 +9,7 @@ from ...convert.graph.ir import Op
 from ...convert.graph.requantization import weights_zero_point
 from ..layer import Layer, c_type
 from ..lowering import lowering
-from .c_code import block, emit, loop, plus, times, unrolled
+from .c_code import add_statements, block, loop, plus, times, unrolled
 from .matmul import batch_matmul
 from .products import Product, channel_product, matrix_product, stage
 from .scaling import finisher
@@ -59,7 +59,7 @@ def fully_connected(op: Op, layer: Layer) -> None:
         product.run("0"),
         _store(op, layer, product, filters),
     ]
-    emit(layer, loop("n", source.size // terms, *row))
+    add_statements(layer, loop("n", source.size // terms, *row))
     layer.in_place = True  # a row is staged before it is overwritten
 
 
@@ -101,7 +101,7 @@ def _convolve(op: Op, layer: Layer, product: Product, groups: int) -> None:
         f"const {element} *const image = {layer.read(source)} + n * {source.size // source.shape[0]};",
         loop("row", rows.outputs, loop("column", columns.outputs, *pixel)),
     ]
-    emit(layer, f"{element} *y = {layer.write(op.output)};", loop("n", source.shape[0], *image))
+    add_statements(layer, f"{element} *y = {layer.write(op.output)};", loop("n", source.shape[0], *image))
 
 
 def _stage_window(op: Op, vector: str, rows: Window, columns: Window, depth: int) -> str:

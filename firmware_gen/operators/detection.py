@@ -11,7 +11,7 @@ from ...convert.graph.ir import Graph, Op, Tensor
 from ...convert.graph.operators.detection import KIND
 from ..layer import Layer, c_type
 from ..lowering import lowering
-from .c_code import block, emit, loop
+from .c_code import add_statements, block, loop
 
 SHORTLIST = 64  # candidates that one pass over the scores collects
 CYCLES_A_SCORE = 5
@@ -38,7 +38,7 @@ def post_process(op: Op, layer: Layer) -> None:
     scores, most = op.input(1), op.option("max_detections")
     boxes, labels, kept_scores, count = (layer.write(tensor) for tensor in op.outputs)
     kind = c_type(scores.dtype)
-    emit(
+    add_statements(
         layer,
         f"{kind} *const listed = {layer.scratch(scores.dtype, SHORTLIST)};",
         f"int32_t *const places = {layer.scratch(np.int32, SHORTLIST)};",

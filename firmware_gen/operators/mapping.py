@@ -8,7 +8,7 @@ import numpy as np
 from ...convert.graph.ir import Op, Tensor
 from ...convert.graph.operators.fused import TABLE
 from ..layer import Layer, c_type
-from .c_code import broadcast_axes, emit, nest, offset, plus, unrolled
+from .c_code import add_statements, broadcast_axes, nest, offset, plus, unrolled
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def map_values(
     ]
     target = f"{c_type(output.dtype)} *const y = {plus(layer.write(output), offset(outer, -1))};"
     hoisted = [load(index, letter, "0") for index, letter in enumerate(letters) if not row.strides[index]]
-    emit(layer, nest(outer, *pointers, target, *hoisted, unrolled("i", row.count, turns)))
+    add_statements(layer, nest(outer, *pointers, target, *hoisted, unrolled("i", row.count, turns)))
     layer.cycles = cycles * output.size
     as_large = [source.tensor for source in sources if source.tensor.nbytes == output.nbytes]
     layer.in_place = all(

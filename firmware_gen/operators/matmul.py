@@ -11,7 +11,7 @@ from ...convert.graph.requantization import weights_zero_point
 from ..backends.armv7em.kernels.matmul import DOT_ORDER, dot_products, scaled_rows
 from ..layer import Layer, c_type, round_up
 from ..lowering import lowering
-from .c_code import Axis, broadcast_axes, emit, loop, nest, offset, plus, times, unrolled
+from .c_code import Axis, add_statements, broadcast_axes, loop, nest, offset, plus, times, unrolled
 from .scaling import centred, finisher
 
 TRANSPOSING_PAYS_FROM = 8  # rows that meet one right side
@@ -77,7 +77,7 @@ def _by_rows(op: Op, axis: int) -> list[int] | None:
 @lowering("BATCH_MATMUL", by_rows=_by_rows)
 def batch_matmul(op: Op, layer: Layer) -> None:
     product = Matmul.of(op)
-    emit(layer, _in_bytes(product, layer) if op.output.dtype == np.int8 else _plain(product, layer))
+    add_statements(layer, _in_bytes(product, layer) if op.output.dtype == np.int8 else _plain(product, layer))
     layer.cycles = op.output.size * (product.terms + 8)
 
 

@@ -22,7 +22,7 @@ from ...convert.graph.operators.movement import (
 from ..emit import c_literal
 from ..layer import ALIGNMENT, Layer, c_type
 from ..lowering import lowering, row_axis
-from .c_code import Axis, block, emit, lines, loop, nest, plus, times, unrolled
+from .c_code import Axis, add_statements, block, lines, loop, nest, plus, times, unrolled
 
 _STREAMING = ("CONCATENATION", "SPLIT", "SPLIT_V", "SLICE", "STRIDED_SLICE", "TRANSPOSE", "PAD", "PADV2")
 
@@ -108,7 +108,7 @@ def copy_values(layer: Layer, target: Tensor, source: Tensor, pairs: np.ndarray 
     )
     for depth, walk in reversed(list(enumerate(outer))):
         code = loop(f"i{depth}", walk.count, code)
-    emit(layer, code if outer else block("", code))
+    add_statements(layer, code if outer else block("", code))
     layer.cycles += 2 * pairs.shape[1]
 
 
@@ -129,7 +129,9 @@ def _fill(layer: Layer, target: Tensor, value: np.ndarray) -> None:
     if target.dtype.itemsize < ALIGNMENT and target.nbytes % ALIGNMENT == 0:
         word = np.full(ALIGNMENT // target.dtype.itemsize, value).view("<u4").item()
         y, count, literal = f"((four_bytes *){y})", target.nbytes // ALIGNMENT, f"{word:#x}u"
-    emit(layer, unrolled("i", count, lambda turns: (f"{y}[{index}] = {literal};" for index in turns)))
+    add_statements(
+        layer, unrolled("i", count, lambda turns: (f"{y}[{index}] = {literal};" for index in turns))
+    )
     layer.cycles += count
 
 
@@ -202,15 +204,17 @@ def append(op: Op, layer: Layer) -> None:
         layer.cycles += length * (1 + len(targets))
         return unrolled("i", length, turns)
 
-    emit(
+    add_statements(
         layer,
         f"const {element} *const x = (const {element} *){layer.read(new)};",
         f"{element} *const oldest = ({element} *){layer.write(window)};",
     )
     if start is None:
-        emit(layer, copy(f"(oldest + {count})", kept, "oldest"), copy("x", count, f"(oldest + {kept})"))
+        add_statements(
+            layer, copy(f"(oldest + {count})", kept, "oldest"), copy("x", count, f"(oldest + {kept})")
+        )
         return
-    emit(
+    add_statements(
         layer,
         f"const int is_last = *{layer.write(start)} == {kept * size};",
         f"{element} *const newest = is_last ? oldest : oldest + {kept + count};",
@@ -230,7 +234,9 @@ def dynamic_update_slice(op: Op, layer: Layer) -> None:
         places.append(times(f"{start} + i{axis}", math.prod(whole.shape[axis + 1 :])))
         loops.append(Axis(length, ()))
     source = f"const {c_type(part.dtype)} *x = {layer.read(part)};"
-    emit(layer, source, "BEGIN_LAYER();", nest(loops, f"{layer.write(op.output)}[{plus(*places)}] = *x++;"))
+    add_statements(
+        layer, source, "BEGIN_LAYER();", nest(loops, f"{layer.write(op.output)}[{plus(*places)}] = *x++;")
+    )
 
 
 def _gathers_within_rows(op: Op, axis: int) -> list[int] | None:
@@ -263,4 +269,4 @@ def gather(op: Op, layer: Layer) -> None:
         f"{element} *const y = {layer.write(op.output)} + (n * {count} + k) * {inner};",
         unrolled("i", inner, lambda turns: (f"y[{index}] = x[{index}];" for index in turns)),
     ]
-    emit(layer, loop("n", batches * outer, loop("k", count, *entry)))
+    add_statements(layer, loop("n", batches * outer, loop("k", count, *entry)))

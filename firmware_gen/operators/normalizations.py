@@ -10,7 +10,7 @@ from ...convert.graph.operators import normalizations as meaning
 from ..emit import c_literal
 from ..layer import Layer, c_type
 from ..lowering import lowering
-from .c_code import UNROLL, emit, lines, loop, unrolled
+from .c_code import UNROLL, add_statements, lines, loop, unrolled
 from .scaling import centred, multiplied
 
 _SHORT_ROW = 32  # below this, a shorter table matters more than two instructions a value
@@ -24,7 +24,7 @@ def _each_row(op: Op, layer: Layer, *statements: str, cycles: int) -> None:
         f"const {c_type(op.input().dtype)} *const x = {layer.read(op.input())} + n * {depth};",
         f"{c_type(op.output.dtype)} *const y = {layer.write(op.output)} + n * {depth};",
     ]
-    emit(layer, loop("n", op.output.size // depth, *pointers, *statements))
+    add_statements(layer, loop("n", op.output.size // depth, *pointers, *statements))
     layer.cycles = op.output.size // depth * (cycles * depth + 100)
     layer.in_place = op.input().dtype == op.output.dtype
 

@@ -133,17 +133,19 @@ def _integer_product(
     ]
     table = layer.constant(np.concatenate(parts), "weights", bytes_read=calls * pieces * parts[0].nbytes)
     cycles = vector_products.matrix_cycles(pieces * lanes, length, packed)
-    kernel = layer.call(vector_products.matrix_routine(lanes, length, packed, calls * cycles), calls * pieces)
+    routine = layer.call(
+        vector_products.matrix_routine(lanes, length, packed, calls * cycles), calls * pieces
+    )
     vector, sums = layer.scratch(np.int16, pieces * length), layer.scratch(np.int32, pieces * lanes)
 
     def run(group: str) -> str:
         stream = plus(table, times(group, pieces * parts[0].size))
         if pieces == 1:
-            return f"{kernel}({vector}, {stream}, {sums});"
+            return f"{routine}({vector}, {stream}, {sums});"
         return loop(
             "p",
             pieces,
-            f"{kernel}({vector} + p * {length}, {stream} + p * {parts[0].size}, {sums} + p * {lanes});",
+            f"{routine}({vector} + p * {length}, {stream} + p * {parts[0].size}, {sums} + p * {lanes});",
         )
 
     def total(index: str, channel: str) -> str:

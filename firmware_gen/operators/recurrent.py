@@ -10,7 +10,7 @@ from ...convert.graph.operators.recurrent import LSTM, Lstm, svdf_scales
 from ...convert.graph.operators.weighted import reach
 from ..layer import ALIGNMENT, Layer, c_type
 from ..lowering import lowering
-from .c_code import block, emit, loop, plus, times, unrolled
+from .c_code import add_statements, block, loop, plus, times, unrolled
 from .products import Product, matrix_product, stage
 from .scaling import activated, clamped, clamped_float, int16_sigmoid, requantized
 
@@ -44,7 +44,7 @@ def lstm(op: Op, layer: Layer) -> None:
         of_hidden.run("0"),
         loop("u", units, *update(cell, layer, of_input, of_hidden)),
     ]
-    emit(layer, loop("n", rows, *step))
+    add_statements(layer, loop("n", rows, *step))
     layer.cycles = rows * (of_input.cycles + of_hidden.cycles + _UNIT_CYCLES * units)
 
 
@@ -131,7 +131,7 @@ def svdf(op: Op, layer: Layer) -> None:
         features.run("0"),
         loop("u", units, *unit),
     ]
-    emit(layer, loop("n", batch, *sample))
+    add_statements(layer, loop("n", batch, *sample))
     layer.cycles = batch * (features.cycles + filters * (2 * memory + 16))
 
 

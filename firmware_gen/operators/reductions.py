@@ -13,7 +13,7 @@ from ...convert.graph.operators.weighted import reach
 from ..emit import c_literal
 from ..layer import Layer, c_type
 from ..lowering import lowering
-from .c_code import Axis, broadcast_axes, emit, loop, nest, offset, plus, times, unrolled
+from .c_code import Axis, add_statements, broadcast_axes, loop, nest, offset, plus, times, unrolled
 from .scaling import UNBOUNDED, requantized
 
 _STEPS = {
@@ -75,7 +75,7 @@ def reduce(op: Op, layer: Layer) -> None:
             for lane, index in enumerate(indices)
         )
 
-    emit(layer, nest(outer, *_pointers(op, layer, outer), unrolled("i", row.count, outputs)))
+    add_statements(layer, nest(outer, *_pointers(op, layer, outer), unrolled("i", row.count, outputs)))
     layer.cycles = 2 * op.input().size + 8 * op.output.size
 
 
@@ -106,7 +106,7 @@ def arg_extreme(op: Op, layer: Layer) -> None:
         loop("k", along.count, f"if ({value} {better} best) {{ best = {value}; where = k; }}", start=1),
         "*y = where;",
     ]
-    emit(layer, nest(kept, *_pointers(op, layer, kept), *search))
+    add_statements(layer, nest(kept, *_pointers(op, layer, kept), *search))
     layer.cycles = 4 * op.input().size
 
 
@@ -122,7 +122,7 @@ def cumsum(op: Op, layer: Layer) -> None:
         )
     at = times(f"{along.count - 1} - k" if op.option("reverse") else "k", along.strides[0])
     steps = [f"total += x[{at}];", f"y[{at}] = {result};"][:: -1 if op.option("exclusive") else 1]
-    emit(
+    add_statements(
         layer,
         nest(kept, *_pointers(op, layer, kept, 0), f"{held_as} total = 0;", loop("k", along.count, *steps)),
     )

@@ -8,7 +8,7 @@ from ...convert.graph.ir import UNSIGNED, Op
 from ...convert.graph.operators.resizing import WEIGHT_BITS, bilinear_samples
 from ..layer import Layer, c_type
 from ..lowering import lowering
-from .c_code import emit, loop, unrolled
+from .c_code import add_statements, loop, unrolled
 
 
 @lowering("RESIZE_BILINEAR")
@@ -60,5 +60,5 @@ def resize_bilinear(op: Op, layer: Layer) -> None:
         f"const {element} *const image = {layer.read(source)} + n * {height * width * depth};",
         loop("row", op.output.shape[1], loop("column", op.output.shape[2], *pixel)),
     ]
-    emit(layer, f"{element} *y = {layer.write(op.output)};", loop("n", batch, *image))
+    add_statements(layer, f"{element} *y = {layer.write(op.output)};", loop("n", batch, *image))
     layer.cycles = 8 * op.output.size

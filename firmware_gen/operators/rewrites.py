@@ -48,11 +48,11 @@ def _as_convolution(op: Op) -> list[Op]:
     split = np.pad(weights.values, padding).reshape(
         filters, taps[0], rows.stride, taps[1], columns.stride, -1
     )
-    kernel = _with_values(
+    turned = _with_values(
         weights, split[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5).reshape(phases * filters, *taps, -1)
     )
     if weights.quantization and weights.quantization.scales.size > 1:
-        kernel.quantization = Quantization(
+        turned.quantization = Quantization(
             np.tile(weights.quantization.scales, phases), np.zeros(phases * filters, np.int64)
         )
     if bias:
@@ -81,7 +81,7 @@ def _as_convolution(op: Op) -> list[Op]:
     activation = op.option("fused_activation_function")
     y = add(
         "CONV_2D",
-        [x, kernel, bias],
+        [x, turned, bias],
         output,
         (batch, height, width, phases * filters),
         padding="VALID",

@@ -19,7 +19,7 @@ from ..backends.armv7em.kernels.requantize import Requantizer
 from ..backends.armv7em.kernels.routing import GROUP, GROUP_FACTORS, Votes, product_requantizer
 from ..layer import Layer
 from ..lowering import lowering
-from .c_code import emit, loop, plus, times, unrolled
+from .c_code import add_statements, loop, plus, times, unrolled
 from .normalizations import int8_softmax, unroll_width
 from .scaling import centred, finisher, requantized
 
@@ -116,7 +116,9 @@ def routing(op: Op, layer: Layer) -> None:
     gather, size = round_.gather, op.output.shape[-1]
     finish = finisher(gather, layer, votes.capsules * votes.depth * reach(gather.input()) * 128)
     result = f"{layer.write(op.output)}[c * {size} + s] = {finish(f'{totals}[c * {votes.lanes} + s]', 's')};"
-    emit(layer, *before, loop("turn", blocks, *each_block), loop("c", votes.classes, loop("s", size, result)))
+    add_statements(
+        layer, *before, loop("turn", blocks, *each_block), loop("c", votes.classes, loop("s", size, result))
+    )
     macs = votes.weights.size
     layer.cycles = macs * 8 // 5 + 25 * votes.products if coupling else macs * 2 // 3
 

@@ -12,7 +12,7 @@ from ...convert.graph.operators.definition import DEFINITIONS
 from ...convert.graph.operators.fused import TABLE
 from ..backends.armv7em.kernels.look_up import look_up_routine
 from ..layer import ALIGNMENT, Layer
-from .c_code import emit, unrolled
+from .c_code import add_statements, unrolled
 from .mapping import Source, map_values
 
 
@@ -58,10 +58,10 @@ def look_up(op: Op, layer: Layer, source: Tensor, table: np.ndarray) -> None:
     x, y, words = layer.read(source), layer.write(output), output.size // ALIGNMENT
     if np.all(flipped == 0x80):  # between int8 and uint8
         flip = f"((four_bytes *){y})[{{0}}] = ((const four_bytes *){x})[{{0}}] ^ 0x80808080u;"
-        emit(layer, unrolled("i", words, lambda turns: map(flip.format, turns)))
+        add_statements(layer, unrolled("i", words, lambda turns: map(flip.format, turns)))
     else:
         entries = layer.constant(table, bytes_read=output.size)
-        emit(layer, f"{layer.call(look_up_routine(words))}({x}, {entries}, {y});")
+        add_statements(layer, f"{layer.call(look_up_routine(words))}({x}, {entries}, {y});")
     layer.cycles, layer.in_place = 2 * output.size, True
 
 

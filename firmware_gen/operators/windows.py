@@ -10,7 +10,7 @@ from ...convert.graph.ir import UNSIGNED, Op
 from ...convert.graph.operators.weighted import reach
 from ..layer import Layer, c_type
 from ..lowering import lowering
-from .c_code import emit, loop, unrolled
+from .c_code import add_statements, loop, unrolled
 from .scaling import activated, centred, finisher
 
 
@@ -39,7 +39,7 @@ def _over_windows(
         f"const {element} *const image = {layer.read(source)} + n * {source.size // source.shape[0]};",
         loop("row", rows.outputs, _taps_inside("top", "row", rows), loop("column", columns.outputs, *pixel)),
     ]
-    emit(layer, f"{element} *y = {layer.write(op.output)};", loop("n", source.shape[0], *image))
+    add_statements(layer, f"{element} *y = {layer.write(op.output)};", loop("n", source.shape[0], *image))
     layer.cycles = op.output.size * (3 * rows.taps * columns.taps + 8)
 
 

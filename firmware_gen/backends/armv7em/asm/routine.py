@@ -101,10 +101,10 @@ class Routine:
 
     def cycles(self, core: Core, turns: int = 1) -> float:
         """An estimate for one call, in which a count that is a parameter is `turns`."""
-        return estimate_cycles(self._function(self.body), core, turns)
+        return estimate_cycles(self._function(), core, turns)
 
     def assemble(self, core: Core) -> Assembly:
-        function = self._function(self.live_body)
+        function = self._function()
         code = thumb.assemble(function, core)
         c_form = portable.parameter_list(function), portable.c_body(function)
         return Assembly(code.lines, code.code_bytes, code.stack_bytes, *c_form, needs_fpu=bool(self._floats))
@@ -131,8 +131,8 @@ class Routine:
         text = repr((self.parameters, self.body, self.unroll_budget))
         return f"{self.kind}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
 
-    def _function(self, body: Body) -> Function:
-        return Function(self.parameters, body, self.unroll_budget, list(self._floats.values()))
+    def _function(self) -> Function:
+        return Function(self.parameters, self.live_body, self.unroll_budget, list(self._floats.values()))
 
     def _parameter(self, variable: Variable) -> Variable:
         assert len(self.parameters) < 4

@@ -98,7 +98,7 @@ class Unroller:
             assert name not in READS_ITS_RESULT
             self._register[result] = next(self._fresh)
             self._borrowed.discard(result)
-        self._emit(name, None if result is None else self._register[result], sources, immediate)
+        self._append(name, None if result is None else self._register[result], sources, immediate)
 
     def _loop(self, loop: Loop) -> None:
         copies = loop_copies(loop, self._budget)
@@ -126,9 +126,9 @@ class Unroller:
         if slot is not None:
             counter = self._new("reload", immediate=slot)
             self._note_spill(turns if isinstance(turns, Variable) else self._depth)
-        self._emit("subs", counter, (counter,))
+        self._append("subs", counter, (counter,))
         if slot is not None:
-            self._emit("spill", None, (counter,), slot)
+            self._append("spill", None, (counter,), slot)
         self.blocks[-1].branches_to = start
         self.blocks.append(Block(turns=outer_turns))
         self._turns, self._depth = outer_turns, self._depth - 1
@@ -139,7 +139,7 @@ class Unroller:
             return self._register[turns], self._slot.get(turns)
         counter = self._new("movw", immediate=turns & 0xFFFF)
         if turns >> 16:
-            self._emit("movt", counter, (counter,), turns >> 16)
+            self._append("movt", counter, (counter,), turns >> 16)
         return counter, None if self._depth in self._in_registers else self._spill(counter)
 
     def _settle(self, pointer: Variable, offset: int) -> None:
@@ -151,11 +151,11 @@ class Unroller:
         for part in immediates(abs(distance)):
             # A spilled pointer moves into a new register, so that it need not wait for the old one's users.
             moved = next(self._fresh) if pointer in self._slot else register
-            self._emit("add_n" if distance > 0 else "sub_n", moved, (register,), part)
+            self._append("add_n" if distance > 0 else "sub_n", moved, (register,), part)
             register = moved
         if pointer in self._slot:
             self._reloaded[pointer] = len(self.blocks), len(self.blocks[-1].instructions), register
-            self._emit("spill", None, (register,), self._slot[pointer])
+            self._append("spill", None, (register,), self._slot[pointer])
         self._offset[pointer] = offset
 
     def _pointer(self, pointer: Variable) -> int:
@@ -173,16 +173,16 @@ class Unroller:
         self.spilled[what] = self.spilled.get(what, 0) + self._turns
 
     def _spill(self, register: int) -> int:
-        self._emit("spill", None, (register,), 4 * self.slots)
+        self._append("spill", None, (register,), 4 * self.slots)
         self.slots += 1
         return 4 * (self.slots - 1)
 
     def _new(self, opcode: str, *sources: int, immediate: int = 0) -> int:
         register = next(self._fresh)
-        self._emit(opcode, register, sources, immediate)
+        self._append(opcode, register, sources, immediate)
         return register
 
-    def _emit(self, opcode: str, result: int | None, sources: tuple[int, ...], immediate: int = 0) -> None:
+    def _append(self, opcode: str, result: int | None, sources: tuple[int, ...], immediate: int = 0) -> None:
         self.blocks[-1].instructions.append(Instruction(opcode, result, sources, immediate))
 
 

@@ -80,7 +80,9 @@ class Kernel:
         def build() -> Layer:
             layer = Layer()
             second = self._copy_vector(layer) if is_copied else self._second_operand(layer, size)
-            layer.emit(f"{layer.call(code, bands)}({layer.read(whole)}, {second}, {layer.write(op.output)});")
+            layer.add_code(
+                f"{layer.call(code, bands)}({layer.read(whole)}, {second}, {layer.write(op.output)});"
+            )
             return layer
 
         reads = {whole: sweep}
@@ -124,7 +126,7 @@ class Kernel:
             place = "(i & ~3u) | (i & 1) << 1 | (i >> 1 & 1)"
             wide = f"(int16_t)(({value} - ({other.zero_point})) * {1 << self.gain})"
             copy = f"((int16_t *)(void *)scratch)[{place}] = {wide};"
-        layer.emit(f"if (band == 0) for (uint32_t i = 0; i < {self._period}; i++) {copy}\nBEGIN_LAYER();")
+        layer.add_code(f"if (band == 0) for (uint32_t i = 0; i < {self._period}; i++) {copy}\nBEGIN_LAYER();")
         return "scratch"
 
     def _routine(self, size: int) -> Routine:

@@ -21,7 +21,7 @@ from .winograd import winograd_variants
 
 MISS_CYCLES = 0.3  # a byte of staged rows; the arena is behind the cache only in some projects
 BLOCKS = ((4, 1), (3, 1), (2, 2), (1, 3))  # pixels by pairs of filters; eight sums fill the registers
-OFFSET_BLOCKS = ((3, 1), (2, 1), (1, 3))  # the weights' offset takes one
+UNPACKED_BLOCKS = ((3, 1), (2, 1), (1, 3))  # unpacking both filters takes more of them
 PIXEL_BANDS = (12, 24)  # for pointwise layers whose rows are no whole number of blocks
 
 
@@ -36,54 +36,54 @@ def takes_convolution(op: Op) -> bool:
 
 
 def convolution_variants(op: Op, target: Target) -> list[Variant]:
-    if (layer := describe(op)) is None:
+    if (conv := describe(op)) is None:
         return []
     if op.output.dtype.kind == "f":
-        return float_variants(layer, target)
-    if layer.is_depthwise:
-        return depthwise_variants(layer, target)
-    if (filters := pair_filters(layer.weights, layer.scaling, layer.groups)) is None:
+        return float_variants(conv, target)
+    if conv.is_depthwise:
+        return depthwise_variants(conv, target)
+    if (filters := pair_filters(conv.weights, conv.scaling, conv.groups)) is None:
         return []
-    if layer.is_dense:
-        return dense_variants(layer, filters, target)
-    heights = staging.candidate_heights(layer.y.outputs, is_column=layer.x.outputs == 1)
-    variants = [Banded(target, layer, filters, height).variant() for height in heights]
-    if layer.y.is_plain and layer.x.is_plain and layer.x != POINT and layer.x.outputs % 4:
-        pixels = layer.y.outputs * layer.x.outputs
-        column = replace(layer, y=Axis(pixels, pixels), x=POINT)
+    if conv.is_dense:
+        return dense_variants(conv, filters, target)
+    heights = staging.candidate_heights(conv.y.outputs, is_column=conv.x.outputs == 1)
+    variants = [Banded(target, conv, filters, height).variant() for height in heights]
+    if conv.y.is_plain and conv.x.is_plain and conv.x != POINT and conv.x.outputs % 4:
+        pixels = conv.y.outputs * conv.x.outputs
+        column = replace(conv, y=Axis(pixels, pixels), x=POINT)
         by_pixels = (
             Banded(target, column, filters, count).variant() for count in PIXEL_BANDS if count < pixels
         )
         variants += [replace(variant, rows=Variant.rows) for variant in by_pixels]
-    variants += thin_variants(layer, target)
-    return [*variants, *winograd_variants(layer, target, min(variant.cycles for variant in variants))]
+    variants += thin_variants(conv, target)
+    return [*variants, *winograd_variants(conv, target, min(variant.cycles for variant in variants))]
 
 
 @dataclass
 class Banded:
     target: Target
-    layer: Convolution
+    conv: Convolution
     filters: Filters
     height: int
     seeds_in_scratch: bool = False  # after the staged rows, where the caller has computed them
 
     def __post_init__(self) -> None:
-        layer, x, y = self.layer, self.layer.x, self.layer.y
-        self.bands = Bands(y, self.height, x.inputs * layer.channels * layer.item)
-        self.staged = WideRows(layer, self.bands.rows)
-        self.window = self.staged.window(y.kernel, y.dilation)
-        is_pointwise = y.kernel == x.kernel == y.stride == x.stride == 1 and self.staged.copies == 1
+        conv, x, y = self.conv, self.conv.x, self.conv.y
+        self.bands = Bands(y, self.height, x.inputs * conv.channels * conv.item)
+        self.staged = WideRows(conv, self.bands.rows)
+        self.window = self.staged.window(y.taps, y.dilation)
+        is_pointwise = y.taps == x.taps == y.stride == x.stride == 1 and self.staged.copies == 1
         self.is_flat = self.staged.is_column or is_pointwise  # blocks run on from one row into the next
         width = self._width(self.height)
         blocks = [
             (min(pixels, width), pairs)
-            for pixels, pairs in (OFFSET_BLOCKS if self.filters.offset else BLOCKS)
+            for pixels, pairs in (BLOCKS if self.filters.packed else UNPACKED_BLOCKS)
             if pixels * self.staged.pixel_values % 2 == 0 or pixels >= width
         ]
         self.block = min(blocks, key=lambda block: self._compute(self.height, block).cycles(self.target.core))
 
     def variant(self) -> Variant:
-        layer = self.layer
+        layer = self.conv
         band_bytes = self.height * layer.x.outputs * len(layer.weights) * layer.item
         return Variant(
             layer.op,
@@ -94,13 +94,13 @@ class Banded:
             bands=self.bands.count,
             rows=self.height,
             scratch_bytes=self.staged.size,
-            weight_bytes=layer.weights.size,
+            weight_bytes=layer.groups * self.filters.block_bytes(2, self.window.steps) * self.filters.pairs,
             overlap_period=ANYWHERE,
         )
 
     def _width(self, height: int) -> int:
         """The pixels that blocks run along."""
-        return self.layer.x.outputs * (height if self.is_flat else 1)
+        return self.conv.x.outputs * (height if self.is_flat else 1)
 
     def _cycles(self) -> int:
         core, size, passes = self.target.core, self.staged.size, self.filters.pairs / self.block[1]
@@ -113,28 +113,28 @@ class Banded:
         return f"scratch + {self.staged.size}"
 
     def build(self, layer: Layer) -> Layer:
-        op, bands, (pixels, pairs) = self.layer.op, self.bands, self.block
-        stream = self.filters.stream(self.window.taps(self.layer.weights), pairs)
-        passes = self.layer.y.outputs * -(-self.layer.x.outputs // pixels)
+        op, bands, (pixels, pairs) = self.conv.op, self.bands, self.block
+        stream = self.filters.stream(self.window.taps(self.conv.weights), pairs)
+        passes = self.conv.y.outputs * -(-self.conv.x.outputs // pixels)
         weights = layer.constant(stream, "weights", bytes_read=stream.nbytes * passes)
         bands.write_start(layer, op.input().zero_point, self.staged.size)
         stage = layer.call(self.staged.stage_routine(), bands.count)
-        layer.emit(bands.stage_call(layer, stage, *layer.read_ring(op.input()), self.staged.pitch))
+        layer.add_code(bands.stage_call(layer, stage, *layer.read_ring(op.input()), self.staged.pitch))
         arguments = ["scratch", weights, layer.write(op.output)]
         if self.seeds_in_scratch:
             arguments.append(self.seeds)
-        layer.emit(bands.compute_call(layer, self._compute, ", ".join(arguments)))
+        layer.add_code(bands.compute_call(layer, self._compute, ", ".join(arguments)))
         return layer
 
     def _compute(self, height: int, block: tuple[int, int] | None = None) -> Routine:
         """Filters are the outer loop, so that a band reads each weight from slow memory once."""
-        layer, filters, (most, pairs) = self.layer, self.filters, block or self.block
-        code = Routine("convolve", unroll_budget(layer.macs * MAC_CYCLES))
+        conv, filters, (most, pairs) = self.conv, self.filters, block or self.block
+        code = Routine("convolve", unroll_budget(conv.macs * MAC_CYCLES))
         staged, stream, out = code.source("staged"), code.source("weights"), code.target("out", cold=True)
         seeds = code.source("seeds", cold=True) if self.seeds_in_scratch else None
         width, lines = self._width(height), 1 if self.is_flat else height
-        line_pitch = layer.y.stride * self.staged.pitch
-        with code.repeat(layer.groups):
+        line_pitch = conv.y.stride * self.staged.pitch
+        with code.repeat(conv.groups):
             for count, block_filters in filters.blocks(pairs):
                 with code.repeat(count):
                     with code.repeat(lines):
@@ -144,7 +144,7 @@ class Banded:
                                 self._block(code, staged, stream, out, sums, block_filters)
                         code.advance(staged, line_pitch - 2 * width * self.staged.pixel_values)
                     code.advance(staged, -lines * line_pitch)
-                    code.advance(out, (block_filters - lines * width * len(layer.weights)) * layer.item)
+                    code.advance(out, (block_filters - lines * width * len(conv.weights)) * conv.item)
                     code.advance(stream, filters.block_bytes(block_filters, self.window.steps))
                     if seeds:
                         code.advance(seeds, 4 * round_up(block_filters, 2))
@@ -167,7 +167,7 @@ class Banded:
                 code, sums, stream, self.filters.packed, lambda at: self.staged.load(code, staged, at), offset
             )
 
-        pixels, pixel_bytes = len(sums[0]), len(self.layer.weights) * self.layer.item
+        pixels, pixel_bytes = len(sums[0]), len(self.conv.weights) * self.conv.item
         code.advance(stream, 4 * len(sums))
         self.window.walk(code, staged, step)
         finish(code, sums, self.filters, filters, stream, out, pixel_bytes)

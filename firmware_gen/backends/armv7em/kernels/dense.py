@@ -15,15 +15,15 @@ PAIRS = 3  # a fourth would leave no registers to load ahead
 TURN_WEIGHT = 100  # a step is short here, so a loop's turn weighs more, and layers often share their code
 
 
-def dense_variants(layer: Convolution, filters: Filters, target: Target) -> list[Variant]:
-    source = layer.op.input()
-    variants = [_whole(layer, filters, target, widens_first=False)]
-    if layer.item == 1:
-        variants.append(_whole(layer, filters, target, widens_first=True))
+def dense_variants(conv: Convolution, filters: Filters, target: Target) -> list[Variant]:
+    source = conv.op.input()
+    variants = [_whole(conv, filters, target, widens_first=False)]
+    if conv.item == 1:
+        variants.append(_whole(conv, filters, target, widens_first=True))
     if (axis := row_axis(source)) is not None:
         rows = source.shape[axis]
         heights = band_heights(rows, [source.nbytes // rows])
-        variants += [_in_pieces(layer, filters, target, height, rows // height) for height in heights]
+        variants += [_in_pieces(conv, filters, target, height, rows // height) for height in heights]
     return variants
 
 
@@ -53,7 +53,7 @@ def _whole(dense: Convolution, filters: Filters, target: Target, widens_first: b
         layer = Layer()
         weights = layer.constant(filters.stream(word_taps(dense.weights, dense.item), PAIRS), "weights")
         arguments = f"{layer.read(op.input())}, {weights}, {layer.write(op.output)}"
-        layer.emit(f"{layer.call(code)}({arguments}{', scratch' if widens_first else ''});")
+        layer.add_code(f"{layer.call(code)}({arguments}{', scratch' if widens_first else ''});")
         return layer
 
     return Variant(
@@ -82,11 +82,11 @@ def _in_pieces(dense: Convolution, filters: Filters, target: Target, height: int
         seeds = layer.constant(filters.seeds(), "seeds")
         parameters = layer.constant(filters.parameters(), "scales")
         source = layer.read(op.input())
-        layer.emit(f"const void *const sums = band ? (const void *)scratch : (const void *){seeds};")
-        layer.emit(
+        layer.add_code(f"const void *const sums = band ? (const void *)scratch : (const void *){seeds};")
+        layer.add_code(
             f"{layer.call(add, bands)}({source}, {weights} + band * {pieces[0].size}u, sums, scratch);"
         )
-        layer.emit(
+        layer.add_code(
             f"if (band == {bands - 1}) {layer.call(close)}(scratch, {parameters}, {layer.write(op.output)});"
         )
         return layer

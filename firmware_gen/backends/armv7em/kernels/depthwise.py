@@ -21,19 +21,19 @@ MAC_CYCLES = 1.1  # a first guess, from which the layer's budget of code follows
 SMALL_PLANES_BYTES = 768
 
 
-def takes_depthwise(layer: Convolution) -> bool:
-    return find_requantizer(layer.scaling) is not None
+def takes_depthwise(conv: Convolution) -> bool:
+    return find_requantizer(conv.scaling) is not None
 
 
-def depthwise_variants(layer: Convolution, target: Target) -> list[Variant]:
-    if (requantizer := find_requantizer(layer.scaling)) is None:
+def depthwise_variants(conv: Convolution, target: Target) -> list[Variant]:
+    if (requantizer := find_requantizer(conv.scaling)) is None:
         return []
-    heights = staging.candidate_heights(layer.y.outputs, is_column=layer.x.outputs == 1)
-    orientations = [(layer, height) for height in heights]
-    if layer.x.inputs == layer.x.outputs == 1:  # a sequence is faster as one row, but cannot stream so
-        orientations.append((layer.transposed(), 1))
+    heights = staging.candidate_heights(conv.y.outputs, is_column=conv.x.outputs == 1)
+    orientations = [(conv, height) for height in heights]
+    if conv.x.inputs == conv.x.outputs == 1:  # a sequence is faster as one row, but cannot stream so
+        orientations.append((conv.transposed(), 1))
     planar = [_Planar(target, oriented, requantizer, height).variant() for oriented, height in orientations]
-    return [*planar, *unstaged_variants(layer, target)]
+    return [*planar, *unstaged_variants(conv, target)]
 
 
 @dataclass
@@ -41,65 +41,65 @@ class _Planar:
     """A filter's stream is its seed, its weights row by row, and its parameters."""
 
     target: Target
-    layer: Convolution
+    conv: Convolution
     requantizer: Requantizer
     height: int
 
     def __post_init__(self) -> None:
-        layer, x = self.layer, self.layer.x
-        self.bands = Bands(layer.y, self.height, x.inputs * layer.channels * layer.item)
-        self.together = next(count for count in (4 // layer.item, 3, 2, 1) if layer.channels % count == 0)
-        self.segments = -(-x.kernel // SEGMENT_TAPS)
-        self.segment = replace(x, kernel=x.kernel if self.segments == 1 else SEGMENT_TAPS)
+        conv, x = self.conv, self.conv.x
+        self.bands = Bands(conv.y, self.height, x.inputs * conv.channels * conv.item)
+        self.together = next(count for count in (4 // conv.item, 3, 2, 1) if conv.channels % count == 0)
+        self.segments = -(-x.taps // SEGMENT_TAPS)
+        self.segment = replace(x, taps=x.taps if self.segments == 1 else SEGMENT_TAPS)
         # Padding can be skipped if it is zero. SXTAB16 takes the zero point off whole words for nothing.
-        zero_point = layer.op.input().zero_point
+        zero_point = conv.op.input().zero_point
         can_skip_padding = self.segments == 1 and (self.together == 4 or not zero_point)
         self.whole_row = whole_row(x) if can_skip_padding else None
         self.centre = zero_point if self.whole_row else 0
         self.pixels = x.outputs if self.whole_row else block_pixels(self.segment)
-        reach = replace(x, kernel=self.segments * self.segment.kernel).span(x.outputs)
+        reach = replace(x, taps=self.segments * self.segment.taps).span(x.outputs)
         self.pitch = 4 * len(self.whole_row.words) if self.whole_row else round_up(2 * reach)
         self.plane_bytes = self.bands.rows * self.pitch
         # Calls cost much where the planes are small, so each call then takes several sets of them.
         most = max(SMALL_PLANES_BYTES // self.plane_bytes, self.together)
-        self.planes = max(n for n in range(self.together, most + 1, self.together) if layer.channels % n == 0)
+        self.planes = max(n for n in range(self.together, most + 1, self.together) if conv.channels % n == 0)
         self.words = self._row(self.pixels).weight_words()
-        self.has_wide_weights = layer.weights.dtype != np.int8 or self.target.weights_in_tcm  # saves SXTB16
+        self.has_wide_weights = conv.weights.dtype != np.int8 or self.target.weights_in_tcm  # saves SXTB16
         self.segment_bytes = round_up(len(self.words) * (4 if self.has_wide_weights else 2))
-        weight_bytes = layer.y.kernel * self.segments * self.segment_bytes
+        weight_bytes = conv.y.taps * self.segments * self.segment_bytes
         self.filter_bytes = 4 + weight_bytes + self.requantizer.parameter_bytes
 
     def _row(self, pixels: int) -> Row:
         return self.whole_row or padded_row(self.segment, pixels)
 
     def variant(self) -> Variant:
-        layer, core, filters = self.layer, self.target.core, len(self.layer.weights)
-        pixel_bytes, calls = filters * layer.item, layer.channels // self.planes
+        conv, core, filters = self.conv, self.target.core, len(self.conv.weights)
+        pixel_bytes, calls = filters * conv.item, conv.channels // self.planes
         band_bytes, scratch_bytes = (
-            self.height * layer.x.outputs * pixel_bytes,
+            self.height * conv.x.outputs * pixel_bytes,
             self.planes * self.plane_bytes,
         )
         cycles = self.bands.cycles(core, self._gather(), scratch_bytes, calls)
         return Variant(
-            layer.op,
+            conv.op,
             self._build,
-            {layer.op.input(): self.bands.sweep},
-            {layer.op.output: Sweep(band_bytes, band_bytes)},
+            {conv.op.input(): self.bands.sweep},
+            {conv.op.output: Sweep(band_bytes, band_bytes)},
             cycles=int(cycles + calls * self.bands.compute_cycles(core, self._compute)),
             bands=self.bands.count,
             rows=self.height,
             scratch_bytes=scratch_bytes,
             weight_bytes=filters * self.filter_bytes,
             overlap_period=pixel_bytes
-            if filters == layer.channels
+            if filters == conv.channels
             else None,  # a channel overwrites only itself
         )
 
     def _build(self) -> Layer:
-        layer, op, bands = Layer(), self.layer.op, self.bands
-        calls, multiplier = self.layer.channels // self.planes, len(self.layer.weights) // self.layer.channels
+        layer, op, bands = Layer(), self.conv.op, self.bands
+        calls, multiplier = self.conv.channels // self.planes, len(self.conv.weights) // self.conv.channels
         stream = self._stream()
-        passes = self.layer.y.outputs * -(-self.layer.x.outputs // self.pixels)
+        passes = self.conv.y.outputs * -(-self.conv.x.outputs // self.pixels)
         weights = layer.constant(stream, "weights", bytes_read=stream.nbytes * passes)
         source, ring = layer.read_ring(op.input())
         gather = layer.call(self._gather(), calls * bands.count)
@@ -108,15 +108,15 @@ class _Planar:
             f"{layer.write(op.output)} + channel * {multiplier}u"
         )
         bands.write_start(layer, op.input().zero_point - self.centre, self.planes * self.plane_bytes)
-        layer.emit(f"""
-            for (uint32_t channel = 0; channel < {self.layer.channels}; channel += {self.planes}) {{
+        layer.add_code(f"""
+            for (uint32_t channel = 0; channel < {self.conv.channels}; channel += {self.planes}) {{
                 {bands.stage_call(layer, gather, f"{source} + channel", ring, self.pitch)}
                 {bands.compute_call(layer, self._compute, arguments, calls)}
             }}""")
         return layer
 
     def _stream(self) -> np.ndarray:
-        weights, taps = self.layer.weights[..., 0], self.segment.kernel
+        weights, taps = self.conv.weights[..., 0], self.segment.taps
         padded = np.pad(weights, ((0, 0), (0, 0), (0, self.segments * taps - weights.shape[2])))
         segments = np.pad(padded.reshape(len(weights), -1, taps), ((0, 0), (0, 0), (0, 1)))  # tap -1 is zero
         order = [-1 if tap is None else tap for pair in self.words for tap in pair]
@@ -131,8 +131,8 @@ class _Planar:
 
     def _gather(self) -> Routine:
         code, source, target, rows = staging.stage_routine("gather")
-        layer, x, item = self.layer, self.layer.x, self.layer.item
-        takes_words, zero_point = self.together * item == 4, layer.op.input().zero_point
+        conv, x, item = self.conv, self.conv.x, self.conv.item
+        takes_words, zero_point = self.together * item == 4, conv.op.input().zero_point
         zero = (
             code.number((zero_point & 0xFF) * 0x01010101)
             if takes_words
@@ -160,7 +160,7 @@ class _Planar:
             for plane, pair in enumerate(pairs):
                 code.store("str", pair, target, plane * self.plane_bytes)
 
-        pixel_bytes, sets = layer.channels * item, self.planes // self.together
+        pixel_bytes, sets = conv.channels * item, self.planes // self.together
         with code.repeat(rows):
             with code.repeat(sets):
                 if self.whole_row:
@@ -178,38 +178,38 @@ class _Planar:
         return code
 
     def _compute(self, height: int) -> Routine:
-        layer, width, filters = self.layer, self.layer.x.outputs, len(self.layer.weights)
-        code = Routine("depthwise", unroll_budget(layer.macs * MAC_CYCLES))
+        conv, width, filters = self.conv, self.conv.x.outputs, len(self.conv.weights)
+        code = Routine("depthwise", unroll_budget(conv.macs * MAC_CYCLES))
         plane, stream, out = code.source("plane"), code.source("weights"), code.target("out", cold=True)
-        line_pitch = layer.y.stride * self.pitch
+        line_pitch = conv.y.stride * self.pitch
         with code.repeat(self.planes):
-            with code.repeat(filters // layer.channels):
+            with code.repeat(filters // conv.channels):
                 with code.repeat(height):
                     for blocks, pixels in staging.blocks_of(width, self.pixels):
                         with code.repeat(blocks):
                             self._block(code, plane, stream, out, self._row(pixels))
-                    code.advance(plane, line_pitch - 2 * width * layer.x.stride)
+                    code.advance(plane, line_pitch - 2 * width * conv.x.stride)
                 code.advance(plane, -height * line_pitch)
-                code.advance(out, (1 - height * width * filters) * layer.item)
+                code.advance(out, (1 - height * width * filters) * conv.item)
                 code.advance(stream, self.filter_bytes)
             code.advance(plane, self.plane_bytes)
         return code
 
     def _block(self, code: Routine, plane: Variable, stream: Variable, out: Variable, row: Row) -> None:
-        layer, x, y = self.layer, self.layer.x, self.layer.y
+        conv, x, y = self.conv, self.conv.x, self.conv.y
         seed = code.do("ldr", stream)
         sums = [code.do("mov", seed) for _ in range(row.pixels)]
-        segment_pitch, pixel_bytes = 2 * self.segment.kernel * x.dilation, len(layer.weights) * layer.item
+        segment_pitch, pixel_bytes = 2 * self.segment.taps * x.dilation, len(conv.weights) * conv.item
         code.advance(stream, 4)
-        with code.repeat(y.kernel):
+        with code.repeat(y.taps):
             with code.repeat(self.segments):
                 self._multiply_row(code, plane, stream, sums, row)
                 code.advance(plane, segment_pitch)
                 code.advance(stream, self.segment_bytes)
             code.advance(plane, y.dilation * self.pitch - self.segments * segment_pitch)
-        store_items(code, self.requantizer.apply(code, sums, stream), layer.item, out, 0, pixel_bytes)
+        store_items(code, self.requantizer.apply(code, sums, stream), conv.item, out, 0, pixel_bytes)
         code.advance(stream, -self.filter_bytes)
-        code.advance(plane, 2 * len(sums) * x.stride - y.kernel * y.dilation * self.pitch)
+        code.advance(plane, 2 * len(sums) * x.stride - y.taps * y.dilation * self.pitch)
         code.advance(out, len(sums) * pixel_bytes)
 
     def _multiply_row(

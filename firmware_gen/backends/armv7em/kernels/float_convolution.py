@@ -24,15 +24,15 @@ TAP_INSTRUCTIONS = 32  # about, in a block
 MOST_STRAIGHT_TAPS = 16
 
 
-def takes_float(layer: Convolution) -> bool:
-    return layer.op.option("fused_activation_function") in ("NONE", "RELU", "RELU6")
+def takes_float(conv: Convolution) -> bool:
+    return conv.op.option("fused_activation_function") in ("NONE", "RELU", "RELU6")
 
 
-def float_variants(layer: Convolution, target: Target) -> list[Variant]:
-    if not takes_float(layer):
+def float_variants(conv: Convolution, target: Target) -> list[Variant]:
+    if not takes_float(conv):
         return []
-    heights = staging.candidate_heights(layer.y.outputs, is_column=layer.x.outputs == 1)
-    return [_Blocked(target, layer, height).variant() for height in heights]
+    heights = staging.candidate_heights(conv.y.outputs, is_column=conv.x.outputs == 1)
+    return [_Blocked(target, conv, height).variant() for height in heights]
 
 
 @dataclass
@@ -40,21 +40,21 @@ class _Blocked:
     """Rows are staged with their padding."""
 
     target: Target
-    layer: Convolution
+    conv: Convolution
     height: int
 
     def __post_init__(self) -> None:
-        layer, x, y = self.layer, self.layer.x, self.layer.y
-        self.bands = Bands(y, self.height, 4 * x.inputs * layer.channels)
-        self.pixel_bytes = 4 * layer.channels
+        conv, x, y = self.conv, self.conv.x, self.conv.y
+        self.bands = Bands(y, self.height, 4 * x.inputs * conv.channels)
+        self.pixel_bytes = 4 * conv.channels
         self.pitch = x.span(x.outputs) * self.pixel_bytes
         self.is_column = x.span(x.outputs) == 1
-        self.is_flat = self.is_column or y.kernel == x.kernel == y.stride == x.stride == 1
+        self.is_flat = self.is_column or y.taps == x.taps == y.stride == x.stride == 1
         self.pixel_step = (y if self.is_column else x).stride * self.pixel_bytes
         # A plain depthwise layer is one group, in which each filter reads a channel of its own.
-        self.by_channel = layer.is_depthwise and len(layer.weights) == layer.channels
-        self.groups = 1 if self.by_channel else layer.groups
-        self.per_group = len(layer.weights) // self.groups
+        self.by_channel = conv.is_depthwise and len(conv.weights) == conv.channels
+        self.groups = 1 if self.by_channel else conv.groups
+        self.per_group = len(conv.weights) // self.groups
         blocks = {
             (min(pixels, self._width(self.height)), min(filters, self.per_group)): None
             for pixels, filters in (DEPTHWISE_BLOCKS if self.by_channel else BLOCKS)
@@ -62,37 +62,39 @@ class _Blocked:
         self.block = min(blocks, key=lambda block: self._compute(self.height, block).cycles(self.target.core))
 
     def _width(self, height: int) -> int:
-        return self.layer.x.outputs * (height if self.is_flat else 1)
+        return self.conv.x.outputs * (height if self.is_flat else 1)
 
     def variant(self) -> Variant:
-        layer, core, bands = self.layer, self.target.core, self.bands
-        band_bytes, size = 4 * self.height * layer.x.outputs * len(layer.weights), bands.rows * self.pitch
+        conv, core, bands = self.conv, self.target.core, self.bands
+        band_bytes, size = 4 * self.height * conv.x.outputs * len(conv.weights), bands.rows * self.pitch
         return Variant(
-            layer.op,
+            conv.op,
             self._build,
-            {layer.op.input(): bands.sweep},
-            {layer.op.output: Sweep(band_bytes, band_bytes)},
+            {conv.op.input(): bands.sweep},
+            {conv.op.output: Sweep(band_bytes, band_bytes)},
             cycles=int(bands.cycles(core, self._stage(), size) + bands.compute_cycles(core, self._compute)),
             bands=bands.count,
             rows=self.height,
             scratch_bytes=size,
-            weight_bytes=layer.weights.nbytes,
+            weight_bytes=conv.weights.nbytes,
             overlap_period=ANYWHERE,
         )
 
     def _build(self) -> Layer:
-        layer, op, bands, stream = Layer(), self.layer.op, self.bands, self._stream()
-        passes = self.layer.y.outputs * -(-self.layer.x.outputs // self.block[0])
+        layer, op, bands, stream = Layer(), self.conv.op, self.bands, self._stream()
+        passes = self.conv.y.outputs * -(-self.conv.x.outputs // self.block[0])
         weights = layer.constant(stream, "weights", bytes_read=stream.nbytes * passes)
         bands.write_start(layer, 0, bands.rows * self.pitch)
         stage = layer.call(self._stage(), bands.count)
-        layer.emit(bands.stage_call(layer, stage, *layer.read_ring(op.input()), self.pitch))
-        layer.emit(bands.compute_call(layer, self._compute, f"scratch, {weights}, {layer.write(op.output)}"))
+        layer.add_code(bands.stage_call(layer, stage, *layer.read_ring(op.input()), self.pitch))
+        layer.add_code(
+            bands.compute_call(layer, self._compute, f"scratch, {weights}, {layer.write(op.output)}")
+        )
         return layer
 
     def _stream(self) -> np.ndarray:
         """Each block's weights as [row, column, channel, filter], then its biases."""
-        weights, bias = self.layer.weights, self.layer.op.optional_input(2)
+        weights, bias = self.conv.weights, self.conv.op.optional_input(2)
         biases = bias.values.ravel() if bias else np.zeros(len(weights), np.float32)
         pieces = []
         for group in np.arange(len(weights)).reshape(self.groups, -1):
@@ -102,7 +104,7 @@ class _Blocked:
 
     def _stage(self) -> Routine:
         code, source, target, rows = staging.stage_routine("copy_rows")
-        x, channels, zero = self.layer.x, self.layer.channels, code.number(0)
+        x, channels, zero = self.conv.x, self.conv.channels, code.number(0)
         before = min(x.pad, x.span(x.outputs))
         present = min(x.inputs, x.span(x.outputs) - before)
         with code.repeat(rows):
@@ -115,11 +117,11 @@ class _Blocked:
         return code
 
     def _compute(self, height: int, block: tuple[int, int] | None = None) -> Routine:
-        layer, (most_pixels, most_filters) = self.layer, block or self.block
-        code = Routine("float_convolve", unroll_budget(layer.macs * MAC_CYCLES))
+        conv, (most_pixels, most_filters) = self.conv, block or self.block
+        code = Routine("float_convolve", unroll_budget(conv.macs * MAC_CYCLES))
         staged, stream, out = code.source("staged"), code.source("weights"), code.target("out")
         width, lines = self._width(height), 1 if self.is_flat else height
-        line_pitch = layer.y.stride * self.pitch
+        line_pitch = conv.y.stride * self.pitch
         with code.repeat(self.groups):
             for count, filters in staging.blocks_of(self.per_group, most_filters):
                 with code.repeat(count):
@@ -129,15 +131,15 @@ class _Blocked:
                                 self._block(code, staged, stream, out, pixels, filters)
                         code.advance(staged, line_pitch - width * self.pixel_step)
                     code.advance(staged, 4 * filters * self.by_channel - lines * line_pitch)
-                    code.advance(out, 4 * (filters - lines * width * len(layer.weights)))
-                    code.advance(stream, 4 * filters * (1 + layer.weights[0].size))
-            code.advance(staged, 4 * layer.group_channels)
+                    code.advance(out, 4 * (filters - lines * width * len(conv.weights)))
+                    code.advance(stream, 4 * filters * (1 + conv.weights[0].size))
+            code.advance(staged, 4 * conv.group_channels)
         return code
 
     def _block(
         self, code: Routine, staged: Variable, stream: Variable, out: Variable, pixels: int, filters: int
     ) -> None:
-        layer, x, y, depth = self.layer, self.layer.x, self.layer.y, self.layer.group_channels
+        conv, x, y, depth = self.conv, self.conv.x, self.conv.y, self.conv.group_channels
         places = [(pixel, lane) for pixel in range(pixels) for lane in range(filters)]
         # Two pixels by two filters take one pair of each. The side with fewer pairs stays in registers.
         outer = int(filters > pixels)
@@ -158,26 +160,26 @@ class _Blocked:
             code.advance(stream, 4 * len(offsets) * filters)
 
         straight = min(
-            max(unroll_budget(layer.macs * MAC_CYCLES) // TAP_INSTRUCTIONS, x.kernel), MOST_STRAIGHT_TAPS
+            max(unroll_budget(conv.macs * MAC_CYCLES) // TAP_INSTRUCTIONS, x.taps), MOST_STRAIGHT_TAPS
         )
-        together = x.kernel if x.kernel * depth <= straight else 1  # columns of the window
+        together = x.taps if x.taps * depth <= straight else 1  # columns of the window
         column_bytes = x.dilation * self.pixel_bytes
         clear_sums(code, len(places))
-        with code.repeat(y.kernel):
-            with code.repeat(x.kernel // together):
+        with code.repeat(y.taps):
+            with code.repeat(x.taps // together):
                 for count, channels in staging.blocks_of(depth, straight):
                     with code.repeat(count):
                         multiply([k * column_bytes + 4 * c for k in range(together) for c in range(channels)])
                         code.advance(staged, 4 * channels)
                 code.advance(staged, together * column_bytes - 4 * depth)
-            code.advance(staged, y.dilation * self.pitch - x.kernel * column_bytes)
+            code.advance(staged, y.dilation * self.pitch - x.taps * column_bytes)
         for lane in range(filters):
             bias = len(places) + lane % 2
             code.set_float(bias, "vldr", stream, n=4 * lane)
             for total in range(lane, len(places), filters):
                 code.set_float(total, "vadd", code.float_register(total), code.float_register(bias))
-        results = [(out, 4 * (pixel * len(layer.weights) + lane)) for pixel, lane in places]
-        store_activated(code, layer.op.option("fused_activation_function"), results)
-        code.advance(stream, -4 * filters * layer.weights[0].size)
-        code.advance(staged, pixels * self.pixel_step - y.kernel * y.dilation * self.pitch)
-        code.advance(out, 4 * pixels * len(layer.weights))
+        results = [(out, 4 * (pixel * len(conv.weights) + lane)) for pixel, lane in places]
+        store_activated(code, conv.op.option("fused_activation_function"), results)
+        code.advance(stream, -4 * filters * conv.weights[0].size)
+        code.advance(staged, pixels * self.pixel_step - y.taps * y.dilation * self.pitch)
+        code.advance(out, 4 * pixels * len(conv.weights))

@@ -70,30 +70,30 @@ def describe(op: Op) -> Convolution | None:
         return Convolution(op, Axis(rows, rows), POINT, weights, groups=1)
     y, x = image_axes(op)
     (y, rows), (x, columns) = _without_idle_taps(y), _without_idle_taps(x)
-    layer = Convolution(op, y, x, weights[:, rows, columns], op.input().shape[3] // weights.shape[3])
+    conv = Convolution(op, y, x, weights[:, rows, columns], op.input().shape[3] // weights.shape[3])
     if (batch := op.input().shape[0]) > 1:
         if not y.is_plain:
             return None
-        layer = replace(layer, y=Axis(batch * y.inputs, batch * y.inputs))
-    return _flattened(layer)
+        conv = replace(conv, y=Axis(batch * y.inputs, batch * y.inputs))
+    return _flattened(conv)
 
 
 def _without_idle_taps(axis: Axis) -> tuple[Axis, slice]:
     """Drop the outer taps that only ever meet padding, and steps that nothing takes."""
-    first = min(max(-((axis.outputs - 1) * axis.stride - axis.pad) // axis.dilation, 0), axis.kernel - 1)
-    end = max(min((axis.inputs - 1 + axis.pad) // axis.dilation + 1, axis.kernel), first + 1)
+    first = min(max(-((axis.outputs - 1) * axis.stride - axis.pad) // axis.dilation, 0), axis.taps - 1)
+    end = max(min((axis.inputs - 1 + axis.pad) // axis.dilation + 1, axis.taps), first + 1)
     stride, dilation = axis.stride if axis.outputs > 1 else 1, axis.dilation if end - first > 1 else 1
     pad = axis.pad - first * axis.dilation
     return Axis(axis.inputs, axis.outputs, end - first, stride, dilation, pad), slice(first, end)
 
 
-def _flattened(layer: Convolution) -> Convolution:
+def _flattened(conv: Convolution) -> Convolution:
     """A sequence runs down a column, and an axis that one window covers becomes channels."""
     for _ in range(2):
-        if layer.y == POINT:
-            layer = layer.transposed()
-        if layer.groups == 1 and layer.x.is_one_window:
-            layer = replace(layer, x=POINT, weights=layer.weights.reshape(*layer.weights.shape[:2], 1, -1))
-    if layer.groups == 1 and layer.x == POINT and layer.y.is_one_window:
-        layer = replace(layer, y=POINT, weights=layer.weights.reshape(len(layer.weights), 1, 1, -1))
-    return layer
+        if conv.y == POINT:
+            conv = conv.transposed()
+        if conv.groups == 1 and conv.x.is_one_window:
+            conv = replace(conv, x=POINT, weights=conv.weights.reshape(*conv.weights.shape[:2], 1, -1))
+    if conv.groups == 1 and conv.x == POINT and conv.y.is_one_window:
+        conv = replace(conv, y=POINT, weights=conv.weights.reshape(len(conv.weights), 1, 1, -1))
+    return conv

@@ -86,7 +86,7 @@ def block_pixels(x: Axis) -> int:
 def _row(x: Axis, pixels: int, pad: int, words: list[Halves]) -> Row:
     products = []
     for pixel in range(pixels):
-        wanted = {pixel * x.stride - pad + tap * x.dilation: tap for tap in range(x.kernel)}
+        wanted = {pixel * x.stride - pad + tap * x.dilation: tap for tap in range(x.taps)}
         for halves_needed in (2, 1):  # words that serve two taps go first
             for index, columns in enumerate(words):
                 if sum(column in wanted for column in columns) >= halves_needed:

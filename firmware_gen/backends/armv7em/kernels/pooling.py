@@ -65,11 +65,11 @@ def _lanes(op: Op) -> int:
 def _variant(op: Op, target: Target, y: Axis, x: Axis) -> Variant:
     source = op.input()
     row_bytes, out_bytes = source.size // y.inputs, op.output.size // y.outputs
-    if y.kernel <= SEPARATE_ROWS:
+    if y.taps <= SEPARATE_ROWS:
         unit = row_bytes
     else:
-        unit = y.kernel * row_bytes if y.kernel == y.stride and not y.pad else source.size
-    sweep = Sweep(y.kernel * row_bytes, y.stride * row_bytes, -y.pad * row_bytes, unit)
+        unit = y.taps * row_bytes if y.taps == y.stride and not y.pad else source.size
+    sweep = Sweep(y.taps * row_bytes, y.stride * row_bytes, -y.pad * row_bytes, unit)
     heights = Counter(rows for _, rows in _inside(y))
     each_row = {rows: _pool_row(op, x, rows, _pointers(y, rows)).cycles(target.core) for rows in heights}
     cycles = int(sum(count * (each_row[rows] + ROW_CYCLES) for rows, count in heights.items()))
@@ -78,13 +78,13 @@ def _variant(op: Op, target: Target, y: Axis, x: Axis) -> Variant:
 
 
 def _pointers(y: Axis, rows: int) -> int:
-    return rows if y.kernel <= SEPARATE_ROWS else 1
+    return rows if y.taps <= SEPARATE_ROWS else 1
 
 
 def _inside(axis: Axis) -> list[tuple[int, int]]:
     """Each window's first input and its number of inputs."""
     starts = [output * axis.stride - axis.pad for output in range(axis.outputs)]
-    return [(max(start, 0), min(start + axis.kernel, axis.inputs) - max(start, 0)) for start in starts]
+    return [(max(start, 0), min(start + axis.taps, axis.inputs) - max(start, 0)) for start in starts]
 
 
 def _reciprocal(count: int) -> tuple[int, int] | None:
@@ -101,9 +101,9 @@ def _build(op: Op, y: Axis, x: Axis) -> Layer:
     layer = Layer()
     source, ring = layer.read_ring(op.input())
     row_bytes = op.input().size // y.inputs
-    layer.emit(f"""
+    layer.add_code(f"""
         const int32_t start = (int32_t)band * {y.stride} - {y.pad}, first = start < 0 ? 0 : start;
-        switch ((start + {y.kernel} < {y.inputs} ? start + {y.kernel} : {y.inputs}) - first) {{""")
+        switch ((start + {y.taps} < {y.inputs} ? start + {y.taps} : {y.inputs}) - first) {{""")
     heights = [rows for _, rows in _inside(y)]
     for rows in sorted(set(heights)):
         pointers = _pointers(y, rows)
@@ -111,8 +111,8 @@ def _build(op: Op, y: Axis, x: Axis) -> Layer:
             f"{source} + (uint32_t)(first + {row}) * {row_bytes}u % {ring}" for row in range(pointers)
         )
         routine = layer.call(_pool_row(op, x, rows, pointers), heights.count(rows))
-        layer.emit(f"case {rows}: {routine}({sources}, {layer.write(op.output)}); break;")
-    layer.emit("}")
+        layer.add_code(f"case {rows}: {routine}({sources}, {layer.write(op.output)}); break;")
+    layer.add_code("}")
     return layer
 
 

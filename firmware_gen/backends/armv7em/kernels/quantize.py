@@ -39,7 +39,7 @@ def quantize_variants(op: Op, target: Target) -> list[Variant]:
 
         def build() -> Layer:
             layer = Layer()
-            layer.emit(f"{layer.call(code, bands)}({layer.read(source)}, {layer.write(out)});")
+            layer.add_code(f"{layer.call(code, bands)}({layer.read(source)}, {layer.write(out)});")
             return layer
 
         reads, writes = ({t: Sweep(t.nbytes // bands, t.nbytes // bands)} for t in (source, out))

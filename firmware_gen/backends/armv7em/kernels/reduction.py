@@ -116,7 +116,7 @@ def _variants(
             reset = layer.call(fill_routine(0 if close else 0x8080, scratch_bytes // 4))
             take = layer.call(taking, bands)
             copy = f"for (int i = 0; i < {channels}; i++) {layer.write(op.output)}[i] = (int8_t)scratch[i];"
-            layer.emit(f"""
+            layer.add_code(f"""
                 if (band == 0) {reset}(scratch);
                 {take}({layer.read(op.input())}, scratch);
                 if (band == {bands - 1}) {close(layer) if close else copy}""")

@@ -36,7 +36,7 @@ def shared_vector_variants(op: Op, target: Target) -> list[Variant]:
             seeds = layer.constant(filters.seeds(), "seeds")
             stream = filters.stream(word_taps(weights[..., depth:], 1), PAIRS, with_ends=False)
             arguments = f"{layer.read(vector)}, {layer.constant(stream, 'weights')}, {seeds}, {banded.seeds}"
-            layer.emit(f"if (band == 0) {layer.call(seeding)}({arguments});")
+            layer.add_code(f"if (band == 0) {layer.call(seeding)}({arguments});")
             return banded.build(layer)
 
         plain = banded.variant()

@@ -54,10 +54,10 @@ class Bands:
     def write_start(self, layer: Layer, zero_point: int, scratch_bytes: int) -> None:
         """Declare the band's first row, and set the rows outside the input to the zero point."""
         band = "(int32_t)band" if self.count > 1 else "0"
-        layer.emit(f"const int32_t first = {band} * {self.height * self.axis.stride} - {self.axis.pad};")
+        layer.add_code(f"const int32_t first = {band} * {self.height * self.axis.stride} - {self.axis.pad};")
         if self.reaches_padding:
             fill = layer.call(fill_routine(zero_point, scratch_bytes // 4), min(self.count, 2))
-            layer.emit(f"if (first < 0 || first + {self.rows} > {self.axis.inputs}) {fill}(scratch);")
+            layer.add_code(f"if (first < 0 || first + {self.rows} > {self.axis.inputs}) {fill}(scratch);")
 
     def cycles(self, core: Core, stage: Routine, scratch_bytes: int, calls: int = 1) -> float:
         """Of all the staging, where each band calls `stage` so many times."""

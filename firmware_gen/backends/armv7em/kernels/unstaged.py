@@ -30,27 +30,27 @@ MOST_EDGE_PIXELS = 4
 UNROLL_BUDGET = 192
 
 
-def thin_variants(layer: Convolution, target: Target) -> list[Variant]:
-    is_pointwise = layer.y.is_plain and layer.x.is_plain and layer.groups == 1
-    if not is_pointwise or layer.channels > HELD_TAPS or not (kernel := _Unstaged.of(layer)):
+def thin_variants(conv: Convolution, target: Target) -> list[Variant]:
+    is_pointwise = conv.y.is_plain and conv.x.is_plain and conv.groups == 1
+    if not is_pointwise or conv.channels > HELD_TAPS or not (kernel := _Unstaged.of(conv)):
         return []
     # The channels of a pixel are the taps of a window on a sequence of single values.
-    depth = layer.channels
+    depth = conv.channels
     return kernel.by_rows(lambda pixels: Axis(pixels * depth, pixels, depth, depth), target, None)
 
 
-def unstaged_variants(layer: Convolution, target: Target) -> list[Variant]:
-    axis = _as_sequence(layer)
-    if axis is None or len(layer.weights) != layer.channels or not (kernel := _Unstaged.of(layer)):
+def unstaged_variants(conv: Convolution, target: Target) -> list[Variant]:
+    axis = _as_sequence(conv)
+    if axis is None or len(conv.weights) != conv.channels or not (kernel := _Unstaged.of(conv)):
         return []
     if axis.is_plain:
         return kernel.by_rows(lambda pixels: Axis(pixels, pixels), target, SAME_ADDRESS)
     return [kernel.variant(axis, 1, target)]
 
 
-def _as_sequence(layer: Convolution) -> Axis | None:
+def _as_sequence(conv: Convolution) -> Axis | None:
     """The layer along one axis of pixels, if it can be seen so and suits these kernels."""
-    y, x = layer.y, layer.x
+    y, x = conv.y, conv.x
     if y.is_plain and x.is_plain:
         return Axis(y.inputs * x.inputs, y.inputs * x.inputs)
     if y.is_one_window and x.is_one_window:
@@ -58,33 +58,37 @@ def _as_sequence(layer: Convolution) -> Axis | None:
     if x != Axis(1, 1):
         return None
     is_one_window = y.outputs == 1 and not y.pad and y.span(1) <= y.inputs
-    return (
-        y if is_one_window or (y.kernel <= HELD_TAPS and y.span(1) <= MOST_EDGE_PIXELS * y.stride) else None
-    )
+    return y if is_one_window or (y.taps <= HELD_TAPS and y.span(1) <= MOST_EDGE_PIXELS * y.stride) else None
 
 
 @dataclass
 class _Unstaged:
-    """A filter's stream is its seed, its parameters and its weights as halfwords."""
+    """A filter's stream is its seed, its parameters and its weights."""
 
-    layer: Convolution
+    conv: Convolution
     requantizer: Requantizer
     gain: int
+    has_wide_weights: bool  # halfwords, where they are few or have nine bits
 
     @staticmethod
-    def of(layer: Convolution) -> "_Unstaged | None":
-        gain = int(layer.item == 1)  # doubled weights save TFLite's rounding a shift
-        requantizer = find_requantizer(layer.scaling, gain)
-        return requantizer and _Unstaged(layer, requantizer, gain)
+    def of(conv: Convolution) -> "_Unstaged | None":
+        is_wide = conv.weights[0].size <= HELD_TAPS or conv.weights.dtype != np.int8
+        gain = int(is_wide and conv.item == 1)  # doubled weights save TFLite's rounding a shift
+        requantizer = find_requantizer(conv.scaling, gain)
+        return requantizer and _Unstaged(conv, requantizer, gain, is_wide)
+
+    @property
+    def _weight_bytes(self) -> int:
+        return round_up(self.conv.weights[0].size * (2 if self.has_wide_weights else 1))
 
     @property
     def _spacing(self) -> int:
         """The bytes from one value of the sequence to the next."""
-        return self.layer.groups * self.layer.item
+        return self.conv.groups * self.conv.item
 
     def by_rows(self, axis_of: Callable[[int], Axis], target: Target, overlap: int | None) -> list[Variant]:
         """For a layer whose pixels do not meet, and which can therefore stream."""
-        op, pixels = self.layer.op, self.layer.y.outputs * self.layer.x.outputs
+        op, pixels = self.conv.op, self.conv.y.outputs * self.conv.x.outputs
         rows = 1 if (at := row_axis(op.output)) is None else op.output.shape[at]
         rows = gcd(rows, pixels)
         heights = (rows, *band_heights(rows, [op.input().nbytes // rows, op.output.nbytes // rows]))
@@ -94,17 +98,12 @@ class _Unstaged:
         return [replace(variant, rows=rows // variant.bands, overlap_period=overlap) for variant in variants]
 
     def variant(self, axis: Axis, bands: int, target: Target) -> Variant:
-        op, code = self.layer.op, self._routine(axis)
+        op, code = self.conv.op, self._routine(axis)
 
         def build() -> Layer:
-            layer, taps = (
-                Layer(),
-                self.layer.weights.reshape(len(self.layer.weights), -1).astype("<i2") << self.gain,
-            )
-            words = np.ascontiguousarray(np.pad(taps, ((0, 0), (0, axis.kernel % 2)))).view("<u4")
-            stream = np.column_stack([self.requantizer.seeds, self.requantizer.parameters, words])
-            weights = layer.constant(stream.astype(np.uint32), "weights", bytes_read=4 * stream.size * bands)
-            layer.emit(
+            layer, stream = Layer(), self._stream()
+            weights = layer.constant(stream, "weights", bytes_read=stream.nbytes * bands)
+            layer.add_code(
                 f"{layer.call(code, bands)}({layer.read(op.input())}, {weights}, {layer.write(op.output)});"
             )
             return layer
@@ -115,48 +114,54 @@ class _Unstaged:
             op, build, {op.input(): Sweep(read, read)}, {op.output: Sweep(written, written)}, cycles, bands
         )
 
+    def _stream(self) -> np.ndarray:
+        taps = self.conv.weights.reshape(len(self.conv.weights), -1)
+        stored = taps.astype("<i2") << self.gain if self.has_wide_weights else taps
+        words = np.pad(stored, ((0, 0), (0, -taps.shape[1] % (4 // stored.itemsize)))).copy("C").view("<u4")
+        return np.column_stack([self.requantizer.seeds, self.requantizer.parameters, words]).astype(np.uint32)
+
     def _routine(self, axis: Axis) -> Routine:
-        code, layer = Routine("unstaged", UNROLL_BUDGET), self.layer
+        code, conv = Routine("unstaged", UNROLL_BUDGET), self.conv
         source, stream, out = (
             code.source("in"),
             code.source("weights", cold=axis.outputs > 1),
             code.target("out"),
         )
-        with code.repeat(len(layer.weights)):
-            if axis.kernel <= HELD_TAPS:
+        with code.repeat(len(conv.weights)):
+            if axis.taps <= HELD_TAPS:
                 self._many_outputs(code, source, stream, out, axis)
             else:
                 self._one_output(code, source, stream, out, axis)
-            code.advance(source, layer.item * layer.is_depthwise)
-            code.advance(out, layer.item)
-            code.advance(stream, 4 + self.requantizer.parameter_bytes + round_up(2 * axis.kernel))
+            code.advance(source, conv.item * conv.is_depthwise)
+            code.advance(out, conv.item)
+            code.advance(stream, 4 + self.requantizer.parameter_bytes + self._weight_bytes)
         return code
 
     def _value(self, code: Routine, source: Variable, position: int) -> Variable:
-        return code.do("ldrsb" if self.layer.item == 1 else "ldrsh", source, n=position * self._spacing)
+        return code.do("ldrsb" if self.conv.item == 1 else "ldrsh", source, n=position * self._spacing)
 
     def _many_outputs(
         self, code: Routine, source: Variable, stream: Variable, out: Variable, axis: Axis
     ) -> None:
-        layer, first_weight = self.layer, 4 + self.requantizer.parameter_bytes
+        conv, first_weight = self.conv, 4 + self.requantizer.parameter_bytes
         seed, parameters = code.do("ldr", stream), self.requantizer.load(code, stream, 4)
-        weights = [code.do("ldr", stream, n=first_weight + 2 * tap) for tap in range(0, axis.kernel, 2)]
-        pixel_bytes = len(layer.weights) * layer.item
+        weights = [code.do("ldr", stream, n=first_weight + 2 * tap) for tap in range(0, axis.taps, 2)]
+        pixel_bytes = len(conv.weights) * conv.item
 
         def block(first: int, pixels: int) -> None:
             @cache
             def value(position: int) -> Variable:
                 if 0 <= first * axis.stride + position < axis.inputs:
                     return self._value(code, source, position)
-                return code.number(layer.op.input().zero_point & 0xFFFF)
+                return code.number(conv.op.input().zero_point & 0xFFFF)
 
             for start in range(0, pixels, IN_FLIGHT):
                 sums = dict.fromkeys(range(start, min(start + IN_FLIGHT, pixels)), seed)
-                for tap, pixel in product(range(axis.kernel), sums):
+                for tap, pixel in product(range(axis.taps), sums):
                     factor = value(pixel * axis.stride + tap * axis.dilation - axis.pad)
                     sums[pixel] = code.do(f"smlab{'bt'[tap % 2]}", factor, weights[tap // 2], sums[pixel])
                 results = self.requantizer.apply_loaded(code, list(sums.values()), parameters, self.gain)
-                store_items(code, results, layer.item, out, start * pixel_bytes, pixel_bytes)
+                store_items(code, results, conv.item, out, start * pixel_bytes, pixel_bytes)
             code.advance(source, pixels * axis.stride * self._spacing)
             code.advance(out, pixels * pixel_bytes)
 
@@ -176,16 +181,19 @@ class _Unstaged:
     ) -> None:
         total, first_weight = code.do("ldr", stream), 4 + self.requantizer.parameter_bytes
         step = axis.dilation * self._spacing
-        for count, taps in staging.blocks_of(axis.kernel, 2):
+        for count, taps in staging.blocks_of(axis.taps, 2 if self.has_wide_weights else 4):
             with code.repeat(count):
-                weights = code.do("ldr", stream, n=first_weight)
-                for half in "bt"[:taps]:
+                word = code.do("ldr", stream, n=first_weight)
+                pairs = (
+                    [word] if self.has_wide_weights else [code.do(w, word) for w in ("sxtb16", "sxtb16_odd")]
+                )
+                for half, weights in list(product("bt", pairs))[:taps]:
                     code.update(total, f"smlab{half}", self._value(code, source, 0), weights, total)
                     code.advance(source, step)
                 code.advance(stream, 4)
-        code.advance(source, -axis.kernel * step)
-        code.advance(stream, -round_up(2 * axis.kernel))
+        code.advance(source, -axis.taps * step)
+        code.advance(stream, -self._weight_bytes)
         results = self.requantizer.apply_loaded(
             code, [total], self.requantizer.load(code, stream, 4), self.gain
         )
-        store_items(code, results, self.layer.item, out, 0, 0)
+        store_items(code, results, self.conv.item, out, 0, 0)

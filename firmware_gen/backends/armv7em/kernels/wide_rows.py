@@ -18,15 +18,15 @@ class WideRows:
     one value later. Where a window would have gaps of odd length, each group of channels is made even.
     """
 
-    def __init__(self, layer: Convolution, rows: int) -> None:
-        x, y = layer.x, layer.y
-        self.layer = layer
+    def __init__(self, conv: Convolution, rows: int) -> None:
+        x, y = conv.x, conv.y
+        self.conv = conv
         # In a column of single pixels the rows follow each other closely, and blocks run down them.
         self.is_column = x.inputs == x.span(x.outputs) == 1 and x.pad == 0
-        has_gaps = layer.groups > 1 or (y if self.is_column else x).dilation > 1
-        self.depth = round_up(layer.group_channels, 2 if has_gaps else 1)  # staged values of a group
-        self.channels = layer.groups * self.depth
-        self.in_quads = layer.item == 1 and layer.group_channels % 4 == 0
+        has_gaps = conv.groups > 1 or (y if self.is_column else x).dilation > 1
+        self.depth = round_up(conv.group_channels, 2 if has_gaps else 1)  # staged values of a group
+        self.channels = conv.groups * self.depth
+        self.in_quads = conv.item == 1 and conv.group_channels % 4 == 0
         self.row_values = x.span(x.outputs) * self.channels
         self.pixel_values = (y if self.is_column else x).stride * self.channels
         self.copies = 1 + self.pixel_values % 2
@@ -41,8 +41,8 @@ class WideRows:
 
     def window(self, rows: int, spacing: int) -> "Window":
         """Over so many staged rows, `spacing` rows apart."""
-        x = self.layer.x
-        loops, run = [(rows, spacing * self.pitch), (x.kernel, 2 * x.dilation * self.channels)], self.depth
+        x = self.conv.x
+        loops, run = [(rows, spacing * self.pitch), (x.taps, 2 * x.dilation * self.channels)], self.depth
         while loops and (loops[-1][0] == 1 or loops[-1][1] == 2 * run):
             run *= loops.pop()[0]
         return Window(self, loops, run)
@@ -54,10 +54,10 @@ class WideRows:
 
     def stage_routine(self) -> Routine:
         code, source, target, rows = staging.stage_routine("widen")
-        layer, x = self.layer, self.layer.x
+        conv, x = self.conv, self.conv.x
         before = min(x.pad, x.span(x.outputs))
         present = min(x.inputs, x.span(x.outputs) - before)
-        zero = staging.zero_pair(code, layer.op.input().zero_point)
+        zero = staging.zero_pair(code, conv.op.input().zero_point)
         with code.repeat(rows):
             if self.channels % 2 == 0:
                 self._stage_pixels(code, source, target, zero, before, present)
@@ -70,7 +70,7 @@ class WideRows:
     def _stage_pixels(
         self, code: Routine, source: Variable, target: Variable, zero: Variable, before: int, present: int
     ) -> None:
-        layer, item = self.layer, self.layer.item
+        conv, item = self.conv, self.conv.item
 
         def pad(pixels: int) -> None:
             with code.repeat(pixels * self.channels // 2):
@@ -79,11 +79,11 @@ class WideRows:
 
         pad(before)
         if self.in_quads:
-            staging.widen_quads(code, source, target, present * layer.channels // 4)
+            staging.widen_quads(code, source, target, present * conv.channels // 4)
         else:
-            is_even = self.depth == layer.group_channels
+            is_even = self.depth == conv.group_channels
             runs, length = (
-                (1, present * layer.channels) if is_even else (present * layer.groups, self.depth - 1)
+                (1, present * conv.channels) if is_even else (present * conv.groups, self.depth - 1)
             )
             with code.repeat(runs):
                 with code.repeat(length // 2):
@@ -100,21 +100,21 @@ class WideRows:
                     code.store("str", code.do("ldrsb" if item == 1 else "ldrsh", source), target)
                     code.advance(source, item)
                     code.advance(target, 4)
-        pad(layer.x.span(layer.x.outputs) - before - present)
-        code.advance(source, (layer.x.inputs - present) * layer.channels * item)
+        pad(conv.x.span(conv.x.outputs) - before - present)
+        code.advance(source, (conv.x.inputs - present) * conv.channels * item)
 
     def _stage_halfwords(self, code: Routine, source: Variable, target: Variable) -> None:
         with code.repeat(self.channels):
-            value = code.do("ldrsb" if self.layer.item == 1 else "ldrsh", source)
+            value = code.do("ldrsb" if self.conv.item == 1 else "ldrsh", source)
             for copy in range(self.copies):
                 code.store("strh", value, target, copy * (self.copy_offset - 2))
-            code.advance(source, self.layer.item)
+            code.advance(source, self.conv.item)
             code.advance(target, 2)
 
     def _stage_pairs(
         self, code: Routine, source: Variable, target: Variable, zero: Variable, pad: int, present: int
     ) -> None:
-        item = self.layer.item
+        item = self.conv.item
 
         def pack(low: int | None, high: int | None) -> None:
             code.store("str", staging.pack_items(code, source, item, zero, low, high), target)
@@ -123,7 +123,7 @@ class WideRows:
             runs = staging.pair_runs(-(-self.row_values // 2), pad - copy, present)
             staging.pack_pairs(code, source, target, runs, item, pack)
             code.advance(target, self.pitch // self.copies)
-        code.advance(source, self.layer.x.inputs * self.channels * item)
+        code.advance(source, self.conv.x.inputs * self.channels * item)
 
 
 class Window:

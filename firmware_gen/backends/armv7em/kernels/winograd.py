@@ -34,32 +34,32 @@ EXTRA_CODE_BYTES = 2500  # about, over a direct kernel's
 FLASH_BYTE_CYCLES = 10  # of QSPI
 
 
-def winograd_variants(layer: Convolution, target: Target, direct_cycles: int) -> list[Variant]:
+def winograd_variants(conv: Convolution, target: Target, direct_cycles: int) -> list[Variant]:
     """Only those that beat `direct_cycles`, even if each band reads the weights again from flash."""
-    y, taps = layer.y, -(-layer.y.kernel // layer.y.stride)
-    if layer.item > 1 or layer.groups > 1 or y.dilation > 1 or taps < 2 or layer.x.outputs < 2:
+    y, taps = conv.y, -(-conv.y.taps // conv.y.stride)
+    if conv.item > 1 or conv.groups > 1 or y.dilation > 1 or taps < 2 or conv.x.outputs < 2:
         return []
     if (
-        layer.weights.min() < -127
-        or layer.weights.max() > 127
-        or y.stride * layer.weights[0, 0].size < 2 * FEWEST_STEPS
+        conv.weights.min() < -127
+        or conv.weights.max() > 127
+        or y.stride * conv.weights[0, 0].size < 2 * FEWEST_STEPS
     ):
         return []
-    lanes = np.minimum(np.arange(len(layer.weights) + len(layer.weights) % 2), len(layer.weights) - 1)
-    requantizer_for = cache(lambda gain: find_requantizer(layer.scaling.select(lanes), gain))
+    lanes = np.minimum(np.arange(len(conv.weights) + len(conv.weights) % 2), len(conv.weights) - 1)
+    requantizer_for = cache(lambda gain: find_requantizer(conv.scaling.select(lanes), gain))
     found = []
     for height in (count - taps + 1 for count in PRODUCT_COUNTS):
         if not 2 <= height <= y.outputs:
             continue
         matrices = transforms(height, taps)
         if _fits_halfwords(matrices) and (requantizer := requantizer_for(matrices.gain)):
-            kernel = _Winograd(target, layer, matrices, requantizer, lanes)
+            kernel = _Winograd(target, conv, matrices, requantizer, lanes)
             found.append(kernel.variant(is_stored=False))
             # It shares the cache with its neighbours' weights.
             if target.weights_in_tcm or kernel.stored_bytes <= target.chip.data_cache.useful_bytes // 2:
                 found.append(kernel.variant(is_stored=True))
-    refetches = not target.weights_in_tcm and layer.weights.size > target.chip.data_cache.useful_bytes
-    band_cycles = refetches * layer.weights.size * FLASH_BYTE_CYCLES
+    refetches = not target.weights_in_tcm and conv.weights.size > target.chip.data_cache.useful_bytes
+    band_cycles = refetches * conv.weights.size * FLASH_BYTE_CYCLES
     return [each for each in found if each.cycles + (each.bands - 1) * band_cycles < direct_cycles]
 
 
@@ -72,17 +72,17 @@ class _Winograd:
     """A pair of filters is a header (factors, then each filter's seed and parameters) and its weights."""
 
     target: Target
-    layer: Convolution
+    conv: Convolution
     matrices: Transforms
     requantizer: Requantizer
     lanes: np.ndarray  # the filter in each; an odd one out is repeated
 
     def __post_init__(self) -> None:
-        layer, y = self.layer, self.layer.y
+        conv, y = self.conv, self.conv.y
         (self.points, self.height), self.taps = self.matrices.outputs.shape, self.matrices.weights.shape[1]
-        padded = replace(y, kernel=self.taps * y.stride)
-        self.bands = Bands(padded, self.height, layer.x.inputs * layer.channels, mixes_rows=True)
-        self.staged = WideRows(layer, self.bands.rows)
+        padded = replace(y, taps=self.taps * y.stride)
+        self.bands = Bands(padded, self.height, conv.x.inputs * conv.channels, mixes_rows=True)
+        self.staged = WideRows(conv, self.bands.rows)
         self.window = self.staged.window(y.stride, spacing=1)
         self.factors = [self.matrices.factors[point] for point in (0, 1, *range(2, self.points, 2))]
         self.header_bytes = 4 * len(self.factors) + 2 * (4 + self.requantizer.parameter_bytes)
@@ -91,39 +91,39 @@ class _Winograd:
         self.sums_bytes = 8 * PIXELS * self.points
 
     def variant(self, is_stored: bool) -> Variant:
-        layer, core, bands, pairs = self.layer, self.target.core, self.bands, len(self.lanes) // 2
-        band_bytes = self.height * layer.x.outputs * len(layer.weights)
+        conv, core, bands, pairs = self.conv, self.target.core, self.bands, len(self.lanes) // 2
+        band_bytes = self.height * conv.x.outputs * len(conv.weights)
         each_band = self._transform_rows().cycles(core) + (
             0 if is_stored else pairs * self._expand().cycles(core)
         )
         cycles = bands.cycles(core, self.staged.stage_routine(), self.staged.size) + bands.count * each_band
-        for count, filters in staging.blocks_of(len(layer.weights), 2):
+        for count, filters in staging.blocks_of(len(conv.weights), 2):
             cycles += count * bands.compute_cycles(core, lambda rows, n=filters: self._compute(rows, n))
         return Variant(
-            layer.op,
+            conv.op,
             lambda: self._build(is_stored),
-            {layer.op.input(): bands.sweep},
-            {layer.op.output: Sweep(band_bytes, band_bytes)},
+            {conv.op.input(): bands.sweep},
+            {conv.op.output: Sweep(band_bytes, band_bytes)},
             cycles=int(cycles),
             bands=bands.count,
             rows=self.height,
             scratch_bytes=self.staged.size + self.sums_bytes + (0 if is_stored else self.pair_bytes),
-            weight_bytes=self.stored_bytes if is_stored else layer.weights.size,
-            extra_flash_bytes=EXTRA_CODE_BYTES + (self.stored_bytes - layer.weights.size) * is_stored,
+            weight_bytes=self.stored_bytes if is_stored else conv.weights.size + pairs * self.header_bytes,
+            extra_flash_bytes=EXTRA_CODE_BYTES + (self.stored_bytes - conv.weights.size) * is_stored,
             overlap_period=ANYWHERE,
         )
 
     def _build(self, is_stored: bool) -> Layer:
-        layer, op, bands = Layer(), self.layer.op, self.bands
+        layer, op, bands = Layer(), self.conv.op, self.bands
         stream = self._stream(is_stored)
-        passes = bands.count * (-(-self.layer.x.outputs // PIXELS) if is_stored else 1)
+        passes = bands.count * (-(-self.conv.x.outputs // PIXELS) if is_stored else 1)
         weights = layer.constant(stream, "weights", bytes_read=stream.nbytes * passes)
         bands.write_start(layer, op.input().zero_point, self.staged.size)
         stage = layer.call(self.staged.stage_routine(), bands.count)
-        layer.emit(bands.stage_call(layer, stage, *layer.read_ring(op.input()), self.staged.pitch))
-        layer.emit(f"{layer.call(self._transform_rows(), bands.count)}(scratch);")
+        layer.add_code(bands.stage_call(layer, stage, *layer.read_ring(op.input()), self.staged.pitch))
+        layer.add_code(f"{layer.call(self._transform_rows(), bands.count)}(scratch);")
         first, sums = 0, f"scratch + {self.staged.size}"
-        for count, filters in staging.blocks_of(len(self.layer.weights), 2):
+        for count, filters in staging.blocks_of(len(self.conv.weights), 2):
             pair, steps = f"{weights} + pair * {stream.shape[1]}u", []
             if not is_stored:
                 expanded = f"{sums} + {self.sums_bytes}"
@@ -134,13 +134,13 @@ class _Winograd:
                 bands.compute_call(layer, lambda rows, n=filters: self._compute(rows, n), arguments, count)
             )
             body = "".join(f"    {step}\n" for step in steps)
-            layer.emit(f"for (uint32_t pair = {first}; pair < {first + count}; pair++) {{\n{body}}}")
+            layer.add_code(f"for (uint32_t pair = {first}; pair < {first + count}; pair++) {{\n{body}}}")
             first += count
         return layer
 
     def _stream(self, is_stored: bool) -> np.ndarray:
         """[pair, word]"""
-        weights, stride, pairs = self.layer.weights[self.lanes], self.layer.y.stride, len(self.lanes) // 2
+        weights, stride, pairs = self.conv.weights[self.lanes], self.conv.y.stride, len(self.lanes) // 2
         padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % stride), (0, 0), (0, 0)])
         by_tap = np.stack([self.window.taps(rows) for rows in np.split(padded, self.taps, axis=1)], axis=-1)
         taps = by_tap.reshape(pairs, 2, -1, 2, self.taps).astype(np.int64)  # [pair, filter, step, half, tap]
@@ -155,7 +155,7 @@ class _Winograd:
 
     def _transform_rows(self) -> Routine:
         code = Routine("transform_rows", staging.STAGE_BUDGET)
-        rows, spacing = code.target("rows"), self.layer.y.stride * self.staged.pitch
+        rows, spacing = code.target("rows"), self.conv.y.stride * self.staged.pitch
         with code.repeat(spacing // 4):
             words = [code.do("ldr", rows, n=point * spacing) for point in range(self.points)]
             values = [code.do("eor_n", word, n=LOW_SIGN) for word in words]
@@ -192,10 +192,10 @@ class _Winograd:
         return code
 
     def _compute(self, rows: int, filters: int) -> Routine:
-        code = Routine("winograd", min(unroll_budget(self.layer.macs * MAC_CYCLES), LONGEST_LOOP))
+        code = Routine("winograd", min(unroll_budget(self.conv.macs * MAC_CYCLES), LONGEST_LOOP))
         staged, stream = code.source("staged"), code.source("weights")
         sums, out = code.target("sums", cold=True), code.target("out", cold=True)
-        for blocks, pixels in staging.blocks_of(self.layer.x.outputs, PIXELS):
+        for blocks, pixels in staging.blocks_of(self.conv.x.outputs, PIXELS):
             with code.repeat(blocks):
                 self._multiply(code, staged, stream, sums, pixels, filters)
                 code.fence()
@@ -203,7 +203,7 @@ class _Winograd:
                     for lane in range(filters):
                         self._finish(code, stream, sums, out, lane, rows)
                     code.advance(sums, 8)
-                    code.advance(out, len(self.layer.weights))
+                    code.advance(out, len(self.conv.weights))
                 code.advance(sums, -8 * pixels)
                 code.advance(staged, 2 * pixels * self.staged.pixel_values)
         return code
@@ -212,7 +212,7 @@ class _Winograd:
         self, code: Routine, staged: Variable, stream: Variable, sums: Variable, pixels: int, filters: int
     ) -> None:
         """Each point's products, as sums [point, pixel, filter]."""
-        spacing, step_bytes = self.layer.y.stride * self.staged.pitch, 8 * self.points
+        spacing, step_bytes = self.conv.y.stride * self.staged.pitch, 8 * self.points
 
         def step() -> None:
             weights = cache(lambda lane: code.do("ldr", stream, n=self.header_bytes + 4 * lane))
@@ -266,7 +266,7 @@ class _Winograd:
             if row < rows:
                 totals[row] = code.do("mla", product(point), factor(point), totals[row])
         parameters = self.requantizer.load(code, stream, own + 4)
-        row_bytes = self.layer.x.outputs * len(self.layer.weights)
+        row_bytes = self.conv.x.outputs * len(self.conv.weights)
         for row, total in enumerate(totals):
             (value,) = self.requantizer.apply_loaded(code, [total], parameters, self.matrices.gain)
             code.store("strb", value, out, lane + row * row_bytes)

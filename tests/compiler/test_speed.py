@@ -1,0 +1,122 @@
+"""Modelled cycles are deterministic, so speed and memory are held to what they were, as results are.
+
+After a change that is meant to move them, copy the new figures from the failure.
+"""
+
+import json
+
+import pytest
+from edgesmith.common.errors import EdgesmithError
+from edgesmith.convert.graph.writer import write_tflite
+from edgesmith.convert.loading import load_graph
+from edgesmith.firmware_gen.compiler import compile_graph
+from edgesmith.firmware_gen.targets.target import target_for
+from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
+from support.machine import OTHER_CORES, CortexM7
+
+
+def residual(b, side=16):
+    x = b.conv(b.input((1, side, side, 3)), 16, activation="RELU")
+    x = b.add(x, b.conv(b.conv(x, 16, activation="RELU"), 16), "RELU")
+    b.dense(b.reduce("MEAN", b.conv(x, 32, stride=(2, 2), activation="RELU"), (1, 2)), 10)
+
+
+def separable(b):
+    x = b.conv(b.input((1, 32, 32, 1)), 8, stride=(2, 2), activation="RELU6")
+    for filters, stride in ((16, 1), (32, 2), (32, 1)):
+        x = b.conv(b.depthwise(x, stride=(stride, stride), activation="RELU6"), filters, (1, 1))
+    b.pool(x, "AVERAGE_POOL_2D", stride=(2, 2))
+
+
+def dense(b):
+    b.dense(b.dense(b.dense(b.input((1, 256)), 96, activation="RELU"), 96, activation="RELU"), 12)
+
+
+def graph_of(add_layers, dtype="int8"):
+    add_layers(b := GraphBuilder(0, dtype))
+    return b.graph()
+
+
+GRAPHS = {
+    "residual": lambda: graph_of(residual),
+    "separable": lambda: graph_of(separable),
+    "dense": lambda: graph_of(dense),
+    "int16": lambda: graph_of(separable, "int16"),
+    "float32": lambda: graph_of(lambda b: residual(b, side=8), "float32"),
+}
+PINNED = {  # cycles, bytes of RAM
+    "residual": (675_240, 12_424),
+    "separable": (123_524, 3_944),
+    "dense": (21_099, 672),
+    "int16": (207_874, 6_520),
+    "float32": (531_195, 8_504),
+    "rcnx": (17_791_216, 40_080),
+}
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    """Built by clang, whose version is locked."""
+    graphs = {name: make() for name, make in GRAPHS.items()} | {"rcnx": load_graph("zoo:rcnx")}
+    models = [compile_graph(graph, f"net_{name}") for name, graph in graphs.items()]
+    machine = CortexM7(models, tmp_path_factory.mktemp("pinned"), "clang -O2")
+    return {name: (model, machine.cycles(model)) for name, model in zip(graphs, models, strict=True)}
+
+
+def test_cycles_and_ram_stay_within_2_percent(measured):
+    found = {name: (cycles, model.ram_bytes) for name, (model, cycles) in measured.items()}
+    assert found == {name: pytest.approx(figures, rel=0.02) for name, figures in PINNED.items()}, str(found)
+
+
+def test_the_estimate_is_within_10_percent_of_the_clock(measured):
+    ratios = {name: model.cycles / cycles for name, (model, cycles) in measured.items()}
+    assert ratios == pytest.approx(dict.fromkeys(ratios, 1), abs=0.1)
+
+
+@pytest.mark.parametrize("cpu", OTHER_CORES)
+def test_another_core_gets_a_schedule_and_an_estimate_of_its_own(cpu, tmp_path):
+    target = target_for(cpu)
+    models = [
+        compile_graph(GRAPHS[name](), name, target=target) for name in ("residual", "separable", "dense")
+    ]
+    machine = CortexM7([*models, for_m7 := compile_graph(GRAPHS["separable"](), "for_m7")], tmp_path)
+    cycles = [machine.cycles(model) for model in models]
+    assert [model.cycles for model in models] == pytest.approx(cycles, rel=0.1)
+    assert cycles[1] < machine.cycles(for_m7)
+
+
+def test_the_command_names_the_core_and_its_estimate(edgesmith, tmp_path):
+    (tmp_path / "net.tflite").write_bytes(write_tflite(GRAPHS["dense"]()))
+    done = edgesmith("compile", tmp_path / "net.tflite", "-o", tmp_path, "--cpu", "cortex-m4", "--json")
+    result = json.loads(done.stdout)
+    assert result["cpu"] == "cortex-m4"
+    assert result["estimated_cycles"] > 1.5 * PINNED["dense"][0]
+
+
+def test_flash_and_tcm_are_spent_on_speed(tmp_path):
+    graph = GRAPHS["residual"]()
+    usual = compile_graph(graph, "usual")
+    with pytest.raises(EdgesmithError, match="bytes of flash") as refusal:
+        compile_graph(graph, flash=1000)
+    least = int(refusal.value.remedy.split()[2].rstrip(","))
+    small = compile_graph(graph, "small", flash=least)
+    between = compile_graph(graph, "between", flash=usual.flash_bytes - 4000)
+    placed = compile_graph(graph, "placed", place={"dtcm": 128 * 1024})
+    assert small.flash_bytes <= least < between.flash_bytes <= usual.flash_bytes - 4000
+    assert small.cycles > between.cycles > usual.cycles >= placed.cycles
+    assert set(placed.placement.summary()) == {"BOARD_FLASH", "SRAM_DTC"}
+    assert "weights" not in placed.placement.summary()["BOARD_FLASH"]
+    runs = random_runs(graph, 2)
+    machine = CortexM7([small, between, placed], tmp_path)
+    for model in (small, between, placed):
+        assert_same(machine.run(model, runs), run_tflm(graph, runs))
+
+
+def test_layers_that_take_turns_fit_the_instruction_cache(measured):
+    for model, _ in measured.values():
+        program = model.program
+        for group in program.plan.groups:
+            layers = program.layers[group.first : group.first + len(group.layers)]
+            names = {name for _, layer in layers for name in layer.routines}
+            code_bytes = sum(program.kernels[name].assembly.code_bytes for name in names)
+            assert code_bytes <= program.plan.target.chip.instruction_cache.size
