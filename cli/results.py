@@ -70,7 +70,8 @@ def _show_results(found: "Results") -> None:
     show = OUTPUTS[found.task].show
     for result in found.results:
         windows = result.get("windows", [])
-        print(f"{result['file']}: {show(result)}")
+        counted = f", {len(windows):,} windows" if windows else ""
+        print(f"{result['file']}{counted}: {show(result)}")
         for number, window in enumerate(windows[:LISTED_WINDOWS] if len(found.results) == 1 else ()):
             print(f"  window {number}: {show(window)}")
         if len(windows) > LISTED_WINDOWS and len(found.results) == 1 and not found.files:

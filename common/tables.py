@@ -182,7 +182,7 @@ def find_layout(head: list[str], expected: Iterable[str] = (), needs_header: boo
     width = Counter(map(len, rows[start:])).most_common(1)[0][0]
     above = [_without_comment_mark(row) for row in rows[:start] if not is_units_row(row)]
     columns = next((row for row in reversed(above) if len(row) >= width), [])
-    return Layout(separator, columns, numbered[start][0])
+    return Layout(separator, columns, numbered[start - 1][0] + 1 if start else 1 + bool(declared))
 
 
 def _separator_of(head: list[str]) -> str:

@@ -53,15 +53,15 @@ class Headers:
 
 def write_headers(
     model: str | Path,
-    output: Path,
+    output: str | Path,
     *,
-    labels: Path | None = None,
-    image: Path | None = None,
+    labels: str | Path | None = None,
+    image: str | Path | None = None,
     generation: int | None = None,
     sdk_version: str | None = None,
     preprocessing: Preprocessing | None = None,
     task: TaskOptions | str | None = None,
-    calibration: Path | None = None,
+    calibration: str | Path | None = None,
     board: str | Path = DEFAULT_BOARD,
     force: bool = False,
 ) -> Headers:
@@ -70,6 +70,7 @@ def write_headers(
     A task that the example cannot show gets its C too, which model_task.h declares.
     They suit every release of the `generation`, 3 by default, or else the one that `sdk_version` names.
     """
+    output, image = Path(output), None if image is None else Path(image)
     sdk = choose_sdk(generation, sdk_version)
     source = resolve_model(model)
     graph = load_graph(model, calibration, preprocessing, task=task, labels=labels)

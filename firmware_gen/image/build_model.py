@@ -19,14 +19,14 @@ from .firmware import Firmware, is_our_firmware, output_paths
 
 def build_model(
     model: str | Path,
-    output: Path,
+    output: str | Path,
     *,
-    labels: Path | None = None,
+    labels: str | Path | None = None,
     sample: str | Path | None = None,
     image: str | Path | None = None,
     task: TaskOptions | str | None = None,
     board: str | Path | BoardSpec = DEFAULT_BOARD,
-    calibration: Path | None = None,
+    calibration: str | Path | None = None,
     preprocessing: Preprocessing | None = None,
     weights_in_flash: bool = False,
     run_from_ram: bool = False,
@@ -39,7 +39,7 @@ def build_model(
 
     `sample` is the file that the firmware runs on by itself. `image` is another name for it.
     """
-    given = sample or image
+    output, given = Path(output), sample or image
     sample = None if given is None else Path(given)
     if run_from_ram and max_ram is not None:
         raise EdgesmithError("--max-ram cannot hold an image that lies in RAM as a whole.", "Leave one out.")
