@@ -6,6 +6,7 @@ import numpy as np
 
 from ..common.errors import EdgesmithError
 from ..common.preprocessing import dequantize
+from .detectors import post_process_of, without_post_process
 from .graph.fixed_point import integer_range
 from .graph.interpreter import Interpreter
 from .graph.ir import Graph, Tensor
@@ -46,6 +47,8 @@ def difference(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> 
 
 
 def check_against_source(graph: Graph, source: Source) -> float:
+    if isinstance(source, GraphSource) and post_process_of(graph):
+        graph, source = without_post_process(graph), GraphSource(without_post_process(source.graph()))
     interpreter, errors = Interpreter(graph), []
     for inputs in probes((source.graph() if isinstance(source, GraphSource) else graph).inputs):
         interpreter.reset()

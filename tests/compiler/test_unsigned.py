@@ -5,17 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from edgesmith.convert.conversion import convert_model
 from edgesmith.convert.graph.departures import find_departures
 from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.graph.ir import Quantization, substitute
 from edgesmith.convert.graph.operators.weighted import WEIGHTED
 from edgesmith.convert.graph.requantization import weighted_operands
+from edgesmith.convert.graph.writer import write_tflite
+from edgesmith.convert.importers.source import GraphSource
 from edgesmith.convert.loading import load_graph
+from edgesmith.convert.verification import check_against_source
 from edgesmith.firmware_gen.compiler import compile_graph
 from support import kernel_cases
-from support.graphs import GraphBuilder, assert_same, random_runs, run_litert
+from support.graphs import GraphBuilder, assert_same, random_runs, run_litert, run_tflm
 from support.machine import CortexM7, Host
-from support.operator_cases import CASES
+from support.operator_cases import CASES, post_process
 from support.plans import compile_at_random
 
 NAMES = [
@@ -97,6 +101,35 @@ def test_every_variant_of_the_kernels_takes_nine_bits(tmp_path):
         runner.call(f"{model.name}_use_arena", ctypes.c_void_p(arena.ctypes.data))
         runs, interpreter = random_runs(graph, 2), Interpreter(graph)
         assert_same(runner.run(model, runs), [interpreter.run(inputs) for inputs in runs])
+
+
+def test_a_detector_is_restated_in_int8_for_tflite_micro(tmp_path):
+    b = GraphBuilder(0)
+    features = b.conv(b.input((1, 16, 16, 3)), 8, stride=(2, 2), padding="SAME")
+    heads = [b.reshape(b.conv(features, size, (1, 1)), (1, 64, size)) for size in (4, 3)]
+    post_process(b, *heads, use_regular_nms=True)
+    old = unsigned(b.graph(*b.outputs))
+    (tmp_path / "old.tflite").write_bytes(write_tflite(old))
+    pixels = np.random.default_rng(0).integers(0, 256, (30, 16, 16, 3))
+    real = np.float32((pixels - old.inputs[0].zero_point) * old.inputs[0].scale)
+    report = convert_model(tmp_path / "old.tflite", tmp_path / "new.tflite", real)
+    assert report.signal_db > 25
+    new = load_graph(report.output)
+    runs = random_runs(new, 2)
+    assert_same([Interpreter(new).run(inputs) for inputs in runs], run_tflm(report.output.read_bytes(), runs))
+
+
+def test_detections_that_change_places_are_no_fault_of_conversion():
+    def detector(lead):
+        b = GraphBuilder(0, "float32")
+        encodings, scores = b.input((1, 8, 4)), b.input((1, 8, 2))
+        offsets = b.constant(scores.shape)
+        offsets.data = np.zeros(scores.shape, np.float32)
+        offsets.data[0, :2, 1] = 1e6 + lead * 8, 1e6 - lead * 8
+        post_process(b, encodings, b.add(scores, offsets))
+        return b.graph(*b.outputs)
+
+    assert check_against_source(detector(1), GraphSource(detector(-1))) < 1e-4
 
 
 def test_a_real_model_has_literts_bits_and_the_int8_kernels(real_data, tmp_path):
