@@ -1,6 +1,8 @@
 """Prediction from 200 chosen rows, beside scikit-learn from 400 random ones, on the rows not read.
 
-python benchmarks/prediction.py TABLE... [--seeds 5] [--variant blend,relative,pool ...]
+python benchmarks/prediction.py TABLE... [--seeds 5] [--variant blend,relative,pool ...] [--carry]
+
+With --carry, each table is learnt from 50 rows and the predictors of all the other tables.
 """
 
 import argparse
@@ -17,6 +19,7 @@ from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor, His
 from threadpoolctl import threadpool_limits
 
 OWN_ROWS, PEER_ROWS = 200, 400
+CARRIED_ROWS = 50
 
 
 def timed_rows(source: TableSource) -> tuple[Rows, np.ndarray]:
@@ -44,31 +47,48 @@ def peer_error(rows: Rows, times: np.ndarray, seeds: int) -> float:
 
 
 def own_scores(
-    source: TableSource, rows: Rows, times: np.ndarray, variant: str, seed: int
+    source: TableSource, rows: Rows, times: np.ndarray, variant: str, seed: int, earlier: list[Path]
 ) -> tuple[float, float]:
     model, loss, strategy = variant.split(",")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "predictor"
         choices = {"model": Model(model), "loss": Loss(loss), "strategy": Strategy(strategy)}
-        unread = ~np.isin(rows[ROW], learn(source, path, budget=OWN_ROWS, seed=seed, **choices).rows)
+        unread = ~np.isin(
+            rows[ROW],
+            learn(
+                source,
+                path,
+                budget=CARRIED_ROWS if earlier else OWN_ROWS,
+                seed=seed,
+                from_=earlier,
+                **choices,
+            ).rows,
+        )
         predicted, low, high = load_predictor(path).predict(take(rows, unread))
     true = times[unread]
     return np.abs(predicted / true - 1).mean(), ((low <= true) & (true <= high)).mean()
 
 
-def main() -> None:
+def main(folder: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", type=Path, nargs="+")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--variant", nargs="+", default=["blend,relative,pool"])
+    parser.add_argument("--carry", action="store_true")
     arguments = parser.parse_args()
+    known = {}
+    for index, path in enumerate(arguments.tables if arguments.carry else ()):
+        known[path] = learn(TableSource([path]), folder / f"{index}.perf").files[0]
     scores: dict[str, list[tuple[float, float, float]]] = {variant: [] for variant in arguments.variant}
     for path in arguments.tables:
         source = TableSource([path])
         rows, times = timed_rows(source)
         peer = peer_error(rows, times, arguments.seeds)
+        earlier = [predictor for other, predictor in known.items() if other != path]
         for variant, results in scores.items():
-            runs = [own_scores(source, rows, times, variant, seed) for seed in range(arguments.seeds)]
+            runs = [
+                own_scores(source, rows, times, variant, seed, earlier) for seed in range(arguments.seeds)
+            ]
             error, covered = np.mean(runs, axis=0)
             results.append((peer, error, covered))
             print(
@@ -83,5 +103,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1):
-        main()
+    with threadpool_limits(1), tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

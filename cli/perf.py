@@ -1,8 +1,9 @@
 """perf learn, perf predict and perf size."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +12,9 @@ from ..edge_render.perf.choices import Loss, Model, Strategy
 from . import options, render
 from .option_groups import with_groups
 from .output import print_table, report
+
+if TYPE_CHECKING:
+    from ..edge_render.scene import Scene
 
 app = typer.Typer()
 perf = typer.Typer(
@@ -21,6 +25,27 @@ app.add_typer(perf, name="perf")
 SHOWN_ROWS = 40
 
 Predictor = Annotated[Path, typer.Argument(metavar="P", help="A predictor from perf learn.")]
+MaxZoom = Annotated[
+    float | None,
+    typer.Option(help="Volume: the greatest zoom. Default: until a part of it fills the screen."),
+]
+Volume = Annotated[
+    Path | None,
+    typer.Option(help="The volume to draw, for a device's predictor. Else where the learnt one is."),
+]
+
+
+def _scene(scene_of: Callable[[Path | str], "Scene"], volume: Path | None) -> "Scene | None":
+    from ..edge_render.scene import Scene
+
+    scene = scene_of(volume or "")
+    return None if scene == Scene() else scene
+
+
+def _pairs(words: list[str] | None, example: str) -> dict[str, str]:
+    if wrong := [word for word in words or () if "=" not in word]:
+        raise EdgesmithError(f"{wrong[0]!r} names no value.", f"Write it as {example}.")
+    return {name.strip(): value.strip() for name, _, value in (word.partition("=") for word in words or ())}
 
 
 def _show_device(device: dict[str, Any] | None) -> None:
@@ -32,16 +57,28 @@ def _show_device(device: dict[str, Any] | None) -> None:
 @perf.command(cls=render.ListsCommand)
 @with_groups
 def learn(
-    source: Annotated[
-        Path,
+    sources: Annotated[
+        list[Path] | None,
         typer.Argument(
-            metavar="TABLE|VOLUME|SPACE", help="Times to read, a volume to draw, or a space in JSON."
+            metavar="[TABLE|SPACE|VOLUME...]",
+            help="Times to read, a space in JSON, or a volume to draw. With none, or several volumes, "
+            "it learns the device, for any volume.",
         ),
-    ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The predictor to write.")],
+    ] = None,
     *,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The predictor to write.")],
+    from_: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--from", metavar="P", help="Start from another device's predictor. It can be repeated."
+        ),
+    ] = None,
     budget: Annotated[
-        int | None, typer.Option(help="Most measurements. Default: a table, 1,000 frames or 100 commands.")
+        int | None,
+        typer.Option(
+            help="Most measurements. Default: a whole table, 1,000 frames or 100 commands; "
+            "50 of those with --from."
+        ),
     ] = None,
     minutes: Annotated[
         float | None, typer.Option(min=0, help="Stop measuring after this long. Default: 7 for a volume.")
@@ -68,33 +105,33 @@ def learn(
     ] = 60,
     repeats: Annotated[int, typer.Option(min=1, help="Command: timed runs after the warm-up.")] = 3,
     size: Annotated[
-        str, typer.Option(metavar="WxH", help="Volume: the screen, or largest picture.")
-    ] = "1920x1080",
+        str | None,
+        typer.Option(metavar="WxH", help="Volume: the screen, or largest picture. Default: 1920x1080."),
+    ] = None,
     grid: Annotated[int | None, typer.Option(help="Volume: the finest grid. Default: its own.")] = None,
     scene_of: render.Look,
-    zoom: render.Zoom = 1,
+    zoom: Annotated[float, typer.Option(help="Volume: the least zoom. 1 fits the whole volume.")] = 1,
+    max_zoom: MaxZoom = None,
     orthographic: render.Orthographic = False,
     device: render.Device = None,
+    api: render.ApiChoice = None,
     as_json: options.Json = False,
 ) -> None:
     """Learn run times from few measurements: of a table, of our renderer, or of your own command."""
+    from ..edge_render.camera import Camera
     from ..edge_render.perf import learner
+    from ..edge_render.perf.live_source import LiveSource
     from ..edge_render.perf.opening import open_timings
+    from ..edge_render.scene import Scene
     from ..edge_render.volume_files import is_volume
 
-    if is_volume(source):
-        from ..edge_render.camera import Camera
-        from ..edge_render.perf.live_source import LiveSource
-
-        if command or space or target or ignore:
-            raise EdgesmithError(
-                f"{source} is a volume.", "Leave out --command, --space, --target and --ignore."
-            )
-        camera = Camera(zoom=zoom, orthographic=orthographic)
-        timings = LiveSource(scene_of(source), render.parse_size(size), grid, camera, device)
-    else:
+    scenes = [scene_of(source) for source in sources or [""]]
+    tables = [path for path in sources or () if not is_volume(path) and not scenes[0].shape]
+    if tables and len(scenes) > 1:
+        raise EdgesmithError(f"{tables[0]} is not a volume.", "Give one table or space, or only volumes.")
+    if tables:
         timings = open_timings(
-            source,
+            tables[0],
             space=space,
             target=target,
             ignore=ignore or (),
@@ -102,6 +139,22 @@ def learn(
             timeout=timeout,
             repeats=repeats,
         )
+    elif command or space or target or ignore:
+        raise EdgesmithError(
+            "--command, --space, --target and --ignore are not for volumes.", "Name a table or a space."
+        )
+    elif from_ and (scenes, size, grid, zoom, max_zoom, orthographic) == (
+        [Scene()],
+        None,
+        None,
+        1,
+        None,
+        False,
+    ):
+        timings = LiveSource.like(from_[0], device, api)
+    else:
+        camera, screen = Camera(zoom=zoom, orthographic=orthographic), render.parse_size(size or "1920x1080")
+        timings = LiveSource(scenes, screen, grid, camera, device, api=api, max_zoom=max_zoom)
     result = learner.learn(
         timings,
         output,
@@ -112,19 +165,22 @@ def learn(
         loss=loss,
         strategy=strategy,
         plot=plot,
+        from_=from_ or (),
     )
 
     def show() -> None:
         _show_device(result.device)
         print(f"learnt    {result.target} from {', '.join(result.parameters)}")
         print(f"measured  {result.measurements:,} settings, of which {result.failed:,} failed")
-        print(f"error     median {result.median_error:.1%}, mean {result.mean_error:.1%} (held out)")
+        held_out = "on volumes that were held out" if result.any_volume else "held out"
+        print(f"error     median {result.median_error:.1%}, mean {result.mean_error:.1%} ({held_out})")
         print(f"wrote     {', '.join(map(str, result.files))}")
 
     report(asdict(result), as_json, show)
 
 
-@perf.command()
+@perf.command(cls=render.ListsCommand)
+@with_groups
 def predict(
     predictor: Predictor,
     table: Annotated[
@@ -133,12 +189,15 @@ def predict(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Also write every row, as CSV.")
     ] = None,
+    volume: Volume = None,
+    *,
+    scene_of: render.Look,
     as_json: options.Json = False,
 ) -> None:
     """Predict times, with 90% intervals, and flag settings outside what was learnt."""
     from ..edge_render.perf.predict import predict_table
 
-    result = predict_table(predictor, table, output)
+    result = predict_table(predictor, table, output, volume=_scene(scene_of, volume))
 
     def show() -> None:
         _show_device(result.device)
@@ -161,7 +220,8 @@ def predict(
     report(vars(result), as_json, show)
 
 
-@perf.command()
+@perf.command(cls=render.ListsCommand)
+@with_groups
 def size(
     predictor: Predictor,
     fps: Annotated[float, typer.Option(help="The frame rate to hold, from the slowest view.")],
@@ -170,7 +230,26 @@ def size(
         bool, typer.Option(help="Try the settings on the device, if it is the learnt one.")
     ] = True,
     seconds: Annotated[float, typer.Option(help="The length of each sustained run.")] = 2,
-    volume: Annotated[Path | None, typer.Option(help="Where the learnt volume is, if it has moved.")] = None,
+    volume: Volume = None,
+    zoom: Annotated[float | None, typer.Option(help="Volume: the least zoom. Default: as learnt.")] = None,
+    max_zoom: MaxZoom = None,
+    *,
+    scene_of: render.Look,
+    prefer: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=high|low",
+            help="Table or command: what is better. For a category, list its values from the best.",
+        ),
+    ] = None,
+    fix: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Table or command: a setting that is given."),
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Table or command: hold the rate at any value of this."),
+    ] = None,
     device: render.Device = None,
     as_json: options.Json = False,
 ) -> None:
@@ -178,20 +257,38 @@ def size(
     from ..edge_render.perf.sizing import size_workload
 
     result = size_workload(
-        predictor, fps, memory_mib=memory, check=check, seconds=seconds, volume=volume, device=device
+        predictor,
+        fps,
+        memory_mib=memory,
+        check=check,
+        seconds=seconds,
+        volume=_scene(scene_of, volume),
+        device=device,
+        zoom=zoom,
+        max_zoom=max_zoom,
+        prefer=_pairs(prefer, "width=high"),
+        fix=_pairs(fix, "width=640"),
+        vary=vary or (),
     )
 
     def show() -> None:
         _show_device(result.device)
-        settings = ", ".join(f"{name} {value:g}" for name, value in result.settings.items())
+        settings = ", ".join(
+            f"{name} {value if isinstance(value, str) else format(value, 'g')}"
+            for name, value in result.settings.items()
+        )
         print(f"settings  {settings}{' (the highest that were learnt)' if result.highest_quality else ''}")
-        memory_mib = result.memory_bytes / 2**20
-        print(f"expected  {result.predictions[0]:.1f} ms from the slowest view, {memory_mib:.1f} MiB")
+        expected = f"{result.predictions[0]:.1f} ms"
+        if result.zoom_range and result.memory_bytes:
+            expected += " from the slowest view at zoom {:g} to {:g}".format(*result.zoom_range)
+            expected += f", {result.memory_bytes / 2**20:.1f} MiB"
+        print(f"expected  {expected}")
         if run := result.check:
             share = f"{run.p95_ms / result.frame_budget_ms:.0%} of {result.frame_budget_ms:.1f} ms"
             print(f"checked   {run.p95_ms:.1f} ms at the 95th percentile of {run.frames} frames: {share}")
         else:
             print(f"checked   no: {result.unchecked_because}")
-        print(f"draw it   {result.command}")
+        if result.command:
+            print(f"{'draw it' if result.zoom_range else 'run it':9} {result.command}")
 
     report(asdict(result), as_json, show)

@@ -133,8 +133,8 @@ def _look(
     dtype: Annotated[
         str | None, typer.Option(help="Raw voxels: uint8, int16, float32 and so on; >int16 is big-endian.")
     ] = None,
-) -> Callable[[Path], "Scene"]:
-    def scene_of(volume: Path) -> "Scene":
+) -> Callable[[Path | str], "Scene"]:
+    def scene_of(volume: Path | str) -> "Scene":
         from ..edge_render.scene import Scene
 
         return Scene(
@@ -180,7 +180,7 @@ def _camera(
     return Camera(azimuth, elevation, zoom, orthographic, (right, up), _plane(clip) if clip else None)
 
 
-Look = Annotated[Callable[[Path], "Scene"], Group(_look)]
+Look = Annotated[Callable[[Path | str], "Scene"], Group(_look)]
 Viewpoint = Annotated["Camera", Group(_camera)]
 
 

@@ -23,7 +23,7 @@ class Scene:
     `window` and `level` are the width and the middle of the values that `transfer` is stretched over.
     """
 
-    volume: str | Path
+    volume: str | Path = ""  # none, to learn a device from generated volumes
     levels: tuple[float | str, ...] = ()
     colours: tuple[str, ...] = ()
     opacities: tuple[float, ...] = ()
@@ -67,6 +67,8 @@ class Scene:
         return [self.volume, self.transfer, *Path(self.volume).parent.glob("*.*raw")]
 
     def load(self) -> Volume:
+        if not self.volume:
+            raise EdgesmithError("This scene has no volume.", "Give its path.")
         return load_volume(self.volume, self.spacing, self.dataset, self.frame, self.shape, self.dtype)
 
     def window_and_level(self, volume: Volume) -> tuple[float, float]:

@@ -51,20 +51,14 @@ class CommandSource(Source):
                     f"Write {{{parameter.name}}} where its value belongs.",
                 )
         try:
-            self._words = shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
+            self.command = shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
         except ValueError as error:
             raise EdgesmithError(f"The command cannot be read: {error}.", "Check its quotes.") from error
         self.identity = {"command": command, "parameters": [asdict(item) for item in self.space.parameters]}
 
     def measure(self, settings: Sequence[Setting]) -> Iterator[tuple[Setting, float]]:
         for setting in settings:
-            texts = {
-                name: value if isinstance(value, str) else f"{value:.15g}" for name, value in setting.items()
-            }
-            words = [
-                re.sub(r"\{([^{}]+)\}", lambda name, texts=texts: texts.get(name[1], name[0]), word)
-                for word in self._words
-            ]
+            words = filled_in(self.command or (), setting)
             try:
                 _warm_up, *times = (_printed_time(self._output_of(words)) for _ in range(1 + self._repeats))
             except RunFailed as failure:
@@ -88,6 +82,11 @@ class CommandSource(Source):
             if status:
                 raise RunFailed(": ".join([f"exited with status {status}", *_tail(errors).splitlines()[-1:]]))
             return _tail(output) or _tail(errors)
+
+
+def filled_in(words: Sequence[str], setting: Setting) -> list[str]:
+    texts = {name: value if isinstance(value, str) else f"{value:.15g}" for name, value in setting.items()}
+    return [re.sub(r"\{([^{}]+)\}", lambda name: texts.get(name[1], name[0]), word) for word in words]
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .blend import MAX_HELD_OUT, Blend, Estimate, fit_blend
+from .carried import Carried, GuidedProcess, fit_carried
 from .choices import Loss, Model
 from .networks import Networks, fit_networks
 
@@ -17,7 +18,7 @@ CHUNK = 2048
 class Ensemble:
     """One member for each loss. `reach` turns a spread into half a 90% interval, in logarithms."""
 
-    members: list[Blend | Networks]
+    members: list[Blend | Networks | Carried]
     reach: float
     median_error: float  # relative, on held-out measurements
     mean_error: float
@@ -52,12 +53,15 @@ def fit_ensemble(
     loss: Loss,
     random: np.random.Generator,
     previous: Ensemble | None = None,
+    prior: GuidedProcess | None = None,
 ) -> Ensemble:
     shuffled = random.permutation(len(times))  # members take folds and subsets by position
     features, times = features[shuffled], times[shuffled]
     members, estimates = [], []
     for index, relative in enumerate((True, False) if loss == Loss.dual else (loss == Loss.relative,)):
-        if model == Model.mlp:
+        if prior:
+            member, estimate = fit_carried(prior, features, times, random)
+        elif model == Model.mlp:
             member, estimate = fit_networks(features, times, relative, random)
         else:
             earlier = previous.members[index] if previous else None
@@ -68,7 +72,15 @@ def fit_ensemble(
         estimates.append((estimate[0][:MAX_HELD_OUT], estimate[1][:MAX_HELD_OUT]))
     means, spreads = _pooled(estimates)
     misses = means - np.log(times[:MAX_HELD_OUT])
-    scores = np.sort(np.abs(misses) / (1 if model == Model.mlp else spreads))
+    return Ensemble(members, **calibration(misses, np.ones(len(misses)) if model == Model.mlp else spreads))
+
+
+def calibration(misses: np.ndarray, spreads: np.ndarray) -> dict[str, float]:
+    """An ensemble's reach and errors, from the logarithms by which it missed held-out times."""
+    scores, errors = np.sort(np.abs(misses) / spreads), np.abs(np.expm1(misses))
     reach = scores[min(len(scores), math.ceil(COVERAGE * (len(scores) + 1))) - 1]
-    errors = np.abs(np.expm1(misses))
-    return Ensemble(members, float(reach), float(np.median(errors)), float(errors.mean()))
+    return {
+        "reach": float(reach),
+        "median_error": float(np.median(errors)),
+        "mean_error": float(errors.mean()),
+    }

@@ -28,12 +28,13 @@ class Encoder:
     kept: list[int]
     means: list[float]
     deviations: list[float]
+    paired: bool = True
 
     @classmethod
-    def fit(cls, space: Space, sample: Rows) -> "Encoder":
+    def fit(cls, space: Space, sample: Rows, paired: bool = True) -> "Encoder":
         """`sample` is a spread of settings. No time is needed."""
         logarithmic = [bool(column.min() > 0 and np.ptp(column) > 0) for column, _ in _numeric(space, sample)]
-        encoder = cls(space, logarithmic, [], [], [])
+        encoder = cls(space, logarithmic, [], [], [], paired)
         raw = encoder._raw(sample)
         deviations = raw.std(axis=0)
         varied = np.flatnonzero(deviations > 1e-9 * np.abs(raw).max(axis=0))
@@ -62,7 +63,8 @@ class Encoder:
             if whole is not None:
                 number = np.abs(whole).clip(0, 2**52).astype(np.int64)
                 features += [(number & number - 1) == 0, np.log2(np.maximum(number & -number, 1))]
-        features += [first + second for first, second in itertools.combinations(logarithms[:MAX_PAIRED], 2)]
+        pairs = itertools.combinations(logarithms[:MAX_PAIRED] if self.paired else [], 2)
+        features += [first + second for first, second in pairs]
         for parameter in self.space.parameters:
             if parameter.kind == "enum":
                 texts, index = np.unique(rows[parameter.name], return_inverse=True)

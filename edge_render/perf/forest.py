@@ -74,30 +74,41 @@ class Forest:
         return result[0], result[1]
 
 
-def grow(points: np.ndarray, targets: np.ndarray, random: np.random.Generator) -> Forest:
+def grow(
+    points: np.ndarray,
+    targets: np.ndarray,
+    random: np.random.Generator,
+    *,
+    trees: int = TREES,
+    leaves: int | None = None,
+    folds: int = FOLDS,
+    tried: float = 0.6,
+) -> Forest:
+    """With no `folds`, each tree sees every point. A split tries the share `tried` of the features."""
     with needs_extra("render"):
         from sklearn import config_context
         from sklearn.tree import ExtraTreeRegressor
 
     columns = np.ascontiguousarray(points.T, np.float32)  # a split reads one feature of many points
     seeds = np.random.RandomState(random.integers(2**32))
-    trees = []
+    grown = []
     with config_context(skip_parameter_validation=True):
-        for index in range(TREES):
-            seen = np.flatnonzero(np.arange(len(points)) % FOLDS != index % FOLDS)
+        for index in range(trees):
+            seen = np.arange(len(points))
+            seen = seen[seen % folds != index % folds] if folds else seen
             if len(seen) > MAX_POINTS_A_TREE:
                 seen = random.choice(seen, MAX_POINTS_A_TREE, replace=False)
-            leaves = MAX_LEAVES if len(seen) > MAX_LEAVES else None
-            tree = ExtraTreeRegressor(max_features=0.6, max_leaf_nodes=leaves, random_state=seeds)
-            trees.append(tree.fit(columns.take(seen, axis=1).T, targets[seen], check_input=False).tree_)
-    sizes = [tree.node_count for tree in trees]
+            most = leaves or (MAX_LEAVES if len(seen) > MAX_LEAVES else None)
+            tree = ExtraTreeRegressor(max_features=tried, max_leaf_nodes=most, random_state=seeds)
+            grown.append(tree.fit(columns.take(seen, axis=1).T, targets[seen], check_input=False).tree_)
+    sizes = [tree.node_count for tree in grown]
     roots = np.cumsum([0, *sizes[:-1]])
-    children = np.concatenate([np.column_stack([tree.children_left, tree.children_right]) for tree in trees])
+    children = np.concatenate([np.column_stack([tree.children_left, tree.children_right]) for tree in grown])
     own = np.arange(len(children))[:, None]
     return Forest(
         roots=roots,
-        features=np.concatenate([tree.feature for tree in trees]).clip(0).astype(np.int32),
-        thresholds=np.concatenate([tree.threshold for tree in trees]).astype(np.float32),
+        features=np.concatenate([tree.feature for tree in grown]).clip(0).astype(np.int32),
+        thresholds=np.concatenate([tree.threshold for tree in grown]).astype(np.float32),
         children=np.where(children < 0, own, children + np.repeat(roots, sizes)[:, None]).astype(np.int32),
-        values=np.concatenate([tree.value.ravel() for tree in trees]).astype(np.float32),
+        values=np.concatenate([tree.value.ravel() for tree in grown]).astype(np.float32),
     )

@@ -15,7 +15,7 @@ ROWS_AT_ONCE = 64  # of a kernel matrix, so that its passes stay in the cache
 BLOCK = 128  # rows of a triangular matrix in one product
 
 
-def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     squares = -2 * first @ second.T
     squares += np.einsum("ij,ij->i", first, first)[:, None]
     squares += np.einsum("ij,ij->i", second, second)
@@ -46,10 +46,10 @@ class GaussianProcess:
         result = _trend(first, second)
         for start in range(0, len(first), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            distances = _distances(first[rows] * relevance, scaled)
-            decay = np.exp(self.tuning[-2] - distances)
-            distances += 1
-            result[rows] += np.multiply(distances, decay, out=decay)
+            apart = distances(first[rows] * relevance, scaled)
+            decay = np.exp(self.tuning[-2] - apart)
+            apart += 1
+            result[rows] += np.multiply(apart, decay, out=decay)
         return result
 
     @cached_property
@@ -113,9 +113,9 @@ def tune(points: np.ndarray, targets: np.ndarray, start: np.ndarray | None = Non
     def surprise(tuning: np.ndarray) -> tuple[float, np.ndarray]:
         signal, noise = np.exp(tuning[-2:])
         scaled = points * np.exp(tuning[:-2])
-        distances = _distances(scaled, scaled)
-        decay = signal * np.exp(-distances)
-        matern = (1 + distances) * decay
+        apart = distances(scaled, scaled)
+        decay = signal * np.exp(-apart)
+        matern = (1 + apart) * decay
         factor = cho_factor(matern + trend + (noise + 1e-6) * identity, lower=True)
         precision = cho_solve(factor, identity)
         weights = precision @ targets

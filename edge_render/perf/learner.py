@@ -1,6 +1,7 @@
 """The learning loop: measure a few settings, fit, and let the disagreement choose the next."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -12,25 +13,27 @@ from ...common.console import note, progress
 from ...common.errors import EdgesmithError, needs_extra
 from ...common.files import refuse_overwrite
 from .choices import Loss, Model, Strategy
-from .ensemble import Ensemble, fit_ensemble
-from .features import Encoder
+from .fitting import MIN_TIMES, Fitter
 from .journal import Journal
 from .plot import check_plot_path, plot_curve
-from .predictor import MAX_TRIALS, Predictor, Trials
+from .predictor import Predictor, load_predictor
 from .sources import Setting, Source, TableSource
 from .space import ROW, as_rows, as_settings, take
-from .strategies import POOL, choose
-from .timing_tables import with_extents
+from .strategies import POOL
 
-MIN_TIMES = 5
 PATIENCE = 8  # costly measurements that may fail before the first that works
 ROUNDS = 8
 FIRST_SHARE = 0.2  # of the budget, drawn at random
+# Earlier predictors already say where to measure first.
+CARRIED_BUDGET, CARRIED_FIRST_SHARE, CARRIED_ROUNDS = 50, 0.4, 2
 
 
 @dataclass(frozen=True)
 class Learning:
-    """Errors are relative, and each was taken by members that had not seen that measurement."""
+    """Errors are relative, and each was taken by members that had not seen that measurement.
+
+    For a device, they had not seen that measurement's volume.
+    """
 
     measurements: int
     rows: list[int]  # of a table, in the order in which their times were read
@@ -43,11 +46,12 @@ class Learning:
     curve: list[dict[str, float]]
     device: dict[str, Any] | None
     files: list[Path]
+    any_volume: bool
 
 
 def learn(
     source: Source,
-    output: Path,
+    output: str | Path,
     *,
     budget: int | None = None,
     minutes: float | None = None,
@@ -55,12 +59,18 @@ def learn(
     model: Model = Model.blend,
     loss: Loss = Loss.relative,
     strategy: Strategy = Strategy.pool,
-    plot: Path | None = None,
+    plot: str | Path | None = None,
+    from_: str | Path | Sequence[str | Path] = (),
 ) -> Learning:
     """Learn from at most `budget` measurements, failed ones included, and save the predictor.
 
-    Measuring also stops after `minutes`, but not within the first, random round.
+    Measuring also stops after `minutes`, but not within the first, random round. `from_` names
+    predictors of other devices to start from.
     """
+    output, plot = Path(output), Path(plot) if plot else None
+    origins = [Path(path) for path in ([from_] if isinstance(from_, str | Path) else from_)]
+    if budget is None and origins and not isinstance(source, TableSource):
+        budget = CARRIED_BUDGET
     deadline = monotonic() + 60 * (source.default_minutes if minutes is None else minutes)
     budget = source.default_budget if budget is None else budget
     if budget < MIN_TIMES:
@@ -69,7 +79,8 @@ def learn(
         )
     if output.is_dir():
         raise EdgesmithError(f"{output} is a folder.", "Name a file to write.")
-    refuse_overwrite(output, source.inputs)
+    refuse_overwrite(output, [*source.inputs, *origins])
+    earlier = _earlier_predictors(source, origins, model, loss)
     if plot:
         check_plot_path(plot, output)
     journal = None
@@ -81,14 +92,14 @@ def learn(
 
     # The matrices are small, and idle threads would spin beside the work that is being timed.
     with threadpool_limits(1):
-        run = _Run(source, journal, seed, model, loss)
+        run = _Run(source, journal, seed, model, loss, earlier)
         resumed = len(run.times)
         if isinstance(source, TableSource) and budget >= source.default_budget:
             budget, strategy = source.default_budget, Strategy.passive
         try:
             run.measure(budget, deadline, strategy, fit_each_round=bool(plot) or strategy != Strategy.passive)
             with progress("Fitting"):
-                run.fit()
+                run.fit(is_last=True)
             predictor = run.predictor()
         except KeyboardInterrupt:
             if journal and run.times:
@@ -109,32 +120,44 @@ def learn(
         curve=run.curve,
         device=source.device,
         files=[path for path in (output, journal and journal.path, plot) if path],
+        any_volume=source.is_device,
     )
 
 
+def _earlier_predictors(source: Source, paths: list[Path], model: Model, loss: Loss) -> list[Predictor]:
+    if paths and (model, loss) != (Model.blend, Loss.relative):
+        raise EdgesmithError("--from has a model of its own.", "Leave out --model and --loss.")
+    earlier = [load_predictor(path) for path in paths]
+    for path, predictor in zip(paths, earlier, strict=True):
+        source.refuse_unrelated(predictor, path)
+    return earlier
+
+
 class _Run:
-    def __init__(self, source: Source, journal: Journal | None, seed: int, model: Model, loss: Loss) -> None:
-        self.source, self.journal, self.model, self.loss = source, journal, model, loss
-        earlier = journal.resume() if journal else []
-        if earlier and journal:
-            note(f"Resuming after the {len(earlier)} measurements in {journal.path}.")
-        self.settings = [setting for setting, _ in earlier]
-        self.times = [time for _, time in earlier]
-        self.random = np.random.default_rng([seed, len(earlier)])
-        sample = source.draw(self.random, 20_000 if isinstance(source, TableSource) else 2000, [])
-        assert sample is not None
-        space = source.space
-        if any(parameter.copies for parameter in space.parameters) and not isinstance(source, TableSource):
-            space = with_extents(space, sample)
-        self.encoder = Encoder.fit(space, sample)
-        if not self.encoder.kept:
-            raise EdgesmithError("No parameter takes more than one value.", "Vary at least one.")
-        self.ensemble: Ensemble | None = None
+    def __init__(
+        self,
+        source: Source,
+        journal: Journal | None,
+        seed: int,
+        model: Model,
+        loss: Loss,
+        earlier: list[Predictor],
+    ) -> None:
+        self.source, self.journal = source, journal
+        resumed = journal.resume() if journal else []
+        if resumed and journal:
+            note(f"Resuming after the {len(resumed)} measurements in {journal.path}.")
+        self.settings = [setting for setting, _ in resumed]
+        self.times = [time for _, time in resumed]
+        self.random = np.random.default_rng([seed, len(resumed)])
+        with progress("Preparing"):
+            self.fitter = Fitter(source, model, loss, earlier, self.random)
         self.curve: list[dict[str, float]] = []
 
     def measure(self, budget: int, deadline: float, strategy: Strategy, fit_each_round: bool) -> None:
-        first = min(budget, max(2 * MIN_TIMES, round(budget * FIRST_SHARE)))
-        batch = math.ceil((budget - first) / ROUNDS)
+        share, rounds = (CARRIED_FIRST_SHARE, CARRIED_ROUNDS) if self.fitter.prior else (FIRST_SHARE, ROUNDS)
+        first = min(budget, max(2 * MIN_TIMES, round(budget * share)))
+        batch = math.ceil((budget - first) / rounds)
         with progress("Learning", budget) as advance:
             advance(len(self.times))
             while (done := len(self.times)) < budget:
@@ -162,48 +185,49 @@ class _Run:
             if len(self.times) == PATIENCE and np.isnan(self.times).all():
                 raise self._too_few()
 
-    def fit(self) -> None:
+    def fit(self, is_last: bool = False) -> None:
         times = np.array(self.times)
-        worked = ~np.isnan(times)
-        if worked.sum() < MIN_TIMES or (self.curve and self.curve[-1]["measurements"] == len(times)):
+        if (~np.isnan(times)).sum() < MIN_TIMES:
             return
-        features, times = _medians(self.encoder(as_rows(self.settings))[worked], times[worked])
-        self.ensemble = fit_ensemble(features, times, self.model, self.loss, self.random, self.ensemble)
-        errors = {"median_error": self.ensemble.median_error, "mean_error": self.ensemble.mean_error}
-        self.curve.append({"measurements": len(self.times), **errors})
+        if not self.curve or self.curve[-1]["measurements"] < len(times):
+            self.fitter.fit(self.settings, times)
+            self.curve.append({"measurements": len(times)})
+        if is_last and self.source.is_device:
+            self.fitter.hold_out_volumes(self.settings, times)
+        ensemble = self.fitter.ensemble
+        assert ensemble is not None
+        self.curve[-1] |= {"median_error": ensemble.median_error, "mean_error": ensemble.mean_error}
 
     def next_settings(self, strategy: Strategy, count: int) -> list[Setting]:
-        guided = self.ensemble is not None and strategy != Strategy.passive
+        guided = bool(self.fitter.ensemble or self.fitter.prior) and strategy != Strategy.passive
         candidates = self.source.draw(self.random, max(POOL, 4 * count) if guided else count, self.settings)
         if candidates is None:
             return []
-        if guided and self.ensemble:
-            features = self.encoder(candidates)
-            success = self._trials().chance_of_success(features)
-            candidates = take(
-                candidates, choose(strategy, self.ensemble, features, success, count, self.random)
-            )
+        if guided:
+            trials = self.fitter.trials(self.settings, np.array(self.times)) if self.fitter.ensemble else None
+            candidates = self.fitter.chosen(strategy, candidates, count, trials)
         return as_settings(candidates)
 
     def predictor(self) -> Predictor:
-        if self.ensemble is None:
+        source, fitter = self.source, self.fitter
+        if fitter.ensemble is None:
             raise self._too_few()
         worked = take(as_rows(self.settings), ~np.isnan(self.times))
-        names = [parameter.name for parameter in self.source.space.parameters if parameter.kind == "enum"]
-        categories = {name: np.unique(worked[name]).tolist() for name in names}
-        source = self.source
+        names = [parameter.name for parameter in source.space.parameters if parameter.kind == "enum"]
+        frames = source.frames()
         return Predictor(
-            self.encoder,
-            self.ensemble,
-            self._trials(),
-            categories,
-            source.target,
-            source.device,
-            source.rendering(),
+            encoder=fitter.encoder,
+            ensemble=fitter.ensemble,
+            trials=fitter.trials(self.settings, np.array(self.times)),
+            learnt_categories={name: np.unique(worked[name]).tolist() for name in names},
+            target=source.target,
+            device=source.device,
+            rendering=source.rendering(),
+            frames=frames,
+            trend=fitter.trend,
+            candidates=None if frames else [fitter.sample[item.name] for item in source.space.parameters],
+            command=source.command,
         )
-
-    def _trials(self) -> Trials:
-        return Trials(self.encoder(as_rows(self.settings[:MAX_TRIALS])), np.isnan(self.times[:MAX_TRIALS]))
 
     def _too_few(self) -> EdgesmithError:
         worked = int((~np.isnan(self.times)).sum())
@@ -212,12 +236,3 @@ class _Run:
             f"{worked} of {len(self.times)} measurements gave a time; learning needs {MIN_TIMES}.{reason}",
             "Mend that, or allow more measurements.",
         )
-
-
-def _medians(features: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One time for each distinct setting. Repeats would otherwise vouch for each other when held out."""
-    distinct, groups, counts = np.unique(features, axis=0, return_inverse=True, return_counts=True)
-    if len(distinct) < MIN_TIMES:
-        return features, times
-    ordered, starts = times[np.lexsort((times, groups.ravel()))], np.cumsum(counts) - counts
-    return distinct, (ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2

@@ -11,9 +11,9 @@ from .space_file import MAX_DESCRIPTION_BYTES, read_space
 
 
 def open_timings(
-    path: Path,
+    path: str | Path,
     *,
-    space: Path | None = None,
+    space: str | Path | None = None,
     target: str | None = None,
     ignore: Sequence[str] = (),
     command: str | None = None,
@@ -21,10 +21,11 @@ def open_timings(
     repeats: int = 3,
 ) -> Source:
     """A table or cache; or a parameter space, whose times come from `command` or from the tables it names."""
+    path = Path(path)
     if command:
         return CommandSource(path, command, timeout, repeats)
     if not _describes_space(path):
-        tables, described = [path], read_space(space) if space else None
+        tables, described = [path], read_space(Path(space)) if space else None
     elif (described := read_space(path)).tables:
         tables = described.tables
     else:

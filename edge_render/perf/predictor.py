@@ -11,14 +11,19 @@ import numpy as np
 from ...common.errors import EdgesmithError, refuse_newer
 from ...common.files import staged
 from ...common.unpacking import check_zip
+from ..camera import Camera
 from ..revision import RENDERER_REVISION
+from ..scene import Scene
 from .blend import Blend
+from .carried import Carried, Guide, GuidedProcess
 from .ensemble import CHUNK, Ensemble
 from .features import Encoder, category_key
 from .forest import Forest
 from .gaussian_process import GaussianProcess
 from .networks import Networks
+from .profiles import Profile, RayRung, SurfaceRung
 from .space import Parameter, Rows, Space, row_count
+from .work import Trend, work_of
 
 FORMAT, VERSION = "edgesmith-predictor", 2
 MAX_BYTES = 2**29
@@ -49,6 +54,14 @@ class Trials:
 
 
 @dataclass(frozen=True, eq=False)
+class Frames:
+    """The settings of our own renderer, and the volume that turns them into work."""
+
+    settings: list[Parameter]
+    profile: Profile | None  # a device's predictor has none until it is asked about a volume
+
+
+@dataclass(frozen=True, eq=False)
 class Predictor:
     encoder: Encoder
     ensemble: Ensemble
@@ -57,10 +70,29 @@ class Predictor:
     target: str
     device: dict[str, Any] | None  # renderer, driver and software, where they are known
     rendering: dict[str, Any] | None  # what sizing needs, if our own renderer was measured
+    # Version 1 has none of these.
+    frames: Frames | None = None
+    trend: Trend | None = None  # the ensemble then gives the factor by which a time differs from this
+    candidates: list[np.ndarray] | None = None  # settings of a table or a command, a column a parameter
+    command: list[str] | None = None  # only ever shown
 
     @property
     def parameters(self) -> list[Parameter]:
-        return self.encoder.space.parameters
+        return self.frames.settings if self.frames else self.encoder.space.parameters
+
+    @property
+    def is_for_device(self) -> bool:
+        return self.rendering is not None and self.rendering["fingerprint"] is None
+
+    @property
+    def scene(self) -> Scene:
+        assert self.rendering is not None
+        return Scene(**_with_tuples(self.rendering["scene"]))
+
+    @property
+    def camera(self) -> Camera:
+        assert self.rendering is not None
+        return Camera(**_with_tuples(self.rendering["camera"]))
 
     @property
     def different_renderer(self) -> bool:
@@ -68,7 +100,17 @@ class Predictor:
 
     def predict(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Times, and the ends of their 90% intervals."""
-        return self.ensemble.predict(self.encoder(rows))
+        inputs = self.model_inputs(rows)
+        times, lows, highs = self.ensemble.predict(self.encoder(inputs))
+        trend = self.trend(inputs) if self.trend else 1
+        return times * trend, lows * trend, highs * trend
+
+    def model_inputs(self, rows: Rows) -> Rows:
+        if self.frames is None:
+            return rows
+        assert self.frames.profile is not None
+        still = np.zeros(row_count(rows))
+        return work_of(self.frames.profile, {"pan x": still, "pan y": still} | rows, self.camera.orthographic)
 
     def doubts(self, rows: Rows) -> list[list[str]]:
         """For each row, the ways in which it lies outside what was learnt."""
@@ -98,6 +140,10 @@ class Predictor:
             np.savez(file, **arrays)
 
 
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+
+
 # The only classes that a file can name.
 STORED = {
     kind.__name__: kind
@@ -112,6 +158,13 @@ STORED = {
         GaussianProcess,
         Forest,
         Networks,
+        Carried,
+        GuidedProcess,
+        Guide,
+        Frames,
+        Trend,
+        RayRung,
+        SurfaceRung,
     )
 }
 

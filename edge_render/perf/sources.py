@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import EdgesmithError
+from .predictor import Frames, Predictor
 from .space import ROW, Rows, Space, as_rows, as_settings, take
 from .time_column import TimeColumn
 from .timing_tables import (
@@ -28,6 +29,10 @@ class Source(ABC):
     target = "ms"
     default_budget: int
     default_minutes = math.inf
+    sample_size = 2000  # of settings, which show how they are spread
+    terms: list[str] | None = None  # of the model's inputs, those whose weighted sum is most of a time
+    is_device = False  # whether the predictor is for volumes that were not measured
+    command: list[str] | None = None
     inputs: Sequence[Path | str | None] = ()
     device: dict[str, Any] | None = None
     identity: dict[str, Any] | None = None  # set where measuring takes time, and is worth saving
@@ -44,6 +49,30 @@ class Source(ABC):
     def measure(self, settings: Sequence[Setting]) -> Iterator[tuple[Setting, float]]:
         """Each setting with its time, or NaN if it failed, in any order."""
 
+    @property
+    def model_space(self) -> Space:
+        return self.space
+
+    def model_inputs(self, rows: Rows) -> Rows:
+        """The columns of `model_space`, for these settings."""
+        return rows
+
+    def refuse_unrelated(self, earlier: Predictor, name: object) -> None:
+        own = {item.name: item.kind == "enum" for item in self.space.parameters}
+        if earlier.frames:
+            raise EdgesmithError(
+                f"{name} was learnt from our renderer, and this is not.", "Leave out --from."
+            )
+        for item in earlier.parameters:
+            if own.get(item.name) != (item.kind == "enum"):
+                raise EdgesmithError(
+                    f"{name} was learnt with the setting {item.name!r}, which is missing or differs here.",
+                    "Give the same settings under the same names, or leave out --from.",
+                )
+
+    def frames(self) -> Frames | None:
+        return None
+
     def rendering(self) -> dict[str, Any] | None:
         """What sizing needs to know, where the source is our own renderer."""
         return None
@@ -51,6 +80,8 @@ class Source(ABC):
 
 class TableSource(Source):
     """A row's time is read only when that row is measured."""
+
+    sample_size = 20_000
 
     def __init__(
         self,

@@ -17,6 +17,7 @@ MAX_CATEGORIES = 256
 # Settings by column: floats, or text for a category. A table's candidates carry their numbers under ROW.
 Rows = dict[str, np.ndarray]
 ROW = ""
+VOLUME = "volume"  # which of a renderer's volumes
 
 
 def row_count(rows: Rows) -> int:

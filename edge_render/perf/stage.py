@@ -67,8 +67,7 @@ class Stage:
             renderer.set_step(quality.step)
         return renderer
 
-    def frame_ms(self, quality: Quality, azimuth: float, elevation: float) -> float:
-        camera = replace(self.camera, azimuth=azimuth, elevation=elevation)
+    def frame_ms(self, quality: Quality, camera: Camera) -> float:
         return self.renderer(quality).frame_ms(camera, quality.size)
 
     def similarity(self, quality: Quality) -> float:

@@ -3,8 +3,10 @@
 import numpy as np
 
 from .blend import Blend
+from .carried import Carried, GuidedProcess
 from .choices import Strategy
 from .ensemble import Ensemble
+from .gaussian_process import GaussianProcess
 
 POOL = 800
 GAMMA = 3  # sharpens the contrast between more and less disputed candidates
@@ -23,24 +25,30 @@ def choose(
         return np.arange(min(count, len(candidates)))
     disagreement = ensemble.estimate(candidates)[1]
     member = ensemble.members[0]
-    if strategy == Strategy.pool and isinstance(member, Blend) and len(candidates) <= POOL:
-        return _most_informative(member, candidates, disagreement, success, count)
+    if strategy == Strategy.pool and isinstance(member, Blend | Carried) and len(candidates) <= POOL:
+        disputed = disagreement if isinstance(member, Blend) else None
+        return most_informative(member.process, candidates, disputed, success, count)
     weights = (disagreement / disagreement.max()) ** GAMMA * success + 1e-12
     if strategy == Strategy.search:
         return _search(weights, count, random)
     return random.choice(len(weights), count, replace=False, p=weights / weights.sum())
 
 
-def _most_informative(
-    blend: Blend, candidates: np.ndarray, disagreement: np.ndarray, success: np.ndarray, count: int
+def most_informative(
+    process: GaussianProcess | GuidedProcess,
+    candidates: np.ndarray,
+    disagreement: np.ndarray | None,
+    success: np.ndarray,
+    count: int,
 ) -> np.ndarray:
     """Take, one after another, the candidate that would settle the most disagreement across the pool.
 
     The most disputed candidates themselves are mostly corners, and neighbours of each other.
     """
-    covariance = blend.process.covariance(candidates)
-    noise = blend.process.noise
-    importance = success * disagreement / np.sqrt(np.diag(covariance).clip(0) + noise)
+    covariance = process.covariance(candidates)
+    noise = process.noise
+    own = np.sqrt(np.diag(covariance).clip(0) + noise)
+    importance = success if disagreement is None else success * disagreement / own
     chosen: list[int] = []
     for _ in range(count):
         gains = success * (importance @ covariance**2) / (np.diag(covariance).clip(0) + noise)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -52,7 +53,8 @@ def _read_cache(path: Path, expected: Sequence[str]) -> TimingTable:
             raise ValueError("it is over 1 GiB")
         # Kernel Tuner closes the last two braces only when a run ends.
         cache = json.loads(content[:-1] + b"}}" if content.endswith(b",") else content)
-        parameters, entries = [*map(str, cache["tune_params_keys"])], list(cache["cache"].values())
+        parameters = [*map(str, cache["tune_params_keys"])]
+        entries = [_settings_in_key(key, parameters) | entry for key, entry in cache["cache"].items()]
         # The tuner may have pursued a metric such as GFLOP/s, but it records the time as well.
         is_timed = any("time" in entry for entry in entries)
         objective = "time" if is_timed else str(cache.get("objective", "time"))
@@ -79,6 +81,14 @@ def _read_cache(path: Path, expected: Sequence[str]) -> TimingTable:
         ) from error
     table = Table(path, columns, rows, list(range(1, len(rows) + 1)), ",")
     return TimingTable(table, parameters, objective, cache.get("device_name") or None)
+
+
+def _settings_in_key(key: str, parameters: list[str]) -> dict[str, str]:
+    """An entry's key lists its settings, and some caches have them nowhere else."""
+    values = re.split(r",(?![^(\[]*[)\]])", key)  # not within a tuple or a list
+    return (
+        dict(zip(parameters, map(str.strip, values), strict=True)) if len(values) == len(parameters) else {}
+    )
 
 
 def target_column(timings: TimingTable, target: str | None) -> int:

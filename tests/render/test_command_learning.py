@@ -8,6 +8,7 @@ from edgesmith.common.errors import EdgesmithError
 from edgesmith.edge_render.perf.command_source import CommandSource, RunFailed, _printed_time
 from edgesmith.edge_render.perf.learner import learn
 from edgesmith.edge_render.perf.predict import predict_table
+from edgesmith.edge_render.perf.sizing import size_workload
 from edgesmith.edge_render.perf.space_file import read_space
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the measured commands are sh scripts")
@@ -38,6 +39,11 @@ def test_warm_up_medians_and_resuming(tmp_path):
     (tmp_path / "ask.csv").write_text("size,mode\n50,a b\n50,$(c)\n")
     assert predict_table(tmp_path / "p", tmp_path / "ask.csv").predictions == pytest.approx(
         [100, 300], rel=0.2
+    )
+
+    sizing = size_workload(tmp_path / "p", 5, prefer={"size": "high"}, fix={"mode": "a b"})
+    assert 60 < sizing.settings["size"] <= 100 and sizing.command.endswith(
+        f" {sizing.settings['size']:g} 'a b'"
     )
 
     other = source(tmp_path, script)
