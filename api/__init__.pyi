@@ -75,6 +75,8 @@ from .models.tuning.search import Tuning as Tuning
 from .models.tuning.search import tune as tune
 from .site_scan.clouds.files import read_cloud as read_cloud
 from .site_scan.clouds.files import write_cloud as write_cloud
+from .site_scan.progress.quantities import Quantity as Quantity
+from .site_scan.progress.results import ElementResult as ElementResult
 from .site_scan.progress.results import Progress as Progress
 from .site_scan.progress.tracking import check_progress as check_progress
 from .site_scan.scenes.generator import ScenesReport as ScenesReport

@@ -84,7 +84,8 @@ def site(folder: Path, houses: int, degrees: float) -> None:
     design = read_design([folder / "design.ifc"])
     meshes = [mesh.moved(design.origin) for mesh in design.meshes]
     removed = set(random.permutation(len(meshes))[: len(meshes) // 3].tolist())
-    survey = simulate_survey(meshes, removed, random, scanner=Scanner(step=degrees))
+    standing = [mesh for number, mesh in enumerate(meshes) if number not in removed]
+    survey = simulate_survey(meshes, standing, random, scanner=Scanner(step=degrees))
     write_cloud(folder / "scan.laz", survey.points)
     print(f"{folder.name} site: {len(meshes):,} elements, {len(survey.points):,} points", flush=True)
 

@@ -1,164 +1,215 @@
-"""Accuracy and speed of `edgesmith progress` on simulated scans of real IFC buildings.
+"""Accuracy of `edgesmith progress` on simulated scans of untidy sites.
 
-    python benchmarks/progress.py BIM_FOLDER [--seeds 3] [--first-seed 100] [--only NAME ...]
+    python benchmarks/progress.py BIM_FOLDER [--final] [--seeds 3] [--only NAME ...]
 
-Each scan has a third of the elements removed, scaffolds on two sides, 1 cm of noise, and a random heading and
-offset. Scans take turns: stations given, stations withheld, and stations withheld with the scan thinned.
+Elements are built, absent, part-built, displaced or shuttered at random, among scaffolds and clutter. Scans
+have 3 to 10 mm of noise and a random heading and offset. They take turns: stations given, stations withheld,
+and stations withheld with the scan thinned. Work on the method without --final, whose buildings and seeds
+are kept for the published figures.
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
+from edgesmith import EdgesmithError, check_progress
 from edgesmith.site_scan.clouds.files import write_cloud
 from edgesmith.site_scan.progress.design.reading import read_design
 from edgesmith.site_scan.progress.geometry.meshes import Mesh, MeshIndex, dot, lengths
 from edgesmith.site_scan.progress.geometry.poses import apply, pose
 from edgesmith.site_scan.progress.geometry.surfels import thin
+from edgesmith.site_scan.progress.results import ElementResult
+from edgesmith.site_scan.progress.simulation.authoring import author_ifc
 from edgesmith.site_scan.progress.simulation.surveys import Survey, simulate_survey
 from edgesmith.site_scan.scenes.scanner import Scanner
+from progress_sites import Truth, clutter, frame_building, untidy
 
-BUILDINGS = {
-    "house": "simple_house_4d.ifc",
-    "tower": "TallBuilding.ifc",
+# A name without files is generated anew from each seed.
+DEVELOPMENT = {"house": "simple_house_4d.ifc", "tower": "TallBuilding.ifc", "frames": None}
+FINAL = {
+    "FZK house": "AC20-FZK-Haus.ifc",
+    "duplex": "duplex.ifc",
     "apartments": "schependomlaan_*.ifc",
-    "walls": "schependomlaan_XELLA-Begane_grond.ifc",
-    "slabs": "schependomlaan_GEELEN*.ifc",
-    "stairs": "schependomlaan_MULTICOM*.ifc",
-    "beams": "bsi_beam_standard_case.ifc",
-    "room": "bsi_construction_scheduling_task.ifc",
+    "other frames": None,
 }
+FINAL_SEED = 1000
 MODES = ("given", "withheld", "thinned")
 VISIBLE_POINTS, VISIBLE_SHARE = 30, 0.03
+STRUCTURE = ("IfcWall", "IfcSlab", "IfcRoof")
 
 
-def visibility(meshes: list[Mesh], survey: Survey, scanner: Scanner) -> tuple[np.ndarray, np.ndarray]:
-    """For each element, were it there: the share of its surface in view, and the points it would give."""
-    corners = survey.triangles.reshape(-1, 3)
-    site = MeshIndex(Mesh(corners, np.arange(len(corners)).reshape(-1, 3)))
+def visible(meshes: list[Mesh], survey: Survey, scanner: Scanner) -> list[bool]:
+    """For each element, whether enough of it would be in view and would return points, were it there."""
+    site = MeshIndex(Mesh.of_triangles(survey.triangles))
     stations = apply(survey.transform, survey.stations)[:, None]
-    shares, counts = [], []
+    found = []
     for mesh in meshes:
-        points, face = mesh.sample(1000)
+        points, face = mesh.sample(500)
         offsets = points - stations
         distance = lengths(offsets)
         seen = MeshIndex(mesh).clear(stations, points, 0.001) & site.clear(stations, points, 0.001)
         seen &= offsets[..., 2] > np.sin(np.radians(scanner.lowest)) * distance
         rays = distance / lengths(offsets[..., :2]).clip(min=0.1) / np.radians(scanner.step) ** 2
         density = rays * np.abs(dot(offsets, mesh.normals[face])) / distance**3
-        shares.append(seen.any(axis=0).mean())
-        counts.append(np.sum(density * seen) * mesh.area / len(points))
-    return np.array(shares), np.array(counts)
+        count = np.sum(density * seen) * mesh.area / len(points)
+        found.append(bool(seen.any(axis=0).mean() >= VISIBLE_SHARE and count >= VISIBLE_POINTS))
+    return found
 
 
-def run_command(arguments: list[str | Path]) -> tuple[subprocess.CompletedProcess[str], float, float]:
-    before, start = os.times(), time.perf_counter()
-    command = [sys.executable, "-m", "edgesmith.cli", "progress", "--json", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8")
-    after = os.times()
-    cpu = after.children_user + after.children_system - before.children_user - before.children_system
-    return done, time.perf_counter() - start, cpu
+def score(row: ElementResult, truth: Truth, is_visible: bool) -> tuple[Counter[str], str]:
+    """What one element adds to the tally, and what was wrong, if anything."""
+    tally, wrong = Counter(), row.status not in (truth.status, "unseen")
+    if truth.status == "missing":
+        tally["absent"] += 1
+        tally["absent as built"] += row.status == "built"
+        tally["structure as built"] += row.status == "built" and row.type.startswith(STRUCTURE)
+    if truth.state == "shuttered":
+        tally[f"shuttered: {row.status}"] += 1
+    elif is_visible:
+        tally[f"{truth.status} as {row.status}"] += 1
+        wrong = row.status != truth.status
+    else:
+        tally.update({"hidden": 1, "hidden, wrong": wrong})
+    if row.status == truth.status == "partial":
+        is_close = abs((row.complete or 0) - truth.complete) <= 0.1
+        tally.update({"partial": 1, "complete within": is_close})
+        wrong = not is_close
+    if row.status == truth.status == "built":
+        is_close = abs((row.deviation or 0) - truth.deviation) <= 0.01
+        kind = "displaced" if truth.state == "displaced" else "in place"
+        tally.update({kind: 1, f"{kind} within": is_close})
+        wrong = not is_close
+    account = (
+        f"{row.name} ({row.type}{'' if is_visible else ', hidden'}): {truth.state} {truth.detail} "
+        f"{truth.complete:.2f} as {row.status} {row.complete} {row.deviation} {row.note}"
+    )
+    return tally, account if wrong else ""
 
 
 def trial(files: list[Path], seed: int, mode: str, options: argparse.Namespace, folder: Path) -> Counter[str]:
-    design = read_design(files)
-    meshes = [mesh.moved(design.origin) for mesh in design.meshes]
     rng = np.random.default_rng(seed)
-    removed = set(rng.permutation(len(meshes))[: round(len(meshes) / 3)].tolist())
-    scanner = Scanner(step=options.step)
-    survey = simulate_survey(meshes, removed, rng, scanner=scanner)
-    points = survey.points[thin(survey.points, 0.05)] if mode == "thinned" else survey.points
-    write_cloud(folder / "scan.las", points)
+    if not files:
+        files = [folder / "frame.ifc"]
+        files[0].write_text(author_ifc(frame_building(rng)).to_string(), encoding="utf-8")
+    design = read_design(files)
+    elements = [element for element in design.elements if element.mesh]
+    meshes = [mesh.moved(design.origin) for mesh in design.meshes]
+    truths = untidy(elements, meshes, rng)
+    scanner = Scanner(step=options.step, noise=rng.uniform(0.003, 0.01))
+    standing = [truth.standing for truth in truths if truth.standing]
+    survey = simulate_survey(meshes, [*standing, clutter(truths, rng)], rng, scanner=scanner)
+    write_cloud(
+        folder / "scan.las", survey.points[thin(survey.points, 0.05)] if mode == "thinned" else survey.points
+    )
     np.savetxt(folder / "stations.txt", survey.stations)
-    arguments = [folder / "scan.las", *files, "--model", options.model, "-o", folder / "report"]
-    arguments += ["--stations", folder / "stations.txt"] if mode == "given" else []
+    np.savetxt(folder / "exact.txt", survey.transform)
+    given = {"stations": folder / "stations.txt"} if mode == "given" else {}
+    placed = {"transform": folder / "exact.txt"} if options.exact else {}
 
-    tally = Counter(scans=1)
-    done, wall, cpu = run_command(arguments)
-    remark = ""
-    if done.returncode and "--guess" in done.stderr:
-        remark = f" after asking for a guess ({done.stderr.split('error: ')[-1].splitlines()[0]})"
+    tally, start = Counter(scans=1), time.process_time()
+    try:
+        result = check_progress(folder / "scan.las", files, model=options.model, **given, **placed)
+    except EdgesmithError as error:
+        print(f"  seed {seed} asks for a guess: {error.cause}")
         centre = Mesh.joined(meshes).bounds.mean(axis=0)
-        error = pose(np.radians(8), centre + np.array([0.8, -0.6, 0.3])) @ pose(shift=-centre)
-        np.savetxt(folder / "guess.txt", error @ survey.transform)
-        done, wall, cpu = run_command([*arguments, "--guess", folder / "guess.txt"])
-        tally["asked"] += 1
-    if done.returncode:
-        print(f"  seed {seed}, {mode}: failed: {done.stderr.strip()}")
-        return tally + Counter(failed=1)
+        rough = pose(np.radians(8), centre + np.array([0.8, -0.6, 0.3])) @ pose(shift=-centre)
+        np.savetxt(folder / "guess.txt", rough @ survey.transform)
+        tally["asked"], start = 1, time.process_time()
+        result = check_progress(
+            folder / "scan.las", files, model=options.model, guess=folder / "guess.txt", **given
+        )
+    corners = Mesh.joined(meshes).vertices
+    misplaced = lengths(apply(result.transform @ np.linalg.inv(survey.transform), corners) - corners).max()
+    seconds = time.process_time() - start
+    print(f"  seed {seed}, {mode}: aligned within {1000 * misplaced:.1f} mm, {seconds:.1f} CPU s", flush=True)
 
-    result = json.loads(done.stdout)
-    vertices = Mesh.joined(meshes).vertices
-    misplaced = lengths(
-        apply(np.array(result["transform"]) @ np.linalg.inv(survey.transform), vertices) - vertices
+    rows = {row.guid: row for row in result.elements}
+    for element, truth, is_visible in zip(elements, truths, visible(meshes, survey, scanner), strict=True):
+        counts, account = score(rows[element.guid], truth, is_visible)
+        tally += counts
+        if account and options.errors:
+            print(f"    {account}")
+    if options.model != "none":
+        np.savetxt(folder / "found.txt", result.transform)
+        plain = check_progress(
+            folder / "scan.las", files, model=None, transform=folder / "found.txt", **given
+        )
+        statuses = {row.guid: row.status for row in plain.elements}
+        shuttered = [one for one, truth in zip(elements, truths, strict=True) if truth.state == "shuttered"]
+        tally.update(f"shuttered, no model: {statuses[element.guid]}" for element in shuttered)
+    return tally
+
+
+def f1(tally: Counter[str], status: str) -> str:
+    """A visible element that is called unseen counts as an error."""
+    pairs = {tuple(key.split(" as ")): count for key, count in tally.items()}
+    truly, called = (
+        sum(
+            n
+            for pair, n in pairs.items()
+            if len(pair) == 2 and pair[side] == status and pair[0] in ("built", "partial", "missing")
+        )
+        for side in (0, 1)
     )
-    statuses = {element["guid"]: element["status"] for element in result["elements"]}
-    shares, counts = visibility(meshes, survey, scanner)
-    wrong = []
-    for number, element in enumerate(element for element in design.elements if element.mesh):
-        truth, called = "missing" if number in removed else "built", statuses[element.guid]
-        if shares[number] >= VISIBLE_SHARE and counts[number] >= VISIBLE_POINTS:
-            tally[f"{truth} as {called}"] += 1
-            wrong += [f"{number} {element.name}: {truth} as {called}"] * (truth != called)
-        else:
-            tally["hidden"] += 1
-            is_wrong = called not in (truth, "unseen")
-            tally[f"hidden, wrongly {called}"] += is_wrong
-            wrong += [f"{number} {element.name}: hidden, wrongly {called}"] * is_wrong
-    print(
-        f"  seed {seed}, {mode}: {len(points):,} points, within {1000 * misplaced.max():.1f} mm{remark}, "
-        f"{wall:.1f} s ({cpu:.1f} s of CPU). {'; '.join(wrong)}",
-        flush=True,
-    )
-    return tally + Counter({"worst mm": 1000 * float(misplaced.max()), "worst cpu": cpu})
+    return f"{2 * tally[f'{status} as {status}'] / max(1, truly + called):.3f} ({truly})"
 
 
-def f1(tally: Counter[str], status: str, other: str) -> float:
-    right = tally[f"{status} as {status}"]
-    wrong = tally[f"{status} as {other}"] + tally[f"{status} as unseen"] + tally[f"{other} as {status}"]
-    return 2 * right / (2 * right + wrong) if right + wrong else float("nan")
+def summarise(name: str, tally: Counter[str]) -> None:
+    def share(part: str, whole: str) -> str:
+        return f"{tally[part]} of {tally[whole]}"
 
-
-def summarise(name: str, tallies: list[Counter[str]]) -> None:
-    total = sum(tallies, Counter())
-    visible = sum(count for key, count in total.items() if " as " in key)
-    print(
-        f"| {name} | {total['scans']} | {visible} | {f1(total, 'built', 'missing'):.3f} "
-        f"| {f1(total, 'missing', 'built'):.3f} | {total['hidden, wrongly missing']} of {total['hidden']} "
-        f"| {max(tally['worst mm'] for tally in tallies):.0f} mm | {total['asked']} | {total['failed']} "
-        f"| {max(tally['worst cpu'] for tally in tallies):.0f} s |"
-    )
+    cells = [
+        name,
+        tally["scans"],
+        tally["asked"],
+        share("absent as built", "absent"),
+        tally["structure as built"],
+    ]
+    cells += [f1(tally, status) for status in ("built", "missing", "partial")]
+    cells += [share("complete within", "partial"), share("displaced within", "displaced")]
+    cells += [share("in place within", "in place"), share("hidden, wrong", "hidden")]
+    print(f"| {' | '.join(map(str, cells))} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--first-seed", type=int, default=100)
-    parser.add_argument("--only", nargs="+", choices=BUILDINGS, default=list(BUILDINGS))
+    parser.add_argument("--final", action="store_true")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--only", nargs="+", choices=DEVELOPMENT | FINAL)
     parser.add_argument("--step", type=float, default=0.4, help="degrees between rays")
     parser.add_argument("--model", default="zoo:pointnet")
+    parser.add_argument("--exact", action="store_true", help="give the true transform")
+    parser.add_argument("--errors", action="store_true", help="list the wrong elements")
     options = parser.parse_args()
-    by_building, by_mode = defaultdict(list), defaultdict(list)
+    buildings = FINAL if options.final else DEVELOPMENT
+    first = options.first_seed + FINAL_SEED * options.final
+    by_building, by_mode = defaultdict(Counter), defaultdict(Counter)
     with tempfile.TemporaryDirectory() as folder:
-        for name in options.only:
-            print(name)
-            for seed in range(options.first_seed, options.first_seed + options.seeds):
-                mode = MODES[(seed + list(BUILDINGS).index(name)) % len(MODES)]
-                tally = trial(sorted(options.folder.glob(BUILDINGS[name])), seed, mode, options, Path(folder))
-                by_building[name].append(tally)
-                by_mode[f"stations {mode}"].append(tally)
-    print("| | scans | visible | F1 built | F1 missing | hidden as missing | error | asked | failed | CPU |")
-    everything = [tally for tallies in by_building.values() for tally in tallies]
-    for name, tallies in (by_building | by_mode | {"all": everything}).items():
-        summarise(name, tallies)
+        for name in options.only or buildings:
+            print(name, flush=True)
+            files = sorted(options.folder.glob(pattern)) if (pattern := buildings[name]) else []
+            if pattern and not files:
+                parser.error(f"{options.folder} has no {pattern}")
+            for seed in range(first, first + options.seeds):
+                mode = MODES[seed % len(MODES)]
+                tally = trial(files, seed, mode, options, Path(folder))
+                by_building[name] += tally
+                by_mode[f"stations {mode}"] += tally
+    print(
+        "| | scans | asked | absent as built | of those structure | F1 built | F1 missing | F1 partial "
+        "| complete within 0.1 | displaced within 10 mm | in place within 10 mm | hidden, wrong |"
+    )
+    total = sum(by_building.values(), Counter())
+    for name, tally in (by_building | by_mode | {"all": total}).items():
+        summarise(name, tally)
+    print(
+        *(f"{key} {count}" for key, count in sorted(total.items()) if key.startswith("shuttered")), sep="\n"
+    )
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ SLOW_UNNAMED = {
     "train rcnx-chip --data pictures -o out/m.keras": ["m.html"],
     "train pointnet-chip --data scan.xyz -o out/m.keras": ["m.html", "m.npy"],
     "tune rcnx-chip --data pictures -o out": ["tuning.html", "trial-0.json"],
-    "progress scan.xyz design.ifc -o out": ["report.html", "elements.csv", "coloured.laz"],
+    "progress scan.xyz design.ifc -o out": ["report.html", "elements.csv", "issues.bcf", "coloured.laz"],
     "progress --example out": ["scan.laz", "house.ifc", "schedule.csv", "mapping.csv", "stations.txt"],
 }
 

@@ -11,8 +11,11 @@ from ..clouds.files import write_cloud
 from ..scenes.scanner import Scanner
 from .design.reading import read_design
 from .example_files import protect_edits, record_files
+from .geometry.meshes import Mesh
+from .geometry.solids import solid_of
 from .simulation.authoring import Box, Piece, author_ifc
 from .simulation.surveys import simulate_survey
+from .simulation.works import cut_short, shutters
 
 DATE = datetime.date(2026, 4, 20)
 SCHEDULE = """\
@@ -38,8 +41,7 @@ Masonry,2,First floor,Wall
 Roof,,,Roof
 Windows and doors,,,Window|Door
 """
-NOT_BUILT = ("Roof", "Upper east wall", "Upper partition", "Porch column 2", "Window", "Door")
-DISPLACED = {"Garage east wall": (0.08, 0, 0)}
+NOT_BUILT = ("Roof", "Upper partition", "Porch column 2", "Window", "Door")
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,14 @@ def house() -> list[Piece]:
     return pieces
 
 
+def _as_built(name: str, mesh: Mesh, rng: np.random.Generator) -> Mesh:
+    if name == "Garage east wall":
+        return mesh.moved(np.array([0.08, 0, 0]))
+    if name == "Upper east wall":
+        return cut_short(solid_of(mesh), 0.4)
+    return shutters(solid_of(mesh), "timber", rng) if name == "Garage north wall" else mesh
+
+
 def write_example(folder: Path, force: bool = False) -> Example:
     names = ("scan.laz", "house.ifc", "schedule.csv", "mapping.csv", "stations.txt")
     files = [folder / name for name in names]
@@ -95,13 +105,14 @@ def write_example(folder: Path, force: bool = False) -> Example:
     write_file(example.design, author_ifc(house()).to_string())
 
     design = read_design([example.design])
-    titles = [element.name for element in design.elements]
-    meshes = [
-        mesh.moved(design.origin + DISPLACED.get(title, 0))
-        for mesh, title in zip(design.meshes, titles, strict=True)
+    rng = np.random.default_rng(0)
+    meshes = [mesh.moved(design.origin) for mesh in design.meshes]
+    standing = [
+        _as_built(element.name, mesh, rng)
+        for element, mesh in zip(design.elements, meshes, strict=True)
+        if not element.name.startswith(NOT_BUILT)
     ]
-    removed = [number for number, title in enumerate(titles) if title.startswith(NOT_BUILT)]
-    survey = simulate_survey(meshes, removed, np.random.default_rng(0), 5, 3, Scanner(step=0.5))
+    survey = simulate_survey(meshes, standing, rng, 5, 3, Scanner(step=0.5, noise=0.005))
     write_cloud(example.scan, survey.points)
     write_file(example.stations, "".join(f"{x:.3f} {y:.3f} {z:.3f}\n" for x, y, z in survey.stations))
     record_files(folder, files)

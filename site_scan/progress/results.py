@@ -1,24 +1,24 @@
-"""The result of a comparison, as JSON and CSV, and reading last week's."""
+"""The result of a comparison, as JSON and CSV."""
 
 import json
 from collections import Counter
 from dataclasses import asdict, dataclass
 from datetime import date
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from ...common.errors import EdgesmithError, refuse_newer
-from ...common.tables import csv_text, read_table
+from ...common.tables import csv_text
+from .quantities import Quantity
 
-Status = Literal["built", "missing", "unseen"]
-STATUSES: tuple[Status, ...] = ("built", "missing", "unseen")
+Status = Literal["built", "partial", "missing", "unseen"]
+STATUSES: tuple[Status, ...] = ("built", "partial", "missing", "unseen")
 VERSION = 1
 RESULT_FILE = "result.json"
 CSV_COLUMNS = (
     *("guid", "name", "type", "storey", "status", "late", "days_late", "task", "due"),
     *("coverage", "seen", "offset", "within_tolerance", "note", "file"),
+    *("complete", "deviation", "towards", "plumb", "volume"),
 )
 
 
@@ -36,10 +36,22 @@ class ElementResult:
     due: date | None
     coverage: float | None  # of the surface that the scanner could see, the share that is there
     seen: float  # that surface as a share of the whole
-    offset: float | None  # metres from its designed place
-    within_tolerance: bool | None
+    offset: float | None  # metres that its middle stands from its designed place
+    within_tolerance: bool | None  # judged on `deviation`
     note: str
     parts: tuple[str, ...]
+    complete: float | None  # the share of its volume that is there
+    deviation: float | None  # the largest distance in metres between its built faces and the designed ones
+    direction: tuple[float, ...] | None  # of that deviation, as a unit vector in the design's axes
+    plumb: float | None  # metres that the top of a wall or column overhangs its foot
+    volume: float  # as designed, in cubic metres
+
+    @property
+    def towards(self) -> str:
+        """The direction in words, such as '+y' or '-x and down'."""
+        names = [("-x", "+x"), ("-y", "+y"), ("down", "up")]
+        parts = zip(names, self.direction or (0, 0, 0), strict=True)
+        return " and ".join(pair[int(part > 0)] for pair, part in parts if abs(part) > 0.38)
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,8 @@ class TaskResult:
     missing: int
     unseen: int
     days_late: int
+    partial: int
+    complete: float  # the share of its volume that is seen to be built
 
 
 @dataclass(frozen=True)
@@ -57,7 +71,7 @@ class Progress:
     date: date
     elements: list[ElementResult]
     transform: np.ndarray  # from the coordinates in the scan's file to the design's, in metres
-    alignment: str  # exact, map, guess or search
+    alignment: str  # exact, map, as scanned, guess or search
     residual: float
     units: str
     tolerance: float
@@ -67,6 +81,9 @@ class Progress:
     left_out: dict[str, int]
     unmatched_tasks: list[str]
     scan: str
+    transforms: list[np.ndarray]  # one for each scan file; `transform` is the first
+    quantities: dict[str, Quantity]  # by IFC class
+    history: dict["date", Quantity]  # the whole job, on each date that has a scan
 
     @property
     def counts(self) -> dict[str, int]:
@@ -86,39 +103,20 @@ class Progress:
                 groups.setdefault((element.due, element.task or ""), []).append(element)
         tasks = []
         for (due, name), elements in sorted(groups.items(), key=lambda group: group[0]):
-            built, missing, unseen = (sum(row.status == status for row in elements) for status in STATUSES)
-            tasks.append(
-                TaskResult(name, due, built, missing, unseen, max(row.days_late for row in elements))
-            )
+            built, partial, missing, unseen = (sum(row.status == one for row in elements) for one in STATUSES)
+            weights = [row.volume + 1e-6 for row in elements]  # a sheet has no volume
+            complete = round(float(np.average([row.complete or 0 for row in elements], weights=weights)), 3)
+            days_late = max(row.days_late for row in elements)
+            tasks.append(TaskResult(name, due, built, missing, unseen, days_late, partial, complete))
         return tasks
 
     def as_json(self) -> dict[str, Any]:
         values = {"version": VERSION, "counts": self.counts} | asdict(self)
+        values["history"] = [{"date": day} | asdict(quantity) for day, quantity in self.history.items()]
+        values["transforms"] = [matrix.tolist() for matrix in self.transforms]
         values |= {"transform": self.transform.tolist(), "stations": self.stations.round(3).tolist()}
         values["tasks"] = [asdict(task) for task in self.tasks]
         return json.loads(json.dumps(values, default=str))
 
     def as_csv(self) -> str:
         return csv_text(CSV_COLUMNS, ([getattr(row, name) for name in CSV_COLUMNS] for row in self.elements))
-
-
-def result_file(path: Path) -> Path:
-    return path / RESULT_FILE if path.is_dir() else path
-
-
-def read_previous(path: Path) -> tuple[dict[str, str], date | None]:
-    """Each GUID's status in an earlier result, and that result's date if it has one."""
-    if path.suffix.lower() == ".csv":
-        table = read_table(path, ("guid", "status"))
-        guid, status = table.require("guid"), table.require("status")
-        return {row[guid]: row[status].casefold() for row in table.rows}, None
-    try:
-        earlier = json.loads(path.read_bytes())
-        refuse_newer(earlier.get("version", VERSION), VERSION, path)
-        day = date.fromisoformat(earlier["date"]) if "date" in earlier else None
-        return {element["guid"]: element["status"] for element in earlier["elements"]}, day
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise EdgesmithError(
-            f"{path} is not a result of edgesmith progress.",
-            f"Give --previous an earlier run's folder, its {RESULT_FILE} or its elements.csv.",
-        ) from error

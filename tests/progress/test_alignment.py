@@ -8,6 +8,7 @@ from edgesmith.site_scan.clouds.files import write_cloud
 from edgesmith.site_scan.progress.alignment.aligner import Aligner, prepare
 from edgesmith.site_scan.progress.alignment.contest import Contest
 from edgesmith.site_scan.progress.alignment.placing import align
+from edgesmith.site_scan.progress.alignment.several import align_all
 from edgesmith.site_scan.progress.design.georeference import MapConversion
 from edgesmith.site_scan.progress.design.reading import read_design
 from edgesmith.site_scan.progress.geometry.meshes import Mesh, lengths
@@ -22,7 +23,8 @@ from scipy.spatial.transform import Rotation
 
 def survey_of(design, removed=()):
     meshes = [mesh.moved(design.origin) for mesh in design.meshes]
-    return simulate_survey(meshes, removed, np.random.default_rng(2), 3, 1, Scanner(step=1.0))
+    standing = [mesh for number, mesh in enumerate(meshes) if number not in removed]
+    return simulate_survey(meshes, standing, np.random.default_rng(2), 3, 1, Scanner(step=1.0))
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +93,7 @@ def test_identical_storeys_need_a_guess(design_of, scan_of, rng):
         whole.vertices[whole.faces], np.array([[1.5, 1.7, 4.5]]), Scanner(step=1.0), rng
     ).points
     with pytest.raises(EdgesmithError, match=r"ambiguous.*[36].00 m (higher|lower)"):
-        align(scan_of(points), design)
+        align(scan_of(points + 20), design)
     assert error(align(scan_of(points), design, pose(shift=np.ones(3))).transform, np.eye(4), design) < 0.01
 
 
@@ -184,3 +186,29 @@ def test_the_foot_of_a_wall_is_not_thinned_with_the_ground(rng):
     ground[:, 2] += 0.05 * np.sin(ground[:, 0])  # uneven, so that the lowest 15 cm are at ground level
     heights = prepare(np.vstack([ground, wall]), 10).points[:, 2]
     assert np.sum((heights > 0.1) & (heights < 0.16)) > 0.5 * np.sum((heights > 1) & (heights < 1.06))
+
+
+def test_a_scan_in_the_coordinates_of_the_design_stays_there(house, survey, scan_of):
+    points = apply(survey.transform, survey.points)
+    found = align(scan_of(points + np.array([0.06, 0, 0])), house)
+    assert found.method == "as scanned"
+    np.testing.assert_allclose(found.transform, np.eye(4), atol=1e-9)
+    slid = align(scan_of(points + np.array([1.5, 0, 0])), house)
+    assert error(slid.transform, pose(shift=np.array([-1.5, 0, 0])), house) < 0.01
+
+
+def test_a_scan_that_is_not_level_is_stood_upright(house, survey, scan_of):
+    tilt = np.eye(4)
+    tilt[:3, :3] = Rotation.from_euler("xy", [6, -4], degrees=True).as_matrix()
+    found = align(scan_of(apply(tilt, survey.points)), house)
+    assert error(found.transform @ tilt, survey.transform, house) < 0.01
+
+
+def test_a_file_in_a_frame_of_its_own_is_aligned_alone(house, survey, tmp_path):
+    move = pose(1.0, np.array([3.0, -2, 0.5]))
+    parts = [survey.points[::2], apply(move, survey.points[1::2])]
+    for number, points in enumerate(parts):
+        write_cloud(tmp_path / f"{number}.ply", points)
+    found = align_all([read_scan(tmp_path / f"{number}.ply", None) for number in range(2)], house, None, None)
+    assert error(found[0].transform, survey.transform, house) < 0.01
+    assert error(found[1].transform @ move, survey.transform, house) < 0.01

@@ -2,9 +2,11 @@ import csv
 import json
 import re
 import shlex
+import zipfile
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pye57
@@ -13,7 +15,7 @@ from edgesmith.common.errors import EdgesmithError
 from edgesmith.site_scan.clouds.files import read_cloud
 from edgesmith.site_scan.progress.example import write_example
 from edgesmith.site_scan.progress.geometry.poses import apply
-from edgesmith.site_scan.progress.results import read_previous
+from edgesmith.site_scan.progress.previous import Earlier, read_previous
 from edgesmith.site_scan.progress.simulation.authoring import guid_of
 from edgesmith.site_scan.progress.survey.pose_files import read_stations
 from edgesmith.site_scan.progress.survey.scans import read_scan
@@ -39,7 +41,8 @@ def test_the_example_reports_what_was_left_out_of_it(guided):
     folder, printed = guided
     elements = {element["name"]: element for element in result_in(folder / "site/report")["elements"]}
     late = {name: element["days_late"] for name, element in elements.items() if element["late"]}
-    assert late == {"Porch column 2": 24, "Upper east wall": 5, "Upper partition": 5}
+    assert late == {"Garage north wall": 26, "Porch column 2": 24, "Upper east wall": 5, "Upper partition": 5}
+    assert elements["Upper east wall"]["complete"] == pytest.approx(0.4, abs=0.05)
     assert (elements["Roof"]["status"], elements["Pad footing"]["status"]) == ("missing", "unseen")
     assert elements["Garage east wall"]["offset"] == pytest.approx(0.08, abs=0.005)
     assert [name for name in elements if elements[name]["within_tolerance"] is False] == ["Garage east wall"]
@@ -52,6 +55,23 @@ def test_the_coloured_cloud_is_in_the_frame_of_the_design(guided):
     cloud = read_cloud(guided[0] / "site/report/coloured.laz")
     displaced = cloud.points[cloud.fields["status"] == 2]
     np.testing.assert_allclose(np.median(displaced, axis=0)[0], 13, atol=0.15)
+
+
+def test_the_late_and_the_displaced_are_bcf_topics(guided):
+    def topics(folder):
+        with zipfile.ZipFile(guided[0] / folder / "issues.bcf") as archive:
+            files = {name: ElementTree.fromstring(archive.read(name)) for name in archive.namelist()}
+        return {
+            markup.findtext("Topic/Title"): (name, files[name.replace("markup.bcf", "viewpoint.bcfv")])
+            for name, markup in files.items()
+            if name.endswith("markup.bcf")
+        }
+
+    first, second = topics("site/report"), topics("week-18")
+    assert len(first) == 5
+    name, view = first["Out of tolerance: Garage east wall"]
+    assert view.find("Components/Selection/Component").get("IfcGuid") == guid_of("Garage east wall")
+    assert second["Out of tolerance: Garage east wall"][0] == name
 
 
 def test_a_later_and_poorer_scan_with_hostile_names(guided, tmp_path):
@@ -85,12 +105,18 @@ def test_a_later_and_poorer_scan_with_hostile_names(guided, tmp_path):
     assert (footing.status, footing.late) == ("unseen", False)
     assert result.points["invalid"] == 1
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
-    assert "<script" not in page
+    assert page.count("<script") == 1
     assert "&lt;script&gt;" in page
     assert all(source.startswith("data:") for source in re.findall(r'src="([^"]*)', page))
     with (tmp_path / "out/elements.csv").open(encoding="utf-8-sig") as file:
         assert "'=<script>x</script>" in [row["name"] for row in csv.DictReader(file)]
-    assert read_previous(tmp_path / "out/elements.csv")[0][west.guid] == "built"
+    assert read_previous(tmp_path / "out/elements.csv").complete[west.guid] == 1
+    east = elements[guid_of("Upper east wall")]
+    assert (east.status, east.note, east.late) == ("partial", "seen earlier", False)
+    assert list(result.history) == [date(2026, 4, 20), date(2026, 4, 27)]
+    assert result.history[date(2026, 4, 20)].actual == pytest.approx(
+        earlier["history"][0]["actual"], abs=0.01
+    )
 
 
 def test_an_e57_file_brings_its_stations(guided, tmp_path):
@@ -98,7 +124,7 @@ def test_an_e57_file_brings_its_stations(guided, tmp_path):
     transform = np.array(result_in(site / "report")["transform"])
     np.savetxt(tmp_path / "transform.txt", transform)
     station = np.loadtxt(site / "stations.txt")[0]
-    offsets = read_cloud(site / "scan.laz").points[:40_000] - station
+    offsets = read_cloud(site / "scan.laz").points[:30_000] - station
     with pye57.E57(str(tmp_path / "scan.e57"), mode="w") as file:
         columns = {f"cartesian{axis}": column.copy() for axis, column in zip("XYZ", offsets.T, strict=True)}
         file.write_scan_raw(columns, rotation=np.array([1.0, 0, 0, 0]), translation=station)
@@ -112,7 +138,7 @@ def test_an_e57_file_brings_its_stations(guided, tmp_path):
 def test_the_first_layout_of_a_result_opens_and_a_newer_one_does_not(tmp_path):
     path = tmp_path / "result.json"
     path.write_bytes(b'{"version": 1, "date": "2026-04-20", "elements": [{"guid": "a", "status": "built"}]}')
-    assert read_previous(path) == ({"a": "built"}, date(2026, 4, 20))
+    assert read_previous(path) == Earlier({"a": 1.0}, date(2026, 4, 20))
     path.write_bytes(b'{"version": 2}')
     with pytest.raises(EdgesmithError, match="newer edgesmith"):
         read_previous(path)

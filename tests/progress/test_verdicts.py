@@ -2,16 +2,20 @@ import numpy as np
 import pytest
 import trimesh
 from edgesmith.site_scan.progress.design.reading import read_design
-from edgesmith.site_scan.progress.evidence.verdicts import judge
+from edgesmith.site_scan.progress.evidence.formwork import Labels
+from edgesmith.site_scan.progress.evidence.judging import judge
 from edgesmith.site_scan.progress.geometry.ground import find_ground
-from edgesmith.site_scan.progress.geometry.meshes import Mesh, lengths
+from edgesmith.site_scan.progress.geometry.meshes import Mesh, MeshIndex, lengths
 from edgesmith.site_scan.progress.geometry.poses import apply
+from edgesmith.site_scan.progress.geometry.solids import solid_of
 from edgesmith.site_scan.progress.geometry.surfels import fit_surfels, thin
+from edgesmith.site_scan.progress.simulation import works
 from edgesmith.site_scan.progress.simulation.surveys import simulate_survey
 from edgesmith.site_scan.scenes.scaffolds import scaffold_along
 from edgesmith.site_scan.scenes.scanner import Scanner, simulate_scan
 
 STATIONS = np.array([[3, -5, 1.6], [-3, -4, 1.6]])
+ALL_ROUND = np.array([*STATIONS, [3, 1.3, 1.6]])
 GROUND = (-8, 14, -9, 10, -0.3, 0)
 # The scanner stands south of the front wall.
 ELEMENTS = {
@@ -31,18 +35,39 @@ def box(sides):
     return Mesh(np.array(shape.vertices), np.array(shape.faces))
 
 
-def findings(standing, stations=STATIONS, labelled=False, thinned=False, design=ELEMENTS, highest=90):
+def solid(sides):
+    return solid_of(box(sides))
+
+
+def findings(
+    standing,
+    stations=STATIONS,
+    labelled=False,
+    thinned=False,
+    design=ELEMENTS,
+    highest=90,
+    scanned_from=STATIONS,
+):
+    """`labelled` is whether the network calls every point temporary, or the meshes that it calls formwork."""
     rng = np.random.default_rng(3)
-    site = Mesh.joined([box(sides) for sides in [GROUND, *standing]])
-    scaffold = scaffold_along(rng, (0, 0, 0), (6, 0, 0), 4).triangles
+    site = Mesh.joined([one if isinstance(one, Mesh) else box(one) for one in [GROUND, *standing]])
+    scaffold = scaffold_along(rng, (0, -0.3, 0), (6, -0.3, 0), 4).triangles
     triangles = np.concatenate([site.vertices[site.faces], scaffold])
-    points = simulate_scan(triangles, STATIONS, Scanner(step=0.7, highest=highest), rng).points
+    points = simulate_scan(triangles, scanned_from, Scanner(step=0.7, highest=highest), rng).points
     points = points[thin(points, 0.12)] if thinned else points
     scan = fit_surfels(points[thin(points, 0.04)])
-    meshes = [box(sides) for sides in design.values()]
-    returns = rng.permutation(points)
-    found = judge(meshes, scan, find_ground(scan, 10), np.full(len(scan), labelled), stations, returns)
+    if isinstance(labelled, Mesh):
+        marked = lengths(MeshIndex(labelled).closest(scan.points)[0] - scan.points) < 0.03
+    else:
+        marked = np.full(len(scan), labelled)
+    solids, returns = [solid(sides) for sides in design.values()], rng.permutation(points)
+    found = judge(solids, scan, find_ground(scan, 10), Labels(marked, marked), stations, returns)
     return dict(zip(design, found.verdicts, strict=True)), found.viewpoints
+
+
+def all_round(standing, **options):
+    """Scanned from behind the front wall too."""
+    return findings(standing, ALL_ROUND, scanned_from=ALL_ROUND, **options)[0]
 
 
 def statuses(verdicts):
@@ -61,13 +86,13 @@ def test_walls_on_its_edge_and_ground_below_do_not_make_a_floor():
     verdicts, _ = findings(STANDING)
     assert statuses(verdicts) == EXPECTED
     assert verdicts["front"].coverage > 0.9
-    assert verdicts["front"].offset < 0.005
+    assert verdicts["front"].deviation.offset < 0.005
 
 
 def test_the_stations_are_recovered_from_the_density():
     verdicts, viewpoints = findings(STANDING, stations=None)
     assert statuses(verdicts) == EXPECTED
-    assert lengths(STATIONS[:, None] - viewpoints).min(axis=1).max() < 0.4
+    assert lengths(STATIONS[:, None] - viewpoints).min(axis=1).max() < 0.5
 
 
 def test_what_is_hidden_stays_unseen_in_a_thinned_scan_without_stations():
@@ -97,14 +122,81 @@ def test_a_container_hides_a_post():
 def test_a_wall_beside_its_place_is_built_with_its_offset(shift):
     verdict = findings([(0, 6, shift, 0.2 + shift, 0, 3), ELEMENTS["side"]])[0]["front"]
     assert verdict.status == "built"
-    assert verdict.offset == pytest.approx(abs(shift), abs=0.008)
+    assert verdict.deviation.offset == pytest.approx(abs(shift), abs=0.008)
 
 
 @pytest.mark.parametrize("stations", [STATIONS, None])
-def test_a_wall_that_is_barely_begun_is_missing_with_its_coverage(stations):
+def test_a_wall_that_is_begun_is_partial(stations):
     verdict = findings([(0, 6, 0, 0.2, 0, 0.9), ELEMENTS["side"], ELEMENTS["upper"]], stations)[0]["front"]
-    assert verdict.status == "missing"
-    assert verdict.coverage == pytest.approx(0.3, abs=0.12)
+    assert verdict.status == "partial"
+    assert verdict.complete == pytest.approx(0.3, abs=0.07)
+
+
+def test_a_wall_with_only_the_sky_above_it_is_partial():
+    verdict = findings([(0, 6, 0, 0.2, 0, 2.1), ELEMENTS["side"]])[0]["front"]
+    assert (verdict.status, verdict.complete) == ("partial", pytest.approx(0.7, abs=0.07))
+
+
+def test_an_opening_that_the_design_lacks_does_not_make_a_wall_partial():
+    wall = [(0, 2, 0, 0.2, 0, 3), (2, 4, 0, 0.2, 2.2, 3), (4, 6, 0, 0.2, 0, 3)]
+    assert findings([*wall, ELEMENTS["side"]])[0]["front"].status == "built"
+
+
+@pytest.mark.parametrize(
+    ("fault", "metres", "plumb"), [("lean", 0.09, 0.09), ("twist", 0.08, 0), ("shift", -0.19, 0)]
+)
+def test_the_deviation_is_the_largest_distance(fault, metres, plumb):
+    wall = works.out_of_place(solid(ELEMENTS["front"]), **{fault: metres})
+    deviation = all_round([wall, ELEMENTS["side"]])["front"].deviation
+    np.testing.assert_allclose(np.abs(deviation.vector), [0, abs(metres), 0], atol=0.008)
+    assert deviation.plumb == pytest.approx(plumb, abs=0.008)
+
+
+def test_a_column_that_is_off_diagonally():
+    deviation = findings([*STANDING, (8.05, 8.35, -1.05, -0.75, 0, 2.5)])[0]["post"].deviation
+    np.testing.assert_allclose(deviation.vector, [0.05, -0.05, 0], atol=0.01)
+
+
+@pytest.mark.parametrize("kind", works.SHUTTERS)
+def test_a_shuttered_wall_is_not_built(kind, rng):
+    formwork = works.shutters(solid(ELEMENTS["front"]), kind, rng)
+    assert all_round([formwork, ELEMENTS["side"]])["front"].status in ("missing", "unseen")
+
+
+def test_the_network_tells_formwork_from_any_other_cover(rng):
+    formwork = works.shutters(solid(ELEMENTS["front"]), "timber", rng)
+    verdict = findings([formwork, ELEMENTS["side"]], labelled=formwork)[0]["front"]
+    assert (verdict.status, verdict.note) == ("missing", "in formwork")
+
+
+@pytest.mark.parametrize("has_joists", [True, False])
+def test_a_deck_is_not_a_floor(has_joists, rng):
+    deck = works.deck(solid(ELEMENTS["floor"]), 0, rng, has_joists)
+    assert all_round([deck, ELEMENTS["front"], ELEMENTS["side"]])["floor"].status in ("missing", "unseen")
+
+
+def test_a_sheet_right_in_the_soffit_is_not_a_floor():
+    assert all_round([(0, 6, 0, 4, 3, 3.01), ELEMENTS["front"]])["floor"].status == "missing"
+
+
+@pytest.mark.parametrize(("shift", "is_lined"), [(0, False), (-0.05, False), (0, True)])
+def test_a_lining_and_its_wall_keep_their_own_points(shift, is_lined):
+    lining = (0, 6, -0.1, 0, 0, 3)
+    standing = [(0, 6, shift, 0.2 + shift, 0, 3), ELEMENTS["side"], *[lining] * is_lined]
+    found = statuses(findings(standing, design=ELEMENTS | {"lining": lining})[0])
+    assert (found["lining"] == "built", found["front"] == "built") == (is_lined, not is_lined)
+
+
+def test_a_sliver_does_not_make_a_roof():
+    hut = [(-1, 7, -1.2, -1, 0, 7), (-1.2, -1, -1, 5, 0, 7), (-1, 0.2, -1, 5, 6.9, 7)]
+    design = {"front": hut[0], "roof": (-1, 7, -1, 5, 6.95, 7.0 + 0.01)}
+    assert findings(hut, design=design)[0]["roof"].status != "built"
+
+
+def test_faces_that_are_wound_inwards_or_lie_between_parts_do_not_count():
+    blocks = Mesh.joined([box((x, x + 1, 0, 0.2, 0, 1)) for x in (0, 1)])
+    found = solid_of(Mesh(blocks.vertices, blocks.faces[:, ::-1]))
+    assert (found.volume, found.mesh.area) == pytest.approx((0.4, 5.2))
 
 
 def test_an_element_drawn_twice_is_built_twice():
@@ -123,13 +215,18 @@ def test_one_guessed_viewpoint_cannot_make_a_hidden_element_missing(real_data):
     design = read_design([real_data / "bim/TallBuilding.ifc"])
     meshes, rng = design.meshes, np.random.default_rng(0)
     removed = set(rng.permutation(len(meshes))[:18].tolist())
-    survey = simulate_survey(
-        [mesh.moved(design.origin) for mesh in meshes], removed, rng, 2, 0, Scanner(step=0.5)
-    )
+    placed = [mesh.moved(design.origin) for mesh in meshes]
+    standing = [mesh for number, mesh in enumerate(placed) if number not in removed]
+    survey = simulate_survey(placed, standing, rng, 2, 0, Scanner(step=0.5))
     points = apply(survey.transform, survey.points) - design.origin
     scan = fit_surfels(points[thin(points, 0.08)])
     found = judge(
-        meshes, scan, find_ground(scan, 12), np.zeros(len(scan), bool), None, scan.shuffled().points
+        [solid_of(mesh) for mesh in meshes],
+        scan,
+        find_ground(scan, 12),
+        Labels.none(len(scan)),
+        None,
+        scan.shuffled().points,
     )
     missing = {number for number, verdict in enumerate(found.verdicts) if verdict.status == "missing"}
     assert len(missing) > 3

@@ -1,9 +1,10 @@
 """Choose among the placements of a scan, and say how far the choice can be trusted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from ....models.pointnet.grid import voxels
 from ..geometry.ground import Ground, find_ground, width_of
@@ -11,8 +12,9 @@ from ..geometry.meshes import Mesh, MeshIndex, lengths
 from ..geometry.poses import apply, heading_of, levelled, pose, separation
 from ..geometry.surfels import MAX_RADIUS, Surfels, fit_surfels, thin, tree_of
 from .contest import Contest
+from .levelling import levelling
 from .refinement import NEAR, balanced, band_of, distances, icp, settle, slides
-from .search import Search, facing_histogram
+from .search import DESIGN_SAMPLES, Search, facing_histogram
 
 VOXEL = 0.06
 FOOT = 0.2
@@ -28,6 +30,12 @@ GUESS_REACH = 3.0
 GUESS_TURN = np.radians(25)
 MIN_SHARPNESS = 0.65
 MIN_SHARE = 0.3
+CONVINCING = 0.4
+SURE_IN_EVERY_WAY = 0.6
+ROUGH_BAND = 0.05  # real scans warp and real walls wander by this much, whatever the scanner's noise
+ROUGH_FIT = 0.65  # a residual of this share of the band is more than noise
+SAME_PLACE = 0.06
+SAME_TURN = np.radians(3)
 
 
 @dataclass(frozen=True)
@@ -39,11 +47,28 @@ class Fit:
     share: float  # of the flat points within the design's bounds, the share that are on it
     explained: float  # of all the points above the ground, the share that are on it
     wall_area: float  # of the upright surfaces that are on it
+    misfit_area: float  # of the flat surfaces within the design's bounds that are not on it
+    least_share: float  # `share` for the surfaces that face one axis, whichever is least
     rival: np.ndarray | None = None  # another placement that fits about as well
 
     @property
     def poor(self) -> bool:
         return self.matched < MIN_POINTS or self.sharpness < MIN_SHARPNESS or self.share < MIN_SHARE
+
+    def after(self, move: np.ndarray) -> "Fit":
+        """The same fit, for the scan as it was before `move`."""
+        return replace(
+            self, placement=self.placement @ move, rival=None if self.rival is None else self.rival @ move
+        )
+
+    @property
+    def is_convincing(self) -> bool:
+        return not self.poor and self.explained > CONVINCING
+
+    @property
+    def is_sure(self) -> bool:
+        """A scan that has slid along its walls still fits most of the design, but not those across them."""
+        return self.is_convincing and self.least_share > SURE_IN_EVERY_WAY
 
 
 def prepare(points: np.ndarray, design_width: float) -> Surfels | None:
@@ -92,19 +117,22 @@ class Aligner:
     def search(self) -> Search:
         return Search(self.design)
 
-    @property
+    @cached_property
     def axes(self) -> np.ndarray:
         """Up, then along the main walls."""
-        return self.search.squared[[2, 0, 1], :3]
+        facings = facing_histogram(self.design.normals[self.design.sample(DESIGN_SAMPLES)[1]])
+        return pose(-np.radians(facings.argmax() / 2))[[2, 0, 1], :3]
 
     def measure(self, scan: Surfels, placement: np.ndarray, rival: np.ndarray | None = None) -> Fit:
         nearby = self.design.surrounds(apply(placement, scan.points), NEAR)
         moved = scan[nearby][:20_000].moved(placement)
         distance = distances(self.index, moved)
-        on = distance < band_of(scan)
+        on = distance < max(band_of(scan), ROUGH_BAND)
         inside = moved.flat & self.design.surrounds(moved.points, 0.05)
         upright = moved.flat & (np.abs(moved.normals[:, 2]) < 0.3)
         gaps = moved.points[on] - self.index.closest(moved.points[on])[0]
+        areas = moved.areas * nearby.sum() / max(1, len(on))
+        facing = np.abs(moved.normals @ self.axes.T) > 0.7
         return Fit(
             placement,
             residual=float(np.sqrt(np.sum(gaps**2) / max(1, on.sum()))),
@@ -112,7 +140,11 @@ class Aligner:
             sharpness=float(np.sum(on & moved.flat) / max(1, np.sum((distance < NEAR) & moved.flat))),
             share=float(np.sum(on & inside) / max(1, inside.sum())),
             explained=float(nearby.mean() * on.sum() / max(1, len(on))),
-            wall_area=float(moved.areas[on & upright].sum() * nearby.sum() / max(1, len(on))),
+            wall_area=float(areas[on & upright].sum()),
+            misfit_area=float(areas[inside & ~on].sum()),
+            least_share=float(
+                np.min(facing[on & inside].sum(axis=0) / (20 + facing[moved.flat].sum(axis=0)))
+            ),
             rival=rival,
         )
 
@@ -123,8 +155,24 @@ class Aligner:
             placement = self._finish(scan, icp(self.index, sample, placement, [0.3, 0.15]), 30_000)
         return self.measure(scan, placement)
 
-    def locate(self, scan: Surfels, guessed: bool) -> Fit:
-        """The best placement. If `guessed`, the scan is roughly in place, and that decides between equals."""
+    def locate(self, scan: Surfels, guessed: bool, station: np.ndarray | None = None) -> Fit:
+        """The best placement. If `guessed`, the scan is roughly in place, and that decides between equals.
+
+        So does the `station`, if the whole scan was taken from one.
+        """
+        fit = self._locate(scan, guessed, station)
+        if not guessed and not fit.is_convincing and (level := levelling(scan)) is not None:
+            other = self._locate(
+                scan.moved(level), guessed, None if station is None else apply(level, station)
+            )
+            fit = (
+                other.after(level)
+                if (not other.poor, other.explained) > (not fit.poor, fit.explained)
+                else fit
+            )
+        return fit
+
+    def _locate(self, scan: Surfels, guessed: bool, station: np.ndarray | None) -> Fit:
         if guessed:
             near = scan[self.design.surrounds(scan.points, GUESS_REACH + 0.2 * self.width)]
             if len(near) < MIN_POINTS:
@@ -139,6 +187,11 @@ class Aligner:
             for start in rough[:CANDIDATES]
         ]
         finalists = contest.ranked(self._finalists(contest, settled))
+        if self.measure(scan[:8000], finalists[0]).residual > ROUGH_FIT * contest.band:
+            # Judged by the scanner's noise, every patch of a warped wall would suggest a placement.
+            scan = replace(scan, roughness=scan.roughness.clip(min=ROUGH_BAND / 2))
+            contest = Contest(self.index, scan)
+            finalists = contest.ranked([self._finish(scan, one) for one in finalists])
         best, beside = self.climb(contest, finalists[0])
         if guessed:
             # The guess says which of several like places is meant, but is too rough to say more.
@@ -154,7 +207,22 @@ class Aligner:
             if contest.differ(finalists[0], best):
                 best, beside = self.climb(contest, finalists[0])
             rivals = self._equals(contest, best, finalists) + beside
+            rivals = [rival for rival in rivals if not self.coincide(scan, best, rival)]
+            if station is not None:
+                rivals = contest.unbeaten_from(station, best, rivals)
         return self.measure(scan, self._finish(scan, best, 30_000), rivals[0] if rivals else None)
+
+    def coincide(self, scan: Surfels, first: np.ndarray, second: np.ndarray) -> bool:
+        """Whether two placements are one that a rough scan does not fix exactly.
+
+        A shift by a wall's thickness is another placement. A slight turn about the scan's middle is not.
+        """
+        points = self._sample(scan, first, 4000).points
+        if not len(points):
+            return False
+        turn = Rotation.from_matrix((first @ np.linalg.inv(second))[:3, :3]).magnitude()
+        is_centred = separation(first, second, points.mean(axis=0)[None]) < SAME_PLACE
+        return bool(turn < SAME_TURN and is_centred and separation(first, second, points) < NEAR)
 
     def _sample(self, scan: Surfels, placement: np.ndarray, count: int) -> Surfels:
         """Of the points that the placement brings near the design."""

@@ -1,8 +1,10 @@
 """Compare placements of one scan by how its points lie on the design."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from ..geometry.meshes import MeshIndex
+from ..geometry.meshes import MeshIndex, dot
 from ..geometry.poses import separation
 from ..geometry.surfels import Surfels
 from .refinement import NEAR, band_of, closeness, distances
@@ -10,6 +12,7 @@ from .refinement import NEAR, band_of, closeness, distances
 FIRST_ROUND = 4000  # points; most placements lose on these
 JUDGES = 60_000
 CONTENDER = 0.8  # of the best score in the first round
+FACING_LEAD = 2.0
 ROUT = 40  # points by which a defeat in the first round is beyond chance
 
 
@@ -59,6 +62,31 @@ class Contest:
             and not is_beaten(other, FIRST_ROUND, 1.5 * lead, ROUT)
             and not is_beaten(other, JUDGES, lead, 15)
         ]
+
+    def unbeaten_from(
+        self, station: np.ndarray, best: np.ndarray, others: list[np.ndarray]
+    ) -> list[np.ndarray]:
+        """Likewise, counting only faces turned to the scanner. A wall's back fits as well as its front."""
+        walls = self.scan[self.scan.flat & (np.abs(self.scan.normals[:, 2]) < 0.3)][:10_000]
+        walls = replace(
+            walls, normals=walls.normals * np.sign(dot(station - walls.points, walls.normals))[:, None]
+        )
+
+        def gaps(placement: np.ndarray) -> np.ndarray:
+            moved, least = walls.moved(placement), np.full(len(walls), np.inf)
+            ray, distance, face = self.design.all_hits(moved.smoothed + NEAR * moved.normals, -moved.normals)
+            facing = dot(self.design.mesh.normals[face], moved.normals[ray]) > 0.85
+            np.minimum.at(least, ray[facing], np.abs(distance[facing] - NEAR))
+            return least
+
+        def is_beaten(theirs: np.ndarray) -> bool:
+            won, lost = (
+                np.sum((one < on) & (other > off)) for one, other in [(ours, theirs), (theirs, ours)]
+            )
+            return bool(won > FACING_LEAD * lost + ROUT)
+
+        ours, on, off = gaps(best), 0.7 * self.band, 1.4 * self.band
+        return [other for other in others if not is_beaten(gaps(other))]
 
     def _distances(self, placement: np.ndarray, count: int) -> np.ndarray:
         key = placement.tobytes(), min(count, len(self.scan))

@@ -1,6 +1,6 @@
 """Put a scan file into the design's frame: its unit, then its position."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -15,12 +15,16 @@ from ..geometry.ground import width_of
 from ..geometry.meshes import Mesh
 from ..geometry.poses import apply, pose, rigid, scale_of, separation
 from ..geometry.surfels import Surfels
+from ..survey.lone_station import lone_station
 from ..survey.scans import Scan
-from .aligner import Aligner, Fit, describe_difference, prepare
+from .aligner import CONVINCING, Aligner, Fit, describe_difference, prepare
+from .refinement import NEAR
 
-Method = Literal["exact", "map", "guess", "search"]
+Method = Literal["exact", "map", "as scanned", "guess", "search"]
 LIKELY_UNITS = ("m", "mm", "ft", "cm")
-CONVINCING = 0.4  # the merit at which no other unit is tried
+REGISTERED = 0.1  # no scan lies this close to its place by chance
+NOTICEABLE = 0.02
+OTHER_UNIT_LEAD = 2.0
 SURE_SHARE = 0.85  # an exact transform that puts less on the design is checked
 MAX_FOREIGN = 0.1  # other surfaces within the design's bounds, as a share of its own
 MIN_WALLS, AMPLE_WALLS = 0.03, 100.0  # as such a share, and in square metres
@@ -54,17 +58,30 @@ def align(
         return placer.exactly(exact)
     if guess is None and (attempt := placer.by_map()):
         return placer.accept(attempt, "map")
+    unmoved = placer.unmoved() if guess is None else None
+    if unmoved and unmoved.fit.is_sure:
+        return placer.leave(unmoved)
     best = placer.search(guess)
+    if unmoved and (best is None or best.fit.poor or unmoved.fit.explained > 0.9 * best.fit.explained):
+        return placer.leave(unmoved)
     if best is None or best.fit.poor or best.fit.rival is not None:
         raise placer.refusal(best, guessed=guess is not None)
     return placer.accept(best, "search" if guess is None else "guess")
 
 
-def _merit(attempt: _Attempt) -> float:
-    """In the wrong unit a corner of the building may still fit, but little of the scan is explained."""
+def _merit(attempt: _Attempt) -> tuple[bool, float]:
+    """In the wrong unit a corner of the building may still fit, but little of its walls is explained."""
     fit = attempt.fit
-    likeliness = (2 if attempt.units == "m" else 1) * (1 if fit.rival is None else 0.5)
-    return -1.0 if fit.poor else likeliness * fit.explained
+    if fit.poor:
+        return False, attempt.units == "m"
+    return True, (OTHER_UNIT_LEAD if attempt.units == "m" else 1) * fit.explained**2 * (fit.wall_area + 1)
+
+
+def fit_under(scan: Scan, design: Design, transform: np.ndarray) -> Fit | None:
+    """How well a scan lies on the design as it is placed, if it has enough above the ground."""
+    aligner = Aligner(Mesh.joined(design.meshes))
+    surfels = prepare(apply(pose(shift=-design.origin) @ transform, scan.sample), aligner.width)
+    return aligner.measure(surfels, np.eye(4)) if surfels else None
 
 
 def _scaling(factors: np.ndarray | float) -> np.ndarray:
@@ -82,21 +99,76 @@ class _Placer:
         self.aligner = Aligner(Mesh.joined(design.meshes))
         self.centre = np.median(scan.sample, axis=0)
         self.to_local = pose(shift=-design.origin)
+        self._prepared: dict[str, tuple[np.ndarray, Surfels | None]] = {}
 
     def search(self, guess: np.ndarray | None) -> _Attempt | None:
         """The best attempt, in any unit that the scan may have."""
         attempts = []
-        starts = self.starts(guess)
-        largest = max(scale_of(start) for _, start in starts)
-        for units, start in starts:
-            # What is the ground in one unit is the ground in all; shrunk, it would pass for a floor.
-            if surfels := prepare(
-                apply(start, self.scan.sample), self.aligner.width * scale_of(start) / largest
-            ):
-                attempts.append(_Attempt(start, self.aligner.locate(surfels, guess is not None), units))
-                if _merit(attempts[-1]) > CONVINCING:
+        for units, start in self.starts(guess):
+            if surfels := self.prepared(units, start):
+                station = lone_station(
+                    apply(start, self.scan.sample[:: len(self.scan.sample) // 100_000 + 1])
+                )
+                attempts.append(
+                    _Attempt(start, self.aligner.locate(surfels, guess is not None, station), units)
+                )
+                if attempts[-1].fit.is_convincing and attempts[-1].fit.rival is None:
                     break
         return max(attempts, key=_merit, default=None)
+
+    def unmoved(self) -> _Attempt | None:
+        """The scan refined from where it lies, if that is already its place in the design's coordinates."""
+        design = self.aligner.design
+        for units, scale in self.scales().items():
+            start = self.to_local @ _scaling(scale)
+            points = apply(start, self.scan.sample)
+            if design.surrounds(points[:: len(points) // 10_000 + 1], NEAR).mean() < 0.02:
+                continue
+            if surfels := self.prepared(units, start):
+                fit = self.aligner.polish(surfels, np.eye(4))
+                if not fit.poor and fit.wall_area > 0 and self._moves(surfels, fit) < REGISTERED:
+                    return _Attempt(start, fit, units)
+        return None
+
+    def _moves(self, surfels: Surfels, fit: Fit) -> float:
+        near = surfels.points[self.aligner.design.surrounds(surfels.points, NEAR)]
+        return separation(fit.placement, np.eye(4), near) if len(near) else np.inf
+
+    def leave(self, attempt: _Attempt) -> Alignment:
+        """The survey's own control is better than a fit, which would hide what is built out of place."""
+        surfels = self.prepared(attempt.units, attempt.start)
+        assert surfels
+        if (moved := self._moves(surfels, attempt.fit)) > NOTICEABLE:
+            note(
+                f"The scan is in the design's coordinates and is left there. It would fit best "
+                f"{1000 * moved:.0f} mm away; to move it, give the identity matrix as --guess."
+            )
+        return self.accept(replace(attempt, fit=self.aligner.measure(surfels, np.eye(4))), "as scanned")
+
+    def prepared(self, units: str, start: np.ndarray) -> Surfels | None:
+        """The scan's surfaces under `start`. They are fitted once for each unit."""
+        if units not in self._prepared:
+            # What is the ground in one unit is the ground in all; shrunk, it would pass for a floor.
+            largest = max(scale_of(start), *(np.max(scale) for scale in self.scales().values()))
+            surfels = prepare(apply(start, self.scan.sample), self.aligner.width * scale_of(start) / largest)
+            self._prepared[units] = start, surfels
+        first, surfels = self._prepared[units]
+        return surfels.moved(start @ np.linalg.inv(first)) if surfels else None
+
+    def scales(self) -> dict[str, float | np.ndarray]:
+        """The units that the scan may have, likeliest first."""
+        if self.scan.unit is not None:
+            return {_unit_name(self.scan.unit[0]): self.scan.unit}
+        width = width_of(self.scan.sample[:: len(self.scan.sample) // 50_000 + 1] - self.centre)
+        widest = max(400.0, 5 * self.aligner.width)
+        # Shrunk to a fraction of the building, any scan fits some corner of it.
+        narrowest = min(max(2.5, self.aligner.width / 10), self.aligner.width / 2)
+        scales: dict[str, float | np.ndarray] = {
+            name: UNITS[name]
+            for name in LIKELY_UNITS
+            if (name == "m" or narrowest < width * UNITS[name]) and width * UNITS[name] < widest
+        }
+        return scales or {"m": 1.0}
 
     def accept(self, attempt: _Attempt, method: Method) -> Alignment:
         if self.scan.unit is None and attempt.units != "m":
@@ -186,14 +258,8 @@ class _Placer:
         if guess is not None and abs(scale_of(guess) - 1) > 0.2:
             name = _unit_name(scale_of(guess))
             scales = {name: UNITS.get(name, scale_of(guess))}
-        elif self.scan.unit is not None:
-            scales = {_unit_name(self.scan.unit[0]): self.scan.unit}
         else:
-            width = width_of(self.scan.sample[:: len(self.scan.sample) // 50_000 + 1] - self.centre)
-            widest = max(400.0, 5 * self.aligner.width)
-            narrowest = min(2.5, self.aligner.width / 2)
-            scales = {name: UNITS[name] for name in LIKELY_UNITS if narrowest < width * UNITS[name] < widest}
-            scales = scales or {"m": 1.0}
+            scales = self.scales()
         if guess is None:
             return [(name, _scaling(scale) @ pose(shift=-self.centre)) for name, scale in scales.items()]
         starts = []

@@ -1,12 +1,16 @@
-"""Which element each scan point is evidence for."""
+"""Which element each scan point is evidence for. A point belongs to one at most."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
-from ..geometry.ground import Ground
-from ..geometry.meshes import Mesh, MeshIndex, dot, lengths
-from ..geometry.surfels import MAX_RADIUS, Surfels, nearest, tree_of
+from ..geometry.meshes import MeshIndex, dot, lengths
+from ..geometry.solids import Solid
+from ..survey.observations import Observations
+from ..visibility.sides import Sight
+
+# A point behind a face says that the element is not there; one in front of it says only that it is off.
+INWARD_COST = 2.5
 
 
 @dataclass(frozen=True)
@@ -14,121 +18,117 @@ class Claim:
     """Points at one element's surface."""
 
     points: np.ndarray  # indices into the scan
-    gaps: np.ndarray  # from the surface to each point
-    normals: np.ndarray  # of the surface there
-    parallel: np.ndarray  # whether the point lies along the face, not across it or past its edge
+    feet: np.ndarray  # where each meets the element as designed
+    normals: np.ndarray  # of the surface there, outwards
+    gaps: np.ndarray  # how far the point lies in front of the designed surface
+    misfits: np.ndarray  # likewise, of the surface where it is taken to stand
+    in_face: np.ndarray  # whether the point lies along the face, not across it or past its edge
+
+    def __len__(self) -> int:
+        return len(self.points)
 
     def __getitem__(self, keep: np.ndarray | slice) -> "Claim":
-        return Claim(self.points[keep], self.gaps[keep], self.normals[keep], self.parallel[keep])
+        return Claim(*(getattr(self, column.name)[keep] for column in fields(self)))
 
-    @property
-    def distances(self) -> np.ndarray:
-        return lengths(self.gaps)
-
-    def offset(self) -> np.ndarray:
-        """The shift of the element that best explains the gaps. Directions seen too little count as none."""
-        normals = self.normals[self.parallel]
-        along = dot(self.gaps[self.parallel], normals)
-        shift = np.zeros(3)
-        for _ in range(4):
-            misfit = np.abs(along - normals @ shift)
-            weights = 1 / (1 + (misfit / 0.02) ** 2)
-            weighted = normals * weights[:, None]
-            damping = (1 + 0.002 * weights.sum()) * np.eye(3)
-            shift = np.linalg.solve(weighted.T @ normals + damping, weighted.T @ along)
-        return shift
+    def few(self, count: int) -> "Claim":
+        return self[:: len(self) // count + 1]
 
 
 class Matcher:
-    def __init__(self, scan: Surfels, ground: Ground | None, temporary: np.ndarray, band: float) -> None:
-        self.scan, self.temporary, self.band = scan, temporary, band
-        self.noise = max(scan.noise, 0.004)
-        self.on_ground = ground.holds(scan) if ground else np.zeros(len(scan), bool)
-        self.at_ground_level = ground.is_level_with(scan.points) if ground else self.on_ground
+    def __init__(self, observed: Observations, sight: Sight, asked: np.ndarray) -> None:
+        """Only the points that are `asked` for will be matched."""
+        self.observed, self.scan, self.sight = observed, observed.scan, sight
+        flat = asked & self.scan.flat
+        self.sides = np.zeros(len(flat), np.int8)
+        self.sides[flat] = sight.sides(self.scan.smoothed[flat], self.scan.normals[flat])
         # By how much one surface must be nearer than another to own a point.
-        self.margins = np.where(scan.flat, 1.0, 2.2) * self.noise
-        self.areas = np.where(scan.radius < MAX_RADIUS, scan.areas, 0)
-        self.tree = tree_of(scan.points)
-        self._by_x = np.argsort(scan.points[:, 0])
-        self._sorted = np.ascontiguousarray(scan.points[self._by_x].T)
+        self.margins = np.where(self.scan.flat, 1.0, 2.2) * observed.noise
 
-    def around(self, mesh: Mesh, reach: float) -> np.ndarray:
-        low, high = mesh.bounds[0] - reach, mesh.bounds[1] + reach
-        start, stop = np.searchsorted(self._sorted[0], [low[0], high[0]])
-        _, y, z = self._sorted[:, start:stop]
-        return self._by_x[start:stop][(y > low[1]) & (y < high[1]) & (z > low[2]) & (z < high[2])]
+    def near(self, solid: Solid, reach: float) -> np.ndarray:
+        points = self.observed.around(solid.mesh, reach)
+        inside = np.abs(solid.local(self.scan.points[points])) < solid.size / 2 + reach
+        return points[inside.all(axis=1)]
 
-    def claim(self, mesh: Mesh, points: np.ndarray, reach: float) -> Claim:
-        """Those of `points` that are within `reach` of the mesh."""
+    def claim(
+        self,
+        solid: Solid,
+        index: MeshIndex,
+        points: np.ndarray,
+        reach: float,
+        moved: np.ndarray | float = 0.0,
+    ) -> Claim:
+        """Those of `points` that are within `reach` of a face, where the element has `moved` by so much."""
         surfels = self.scan[points]
-        feet, face = MeshIndex(mesh).closest(surfels.smoothed)
-        gaps, normals = surfels.smoothed - feet, mesh.normals[face]
-        overhang = lengths(gaps - dot(gaps, normals)[:, None] * normals)
-        claim = Claim(points, gaps, normals, (overhang < self.noise) & surfels.agree(normals))
-        return claim[claim.distances < reach]
+        outwards = surfels.normals * self.sides[points, None]
+        is_sided = self.sides[points] != 0
+        places = surfels.smoothed - moved
+        feet, face = index.closest(places)
+        # A surface that stands well inside an element is nearest to the far face, which it cannot be.
+        behind = np.flatnonzero(dot(solid.mesh.normals[face], outwards) < -0.5)
+        behind = behind[~solid.two_sided[face[behind]]]
+        lift = min(reach, solid.size[0]) + 0.01
+        feet[behind], face[behind] = index.closest(places[behind] + lift * outwards[behind])
 
-    def claims(self, meshes: list[Mesh]) -> list[Claim]:
-        """For each element, the points to which no other is clearly nearer."""
-        claims = [self.claim(mesh, self.around(mesh, self.band), self.band) for mesh in meshes]
+        slack = np.zeros(len(points))
+        slack[behind] = 0.2 * lift  # the normal that it was lifted along is a little askew
+
+        normals = solid.mesh.normals[face]
+        normals[solid.two_sided[face] & (dot(normals, outwards) < 0)] *= -1
+        misfits = dot(places - feet, normals)
+        overhang = lengths(places - feet - misfits[:, None] * normals)
+        agrees = np.where(is_sided, dot(normals, outwards) > 0.85, surfels.agree(normals))
+        in_face = agrees & (overhang < self.observed.noise + slack)
+        gaps = dot(surfels.smoothed - feet, normals)
+
+        band = self.observed.band
+        # The ground lies against the underside of whatever should stand on it, and over what is buried.
+        in_face &= ~(self.observed.at_ground_level[points] & (normals[:, 2] < -0.5))
+        in_face &= ~(self.observed.on_ground[points] & (np.abs(gaps) > band))
+        # A point at an edge is nobody's evidence, but it keeps an absent neighbour from taking it.
+        at_edge = ~is_sided & (lengths(places - feet) < band)
+        misfits = np.where(in_face, misfits, lengths(places - feet))
+        claim = Claim(points, feet, normals, gaps, misfits, in_face)
+        return claim[(in_face & (np.abs(misfits) < reach)) | at_edge]
+
+    def likeliest(self, claims: list[Claim]) -> list[Claim]:
+        """Of each element's claim, the points for which no other is clearly the better explanation."""
+        costs = [np.maximum(claim.misfits, -INWARD_COST * claim.misfits) for claim in claims]
+        return self._cheapest(claims, costs)
+
+    def facing_a_station(self, claim: Claim) -> Claim:
+        """A point at an edge has no normal to tell its side by, so the side is tried with the face's."""
+        rows = np.flatnonzero(claim.in_face & ~self.scan.flat[claim.points])
+        is_kept = np.ones(len(claim), bool)
+        places = self.scan.points[claim.points[rows]]
+        is_kept[rows] = self.sight.sides(places, claim.normals[rows], front_first=True) >= 0
+        return claim[is_kept]
+
+    def own(self, solids: list[Solid], claims: list[Claim]) -> list[Claim]:
+        """Each element's own points. A missing floor has none, though walls stand on its edge."""
+        claims = self._cheapest(claims, [np.abs(claim.misfits) for claim in claims])
+        alone = self.counts(claims) == 1
+        # A point between elements goes to the one that the scan shows best elsewhere.
+        shown = [self.area(claim[alone[claim.points]]) for claim in claims]
+        strengths = [round(area / solid.mesh.area, 2) for area, solid in zip(shown, solids, strict=True)]
+        strongest = np.zeros(len(self.scan))
+        for claim, strength in zip(claims, strengths, strict=True):
+            strongest[claim.points] = np.maximum(strongest[claim.points], strength)
+        won = [claim[strongest[claim.points] == one] for claim, one in zip(claims, strengths, strict=True)]
+        # At an edge between two elements, a point does not show which of them is there.
+        is_settled = (self.counts(won) == 1) & (alone | self.scan.flat)
+        return [claim[is_settled[claim.points] & claim.in_face] for claim in won]
+
+    def _cheapest(self, claims: list[Claim], costs: list[np.ndarray]) -> list[Claim]:
         least = np.full(len(self.scan), np.inf)
-        for claim in claims:
-            least[claim.points] = np.minimum(least[claim.points], claim.distances)
+        for claim, cost in zip(claims, costs, strict=True):
+            least[claim.points] = np.minimum(least[claim.points], cost)
         limit = least + self.margins
-        return [claim[claim.distances <= limit[claim.points]] for claim in claims]
+        return [claim[cost <= limit[claim.points]] for claim, cost in zip(claims, costs, strict=True)]
 
     def counts(self, claims: list[Claim]) -> np.ndarray:
         """How many of `claims` hold each point."""
         points = np.concatenate([np.empty(0, int), *(claim.points for claim in claims)])
         return np.bincount(points, minlength=len(self.scan))
 
-    def supports(self, meshes: list[Mesh], claims: list[Claim]) -> list[Claim]:
-        """Each element's own points. A missing floor has none, though walls stand on its edge."""
-        usable = [self._usable(mesh, claim) for mesh, claim in zip(meshes, claims, strict=True)]
-        alone = self.counts(claims) == 1
-        strengths = [
-            min(1.0, round(self.area(own[alone[own.points]]) / standing_area(mesh), 1))
-            for mesh, own in zip(meshes, usable, strict=True)
-        ]
-        # A point between elements goes to the one that the scan shows best elsewhere.
-        strongest = np.zeros(len(self.scan))
-        for claim, strength in zip(claims, strengths, strict=True):
-            strongest[claim.points] = np.maximum(strongest[claim.points], strength)
-        won = [claim[strongest[claim.points] == one] for claim, one in zip(claims, strengths, strict=True)]
-        winners = self.counts(won)
-        # A tie goes to all only if they are drawn in one place, facing one way, and have nothing else.
-        facing = np.zeros((len(self.scan), 3))
-        for claim in won:
-            facing[claim.points] += claim.normals
-        is_settled = (winners == 1) | ((lengths(facing) > 0.95 * winners) & (strongest < 1))
-        return [
-            own[is_settled[own.points] & (strongest[own.points] == strength)]
-            for own, strength in zip(usable, strengths, strict=True)
-        ]
-
-    def _usable(self, mesh: Mesh, claim: Claim) -> Claim:
-        points, distances = claim.points, claim.distances
-        # The ground lies against the underside of whatever should stand on it.
-        underside = self.scan.smoothed[points, 2] < mesh.bounds[0, 2] + self.band
-        is_ground = self.at_ground_level[points] & underside
-        is_ground |= self.on_ground[points] & (distances > self.margins[points])
-        # The network may be wrong. A point that lies right in the face counts, whatever its label.
-        is_temporary = self.temporary[points] & (distances > 2 * self.margins[points])
-        return claim[claim.parallel & ~is_ground & ~is_temporary]
-
-    def covers(self, claim: Claim, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
-        """Whether a point of the claim lies in the surface at each place."""
-        claim = claim[claim.parallel]
-        if not len(claim.points):
-            return np.zeros(len(points), bool)
-        feet = self.scan.smoothed[claim.points] - claim.gaps
-        distance, index = nearest(tree_of(feet), points, MAX_RADIUS)
-        in_face = np.abs(dot(feet[index] - points, normals)) < 0.015
-        return in_face & (distance < np.maximum(0.06, 0.8 * self.scan.radius[claim.points[index]]))
-
     def area(self, claim: Claim) -> float:
-        return float(self.areas[claim.points[claim.parallel]].sum())
-
-
-def standing_area(mesh: Mesh) -> float:
-    """With this much of its surface in the scan, an element is taken to stand until it is seen through."""
-    return min(0.05 * mesh.area, 3.0)
+        return self.observed.area(claim.points[claim.in_face])

@@ -1,138 +1,178 @@
-"""Built, missing or unseen.
+"""Built, partial, missing or unseen.
 
-An element is built where the scan has points of its own, and missing only where the scanner looked through
-the place where it should stand. With neither, it is unseen.
+An element is there where the scan has points of its own, and absent where the scanner looked through its
+place. With too little of either, it is unseen.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ....common.console import progress, track
-from ..geometry.ground import Ground
-from ..geometry.meshes import Mesh, lengths
-from ..geometry.surfels import Surfels
 from ..results import Status
-from ..visibility.clutter import Clutter
-from ..visibility.sight import Site
-from ..visibility.viewpoints import GIVEN, Trust, infer_viewpoints
-from .displacement import displacements
-from .matching import Claim, Matcher, standing_area
-from .voids import Void, find_void
+from ..visibility.viewpoints import GIVEN, Trust
+from .completeness import completeness, unbuilt_places
+from .deviation import Deviation, measure
+from .findings import Finding
+from .formwork import THINNEST_BOARD
+from .voids import Void
 
-MIN_POINTS = 5
-AMPLE_POINTS = 25
 MIN_EXPECTED_POINTS = 12  # below this, an element that is there could have slipped between the rays
-MIN_SHARE = 0.01  # of the surface, hidden faces included
-MIN_AGREED = 0.05  # likewise, seen through from two guessed places
-AMPLE_AREA = 1.0  # square metres that are evidence enough, however large the element
+AMPLE_POINTS = 30
+MIN_AGREED = 0.12  # of the surface, seen through from two guessed places
+AMPLE_VOID = 1.0  # square metres that are evidence enough, however large the element
+BEGUN, FINISHED = 0.08, 0.9
+LOWEST_TOP = 0.6  # a wall of which nothing shows above this share of its height may end anywhere
+MAX_CONTRARY = 0.4  # surface seen through, for each part that is there, of an element called built
+AMPLY_SEEN = 0.2
+NARROW_FACE = 0.25
+FRAME_SHARE = 0.05
+COVER_NOTES = {"bare": "", "covered": "something covers it", "shuttered": "in formwork"}
 
 
 @dataclass(frozen=True)
 class Verdict:
     status: Status
-    coverage: float | None  # of the surface that the scanner could see, the share that is there
-    seen: float  # that surface as a share of the whole
-    offset: float | None
+    complete: float | None = None
+    coverage: float | None = None  # of the surface that the scanner could see, the share that is there
+    seen: float = 0.0  # that surface as a share of the whole
+    deviation: Deviation | None = None
+    note: str = ""
+
+    @property
+    def is_shuttered(self) -> bool:
+        return self.note == COVER_NOTES["shuttered"]
 
 
-@dataclass(frozen=True)
-class Findings:
-    verdicts: list[Verdict]
-    owners: np.ndarray  # for each point, the built element that it lies on, or -1
-    viewpoints: np.ndarray
+def places_to_try(finding: Finding) -> np.ndarray:
+    """The samples at which a ray could say something."""
+    if not finding.is_fair:
+        return np.ones(len(finding.solid.samples[0]), bool)
+    return ~finding.backed | _bare_faces(finding)
 
 
-def judge(
-    meshes: list[Mesh],
-    scan: Surfels,
-    ground: Ground | None,
-    temporary: np.ndarray,
-    stations: np.ndarray | None,
-    returns: np.ndarray,
-) -> Findings:
-    """Without `stations`, they are inferred, helped by `returns`: a random sample of the scan as it came."""
-    with progress("Matching points to elements"):
-        matcher = Matcher(scan, ground, temporary, band=float(np.clip(4 * scan.noise, 0.035, 0.1)))
-        claims = matcher.claims(meshes)
-        supports = matcher.supports(meshes, claims)
-        clutter = Clutter(scan.points)
+def decide(finding: Finding, void: Void, trust: Trust, in_one_piece: bool) -> Verdict:
+    if not finding.is_fair:
+        return _without_points(finding, void, trust)
+    present = finding.present
+    empty = unbuilt_places(finding, void.entered)
+    if not _is_gap(finding, void, empty, trust):
+        empty[:] = False
+    seen = float(np.mean(present | empty))
+    coverage = float(present.sum() / max(1, np.sum(present | empty)))
+    complete = completeness(finding, empty) if coverage < FINISHED or finding.is_cut_short else 1.0
+    has_frame = False
+    if in_one_piece:  # glass returns no points, and a door may stand open
+        has_frame = finding.is_in_place and finding.area > FRAME_SHARE * finding.solid.mesh.area
+        has_frame = has_frame and len(finding.own) >= AMPLE_POINTS
+        complete = float(coverage > 0.5 or has_frame)
+    if not has_frame and _is_outweighed(finding, void):
+        return _without_points(finding, void, trust)
 
-    def site_of(numbers: list[int]) -> Site:
-        with progress("Finding what blocks the view"):
-            explained = matcher.counts([claims[number] for number in numbers]) > 0
-            return Site(
-                matcher, {number: meshes[number] for number in numbers}, clutter.tiles(~explained), ground
-            )
-
-    standing = [
-        number
-        for number, (mesh, support) in enumerate(zip(meshes, supports, strict=True))
-        if len(support.points) >= MIN_POINTS and matcher.area(support) >= standing_area(mesh)
-    ]
-    site, bounds = site_of(standing), Mesh.joined(meshes).bounds
-    probes = site.probes(bounds)
-    with progress("Finding the scanner's positions"):
-        positions, trust = (
-            infer_viewpoints(site, probes, bounds, returns) if stations is None else (stations, GIVEN)
+    if not in_one_piece and _is_hollow(finding, void):
+        if trust == GIVEN or (trust.are_stations and finding.is_proud) or complete < 0.25:
+            return Verdict("missing", 0.0, 0.0, seen, note="only a sheet is there")
+        # The top of a deck lies right in the soffit, but a shutter stands proud of its wall.
+        may_be_deck = not finding.solid.is_upright and (
+            trust.are_stations or _is_open_all_round(finding, void)
         )
-        views = [site.viewpoint(position, probes) for position in positions]
-
-    with progress("Finding displaced elements"):
-        shifts = displacements(matcher, meshes, claims, supports, positions)
-        if shifts.any():
-            meshes = [mesh.moved(shift) for mesh, shift in zip(meshes, shifts, strict=True)]
-            claims = matcher.claims(meshes)
-            supports = matcher.supports(meshes, claims)
-
-    # Whatever may be there blocks the view at first, and contests the points where it touches others.
-    # Once some elements have proved missing, those that are still unseen get a second look.
-    verdicts = [Verdict("unseen", None, 0.0, None)] * len(meshes)
-    for look in range(2):
-        if look:
-            if not {"missing", "unseen"} <= {verdict.status for verdict in verdicts}:
-                break
-            claims = [
-                claim[:0] if verdict.status == "missing" else claim
-                for claim, verdict in zip(claims, verdicts, strict=True)
-            ]
-            supports = matcher.supports(meshes, claims)
-        site = site_of(
-            [number for number, support in enumerate(supports) if len(support.points) >= MIN_POINTS]
-        )
-        for number, mesh in track(enumerate(meshes), "Judging elements", len(meshes)):
-            if verdicts[number].status == "unseen":
-                void = find_void(site, number, mesh, claims[number], supports[number], views, trust)
-                verdicts[number] = _verdict(matcher, mesh, supports[number], void, shifts[number], trust)
-
-    owners = np.full(len(scan), -1)
-    for number, claim in enumerate(claims):
-        if verdicts[number].status == "built":
-            owners[claim.points] = number
-    return Findings(verdicts, owners, positions)
+        if finding.is_proud or may_be_deck:
+            return Verdict("unseen", seen=seen, note=COVER_NOTES["covered"])
+    if complete >= FINISHED:
+        is_contradicted = np.sum(void.entered & ~finding.backed) > MAX_CONTRARY * present.sum()
+        if is_contradicted and not has_frame and present.mean() < AMPLY_SEEN:
+            return Verdict("unseen", seen=seen, note="the evidence conflicts")
+        if finding.solid.is_upright and finding.top < LOWEST_TOP and not in_one_piece:
+            return Verdict("unseen", seen=seen, note="only its foot was seen")
+        return Verdict("built", 1.0, coverage, seen, measure(finding.displacement, finding.own, True))
+    if complete < BEGUN or _is_something_else(finding, complete):
+        return Verdict("missing", 0.0, coverage, seen)
+    return Verdict("partial", complete, coverage, seen, measure(finding.displacement, finding.own, False))
 
 
-def _verdict(
-    matcher: Matcher, mesh: Mesh, support: Claim, void: Void, shift: np.ndarray, trust: Trust
-) -> Verdict:
-    present = matcher.area(support)
-    seen = min(1.0, (present + void.area) / mesh.area)
-    coverage = present / max(present + void.area, 1e-12)
-    if coverage >= 0.5:
-        is_ample = present >= min(MIN_SHARE * mesh.area, AMPLE_AREA) or len(support.points) >= AMPLE_POINTS
-        if len(support.points) >= MIN_POINTS and is_ample:
-            return Verdict("built", coverage, seen, float(lengths(shift + support.offset())))
-    else:
-        if trust.are_stations:
-            is_ample = void.area >= min(trust.least_share * mesh.area, AMPLE_AREA)
-        else:
-            # Any one guessed place may look round a corner that the scanner never did.
-            is_ample = (
-                void.area >= trust.least_share * mesh.area and void.agreed_area >= MIN_AGREED * mesh.area
-            )
-        # Points too far apart to make a surface still show that something is there.
-        # And slender parts, such as a window's frame, have more points than their area suggests.
-        against = len(support.points) * (3 if present < standing_area(mesh) else 1)
-        if is_ample and void.expected_points >= MIN_EXPECTED_POINTS + against:
-            return Verdict("missing", coverage, seen, None)
-    return Verdict("unseen", None, seen, None)
+def _without_points(finding: Finding, void: Void, trust: Trust) -> Verdict:
+    is_bare = finding.cover == "bare"
+    share = finding.area / finding.solid.mesh.area if is_bare else 0.0
+    seen = min(1.0, float(void.entered.mean()) + share)
+    note = COVER_NOTES[finding.cover]
+    # Slender parts, such as a window's frame, have more points than their area suggests.
+    against = 2 * len(finding.core) * is_bare
+    # Rays that get behind a cover show that it is empty. Those that pass beside it may be using a doorway.
+    empty = void.entered
+    if empty.mean() <= finding.area / finding.solid.mesh.area:
+        empty = empty & finding.backed & (not is_bare)
+    is_absent = _is_ample(finding, void, empty, trust, against)
+    if is_absent or finding.cover == "shuttered":
+        return Verdict("missing", 0.0, share / max(seen, 1e-9), seen, note=note)
+    return Verdict("unseen", seen=seen, note=note)
+
+
+def _is_outweighed(finding: Finding, void: Void) -> bool:
+    """Whether its points are too few, beside the rays that went in, to be more than its neighbours' edges."""
+    expected = _expected_points(finding, void, void.entered)
+    share = finding.area / finding.solid.mesh.area
+    return len(finding.own) < min(AMPLE_POINTS, expected) or share < 0.2 * void.entered.mean()
+
+
+def _is_gap(finding: Finding, void: Void, empty: np.ndarray, trust: Trust) -> bool:
+    """Whether so much was seen through that the element is unfinished, and not merely in a shadow."""
+    if finding.is_cut_short:
+        trust = GIVEN  # the straight edge at which its points end bears the rays out
+    return _is_ample(finding, void, empty, trust) and empty.sum() >= trust.least_gap * finding.present.sum()
+
+
+def _is_ample(finding: Finding, void: Void, empty: np.ndarray, trust: Trust, against: int = 0) -> bool:
+    if _expected_points(finding, void, empty) < MIN_EXPECTED_POINTS + against:
+        return False
+    if trust.are_stations:
+        return bool(empty.mean() >= min(trust.least_share, AMPLE_VOID / finding.solid.mesh.area))
+    # Any one guessed place may look round a corner that the scanner never did.
+    return bool(empty.mean() >= trust.least_share and np.mean(empty & (void.views > 1)) >= MIN_AGREED)
+
+
+def _expected_points(finding: Finding, void: Void, chosen: np.ndarray) -> float:
+    return float(void.density[chosen].sum() * finding.solid.mesh.area / len(chosen))
+
+
+def _bare_faces(finding: Finding) -> np.ndarray:
+    """The samples on sides that have next to no points, and would have if the element were solid."""
+    solid = finding.solid
+    sides = solid.side_of(solid.samples[1])
+    points = np.bincount(solid.side_of(finding.own.normals), minlength=6)
+    density = points / np.bincount(sides, minlength=6).clip(min=1)
+    widths = np.tile([np.delete(solid.size, axis).min() for axis in range(3)], 2)
+    # A narrow edge has few points of its own at best, so it counts only beside a lone face.
+    is_telling = (widths > NARROW_FACE) | (points.max() > 0.9 * points.sum())
+    is_massive = solid.size[0] > 0.07 and solid.volume > 0.4 * np.prod(solid.size)
+    return ((density < 0.15 * density[points.argmax()]) & is_telling & is_massive)[sides]
+
+
+def _is_hollow(finding: Finding, void: Void) -> bool:
+    """Whether rays went in at the back or the edges of the faces that have points, as over a deck."""
+    solid = finding.solid
+    entered = _bare_faces(finding) & finding.backed & void.entered
+    if solid.is_upright:
+        entered &= np.abs(solid.samples[1][:, 2]) < 0.5  # an unfinished wall has no top
+    # Where an unfinished element ends, a fringe of samples is both near its points and seen through.
+    sides = solid.side_of(solid.samples[1])
+    is_open = np.bincount(sides, entered, 6) > 0.2 * np.bincount(sides, finding.backed, 6)
+    entered &= is_open[sides]
+    returned = is_open[solid.side_of(finding.own.normals)].sum()
+    expected = _expected_points(finding, void, entered)
+    return bool(entered.mean() > 0.01 and expected > 3 * MIN_EXPECTED_POINTS + 4 * returned)
+
+
+def _is_open_all_round(finding: Finding, void: Void) -> bool:
+    """One guessed viewpoint may lie behind an element where no scanner stood, but hardly several."""
+    is_edge = finding.solid.side_of(finding.solid.samples[1]) % 3 > 0
+    entered = void.entered & finding.backed
+    return bool(
+        np.sum(entered & is_edge) > 0.3 * is_edge.sum() or np.mean(entered & (void.views > 1)) > MIN_AGREED
+    )
+
+
+def _is_something_else(finding: Finding, complete: float) -> bool:
+    """Lamps fit a little of an absent ceiling roughly, and a beam's side the top of an absent wall."""
+    solid, core = finding.solid, finding.core
+    is_rough = np.quantile(np.abs(core.gaps), 0.75) > THINNEST_BOARD
+    floats = solid.is_upright and core.feet[:, 2].min() > solid.mesh.bounds[0, 2] + 0.6 * solid.height
+    return bool((is_rough and complete < 0.25) or (floats and complete < 0.5))

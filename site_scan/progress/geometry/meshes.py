@@ -23,6 +23,10 @@ class Mesh:
         return Mesh(np.concatenate([mesh.vertices for mesh in meshes]), np.concatenate(faces))
 
     @staticmethod
+    def of_triangles(triangles: np.ndarray) -> "Mesh":
+        return Mesh(triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3))
+
+    @staticmethod
     def squares(centres: np.ndarray, normals: np.ndarray, half_sides: np.ndarray) -> "Mesh":
         across = np.cross(normals, np.eye(3)[np.abs(normals).argmin(axis=1)])
         across *= (half_sides / lengths(across))[:, None]

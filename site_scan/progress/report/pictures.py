@@ -15,7 +15,7 @@ LIGHT = np.array([0.35, 0.55, 0.76])
 class Camera:
     """A parallel projection that frames `points`."""
 
-    def __init__(self, points: np.ndarray, azimuth: float, elevation: float = 0.5) -> None:
+    def __init__(self, points: np.ndarray, azimuth: float, elevation: float) -> None:
         right = np.array([np.cos(azimuth), np.sin(azimuth), 0])
         ahead = np.cos(elevation) * np.array([-right[1], right[0], 0]) - [0, 0, np.sin(elevation)]
         self.axes = np.array([right, np.cross(ahead, right), ahead])  # right, down, away
@@ -56,5 +56,5 @@ def draw_points(camera: Camera, points: np.ndarray, colours: np.ndarray) -> np.n
 def as_png(picture: np.ndarray) -> bytes:
     file = io.BytesIO()
     image = Image.fromarray(picture.clip(0, 255).astype(np.uint8))
-    image.quantize(128, Image.Quantize.FASTOCTREE).save(file, "png")
+    image.quantize(256, Image.Quantize.FASTOCTREE).save(file, "png")
     return file.getvalue()

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from ....common.console import warn
 from ....common.errors import EdgesmithError
-from ....common.tables import Table, fold, parse_number, read_table
+from ....common.tables import Table, fold, parse_number
 from ..design.elements import Element
 from .reading import ID_COLUMNS, NAME_COLUMNS
 from .tasks import SELECTOR_COLUMNS, Selector, Task, closest_names, selectors_of
+from .workbooks import read_rows
 
 TASK_COLUMNS = (*NAME_COLUMNS[:5], *ID_COLUMNS)
 NOTE_COLUMNS = ("", "note", "notes", "comment", "comments", "remark", "remarks", "description")
@@ -31,7 +32,7 @@ class Plan:
 
 
 def read_mapping(path: Path) -> list[Rule]:
-    table = read_table(path, [*TASK_COLUMNS, *SELECTOR_COLUMNS])
+    table = read_rows(path, [*TASK_COLUMNS, *SELECTOR_COLUMNS])
     task, occurrence = table.require("task", *TASK_COLUMNS), table.find("occurrence")
     _refuse_unknown_columns(table, task)
     rules = []
@@ -59,6 +60,28 @@ def _refuse_unknown_columns(table: Table, task: int) -> None:
                 f"{table.path} has a column, {name!r}, that is no known condition or repeats one.",
                 f"Call it one of {', '.join(SELECTOR_COLUMNS)}, or call it note to have it passed over.",
             )
+
+
+def make_plan(
+    tasks: list[Task], rules: list[Rule], elements: list[Element], schedule: str | Path | None
+) -> Plan:
+    """`schedule` is the file that the user gave, if any. One that plans nothing is refused."""
+    if rules and not tasks:
+        raise EdgesmithError("There is a --mapping, but the design holds no schedule.", "Give --schedule.")
+    plan = join(tasks, rules, elements)
+    if schedule and not plan.due:
+        storeys = ", ".join(sorted({element.storey for element in elements} - {""})) or "none"
+        types = ", ".join(sorted({element.kinds[0] for element in elements}))
+        raise EdgesmithError(
+            f"None of the {len(tasks)} tasks in {schedule} matches an element, so nothing could be late.",
+            "Give --mapping: a CSV with a column task, and any of storey, type, element and property.\n"
+            f"Storeys: {storeys}\nTypes: {types}",
+        )
+    if plan.unmatched_tasks:
+        names = ", ".join(repr(task.name) for task in plan.unmatched_tasks[:3])
+        more = ", ..." * (len(plan.unmatched_tasks) > 3)
+        warn(f"{len(plan.unmatched_tasks)} of {len(tasks)} tasks match no element: {names}{more}")
+    return plan
 
 
 def join(tasks: list[Task], rules: list[Rule], elements: list[Element]) -> Plan:

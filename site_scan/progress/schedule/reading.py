@@ -1,14 +1,16 @@
-"""Read a schedule from MS Project XML, a planner's CSV or an IFC file."""
+"""Read a schedule from a planner's table, MS Project XML, Primavera XER or an IFC file."""
 
 from pathlib import Path
 from xml.etree import ElementTree
 
 from ....common.errors import EdgesmithError
-from ....common.tables import BLANKS, MAX_TABLE_BYTES, read_table
+from ....common.tables import BLANKS, MAX_TABLE_BYTES
 from ..design.ifc_files import IFC_SUFFIXES, open_ifc
 from .dates import DateOrder, parse_dates
 from .ifc_tasks import tasks_of
+from .primavera import read_xer
 from .tasks import Task, loose_columns_of, selectors_of
+from .workbooks import read_rows
 
 NAME_COLUMNS = ("task name", "activity name", "task", "activity", "name", "description", "title")
 ID_COLUMNS = ("activity id", "task id", "task code", "id", "unique id", "uid", "wbs")
@@ -21,23 +23,30 @@ FINISH_COLUMNS = (
 
 def read_schedule(path: Path, order: DateOrder | None = None) -> list[Task]:
     suffix = path.suffix.lower()
-    if suffix in (".mpp", ".xlsx", ".xls", ".xer", ".pp", ".pdf"):
+    if suffix in (".mpp", ".pp", ".pdf"):
         raise EdgesmithError(
-            f"{path} is in its program's own format.", "Save it as MS Project XML or as CSV."
+            f"{path} is in its program's own format.", "Save it as MS Project XML, as XER, or for Excel."
+        )
+    if suffix in (".xml", ".xer") and path.stat().st_size > MAX_TABLE_BYTES:
+        raise EdgesmithError(
+            f"{path} is over {MAX_TABLE_BYTES >> 20} MiB.", "Export the tasks alone, as CSV."
         )
     if suffix in IFC_SUFFIXES:
         tasks = tasks_of(open_ifc(path))
+    elif suffix == ".xer":
+        tasks = read_xer(path)
     else:
         tasks = _project_xml(path) if suffix == ".xml" else _table(path, order)
     if not any(task.finish for task in tasks):
         raise EdgesmithError(
-            f"{path} has no task with a finish date.", "Give an IfcWorkSchedule, MS Project XML or CSV."
+            f"{path} has no task with a finish date.",
+            "Give an IfcWorkSchedule, MS Project XML, XER, Excel or CSV.",
         )
     return tasks
 
 
 def _table(path: Path, order: DateOrder | None) -> list[Task]:
-    table = read_table(path, NAME_COLUMNS + START_COLUMNS + FINISH_COLUMNS)
+    table = read_rows(path, NAME_COLUMNS + START_COLUMNS + FINISH_COLUMNS)
     finish, start, number = (
         table.require(*FINISH_COLUMNS),
         table.find(*START_COLUMNS),
@@ -71,10 +80,6 @@ def _table(path: Path, order: DateOrder | None) -> list[Task]:
 
 
 def _project_xml(path: Path) -> list[Task]:
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise EdgesmithError(
-            f"{path} is over {MAX_TABLE_BYTES >> 20} MiB.", "Export the tasks alone, as CSV."
-        )
     try:
         root = ElementTree.parse(path).getroot()
     except (ElementTree.ParseError, ValueError, LookupError) as error:

@@ -1,6 +1,5 @@
 """Simulated scans of a part-built design, for the example, the tests and the benchmark."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,36 +22,29 @@ class Survey:
     points: np.ndarray
     stations: np.ndarray
     transform: np.ndarray  # scan to design
-    owners: np.ndarray  # for each point, the mesh that it lies on, or -1
     triangles: np.ndarray  # all that stood on the site, in the design's frame
 
 
 def simulate_survey(
-    meshes: list[Mesh],
-    removed: Collection[int],
+    design: list[Mesh],
+    standing: list[Mesh],
     rng: Generator,
     outside: int = 6,
     inside: int = 4,
     scanner: Scanner = Scanner(step=0.3),  # noqa: B008 (frozen)
 ) -> Survey:
-    """Scan the meshes that are not `removed`, among scaffolds and stores, in a random frame."""
-    whole = Mesh.joined(meshes)
+    """Scan what is `standing` on the site of a design, among scaffolds and stores, in a random frame."""
+    whole = Mesh.joined(design)
     low, high = whole.bounds
-    standing = [number for number in range(len(meshes)) if number not in removed]
-    built = [meshes[number].vertices[meshes[number].faces] for number in standing]
-    triangles = np.concatenate([*built, _surroundings(low, high, rng)])
-    owners = np.repeat(standing, [len(part) for part in built]).astype(int)
-    owners = np.append(owners, np.full(len(triangles) - len(owners) + 1, -1))
-
-    everything = Mesh(triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3))
-    obstacles = MeshIndex(Mesh.joined([whole, everything]))
+    triangles = np.concatenate(
+        [*(mesh.vertices[mesh.faces] for mesh in standing), _surroundings(low, high, rng)]
+    )
+    obstacles = MeshIndex(Mesh.joined([whole, Mesh.of_triangles(triangles)]))
     stations = _stations(obstacles, low, high, outside, inside, rng)
     samples = simulate_scan(triangles, stations, scanner, rng)
     transform = pose(rng.uniform(-np.pi, np.pi), rng.uniform(-1, 1, 3) * [50, 50, 5])
     back = np.linalg.inv(transform)
-    return Survey(
-        apply(back, samples.points), apply(back, stations), transform, owners[samples.triangle], triangles
-    )
+    return Survey(apply(back, samples.points), apply(back, stations), transform, triangles)
 
 
 def _ground_level(low: np.ndarray) -> float:

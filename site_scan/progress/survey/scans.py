@@ -12,7 +12,8 @@ from ...clouds.source import Source
 from ...clouds.units import unit_of
 from ..geometry.meshes import lengths
 from ..geometry.poses import apply
-from ..geometry.surfels import nearest, thin, tree_of
+from ..geometry.surfels import thin
+from .lone_station import is_one_view, is_seen_from
 
 SAMPLE_POINTS = 3_000_000
 MAX_POINTS = 4_000_000
@@ -20,7 +21,6 @@ VOXEL = 0.04
 NEAR = 1.0  # further from the design than this, points matter only as things that block the view
 FAR_VOXELS = 3
 FURTHEST = 150.0
-MAX_OVERLAID = 0.05  # of one station's points, the share at an edge, where the range jumps
 
 
 @dataclass(frozen=True)
@@ -41,33 +41,40 @@ class Scan:
     def crs(self) -> str | None:
         return self.source.crs
 
-    def random_points(self, count: int = 10_000) -> np.ndarray:
+    def random_points(self, count: int) -> np.ndarray:
         return self.sample[np.random.default_rng(0).integers(len(self.sample), size=count)]
 
     def stations(self) -> np.ndarray | None:
-        """The file's poses, unless they are only the origin or the offset of a merged cloud."""
-        poses = self.source.stations
-        if poses is None or len(np.unique(poses, axis=0)) > 1:
-            return poses
-        return poses[:1] if _is_one_view(self.sample, poses[0]) else None
+        """The file's poses, unless they are only the origin or the offset of a merged cloud.
 
-    def _chunks(self) -> Iterator[np.ndarray]:
+        A file without any may still be as one scanner recorded it, from the origin.
+        """
+        poses = self.source.stations
+        if poses is None:
+            return np.zeros((1, 3)) if is_seen_from(self.sample, np.zeros(3)) else None
+        if len(np.unique(poses, axis=0)) > 1:
+            return poses
+        return poses[:1] if is_one_view(self.sample, poses[0]) else None
+
+    def chunks(self) -> Iterator[np.ndarray]:
         if len(self.sample) == self.count - self.invalid:
             yield self.sample
         else:
             yield from (chunk.xyz[chunk.valid()] for chunk in self.source.chunks())
 
-    def thinned(self, transform: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        """Transformed points, one to a small cube, and fewer away from `bounds`."""
-        voxel, parts = VOXEL, []
 
-        def even(points: np.ndarray) -> np.ndarray:
-            distance = lengths(points - points.clip(*bounds))
-            near, far = points[distance < NEAR], points[(distance >= NEAR) & (distance < FURTHEST)]
-            return np.vstack([near[thin(near, voxel)], far[thin(far, FAR_VOXELS * voxel)]])
+def thinned(placed: list[tuple[Scan, np.ndarray]], bounds: np.ndarray) -> np.ndarray:
+    """The points of each scan under its transform, one to a small cube, and fewer away from `bounds`."""
+    voxel, parts = VOXEL, []
 
-        with progress(f"Thinning {self.path.name}", self.count) as advance:
-            for points in self._chunks():
+    def even(points: np.ndarray) -> np.ndarray:
+        distance = lengths(points - points.clip(*bounds))
+        near, far = points[distance < NEAR], points[(distance >= NEAR) & (distance < FURTHEST)]
+        return np.vstack([near[thin(near, voxel)], far[thin(far, FAR_VOXELS * voxel)]])
+
+    for scan, transform in placed:
+        with progress(f"Thinning {scan.path.name}", scan.count) as advance:
+            for points in scan.chunks():
                 parts.append(even(apply(transform, points)))
                 if sum(map(len, parts)) > 1.5 * MAX_POINTS:
                     parts = [even(np.vstack(parts))]
@@ -75,20 +82,7 @@ class Scan:
                         voxel *= 1.25
                         parts = [even(parts[0])]
                 advance(len(points))
-        return even(np.vstack(parts)) if len(parts) > 1 else parts[0]
-
-
-def _is_one_view(points: np.ndarray, station: np.ndarray) -> bool:
-    """A scanner measures one range in each direction; from any other place, surfaces lie behind others."""
-    offsets = points[:: len(points) // 300_000 + 1] - station
-    ranges = lengths(offsets).clip(min=1e-9)
-    directions = offsets / ranges[:, None]
-    asked = np.arange(len(ranges)) % 31 == 0
-    if asked.all():
-        return False
-    beside = ranges[~asked][nearest(tree_of(directions[~asked]), directions[asked], np.inf)[1]]
-    jumps = np.abs(beside - ranges[asked]) > 0.3 + 0.05 * ranges[asked].clip(max=20)
-    return bool(jumps.mean() < MAX_OVERLAID)
+    return even(np.vstack(parts)) if len(parts) > 1 else parts[0]
 
 
 def read_scan(path: Path, units: str | None) -> Scan:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..evidence.matching import Matcher
 from ..geometry.ground import Ground
 from ..geometry.meshes import Mesh, MeshIndex, dot, lengths
 from ..geometry.surfels import MAX_RADIUS, nearest, tree_of
+from ..survey.observations import Observations
 
 PROBES = 3000
 GRAZING = 0.2  # the cosine below which a surface may return too little to tell
@@ -36,45 +36,46 @@ class Viewpoint:
     probes: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # those in view
     scanned: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
 
-    def is_borne_out(self, bounds: np.ndarray) -> bool:
-        """Whether the scan has what would be seen from here in the neighbourhood of a box."""
+    def is_borne_out(self, bounds: np.ndarray, least: int) -> bool:
+        """Whether the scan has what would be seen from here in the neighbourhood of a box.
+
+        `least` places there must be in view and scanned.
+        """
         near = self.scanned[lengths(self.probes - self.probes.clip(*bounds)) < NEIGHBOURHOOD]
-        return bool(np.sum(~near) <= 1 + 0.1 * np.sum(near))
+        return bool(np.sum(~near) <= 1 + 0.1 * np.sum(near) and np.sum(near) >= least)
 
 
 class Site:
     """The built elements as designed, and everything else in the scan as `clutter`."""
 
-    def __init__(
-        self, matcher: Matcher, built: dict[int, Mesh], clutter: Mesh, ground: Ground | None
-    ) -> None:
-        self.matcher, self.ground = matcher, ground
-        self.built = Mesh.joined(list(built.values())) if built else None
+    def __init__(self, observed: Observations, built: dict[int, Mesh], clutter: Mesh) -> None:
+        self.observed, self.ground = observed, observed.ground
         meshes = [*built.values(), clutter]
         self.index = MeshIndex(Mesh.joined(meshes))
         self.owners = np.repeat([*built, -1], [len(mesh.faces) for mesh in meshes])
 
     def is_scanned(self, points: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether the scan has a point in the surface at each place, and its points a square metre there."""
-        scan = self.matcher.scan
-        distance, index = nearest(self.matcher.tree, points, MAX_RADIUS)
-        in_plane = np.abs(dot(scan.smoothed[index] - points, normals)) < self.matcher.band
+        scan = self.observed.scan
+        distance, index = nearest(self.observed.tree, points, MAX_RADIUS)
+        in_plane = np.abs(dot(scan.smoothed[index] - points, normals)) < 2 * self.observed.band
         close = distance < np.maximum(0.07, 0.8 * scan.radius[index])
         return close & in_plane, 1 / scan[index].areas.clip(min=1e-6)
 
-    def probes(self, bounds: np.ndarray) -> Probes:
+    def probes(self, standing: list[Mesh], bounds: np.ndarray) -> Probes:
         points, normals = np.empty((0, 3)), np.empty((0, 3))
-        if self.built:
-            points, face = self.built.sample(PROBES)
-            normals = self.built.normals[face]
+        if standing:
+            whole = Mesh.joined(standing)
+            points, face = whole.sample(PROBES)
+            normals = whole.normals[face]
         parts: list[tuple[np.ndarray, ...]] = [(points, normals, *self.is_scanned(points, normals))]
-        if self.ground and self.matcher.on_ground.any():
+        if self.ground and self.observed.on_ground.any():
             parts.append(self._ground_probes(self.ground, bounds))
         return Probes(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _ground_probes(self, ground: Ground, bounds: np.ndarray) -> tuple[np.ndarray, ...]:
         """A shadow on the ground gives away a building that the scan has no other trace of."""
-        found = self.matcher.scan[self.matcher.on_ground]
+        found = self.observed.scan[self.observed.on_ground]
         low = np.maximum(bounds[0] - 4, found.points.min(axis=0))[:2]
         high = np.minimum(bounds[1] + 4, found.points.max(axis=0))[:2]
         plan = low + np.random.default_rng(0).random((PROBES // 3, 2)) * (high - low)
@@ -117,7 +118,7 @@ class Site:
 
     def _unproven(self, position: np.ndarray) -> Viewpoint:
         """With nothing built to go by, the scan as a whole stands in."""
-        scan = self.matcher.scan[:: len(self.matcher.scan) // PROBES + 1]
+        scan = self.observed.scan[:: len(self.observed.scan) // PROBES + 1]
         distance = lengths(scan.points - position)
         seen = self.index.clear(position, scan.points, 0.3)
         if seen.sum() < 5:
@@ -125,8 +126,10 @@ class Site:
         rays = np.median((distance**2 / scan.areas.clip(min=1e-6))[seen])
         return Viewpoint(position, float(distance[seen].max()), -1.0, 1.0, float(rays))
 
-    def beyond(self, points: np.ndarray, directions: np.ndarray, element: int) -> np.ndarray:
-        """What rays meet once they are past an element."""
+    def beyond(
+        self, points: np.ndarray, directions: np.ndarray, element: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What rays meet other than an element, and after how many metres."""
         ray, distance, face = self.index.all_hits(points, directions)
         order = np.flatnonzero(self.owners[face] != element)
         order = order[np.argsort(distance[order])]
@@ -139,18 +142,21 @@ class Site:
         outcome[rays] = np.where(
             scanned | (self.owners[face] < 0), SCANNED, np.where(grazing, OPEN, UNSCANNED)
         )
-        return outcome
+        run = np.full(len(points), np.inf)
+        run[rays] = distance
+        return outcome, run
 
     def _on_reaching_ground(self, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """For rays that meet nothing: those that go down have slipped between the ground's points."""
-        outcome = np.full(len(points), OPEN)
+        # Only the sky returns nothing. Below the scanner there is always something.
+        outcome = np.where(directions[:, 2] < -GRAZING, BURIED, OPEN)
         if self.ground:
             clearance = self.ground.clearance(points)
             run = clearance.clip(min=0) / np.maximum(-directions[:, 2], 1e-6)
             down = (run < 4) | (directions[:, 2] < -GRAZING)
             ends = points[down] + run[down, None] * directions[down]
-            distance, index = nearest(self.matcher.tree, ends, MAX_RADIUS + self.ground.unevenness)
-            found = np.isfinite(distance) & self.matcher.on_ground[index]
+            distance, index = nearest(self.observed.tree, ends, MAX_RADIUS + self.ground.unevenness)
+            found = np.isfinite(distance) & self.observed.on_ground[index]
             buried = clearance[down] < 0
             outcome[down] = np.where(buried, BURIED, np.where(found, SCANNED, UNSCANNED))
         return outcome

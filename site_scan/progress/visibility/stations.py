@@ -15,6 +15,7 @@ CANDIDATES = 400
 MAX_STATIONS = 32
 MIN_GAIN = 0.02  # in log-likelihood a point, for one more station
 MIN_EVIDENCE = 0.25  # likewise, for all stations over an even density
+HUDDLE = 0.6
 BANDS = 18  # of elevation
 SHARES = np.array([0.02, 0.06, 0.15, 0.4])  # of the points, tried for a new station
 
@@ -22,9 +23,9 @@ SHARES = np.array([0.02, 0.06, 0.15, 0.4])  # of the points, tried for a new sta
 class _Mixture:
     def __init__(self, site: Site, returns: np.ndarray) -> None:
         self.site = site
-        distance, index = nearest(site.matcher.tree, returns, 0.2)
-        self.returns = site.matcher.scan[index[np.isfinite(distance)]]
-        self.area = max(1.0, float(site.matcher.areas.sum()))
+        distance, index = nearest(site.observed.tree, returns, 0.2)
+        self.returns = site.observed.scan[index[np.isfinite(distance)]]
+        self.area = max(1.0, float(site.observed.areas.sum()))
         self.stray = 0.02 / self.area
         # Rays a steradian, by elevation: to begin with, even but for the 30 degrees that a tripod hides.
         self.profile = np.where(np.arange(BANDS) < BANDS / 6, 0.2, 1.0)
@@ -135,4 +136,13 @@ def fit_stations(site: Site, returns: np.ndarray) -> np.ndarray:
             others = np.delete(shares, number) @ np.delete(densities, number, axis=0)
             places[number] = mixture.climb(places[number], shares[number], others, steps)
             densities[number] = mixture.densities(places[number : number + 1])[0]
-    return places
+    return _unless_one(places, shares, returns)
+
+
+def _unless_one(places: np.ndarray, shares: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """A scanner whose rays crowd in some direction is fitted as a huddle of stations, and a few strays."""
+    middle = np.median(returns[:, :2], axis=0)
+    huddled = lengths(places[:, :2] - middle) < HUDDLE
+    if shares[huddled].sum() < 0.7 * shares.sum():
+        return places
+    return np.append(middle, places[np.argmax(shares * huddled), 2])[None]

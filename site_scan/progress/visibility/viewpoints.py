@@ -16,6 +16,7 @@ from .stations import fit_stations
 
 EYE_HEIGHT = 1.5
 STANDING, ANYWHERE = 500, 400  # places tried
+AIRBORNE = 0.1  # most scans are taken from a tripod
 MAX_VIEWPOINTS = 40
 MIN_SEEN = 12
 MAX_UNSCANNED = 0.04
@@ -31,12 +32,13 @@ class Trust:
 
     least_share: float  # of an element's surface, hidden faces included, that must be seen through
     doubt: float  # rays that end on something unscanned, for each that ends on something scanned
+    least_gap: float  # surface seen through, for each part that is there, to call an element unfinished
     are_stations: bool
 
 
-GIVEN = Trust(0.01, 0.5, are_stations=True)
-FITTED = Trust(0.02, 0.35, are_stations=True)
-PLAUSIBLE = Trust(0.09, 0.25, are_stations=False)
+GIVEN = Trust(0.01, 0.5, 0.03, are_stations=True)
+FITTED = Trust(0.02, 0.35, 0.08, are_stations=True)
+PLAUSIBLE = Trust(0.09, 0.25, 0.3, are_stations=False)
 
 
 def infer_viewpoints(
@@ -46,6 +48,8 @@ def infer_viewpoints(
     stations = fit_stations(site, returns)
     hits, misses = _views(site, probes, stations)
     plausible = misses <= MAX_UNSCANNED_FROM_STATION * hits.sum(axis=1)
+    if len(stations) == 1 and plausible.all():  # every point helps to fix it
+        return stations, GIVEN
     if plausible.sum() > len(stations) / 2:
         return stations[plausible], FITTED
     return _cover(site, probes, bounds), PLAUSIBLE
@@ -58,6 +62,7 @@ def _cover(site: Site, probes: Probes, bounds: np.ndarray) -> np.ndarray:
     hits, misses = _views(site, probes, places)
     # Scanners stand close to the work, and a view from far off would win on breadth alone.
     appeal = _purity(hits, misses) / (1 + lengths(places - places.clip(*bounds)) / 4)
+    appeal[-ANYWHERE:] *= AIRBORNE
     found = []
     for _ in range(MAX_VIEWPOINTS):
         # What earlier viewpoints explain still counts a little, so that every scanned room gets several.
@@ -76,7 +81,7 @@ def _cover(site: Site, probes: Probes, bounds: np.ndarray) -> np.ndarray:
 
 def _places(site: Site, bounds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Head height above scanned floors, and anywhere in and around the design, for a drone."""
-    scan = site.matcher.scan
+    scan = site.observed.scan
     around = np.all((scan.points > bounds[0] - 15) & (scan.points < bounds[1] + 15), axis=1)
     floors = scan.points[around & scan.flat & (np.abs(scan.normals[:, 2]) > LEVEL)]
     floors = floors[thin(floors, 1.0)]

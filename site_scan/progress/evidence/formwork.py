@@ -1,0 +1,134 @@
+"""Tell an element's own face from a shutter or a deck that stands a board's thickness in front of it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ....models.pointnet.grid import voxels
+from ..geometry.solids import Solid
+from .matching import Claim, Matcher
+
+Cover = Literal["bare", "covered", "shuttered"]
+
+THINNEST_BOARD = 0.011
+RIB_CELL = 0.7  # wider than the spacing of studs and joists
+RIB_DEPTH = 0.06
+MIN_RIBBED = 0.6  # of the cells; furniture and scaffolds leave more of a wall clear
+PROP_CELL, PROP_DEPTH = 0.3, 1.3
+AREA_OF_A_PROP = 6.0
+THIN_FINISH = 0.06
+FAR_OFF, MIN_OFF = 0.07, 0.15
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What the network makes of each point."""
+
+    temporary: np.ndarray
+    formwork: np.ndarray
+
+    @staticmethod
+    def none(count: int) -> "Labels":
+        return Labels(np.zeros(count, bool), np.zeros(count, bool))
+
+
+def cover_of(
+    matcher: Matcher, solid: Solid, own: Claim, pool: Claim, spare: np.ndarray, labels: Labels
+) -> Cover:
+    """Shape alone shows that something covers the element. It takes the network to say that it is formwork.
+
+    `pool` holds the points near the element, and `spare` marks those of the scan that no element owns.
+    """
+    pool = pool[pool.in_face]
+    ribs = pool[spare[pool.points] & (pool.gaps > THINNEST_BOARD)]
+    near = np.concatenate([own.points, ribs.points])
+    if matcher.observed.area(near) < 0.05 * solid.mesh.area:
+        return "bare"
+    ribbed = _ribbed_sides(matcher, solid, own, ribs)
+    if _shows_itself(matcher, solid, own, ribbed):
+        return "bare"
+    # A board fits a thin finish in its place, walers fit a wall that is far out of its own, and the top of a
+    # deck lies right in the soffit.
+    is_off = np.sum((own.gaps > THINNEST_BOARD) | (own.gaps < -FAR_OFF)) >= MIN_OFF * len(own)
+    is_covered = bool(ribbed) and (is_off or solid.size[0] < THIN_FINISH)
+    is_covered = is_covered or (is_off and _is_propped(matcher, solid, own, spare))
+    if not is_covered and not is_proud(own):
+        return "bare"
+    is_covered = is_covered or _is_encased(matcher, solid, own, ribs)
+    areas = matcher.observed.areas[near]
+    formwork, temporary = (areas @ kind[near] / areas.sum() for kind in (labels.formwork, labels.temporary))
+    if formwork > (0.25 if is_covered else 0.5):
+        return "shuttered"
+    return "covered" if is_covered or temporary > 0.6 else "bare"
+
+
+def is_proud(own: Claim) -> bool:
+    """Whether its faces stand in front of their places. Part of a displaced wall's stand behind."""
+    if not len(own):
+        return True
+    behind, in_front = np.quantile(own.gaps, [0.1, 0.6])
+    return bool(behind > -THINNEST_BOARD and in_front > THINNEST_BOARD)
+
+
+def _shows_itself(matcher: Matcher, solid: Solid, own: Claim, ribbed: list[int]) -> bool:
+    """Whether it has a face where no board would be: set back, or in place opposite a deck not yet struck."""
+    area, own = matcher.area(own), own[matcher.sides[own.points] != 0]
+    opposite = [(side + 3) % 6 for side in ribbed if (side + 3) % 6 not in ribbed]
+    is_in_place = np.isin(solid.side_of(own.normals), opposite) & (np.abs(own.gaps) < THINNEST_BOARD)
+    is_set_back = (own.gaps < -THINNEST_BOARD) & (own.gaps > -0.6 * solid.size[0])
+    return (
+        matcher.area(own[is_in_place]) > 0.1 * solid.mesh.area or matcher.area(own[is_set_back]) > 0.15 * area
+    )
+
+
+def _ribbed_sides(matcher: Matcher, solid: Solid, own: Claim, ribs: Claim) -> list[int]:
+    """Those off which studs, walers or joists stand nearly everywhere."""
+    ribbed: list[int] = []
+    if len(ribs) < 10:
+        return ribbed
+    feet, normals = (np.vstack(pair) for pair in [(own.feet, ribs.feet), (own.normals, ribs.normals)])
+    areas = matcher.observed.areas[np.concatenate([own.points, ribs.points])]
+    gaps, sides = np.concatenate([own.gaps, ribs.gaps]), solid.side_of(normals)
+    for side in np.flatnonzero(np.bincount(sides, areas) > 0.2 * areas.sum()):
+        rows = sides == side
+        cells = voxels(np.delete(solid.local(feet[rows]) + solid.size / 2, side % 3, axis=1), RIB_CELL).index
+        # A rib is a step from the surface beside it, which a warp is not.
+        counts = np.bincount(cells)
+        boards = gaps[rows][np.lexsort((gaps[rows], cells))][np.cumsum(counts) - counts + counts // 10]
+        is_rib = gaps[rows] > boards[cells] + RIB_DEPTH
+        whole, standing_off = np.bincount(cells, areas[rows]), np.bincount(cells, areas[rows] * is_rib)
+        if whole[standing_off > 0.08 * whole].sum() > MIN_RIBBED * whole.sum():
+            ribbed.append(int(side))
+    return ribbed
+
+
+def _is_encased(matcher: Matcher, solid: Solid, own: Claim, ribs: Claim) -> bool:
+    """Whether opposite faces both stand in front of their places."""
+    for axis in solid.axes[:2]:
+        areas = [
+            sum(
+                matcher.area(claim[(claim.normals @ side > 0.7) & (claim.gaps > THINNEST_BOARD)])
+                for claim in (own, ribs)
+            )
+            for side in (axis, -axis)
+        ]
+        if min(areas) > max(0.04 * solid.mesh.area, 0.15 * max(areas)):
+            return True
+    return False
+
+
+def _is_propped(matcher: Matcher, solid: Solid, own: Claim, spare: np.ndarray) -> bool:
+    """Whether unbroken lines of points run down from the soffit, as many as a deck needs."""
+    soffit = own[own.normals[:, 2] < -0.9]
+    if len(soffit) <= 0.5 * len(own) or np.quantile(soffit.gaps, 0.1) < -THINNEST_BOARD:
+        return False
+    below = matcher.observed.around(solid.mesh, np.array([-0.1, -0.1, PROP_DEPTH]))
+    points = matcher.scan.points[below[spare[below]]]
+    depth = (np.median(soffit.feet[:, 2]) - points[:, 2]) / PROP_DEPTH
+    points, depth = points[(depth > 0) & (depth < 1)], depth[(depth > 0) & (depth < 1)]
+    if not len(points):
+        return False
+    columns = voxels(points[:, :2], PROP_CELL).index
+    levels = np.bincount(np.unique(4 * columns + (4 * depth).astype(int)) // 4)
+    return np.sum(levels == 4) >= max(3, matcher.area(soffit) / AREA_OF_A_PROP)

@@ -1,0 +1,182 @@
+"""Weigh a scan against every element of a design."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ....common.console import progress, track
+from ..geometry.ground import Ground
+from ..geometry.meshes import Mesh, MeshIndex
+from ..geometry.solids import Solid
+from ..geometry.surfels import Surfels
+from ..survey.observations import Observations
+from ..visibility.clutter import Clutter
+from ..visibility.sides import Sight
+from ..visibility.sight import Site, Viewpoint
+from ..visibility.sky import Sky
+from ..visibility.viewpoints import GIVEN, Trust, infer_viewpoints
+from .findings import MIN_POINTS, REACH, Finding, core_of, cut_back, gather, is_cut_short, points_in_place
+from .formwork import Labels
+from .matching import Matcher
+from .verdicts import Verdict, decide, places_to_try
+from .voids import find_void
+
+CROPPED = 1.0  # with no point this near in plan, at any height, the scan was cut short of an element
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdicts: list[Verdict]
+    owners: np.ndarray  # for each point, the built or partial element that it lies on, or -1
+    gaps: np.ndarray  # how far it lies in front of that element's designed face
+    viewpoints: np.ndarray
+
+
+def judge(
+    solids: list[Solid],
+    scan: Surfels,
+    ground: Ground | None,
+    labels: Labels,
+    stations: np.ndarray | None,
+    returns: np.ndarray,
+    one_piece: Collection[int] = (),
+) -> Judgement:
+    """Without `stations`, they are inferred, helped by `returns`: a random sample of the scan as it came."""
+    # An element that is drawn twice is judged once.
+    firsts: dict[bytes, int] = {}
+    originals = [firsts.setdefault(_fingerprint(solid.mesh), number) for number, solid in enumerate(solids)]
+    numbers = list(firsts.values())
+    solids = [solids[number] for number in numbers]
+
+    with progress("Finding the scanner's positions"):
+        court = _Court(Observations(scan, ground), solids, stations, returns)
+        matcher = court.matcher(court.positions)
+    findings = gather(matcher, solids, labels)
+    verdicts = court.verdicts(findings, [number in one_piece for number in numbers])
+
+    owners, gaps = np.full(len(scan), -1), np.zeros(len(scan), np.float32)
+    for number, finding, verdict in zip(numbers, findings, verdicts, strict=True):
+        if verdict.status in ("built", "partial"):
+            owners[finding.own.points], gaps[finding.own.points] = number, finding.own.gaps
+    by_number = dict(zip(numbers, verdicts, strict=True))
+    return Judgement([by_number[number] for number in originals], owners, gaps, court.positions)
+
+
+def _fingerprint(mesh: Mesh) -> bytes:
+    corners = np.unique(np.rint(1000 * mesh.vertices).astype(int), axis=0)
+    return corners.tobytes()
+
+
+class _Court:
+    def __init__(
+        self, observed: Observations, solids: list[Solid], stations: np.ndarray | None, returns: np.ndarray
+    ) -> None:
+        self.observed, self.solids = observed, solids
+        self.bounds = Mesh.joined([solid.mesh for solid in solids]).bounds
+        self._skies: dict[bytes, Sky] = {}
+        self.is_limited = False
+        self.clutter = Clutter(observed.scan)
+        self.blockers = MeshIndex(self.clutter.tiles(np.ones(len(observed.scan), bool)))
+        self.positions, self.trust = self._inferred(returns) if stations is None else (stations, GIVEN)
+        sight = Sight(self.positions, self.blockers)
+        self.highest = sight.highest_view(observed.scan) if self.trust.are_stations else -1.0
+
+    def _inferred(self, returns: np.ndarray) -> tuple[np.ndarray, Trust]:
+        matcher = self.matcher(np.empty((0, 3)))
+        owns = points_in_place(matcher, self.solids)
+        standing = [
+            number
+            for number, (solid, own) in enumerate(zip(self.solids, owns, strict=True))
+            if len(own) >= MIN_POINTS and matcher.area(own) >= min(0.05 * solid.mesh.area, 3.0)
+        ]
+        meshes = {}
+        for number in standing:
+            solid, core = self.solids[number], core_of(self.solids[number], owns[number])
+            is_short = is_cut_short(solid, core, matcher.area(core))
+            meshes[number] = cut_back(solid.mesh, solid, core) if is_short else solid.mesh
+        site = self._site(meshes, [owns[number].points for number in standing])
+        return infer_viewpoints(site, site.probes(list(meshes.values()), self.bounds), self.bounds, returns)
+
+    def _site(self, meshes: dict[int, Mesh], explained: list[np.ndarray]) -> Site:
+        spare = np.ones(len(self.observed.scan), bool)
+        for points in explained:
+            spare[points] = False
+        return Site(self.observed, meshes, self.clutter.tiles(spare))
+
+    def matcher(self, stations: np.ndarray) -> Matcher:
+        near = np.zeros(len(self.observed.scan), bool)
+        for solid in self.solids if len(stations) else ():
+            near[self.observed.around(solid.mesh, REACH)] = True
+        return Matcher(self.observed, Sight(stations, self.blockers), near)
+
+    def verdicts(self, findings: list[Finding], one_piece: list[bool]) -> list[Verdict]:
+        """What is whole blocks the view as designed, and all else only where it has points.
+
+        Which elements are whole is known after one look, so the doubtful ones get a second.
+        """
+        verdicts = [Verdict("unseen")] * len(findings)
+        standing = {number for number, finding in enumerate(findings) if finding.is_fair}
+        # From a place that is only guessed, whatever may be there must block the view.
+        possible = {
+            number
+            for number, finding in enumerate(findings)
+            if not self.trust.are_stations and len(finding.own) >= MIN_POINTS
+        }
+        whole = {number for number in standing if findings[number].spans} | possible
+        doubtful = list(range(len(findings)))
+        for look in range(2):
+            meshes = {number: findings[number].displacement.mesh() for number in sorted(whole)}
+            site = self._site(meshes, [findings[number].own.points for number in whole])
+            views = self._views(
+                site,
+                [
+                    findings[n].displacement.mesh() if self.trust.are_stations else findings[n].mesh
+                    for n in sorted(standing)
+                ],
+            )
+            for number in track(doubtful, "Judging elements", len(doubtful)):
+                verdicts[number] = self._verdict(
+                    site, views, number, findings[number], one_piece[number], look
+                )
+            built, unseen = (
+                {n for n, one in enumerate(verdicts) if one.status == s} for s in ("built", "unseen")
+            )
+            if (standing, whole) == (built, built | (possible & unseen)):
+                break
+            standing, whole = built, built | (possible & unseen)
+            doubtful = [
+                number
+                for number, (finding, verdict) in enumerate(zip(findings, verdicts, strict=True))
+                if not (
+                    finding.spans
+                    if verdict.status == "built"
+                    else verdict.status == "missing" and self.trust == GIVEN
+                )
+            ]
+        return verdicts
+
+    def _views(self, site: Site, standing: list[Mesh]) -> list[Viewpoint]:
+        probes = site.probes(standing, self.bounds)
+        views = [site.viewpoint(position, probes) for position in self.positions]
+        # Unscanned walls overhead mean a limited field of view, unless points show that it reached further.
+        self.is_limited |= self.trust.are_stations and any(view.highest < 1 for view in views)
+        return [replace(view, highest=self.highest) for view in views] if self.is_limited else views
+
+    def _sky(self, view: Viewpoint) -> Sky:
+        key = view.position.tobytes()
+        if key not in self._skies:
+            self._skies[key] = Sky(self.observed.scan.points, view.position, view.rays)
+        return self._skies[key]
+
+    def _verdict(
+        self, site: Site, views: list[Viewpoint], number: int, finding: Finding, in_one_piece: bool, look: int
+    ) -> Verdict:
+        if not len(self.observed.around(finding.solid.mesh, np.array([CROPPED, CROPPED, np.inf]))):
+            return Verdict("unseen", note="outside the scan")
+        # An element that is partly there is itself among the probes, and would speak against every viewpoint.
+        if self.trust != GIVEN and (look or not finding.is_fair):
+            least = 0 if self.trust.are_stations else 1
+            views = [view for view in views if view.is_borne_out(finding.solid.mesh.bounds, least)]
+        void = find_void(site, number, finding, places_to_try(finding), views, self.trust, self._sky)
+        return decide(finding, void, self.trust, in_one_piece)
