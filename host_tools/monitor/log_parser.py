@@ -121,7 +121,7 @@ class LogParser:
             labels = list(filter(None, labels))
         has_failure = b"ailed" in lines  # one pass, where each line would take its own
         between = b"".join(pieces[::5])
-        reports, garbled = _reports(text, between) if _TIME in between else ([], 0)
+        reports, garbled = _reports(text, between) if between.count(_TIME) > is_open else ([], 0)
         return Findings(
             reports=reports,
             text=lines,

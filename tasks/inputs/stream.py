@@ -12,6 +12,7 @@ import numpy as np
 
 from ...common.data import Dataset, open_data, wrap_arrays
 from ...common.data.arrays import ARRAY_SUFFIXES
+from ...common.data.cifar import is_cifar_batch
 from ...common.data.files import ClassedFiles, Member, is_picture, list_members
 from ...common.data.source import Split
 from ...common.errors import EdgesmithError
@@ -46,7 +47,7 @@ class Stream(Input, ABC):
             return []
         members = list_members(path, split)
         files = [file for file in members if file.parts[-1].lower().endswith(cls.suffixes)]
-        pictures = sum(is_picture(file.parts[-1]) for file in members)
+        pictures = sum(is_picture(file.parts[-1]) or is_cifar_batch(file.parts[-1]) for file in members)
         return files if len(files) > pictures else []  # else they are the pictures' labels
 
     def open(self, path: Path, split: Split) -> Dataset:

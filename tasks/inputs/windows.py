@@ -113,7 +113,10 @@ class Windows(Source):
         self.count, self.starts = sum(counts), np.cumsum([0, *counts])
         if not any(answer is None for answer in answers):
             self._take_answers(np.concatenate([answer for answer in answers if answer is not None]))
-        elif files.targets is not None:
+            return
+        if windowing.target:  # a column that the model remembers, and these logs lack
+            files = ClassedFiles(files.members, split)
+        if files.targets is not None:
             self.class_names, self.targets = files.class_names, np.repeat(files.targets[self.files], counts)
 
     def _follow(self, log: Log, roles: Roles) -> None:
