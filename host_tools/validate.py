@@ -106,6 +106,10 @@ def validate_graph(
     """What the user has `stated` holds even where the metric would choose otherwise."""
     reference, task = Interpreter(graph), Task.of(graph)
     dataset = task.open(data, "test")
+    if stated and stated.target and dataset.targets is None:
+        raise EdgesmithError(
+            f"{dataset.path} has no column {stated.target[0]!r}.", "Give --target a name, or a number from 1."
+        )
     graph = with_task(graph, (stated or TaskOptions()).over(task.for_scoring(dataset)))
     task = Task.of(graph)
     is_one_sequence = any(tensor.is_variable for tensor in graph.tensors()) and not task.stream

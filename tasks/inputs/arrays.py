@@ -103,7 +103,7 @@ class Input:
     def _takes_no_pictures(self) -> EdgesmithError:
         return EdgesmithError(
             f"{self.network.name} takes {listed(self.tensors)}, which is not plainly a picture.",
-            "If it is one, give --input picture. Otherwise give arrays, in an .npy or .npz file.",
+            "If it is one, give --input picture. Otherwise give arrays, CSV logs, or sound with --audio.",
         )
 
 

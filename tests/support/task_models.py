@@ -5,7 +5,7 @@ import math
 import numpy as np
 from edgesmith.convert.describing import with_task
 from edgesmith.tasks.options import TaskOptions
-from support.graphs import GraphBuilder
+from support.graphs import GraphBuilder, run_tflm
 
 
 def passing_on(
@@ -28,8 +28,6 @@ def passing_on(
 
 def real_outputs(graph, inputs):
     """In float64, from tflite-micro."""
-    from support.graphs import run_tflm
-
     (outputs,) = run_tflm(graph, [inputs])
     pairs = zip(outputs, graph.outputs, strict=True)
     return [(values.astype(np.float64) - y.zero_point) * (y.scale or 1) for values, y in pairs]

@@ -1,5 +1,6 @@
 """Each family's C against its published formulas, and AP50 against pycocotools."""
 
+import gzip
 import json
 import math
 import shutil
@@ -284,3 +285,13 @@ def test_drawings_replace_only_their_own_kind(annotated, tmp_path):
     x0, _, x1, y1 = map(int, box["box"])
     changed = (np.asarray(Image.open(tmp_path / "0.png")) != noise((64, 96, 3))).any(axis=-1)
     assert changed[min(y1, 63), x0:x1].all()
+
+
+def test_a_public_yolov8_has_its_reference_precision(real_data, tmp_path):
+    """0.351 is from tflite-micro's outputs and pycocotools, with bilinear resizing."""
+    packed = real_data / "tasks" / "detectors" / "yolov8n_192_person.tflite.gz"
+    (tmp_path / "m.tflite").write_bytes(gzip.decompress(packed.read_bytes()))
+    result = validate(
+        tmp_path / "m.tflite", real_data / "tasks" / "coco.tar.gz", task="detect", labels=["person"]
+    )
+    assert (result.mismatches, result.metrics["ap50"]) == (0, pytest.approx(0.351, abs=0.01))

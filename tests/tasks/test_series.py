@@ -1,6 +1,7 @@
 """Sensor logs: how they are read, cut into windows and scored."""
 
 import ctypes
+import subprocess
 import zipfile
 
 import numpy as np
@@ -10,6 +11,7 @@ from edgesmith.common.files import write_files
 from edgesmith.common.preprocessing import Preprocessing
 from edgesmith.convert.conversion import convert_model
 from edgesmith.convert.describing import with_task
+from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.compiler import compile_graph
 from edgesmith.host_tools.validate import validate
 from edgesmith.tasks.options import TaskOptions
@@ -94,8 +96,6 @@ def test_a_bad_log_gets_one_message(tmp_path, text, message):
 
 @pytest.mark.parametrize(("shape", "stride"), [((1, 5, 3), 2), ((1, 3, 5), 7)])
 def test_the_ring_buffer_takes_pieces_of_any_length(tmp_path, shape, stride):
-    import subprocess
-
     need_program("gcc")
     graph = passing_on(shape, [(1, 2)], 1 / 32, 5, window=5, stride=stride)
     graph = with_task(graph, preprocessing=Preprocessing((1, 0, -2), (0.5, 2, 1)))
@@ -144,6 +144,8 @@ def test_a_target_column_gives_errors_and_gates(tmp_path):
         "rmse": metrics.root_mean_squared_error(y[2:], x[:-2]),
     }
     assert (result.task, result.metrics) == ("regress", pytest.approx(expected))
+    with pytest.raises(EdgesmithError, match="no column 'tear'"):
+        validate(model, tmp_path / "log.csv", task=TaskOptions(columns="load", target="tear"))
     result.require(max_mae=expected["mae"] + 1e-6)
     with pytest.raises(EdgesmithError, match="past --max-rmse"):
         result.require(max_rmse=expected["rmse"] - 1e-6)
@@ -178,8 +180,6 @@ def test_an_anomaly_threshold_comes_from_the_normal_data(tmp_path):
 
 def test_the_sine_model_has_tflms_error(real_data):
     model, log = real_data / "models" / "hello_world_int8.tflite", real_data.parent / "cases" / "sine.csv"
-    from edgesmith.convert.loading import load_graph
-
     graph, (x, y) = load_graph(model), np.loadtxt(log, delimiter=",", skiprows=1).T
     (given,), (made,) = graph.inputs, graph.outputs
     levels = np.clip(np.round(x / given.scale) + given.zero_point, -128, 127).astype(np.int8)
