@@ -87,7 +87,9 @@ def observe(graph: Graph, readers: dict[Op, Reader], batch: Batch) -> None:
                 [tf.reduce_sum(x * _direction(x.numpy(), is_scores, random)) for x, is_scores in pairs]
             )
         for op, gradient in zip(
-            inputs, tape.gradient(blend, list(inputs.values()), unconnected_gradients="zero"), strict=True
+            inputs,
+            tape.gradient(blend, list(inputs.values()), unconnected_gradients=tf.UnconnectedGradients.ZERO),
+            strict=True,
         ):
             shape = (-1, data_input(op).size // readers[op].width, readers[op].width)
             x = inputs[op].numpy().reshape(shape)
@@ -98,7 +100,7 @@ def observe(graph: Graph, readers: dict[Op, Reader], batch: Batch) -> None:
 
 
 def _direction(results: np.ndarray, is_scores: bool, random: np.random.Generator) -> np.ndarray:
-    noise = random.choice(np.float32([-1, 1]), results.shape)
+    noise = random.choice([-1, 1], results.shape).astype(np.float32)
     if not is_scores:
         return noise / np.float32(np.sqrt(results[0].size * results.var()) or 1)
     shares = tf.nn.softmax(results / 2).numpy()  # only the classes in the running count

@@ -14,9 +14,10 @@ from ...tasks.options import TaskOptions
 from ...tasks.outputs.scores import with_class_targets
 from ...tasks.task import Data, Task
 from ..accuracy import class_targets
-from ..describing import Labels, with_task
+from ..describing import Labels, with_learnt_task, with_task
 from ..graph.ir import Graph
 from ..importers.source import Source
+from ..quantization.quantizer import quantize_graph
 from ..samples import Samples
 from ..stages import calibration_samples, float_graph, needs_conversion, with_input_range
 from ..training.lessons import Lesson, require_trainable
@@ -24,6 +25,7 @@ from .surgery import headless, trainable, with_fitted_head, with_head
 
 FEWEST_SAMPLES = 50
 FEWEST_A_CLASS = 10
+_CALIBRATION_SAMPLES = 500
 _HEAD_BYTES = 512 << 20
 
 
@@ -35,6 +37,10 @@ class Material:
     lesson: Lesson
     examples: Dataset
     test: Dataset  # never trained on
+
+    def quantize(self, graph: Graph, lesson: Lesson) -> Graph:
+        samples = Samples(lesson.samples.dataset.take(lesson.trained[:_CALIBRATION_SAMPLES]), graph)
+        return with_learnt_task(quantize_graph(graph, samples, with_care=True).quantized.graph, self.examples)
 
 
 def open_material(
@@ -56,7 +62,8 @@ def open_material(
         )
     names = read_labels(Path(labels)) if isinstance(labels, str | Path) else labels
     classes = _new_classes(with_class_targets(examples) or examples, names) if new_classes else None
-    given = with_input_range(given, given, examples)
+    if any(tensor.quantization for tensor in given.tensors()):
+        given = with_input_range(given, given, examples)
     original = trainable(float_graph(given, source)[0])
     require_trainable(original, "`edgesmith convert` takes it as it is.")
     start = original = calibration_samples(original, examples.subset(64)).graph
@@ -78,7 +85,7 @@ def open_material(
 
 
 def _new_classes(dataset: Dataset, labels: Sequence[str] | None) -> list[str]:
-    targets = np.ravel(dataset.with_classes(labels).targets)
+    targets = np.asarray(dataset.with_classes(labels).targets).ravel()
     if targets.size != len(dataset):
         raise EdgesmithError(f"{dataset.path} has several labels a sample.", "Give each sample one class.")
     if targets.max() >= len(dataset):
@@ -92,7 +99,7 @@ def _new_classes(dataset: Dataset, labels: Sequence[str] | None) -> list[str]:
         )
     if counts.min() < FEWEST_A_CLASS:
         raise EdgesmithError(
-            f"The class {names[counts.argmin()]!r} has {counts.min()} samples to train on.",
+            f"The class {names[int(counts.argmin())]!r} has {counts.min()} samples to train on.",
             f"Give each class at least {FEWEST_A_CLASS}; a hundred do much better.",
         )
     return list(names)

@@ -30,8 +30,11 @@ class Prices:
         self._ranges = rough_ranges(channels.graph, batch)
         self._known: dict[tuple[Op, tuple[int, ...]], np.ndarray] = {}
 
-    def of(self, op: Op, kept: np.ndarray) -> np.ndarray:
-        """Cycles, RAM and flash. They add up over operators, and `shares` compares two sums."""
+    def total(self, ops: list[Op], kept: np.ndarray) -> np.ndarray:
+        """Cycles, RAM and flash. `shares` compares two of these."""
+        return sum((self._of(op, kept) for op in ops), np.zeros(3))
+
+    def _of(self, op: Op, kept: np.ndarray) -> np.ndarray:
         tensors = [x for x in (*op.inputs, *op.outputs) if x and x in self.channels.numbers]
         key = op, tuple(int(kept[self.channels.numbers[tensor]].sum()) for tensor in tensors)
         if key not in self._known:

@@ -54,9 +54,7 @@ class Pruning:
         ]
         self._kept = np.ones(self.channels.count, bool)
         priced = {op for ops in self._touched for op in ops} | set(filter(is_weighted, graph.ops))
-        self._whole = self._left = sum(
-            (self.prices.of(op, self._kept) for op in graph.ops if op in priced), np.zeros(3)
-        )
+        self._whole = self._left = self.prices.total([op for op in graph.ops if op in priced], self._kept)
         self._offers: dict[int, list[_Cut]] = {}
         self._cuts: list[list[int]] = []
         self._shares = [np.ones(3)]  # after each number of cuts
@@ -102,7 +100,7 @@ class Pruning:
         group, ops, kept = self.groups[index], self._touched[index], self._kept.copy()
         unit = _UNIT * max(1, len(group) // (_UNIT * _BLOCKS))
         precisions = {self.readers[op]: self.readers[op].precision for op in ops if op in self.readers}
-        before = sum(self.prices.of(op, kept) for op in ops)
+        before = self.prices.total(ops, kept)
         cuts, numbers, loss = [], [], 0.0
         while len(cuts) < 2 and (left := group[kept[group]]).size > least_width(len(group)):
             losses = np.zeros(self.channels.count)
@@ -116,11 +114,7 @@ class Pruning:
                 for position in np.flatnonzero(self._read_by(reader.op) == number).tolist():
                     precisions[reader] = without_channel(precisions[reader], position)
             if (left.size - 1) % unit == 0:
-                cuts.append(
-                    _Cut(
-                        numbers, loss, before - sum(self.prices.of(op, kept) for op in ops), dict(precisions)
-                    )
-                )
+                cuts.append(_Cut(numbers, loss, before - self.prices.total(ops, kept), dict(precisions)))
         return cuts
 
     def _read_by(self, op: Op) -> np.ndarray:

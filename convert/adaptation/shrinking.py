@@ -1,7 +1,7 @@
 """Fits a model to a budget: a smaller picture, rounds of pruning, and training in between."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,8 +36,12 @@ class Budget:
     cycles: Cycles
 
     def goal(self, use: np.ndarray) -> np.ndarray:
-        """The share of each that may remain."""
-        return (1 - _MARGIN) * self.limits / use
+        """The share of each that may remain. A build fills the RAM that it may, so RAM has no margin."""
+        shares = self.limits / use
+        return np.where([False, shares[1] >= 1, False], np.inf, (1 - _MARGIN) * shares)
+
+    def is_met(self, use: np.ndarray) -> bool:
+        return bool((self.goal(use) >= 1).all())
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,10 @@ class Stage:
     graph: Graph  # in float
     use: np.ndarray
     school: School
-    is_last: bool = False
 
 
-def shrink(start: Stage, budget: Budget, steps: int) -> Iterator[Stage]:
-    """Each stage on the way. The last meets the budget, unless nothing more can be removed."""
+def shrink(start: Stage, budget: Budget, steps: int, report: Callable[[Stage], object]) -> Stage:
+    """It meets the budget, unless nothing more can be removed. `report` is given each stage on the way."""
     stage = _best_size(start, budget, max(round(_TRIAL_SHARE * steps), _LEAST_STEPS))
     least = min(budget.goal(stage.use).min(), 1)
     rounds = int(np.clip(math.ceil(math.log(least) / math.log(_KEPT_A_ROUND)), 1, _MOST_ROUNDS))
@@ -61,8 +64,8 @@ def shrink(start: Stage, budget: Budget, steps: int) -> Iterator[Stage]:
             break
         graph, few = pruning.graph(count), max(round(_ROUNDS_SHARE * steps / (rounds - 1)), _LEAST_STEPS)
         graph, _ = stage.school.train(f"Round {number} of {rounds}", graph, few, usual_rate(steps, _RATE))
-        yield (stage := measured(f"Round {number} of {rounds}", graph, stage.school, budget))
-    yield last_round(
+        report(stage := measured(f"Round {number} of {rounds}", graph, stage.school, budget))
+    return last_round(
         f"Round {rounds} of {rounds}", stage, budget, round(steps * (1 - _ROUNDS_SHARE * (rounds > 1)))
     )
 
@@ -70,7 +73,7 @@ def shrink(start: Stage, budget: Budget, steps: int) -> Iterator[Stage]:
 def last_round(name: str, stage: Stage, budget: Budget, steps: int, gently: bool = False) -> Stage:
     cut = _fitted(stage, budget)
     graph, _ = stage.school.train(name, cut.graph, steps, usual_rate(steps, _RATE / 10 if gently else _RATE))
-    return Stage(name, graph, cut.use, stage.school, is_last=True)
+    return Stage(name, graph, cut.use, stage.school)
 
 
 def measured(name: str, graph: Graph, school: School, budget: Budget) -> Stage:
@@ -86,17 +89,23 @@ def _pruning(stage: Stage, budget: Budget) -> Pruning:
 
 def _fitted(stage: Stage, budget: Budget) -> Stage:
     """Prices are estimates, so the number of cuts is corrected by measurements."""
-    if (budget.goal(stage.use) >= 1).all():
+    if budget.is_met(stage.use):
         return stage
-    pruning, tried = _pruning(stage, budget), {0: stage}
-    count = pruning.cuts_for(budget.goal(stage.use))
-    while count not in tried:
-        tried[count] = measured(stage.name, pruning.graph(count), stage.school, budget)
-        if len(tried) > _CORRECTIONS and any((budget.goal(each.use) >= 1).all() for each in tried.values()):
-            break
-        count = pruning.cuts_for(pruning.shares_after(count) * budget.goal(tried[count].use))
-    fitting = [count for count, each in tried.items() if (budget.goal(each.use) >= 1).all()]
-    return tried[min(fitting, default=max(tried))]
+    pruning, too_few, enough = _pruning(stage, budget), 0, None
+    count, best, corrections = pruning.cuts_for(budget.goal(stage.use)), stage, 0
+    while too_few < count and (enough is None or (count < enough and corrections <= _CORRECTIONS)):
+        tried = measured(stage.name, pruning.graph(count), stage.school, budget)
+        if budget.is_met(tried.use):
+            best, enough = tried, count
+        else:
+            best, too_few = (best if enough else tried), count
+        count, corrections = (
+            pruning.cuts_for(pruning.shares_after(count) * budget.goal(tried.use)),
+            corrections + 1,
+        )
+        if enough and count <= too_few:
+            count = (too_few + enough) // 2
+    return best
 
 
 def _best_size(start: Stage, budget: Budget, steps: int) -> Stage:

@@ -42,10 +42,13 @@ def other_layer(op: Op, values: Mapping[Tensor, Any], input_range: Range | None)
         return _moved(op, operands)
     if not definition.gradient or op.kind in WEIGHTED:
         return _frozen(op, values)
-    if len(operands) > 1:  # they broadcast behind the axis of samples
-        rank = len(op.output.shape) + 1
-        operands = [tf.reshape(v, (-1, *[1] * (rank - len(v.shape)), *v.shape[1:])) for v in operands]
-    return [_computed(op, operands)]
+    return [_computed(op, _aligned(operands, op) if len(operands) > 1 else operands)]
+
+
+def _aligned(operands: list[Any], op: Op) -> list[Any]:
+    """They broadcast behind the axis of samples."""
+    rank = len(op.output.shape) + 1
+    return [tf.reshape(x, (-1, *[1] * (rank - len(x.shape)), *x.shape[1:])) for x in operands]
 
 
 def _looped(loop: Loop, outer: Mapping[Tensor, Any]) -> list[Any]:
@@ -114,10 +117,8 @@ def _quickly_moved(op: Op, values: Mapping[Tensor, Any]) -> Any:
         case "GATHER" if settings is not None and not op.option("batch_dims"):
             return tf.gather(x, settings, axis=op.option("axis") % len(op.input().shape) + 1)
         case "SELECT_V2":
-            operands = [values[tensor] for tensor in op.inputs if tensor]
-            return tf.where(
-                *(tf.reshape(v, (-1, *[1] * (rank + 1 - len(v.shape)), *v.shape[1:])) for v in operands)
-            )
+            condition, chosen, other = _aligned([values[tensor] for tensor in op.inputs if tensor], op)
+            return tf.where(condition, chosen, other)
     return None
 
 

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -27,14 +28,16 @@ class Journal:
     """Each run has a name. A finished one is kept as its result, and the current one as its start and state.
 
     `identity` changes with the model, the data and the options, so that no other job resumes from it.
+    With `force`, another job's file is replaced.
     """
 
-    def __init__(self, path: Path, identity: str) -> None:
+    def __init__(self, path: Path, identity: str, force: bool = False) -> None:
         self.path = path
         self._header = {"version": VERSION, "identity": identity, "losses": {}, "current": None}
         self._arrays: dict[str, np.ndarray] = {}
-        if path.exists():
-            self._read(identity)
+        with suppress(*[EdgesmithError] * force):
+            if path.exists():
+                self._read(identity)
 
     def result(self, name: str, model_name: str) -> tuple[Graph, float] | None:
         loss = self._header["losses"].get(name)
@@ -49,7 +52,7 @@ class Journal:
         )
         return (
             read_tflite(self._arrays["start"].tobytes(), model_name),
-            Position(*current["position"], best),
+            Position(**current["position"], best=best),
             state,
         )
 
@@ -62,7 +65,7 @@ class Journal:
         self._header["current"] = {
             "name": name,
             "size": len(state),
-            "position": [at.step, at.rate_factor, at.best_loss],
+            "position": {"step": at.step, "rate_factor": at.rate_factor, "best_loss": at.best_loss},
         }
         arrays = {
             f"{kind} {n}": x for kind, xs in (("state", state), ("best", at.best)) for n, x in enumerate(xs)
@@ -83,7 +86,7 @@ class Journal:
                 if header["identity"] != identity:
                     raise EdgesmithError(
                         f"{self.path} is from a run with another model, other data or other options.",
-                        "Run that again to finish it, delete the file, or choose another output.",
+                        "Run that again to finish it, or give --force to start anew.",
                     )
                 self._arrays = {key: saved[key] for key in saved.files if key != "edgesmith_journal"}
         except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:

@@ -52,9 +52,9 @@ class Layer:
         self._means = along_inputs(op, rows.mean(axis=0) * (op.kind != "TRANSPOSE_CONV"))
         self._whitening = _whitening(op, inputs, input_sizes) if whitens else None
         self._others = [axis for axis in range(weights.ndim) if axis != output_axis(op)]
-        self.change = tf.Variable(np.zeros_like(weights))
-        self.shift = tf.Variable(np.zeros_like(self._bias_units))
-        self.mask = tf.Variable(np.float32((weights != 0) | ((weights == 0).mean() < _PRUNED_SHARE)))
+        self.change = tf.Variable(tf.zeros(weights.shape))
+        self.shift = tf.Variable(tf.zeros(self._bias_units.shape))
+        self.mask = tf.Variable(tf.cast((weights != 0) | ((weights == 0).mean() < _PRUNED_SHARE), tf.float32))
 
     def parameters(self) -> tuple[Any, Any]:
         """The weights and the bias as they now stand."""
@@ -64,6 +64,10 @@ class Layer:
         weights = (original + change * self._units) * self.mask
         drift = tf.reduce_sum((weights - original) * self._means, self._others)
         return weights, bias_of(self.op) + self.shift * self._bias_units - drift
+
+    def as_it_stands(self) -> Op:
+        weights, bias = self.parameters()
+        return with_weights(self.op, weights.numpy(), bias.numpy())
 
     def rounded(self, weights: Any) -> Any:
         """Gradients pass straight through."""
@@ -132,9 +136,7 @@ class Network:
 
     def graph(self) -> Graph:
         """With the weights as they now stand, and the same tensors between them."""
-        tuned = {
-            op: with_weights(op, *map(np.asarray, layer.parameters())) for op, layer in self.layers.items()
-        }
+        tuned = {op: layer.as_it_stands() for op, layer in self.layers.items()}
         return replace(self.source, ops=[tuned.get(op, op) for op in self.source.ops])
 
     def _parameters(self, op: Op) -> tuple[Any, Any]:

@@ -21,7 +21,7 @@ class Optimizer:
         self._adam_share = _ADAM_SHARE if orthogonal else 1.0
         self._means = [tf.Variable(tf.zeros_like(variable)) for variable in self.variables]
         self._squares = [tf.Variable(tf.zeros_like(variable)) for variable in self.variables]
-        self._count = tf.Variable(0.0)
+        self._count = tf.Variable(tf.zeros(()))
         self.state = [
             *self.variables,
             *(layer.mask for layer in layers),
