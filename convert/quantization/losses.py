@@ -51,8 +51,8 @@ def output_losses(graph: Graph, changes: Sequence[Change], batch: Batch, read: R
 
 
 def rounding_to(scale: float, zero_point: int, dtype: np.dtype) -> Callable[[np.ndarray], np.ndarray]:
-    low, high = np.iinfo(dtype).min - zero_point, np.iinfo(dtype).max - zero_point
-    return lambda x: np.rint(x / np.float32(scale)).clip(low, high) * np.float32(scale)
+    low, high = ((level - zero_point) * scale for level in (np.iinfo(dtype).min, np.iinfo(dtype).max))
+    return lambda x: np.rint(x.clip(low, high) / np.float32(scale)) * np.float32(scale)
 
 
 def _relative_power(got: np.ndarray, wanted: np.ndarray) -> float:

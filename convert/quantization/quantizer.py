@@ -56,7 +56,7 @@ def quantize_graph(
         if careful.agreement(improved).signal_db > close.signal_db:
             calibrator, calibrated = careful, improved
     if activations == "auto" and (close.is_poor or close.drowned):
-        return widened(calibrator, calibrated)
+        return widened(calibrator, calibrated, close.is_poor)
     return calibrated
 
 

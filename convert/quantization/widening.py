@@ -18,14 +18,17 @@ _BISECTIONS = 5
 _CYCLES_A_VALUE = 8  # what 16 bits add, roughly, beside one cycle for each two products
 
 
-def widened(calibrator: Calibrator, narrow: Calibration) -> Calibration:
-    """The fewest that give a good result or, failing that, nearly all that 16 bits can give."""
+def widened(calibrator: Calibrator, narrow: Calibration, was_poor: bool) -> Calibration:
+    """The outputs that lose their small values and, if the model was poor, the fewest that make it good.
+
+    Where no choice does, those that give nearly all that 16 bits can give.
+    """
     groups = _Groups(calibrator)
     close = calibrator.agreement(narrow)
     needed = [groups.owners[tensor] for tensor in calibrator.plan.outputs if tensor.name in close.drowned]
     best = calibrator.build(groups.closed(needed)) if needed else narrow
     close = calibrator.agreement(best) if needed else close
-    if close.signal_db >= GOOD_DB or close.within_rounding:
+    if not was_poor or close.signal_db >= GOOD_DB or close.within_rounding:
         return best
     order = groups.ranked(narrow)
     widest = calibrator.build(groups.closed(order))
