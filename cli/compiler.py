@@ -59,6 +59,17 @@ def compile_command(
     sdk: Annotated[
         bool, typer.Option("--sdk", help="Add a CMake module, and a replacement for eIQ's model.cpp.")
     ] = False,
+    server: Annotated[
+        bool,
+        typer.Option("--server", help="Add what lets monitor, profile, validate and run reach your project."),
+    ] = False,
+    arduino: Annotated[
+        bool,
+        typer.Option(
+            "--arduino", help="Write a library for Arduino and PlatformIO, by default for a Teensy 4."
+        ),
+    ] = False,
+    zephyr: Annotated[bool, typer.Option("--zephyr", help="Write a Zephyr module, with a sample.")] = False,
     calibration: options.Calibration = None,
     labels: options.Labels = None,
     task: task_options.Task = None,
@@ -85,6 +96,9 @@ def compile_command(
         selftest=selftest,
         place=_budgets(place) if place else None,
         sdk=sdk,
+        server=server,
+        arduino=arduino,
+        zephyr=zephyr,
         calibration=calibration,
         preprocessing=preprocessing,
         task=task,
@@ -113,7 +127,12 @@ def compile_command(
     }
 
     def show() -> None:
-        print(f"Wrote {output}. Include {name}.h, and build every .c and .S file.")
+        if arduino:
+            print(f"Wrote {output}. Put it in Arduino's libraries or PlatformIO's lib; see examples/Serve.")
+        elif zephyr:
+            print(f"Wrote {output}. Try it with: west build -b BOARD {output / 'sample'}")
+        else:
+            print(f"Wrote {output}. Include {name}.h, and build every .c and .S file.")
         parts = f"arena {program.arena_bytes:,}, state {program.state_bytes:,}"
         parts += f", stack at most {program.stack_bytes:,}"
         if compiled.placement:

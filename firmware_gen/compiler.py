@@ -17,6 +17,7 @@ from ..convert.loading import load_graph
 from ..tasks.options import TaskOptions
 from ..tasks.task import Task
 from . import operators
+from .application.server import with_server
 from .backends.armv7em import offers
 from .budgets import fitted_program
 from .control_flow import control_variants
@@ -35,7 +36,11 @@ from .passes.shuffles import pick_channels
 from .passes.state import keep_windows
 from .placement import Placement, check_budgets, dtcm_budget, place_in_project, spread_in_project
 from .program import FRAME_BYTES, Program, state_sizes
-from .targets.board import load_board
+from .projects.arduino import ARDUINO, TEENSY
+from .projects.packaging import compile_project, without_edited_examples
+from .projects.project import Project
+from .projects.zephyr import ZEPHYR
+from .targets.board import DEFAULT_BOARD, load_board
 from .targets.target import Target, target_for
 from .task_code import TASK_FILES, task_declarations, task_parts, task_sources
 
@@ -47,7 +52,7 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
     partial(share_global_features, is_taken=offers.takes),
     hoist_shortcuts,
 )
-OPTIONAL_FILES = (*TASK_FILES, "_eiq.c", "_eiq.h", ".cmake")
+OPTIONAL_FILES = (*TASK_FILES, "_eiq.c", "_eiq.h", ".cmake", "_server.c", "_server.h", "_mcuxpresso.h")
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class CompiledModel:
 
 def compile_model(
     model: str | Path,
-    output: Path,
+    output: str | Path,
     *,
     name: str = "model",
     cpu: str | None = None,
@@ -102,44 +107,62 @@ def compile_model(
     selftest: bool = False,
     place: Mapping[str, int] | None = None,
     sdk: bool = False,
+    server: bool = False,
+    arduino: bool = False,
+    zephyr: bool = False,
     calibration: Path | None = None,
     preprocessing: Preprocessing | None = None,
     labels: Labels | None = None,
     task: TaskOptions | str | None = None,
     force: bool = False,
 ) -> CompiledModel:
-    """Write a model as C into the folder `output`."""
+    """Write a model as C into the folder `output`.
+
+    `server` adds the protocol's server. An `arduino` library and a `zephyr` module always have it.
+    """
+    output, project = Path(output), _project(sdk, arduino, zephyr)
+    sources = output / "src" if project else output
     if output.exists() and not output.is_dir():
         raise EdgesmithError(f"{output} is a file.", "Name a folder for the generated code.")
     for suffix in (".h", ".c", *([".cmake"] if sdk else [])):  # the other names depend on the model
-        protect_users_file(output / f"{name}{suffix}", force)
+        protect_users_file(sources / f"{name}{suffix}", force)
+    if project and board is None and cpu is None:
+        board = TEENSY if arduino else DEFAULT_BOARD
     spec = None if board is None else load_board(board)
     target = target_for(cpu, spec and spec.chip)
     if place and spec:
         check_budgets(place, spec)
     graph = load_graph(model, calibration, preprocessing, task=task, labels=labels)
+    options = {"ram": ram, "flash": flash, "external_arena": external_arena, "selftest": selftest}
+    compile_with = partial(compile_graph, graph, name, **options)
     with progress("Compiling"):
-        compiled = compile_graph(
-            graph,
-            name,
-            target=target,
-            ram=ram,
-            flash=flash,
-            external_arena=external_arena,
-            selftest=selftest,
-            place=place,
-        )
+        if project:
+            has_sections = spec and (zephyr or spec.teensy_mcu)
+            compiled = compile_project(project, compile_with, target, spec if has_sections else None, place)
+        else:
+            compiled = compile_with(target=target, place=place)
+    files = with_server(compiled) if server and not project else compiled.files
     if sdk:
-        compiled = replace(compiled, files=sdk_files(graph, name, compiled.files))
-    for file in compiled.files:
+        files = sdk_files(graph, name, files)
+    if project and not force:
+        files = without_edited_examples(project, files, output)
+    compiled = replace(compiled, files=files)
+    for file in files:
         refuse_overwrite(output / file, [model, calibration])
         protect_users_file(output / file, force)
-    write_files({output / file: text for file, text in compiled.files.items()})
+    write_files({output / file: text for file, text in files.items()})
     for suffix in OPTIONAL_FILES:  # one left by an earlier model would be built with this one
-        stale = output / f"{name}{suffix}"
-        if stale.name not in compiled.files and stale.is_file() and not is_users_file(stale):
+        stale = sources / f"{name}{suffix}"
+        is_current = stale.relative_to(output).as_posix() in files
+        if not is_current and stale.is_file() and not is_users_file(stale):
             stale.unlink()
     return compiled
+
+
+def _project(sdk: bool, arduino: bool, zephyr: bool) -> Project | None:
+    if sdk + arduino + zephyr > 1:
+        raise EdgesmithError("--sdk, --arduino and --zephyr are for different projects.", "Give one of them.")
+    return ARDUINO if arduino else ZEPHYR if zephyr else None
 
 
 def compile_graph(
@@ -153,6 +176,7 @@ def compile_graph(
     selftest: bool = False,
     place: Mapping[str, int] | None = None,
     program: Program | None = None,
+    links_code: bool = False,
 ) -> CompiledModel:
     """`ram` bounds static data and stack, and `flash` code and constants. `place` has budgets by region.
 
@@ -169,7 +193,8 @@ def compile_graph(
         program = fitted_program(partial(plan_program, graph), target, ram, flash, dtcm)
     if place and not external_arena:
         program = spread_in_project(program, place)
-    placement = place_in_project(program, place, external_arena, program.plan.target.chip) if place else None
+    chip = program.plan.target.chip
+    placement = place_in_project(program, place, external_arena, chip, links_code) if place else None
     parts = task_parts(Task.of(graph), name)
     interface = Interface(
         name, external_arena, graph if selftest else None, task_declarations(parts), placement

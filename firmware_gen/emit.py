@@ -47,6 +47,8 @@ def emit(program: Program, interface: Interface) -> dict[str, str]:
     answers = Layer()
     graph, name = program.graph, interface.name
     placed = interface.placement.in_ram() if interface.placement else {}
+    placement = interface.placement or Placement({})
+    linked = {name: placed.pop(name) for name in program.kernels if name in placed and placement.links_code}
     values = {
         "name": name,
         "NAME": name.upper(),
@@ -54,7 +56,10 @@ def emit(program: Program, interface: Interface) -> dict[str, str]:
         "interface": interface,
         "notes": interface.notes,
         "placed": placed,
-        "sections": interface.placement.sections if interface.placement else (),
+        "sections": [section for section in placement.sections if section[0] in placed.values()],
+        "linked": linked,
+        "kernel_section": next((names[1] for names in placement.sections if names[0] in linked.values()), ""),
+        "flash_section": placement.flash_section,
         "program": program,
         "graph": graph,
         "functions": [

@@ -44,6 +44,8 @@ class Placement:
     regions: Mapping[Item, Region]
     split: RamSplit | None = None  # None where the split is the user's
     sections: tuple[tuple[str, str, str], ...] = ()  # in a project: a region, and its two names there
+    flash_section: str = ""  # for constants, in a project that would otherwise copy them to RAM
+    links_code: bool = False  # kernels are linked into their section, and not copied there by init()
 
     def bytes_in(self, region: Region, kind: Kind | None = None) -> int:
         placed = (item for item, where in self.regions.items() if where == region)
@@ -108,7 +110,7 @@ def spread_in_project(program: Program, budgets: Mapping[str, int]) -> Program:
 
 
 def place_in_project(
-    program: Program, budgets: Mapping[str, int], external_arena: bool, chip: Chip
+    program: Program, budgets: Mapping[str, int], external_arena: bool, chip: Chip, links_code: bool = False
 ) -> Placement:
     """Within what the user's project can spare of each region, such as {"dtcm": 65536}.
 
@@ -126,8 +128,10 @@ def place_in_project(
         )
     usable = (*limits, Region.FLASH)
     regions = {item: region for item, region in placement.regions.items() if region in usable}
-    used = [memory for memory in chip.memories if memory.sections and memory.region in regions.values()]
-    return Placement(regions, None, tuple((m.region.name, m.sections[0], m.sections[-1]) for m in used))
+    names = {memory.region: memory.sections for memory in chip.memories if memory.sections}
+    (flash_section,) = names.pop(Region.FLASH, ("",))
+    used = tuple((region.name, it[0], it[-1]) for region, it in names.items() if region in regions.values())
+    return Placement(regions, None, used, flash_section, links_code)
 
 
 def dtcm_budget(budgets: Mapping[str, int], chip: Chip) -> int:
@@ -147,11 +151,13 @@ def check_budgets(budgets: Mapping[str, int], board: BoardSpec) -> None:
 
 
 def _region_named(name: str, chip: Chip) -> Region:
-    regions = [memory.region for memory in chip.memories if memory.sections]
+    regions = [
+        memory.region for memory in chip.memories if memory.sections and memory.region is not Region.FLASH
+    ]
     spellings = {text: region for region in regions for text in (region.name, region.value)}
     if name.upper() not in spellings:
         raise EdgesmithError(
-            f"{name!r} is not a region of the {chip.name}'s RAM.",
+            f"{name!r} is not a region of the {chip.name}'s RAM that can be placed in.",
             f"Give budgets for any of {', '.join(region.name.lower() for region in regions)}.",
         )
     return spellings[name.upper()]

@@ -21,13 +21,14 @@ from ..firmware_gen.application.protocol import CHUNK_BYTES, Command, Descriptio
 from ..tasks.inputs.arrays import as_input
 from .diagnosis import explain_silence
 from .link import SLOW_RUN_SECONDS, Link, NoReplyError
-from .ports import DEFAULT_BAUD, FAST_BAUD, open_port, reporting_loss
+from .ports import DEFAULT_BAUD, FAST_BAUD, PortLostError, open_port, reopen_port, reporting_loss
 
 MAX_DESCRIPTION_BYTES = 1 << 20
 ROUNDS = 4  # of connecting again and starting a job over
 ATTEMPTS = 8  # of one request
 RELEASE_SECONDS = 0.5  # a board that is busy is not waited for: it gives up on its host by itself
 VIRTUAL_SLOWDOWN = 20  # of the time allowed for a run
+VIRTUAL_BYTES_A_SECOND = 50
 
 Result = TypeVar("Result")
 
@@ -40,6 +41,7 @@ class Timeouts:
     run: float = 30.0
     reply: float = 0.5
     hello: float = 0.05
+    reopen: float = 5.0  # for a USB port that a reset has taken away
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ class Board:
         expected = load_graph(model) if isinstance(model, str | Path) else model
         self._owns_port = port is None or isinstance(port, str)
         self._port = open_port(port, baud) if port is None or isinstance(port, str) else port
+        self._port_name = port if isinstance(port, str) else None
         self._link = Link(self._port)
         self._console_baud, self._fast_baud = self._port.baudrate, fast_baud
         self._timeouts = timeouts or Timeouts()
@@ -168,12 +171,33 @@ class Board:
             self._reconnect()
             self._speed_up()
         for _ in range(ROUNDS - 1):
-            with suppress(NoReplyError, _OutOfStep):
+            try:
                 return job()
+            except PortLostError as error:
+                self._reopen(error)
+            except (NoReplyError, _OutOfStep):
+                pass
             self._reconnect()
         return job()
 
+    def _reopen(self, loss: PortLostError) -> None:
+        if not self._owns_port:
+            raise loss
+        self._port.close()  # or Linux would give the device another name
+        port = reopen_port(self._port_name, self._console_baud, self._timeouts.reopen)
+        if port is None:
+            raise loss
+        self._port, self._link = port, Link(port)
+
     def _greet(self) -> tuple[int, ...]:
+        for _ in range(ROUNDS - 1):
+            try:
+                return self._call()
+            except PortLostError as error:
+                self._reopen(error)
+        return self._call()
+
+    def _call(self) -> tuple[int, ...]:
         """Call until the board answers, at each rate that it may be using."""
         rates = list(
             dict.fromkeys([self._port.baudrate, self._console_baud, self._fast_baud or self._console_baud])
@@ -185,7 +209,11 @@ class Board:
             for rate in rates:
                 self._use_baud(rate)
                 with suppress(NoReplyError, _OutOfStep):
-                    reply = self._ask(Command.HELLO, timeout=self._timeouts.hello)
+                    # A board that answers late must not be buried under more calls.
+                    is_late = self._last_reply is None and self._link.late_replies > 0
+                    reply = self._ask(
+                        Command.HELLO, timeout=self._timeouts.reply if is_late else self._timeouts.hello
+                    )
                     if reply[:4] not in (_words(1), _words(protocol.VERSION)) or len(reply) != 24:
                         raise EdgesmithError(
                             "The firmware on the board is from another version of edgesmith.",
@@ -226,7 +254,7 @@ class Board:
         if held != wanted:
             raise EdgesmithError(
                 f"The board holds {self.name} ({held}), not {expected.name} ({wanted}).",
-                "Run `edgesmith build` and `edgesmith flash` with this model first.",
+                "Put this model on it first, with `build` and `flash`, or with `compile --server`.",
             )
 
     def _stream(self, data: bytes, by_layer: bool) -> list[Run]:
@@ -249,7 +277,16 @@ class Board:
 
     def _write(self, index: int, block: bytes) -> None:
         for offset in range(0, len(block), CHUNK_BYTES):
-            self._ask(Command.WRITE, _words(index, offset) + block[offset : offset + CHUNK_BYTES])
+            piece = block[offset : offset + CHUNK_BYTES]
+            self._ask(Command.WRITE, _words(index, offset) + piece, self._transfer_seconds(len(piece)))
+
+    def _transfer_seconds(self, count: int) -> float:
+        """The virtual board is slow to emulate an interrupt for every few bytes."""
+        return (
+            self._timeouts.reply
+            + self._link.wire_seconds(count)
+            + self.is_virtual * count / VIRTUAL_BYTES_A_SECOND
+        )
 
     def _waits(self) -> int:
         """The attempts that a request gets while the board computes."""
@@ -278,7 +315,7 @@ class Board:
             layer_cycles = None if layers is None else np.frombuffer(layers, "<u4").tolist()
             if layer_cycles and sum(layer_cycles) % (1 << 32) != cycles:
                 raise _OutOfStep
-        except (NoReplyError, _OutOfStep) as error:
+        except (NoReplyError, _OutOfStep, PortLostError) as error:
             had_state, self._runs = self.description.is_stateful and self._runs > 0 and not is_written, None
             if had_state:
                 raise EdgesmithError(
@@ -302,7 +339,7 @@ class Board:
         pieces = []
         for offset in range(0, size, CHUNK_BYTES):
             count = min(CHUNK_BYTES, size - offset)
-            timeout = self._timeouts.reply + self._link.wire_seconds(count)
+            timeout = self._transfer_seconds(count)
             pieces.append(self._ask(Command.READ, _words(region, index, offset, count), timeout))
         return b"".join(pieces)
 

@@ -41,7 +41,7 @@ def explain_silence(port: serial.Serial, heard: bytes) -> EdgesmithError:
         )
     return EdgesmithError(
         f"{place} prints text but does not answer requests.",
-        "Put edgesmith's firmware on it with `edgesmith build` and `edgesmith flash`.",
+        "Put edgesmith's firmware on it with `build` and `flash`, or add `compile --server` to your own.",
     )
 
 

@@ -40,6 +40,7 @@ class Link:
     def __init__(self, port: serial.Serial) -> None:
         self.port = port
         self.heard = b""  # the last bytes received, frames or not, to tell what a board is doing
+        self.late_replies = 0  # to requests that had been given up
         self._decoder = FrameDecoder()
         self._sequence = secrets.randbelow(1 << 16)  # so that a reply to an earlier program does not match
 
@@ -76,6 +77,7 @@ class Link:
             for frame in self._decoder.feed(data):
                 if (frame.kind, frame.sequence) == (kind | REPLY, self._sequence):
                     return frame.payload
+                self.late_replies += frame.kind == kind | REPLY
         return None
 
     def wire_seconds(self, count: int) -> float:

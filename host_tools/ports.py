@@ -20,7 +20,7 @@ else:
     PORT_ERRORS = (OSError, termios.error)  # pyserial lets the second through, and it is no OSError
 
 DEFAULT_BAUD, FAST_BAUD = 115200, 921600
-BREAK_SECONDS = 0.1
+BREAK_SECONDS, REOPEN_SECONDS = 0.1, 0.25
 SILENT_BOARD_REMEDY = (
     "Set the boot switch (SW7 on the EVK, SW4 on the EVKB) to 0010 and press reset. "
     "A blank board needs `edgesmith flash` first."
@@ -32,7 +32,14 @@ KNOWN_PROBES = {
     (0x1FC9, 0x0143): "MCU-Link",
     (0x1366, 0x0105): "J-Link",
     (0x1366, 0x1015): "J-Link",
+    (0x0483, 0x374B): "ST-Link",
+    (0x0483, 0x374E): "ST-Link",
+    (0x16C0, 0x0483): "Teensy",
 }
+
+
+class PortLostError(EdgesmithError):
+    """A board's own USB serial port vanishes whenever the board resets."""
 
 
 @dataclass(frozen=True)
@@ -86,13 +93,23 @@ def open_port(port: str | None, baud: int = DEFAULT_BAUD, timeout: float = 0.05)
         raise _explain(name, OSError(*error.args)) from error
 
 
+def reopen_port(port: str | None, baud: int, seconds: float) -> serial.Serial | None:
+    """Wait for a port that has vanished to come back."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        time.sleep(REOPEN_SECONDS)
+        with suppress(EdgesmithError):
+            return open_port(port, baud)
+    return None
+
+
 @contextmanager
 def reporting_loss(port: serial.Serial) -> Iterator[None]:
     """Turn a port that vanishes inside the block into a message."""
     try:
         yield
     except PORT_ERRORS as error:
-        raise EdgesmithError(
+        raise PortLostError(
             f"The connection to {port.port} was lost ({error}).", "Check the cable and power, then try again."
         ) from error
 

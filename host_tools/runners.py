@@ -27,7 +27,7 @@ def runner(
             yield start, "the host build"
         return
 
-    from ..firmware_gen.application.sources import task_checksums
+    from ..firmware_gen.application.server import task_checksums
     from .connect import connect
 
     with connect(graph, port, board, baud) as device:

@@ -66,6 +66,7 @@ class Description:
     decoder_checksum: int | None = None
     sample_bytes: int = 0  # of one sample of the stream
     result_bytes: int = 0
+    costs: Any = None  # of the layers and the memory, from a project that the host cannot build itself
 
     @property
     def stream_buffer_bytes(self) -> int:
@@ -82,7 +83,7 @@ class Description:
             "layers": self.layer_count,
             "code": self.code_checksum,
             "task": [self.stream_checksum, self.decoder_checksum, self.sample_bytes, self.result_bytes],
-        }
+        } | ({"costs": self.costs} if self.costs else {})
         return json.dumps(stored, separators=(",", ":")).encode()
 
     @staticmethod
@@ -95,7 +96,9 @@ class Description:
             graph = Graph([], inputs, outputs, str(stored["name"]), metadata)
             stream, decoder, sample_bytes, result_bytes = stored.get("task", (None, None, 0, 0))
             model = stored["fingerprint"], stored["stateful"], int(stored["layers"]), stored["code"]
-            return Description(graph, *model, stream, decoder, int(sample_bytes), int(result_bytes))
+            return Description(
+                graph, *model, stream, decoder, int(sample_bytes), int(result_bytes), stored.get("costs")
+            )
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise EdgesmithError(
                 "The board's description of its model is damaged.", "Build and flash the firmware again."

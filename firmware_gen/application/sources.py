@@ -1,6 +1,5 @@
 """The application's C files for a compiled model."""
 
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,13 +14,10 @@ from ...tasks.outputs import Classes
 from ...tasks.task import Task
 from ..compiler import CompiledModel
 from ..emit import TEMPLATES
-from ..targets.frames import frame_header
-from ..task_code import RESULT_FILE, task_parts
 from . import protocol
-from .fingerprint import fingerprint
+from .server import server_files
 
 BLANK_SAMPLE_VALUES = 64  # repeated to fill an input or a stream
-LONG_RUN_CYCLES = 1 << 28  # as modelled; slow memory could stretch that past the counter's 32 bits
 EIQ_BANNER_LINE = "Detection threshold: 0%"
 
 
@@ -43,7 +39,6 @@ def application(graph: Graph, sample: Path | None = None) -> Callable[[CompiledM
     embedded = _blank_sample(graph, task) if sample is None else _load_sample(task, sample)
 
     def sources(model: CompiledModel) -> dict[str, str]:
-        description = describe(graph, task, model)
         settings = TEMPLATES.get_template("application/app_model.h.j2").render(
             graph=graph,
             task=task,
@@ -51,40 +46,12 @@ def application(graph: Graph, sample: Path | None = None) -> Callable[[CompiledM
             banner_line=EIQ_BANNER_LINE if isinstance(task.output, Classes) else f"{task.output.describe()}.",
             sample=embedded,
             samples=[np.frombuffer(array.tobytes(), np.uint8) for array in embedded.arrays],
-            description=description,
-            description_text=c_string(description.encode().decode()),
-            may_outlast_counter=sum(layer.cycles for layer in model.layers) > LONG_RUN_CYCLES,
             protocol=protocol,
         )
         fixed = {path.name: path.read_text(encoding="utf-8") for path in _fixed_sources()}
-        return fixed | {"app_model.h": settings, "frame.h": frame_header()}
+        return fixed | {"app_model.h": settings} | server_files(model)
 
     return sources
-
-
-def describe(graph: Graph, task: Task, model: CompiledModel) -> protocol.Description:
-    return protocol.Description(
-        graph,
-        fingerprint(graph),
-        any(tensor.is_variable for tensor in graph.tensors()),
-        len(model.layers),
-        code_checksum(model),
-        *task_checksums(task),
-        sample_bytes=task.stream.channels * task.stream.sample_type.itemsize if task.stream else 0,
-        result_bytes=task.output.record.itemsize,
-    )
-
-
-def task_checksums(task: Task) -> tuple[int | None, int]:
-    """Of the stream's C, if there is one, and of the decoder's."""
-    parts = task_parts(task)
-    return parts[task.stream.c_file].checksum if task.stream else None, parts[RESULT_FILE].checksum
-
-
-def code_checksum(model: CompiledModel) -> int:
-    """Tells whether a board's code and its placement are those of a model compiled here."""
-    layers = [(layer.kind, layer.macs, layer.bands) for layer in model.layers]
-    return zlib.crc32(repr((layers, model.ram_bytes, model.limits)).encode())
 
 
 def _fixed_sources() -> list[Path]:

@@ -27,6 +27,8 @@ def sdk_files(graph: Graph, name: str, files: Mapping[str, str]) -> dict[str, st
     for problem in example_problems(graph):
         warn(problem)
     added = {file: TEMPLATES.get_template(f"eiq/{text}").render(values) for file, text in templates.items()}
+    if f"{name}_server.c" in files:
+        added[f"{name}_mcuxpresso.h"] = TEMPLATES.get_template("projects/mcuxpresso.h.j2").render(values)
     if has_adapter and name == "model":
         # The example has a model.h too. Whichever of the two its sources find must serve them.
         added["model.h"] = files["model.h"] + '\n#include "model_eiq.h"\n'

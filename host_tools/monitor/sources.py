@@ -12,12 +12,11 @@ import serial
 from ...common.console import note, progress, warn
 from ...common.errors import EdgesmithError
 from ..link import read_available
-from ..ports import PORT_ERRORS, SILENT_BOARD_REMEDY, open_port
+from ..ports import PORT_ERRORS, REOPEN_SECONDS, SILENT_BOARD_REMEDY, open_port
 
 LOG_CHUNK_BYTES = 1 << 20
 QUEUED_READS = 4096
 TICK_SECONDS = 0.05
-REOPEN_SECONDS = 0.25
 SILENCE_SECONDS = 5.0
 JUDGED_BYTES = 64
 GARBLED_SHARE = 0.3

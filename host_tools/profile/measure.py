@@ -15,7 +15,9 @@ from ...common.preprocessing import Preprocessing
 from ...convert.describing import Labels
 from ...convert.graph.ir import Graph, Tensor
 from ...convert.loading import load_graph
-from ...firmware_gen.application.sources import application, code_checksum, task_checksums
+from ...firmware_gen.application.server import code_checksum, task_checksums
+from ...firmware_gen.application.sources import application
+from ...firmware_gen.costs import LayerCost
 from ...firmware_gen.elf import ELF_MAGIC
 from ...firmware_gen.image.build import build_firmware
 from ...firmware_gen.image.firmware import Firmware
@@ -64,6 +66,8 @@ def profile_model(
             least = _estimate(build(max_ram=0), batch)
             return replace(profile, least_ram=LeastRam(least.ram_bytes, least.cycles, least.ms))
         with Board(port, graph, baud=baud) as device:
+            if device.description.costs:
+                return _of_project(graph, device, batch)
             for limit in dict.fromkeys([max_ram, None]):  # as a gate, it need not have shaped the build
                 firmware = build(ram=ram, max_ram=limit)
                 if device.description.code_checksum == code_checksum(firmware.model):
@@ -95,7 +99,45 @@ def _estimate(firmware: Firmware, batch: Batch | None = None) -> Profile:
 
 
 def _measure(firmware: Firmware, device: Board, batch: Batch | None) -> Profile:
-    graph = firmware.model.graph
+    run, steps = _timed(firmware.model.graph, device, batch)
+    return replace(_assemble(firmware, run, device.clock_hz), steps=steps)
+
+
+def _of_project(graph: Graph, device: Board, batch: Batch | None) -> Profile:
+    """The user's own project tells its model's costs. What the rest of it takes is not known."""
+    run, steps = _timed(graph, device, batch)
+    costs = device.description.costs
+    try:
+        layers = _layers([LayerCost(**layer) for layer in costs["layers"]], run, device.clock_hz)
+        placed = [
+            Placed(region, *part) for region, parts in costs["placement"].items() for part in parts.items()
+        ]
+        sizes = {key: int(costs[key]) for key in ("ram_bytes", "working_ram_bytes", "flash_bytes")}
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise EdgesmithError(
+            "The board's server is from another version of edgesmith.", "Compile the model again."
+        ) from error
+    return Profile(
+        model=graph.name,
+        board="your own project",
+        clock_mhz=device.clock_hz / 1e6,
+        estimated=run.estimated,
+        cycles=run.cycles,
+        ms=run.ms,
+        macs=sum(layer.macs for layer in layers),
+        ram_bytes=sizes["ram_bytes"],
+        working_ram_bytes=sizes["working_ram_bytes"],
+        flash_bytes=sizes["flash_bytes"],
+        layers=layers,
+        memory={region: sum(parts.values()) for region, parts in costs["placement"].items()},
+        region_sizes={},
+        placement=placed,
+        buffers=[],
+        steps=steps,
+    )
+
+
+def _timed(graph: Graph, device: Board, batch: Batch | None) -> tuple[Run, list[Step]]:
     task, steps = Task.of(graph), []
     stream_checksum, decoder_checksum = task_checksums(task)
 
@@ -114,7 +156,7 @@ def _measure(firmware: Firmware, device: Board, batch: Batch | None) -> Profile:
     is_trivial = isinstance(task.output, Classes | Raw) and not task.stream
     if device.description.decoder_checksum == decoder_checksum and not is_trivial:
         add_step("decoder", task.output.kind, run.decode_cycles, task.output.ram_bytes)
-    return replace(_assemble(firmware, run, device.clock_hz), steps=steps)
+    return run, steps
 
 
 def profile_and_compare(
@@ -180,9 +222,8 @@ def _typical_input(tensor: Tensor) -> np.ndarray:
     return random.integers(limits.min, limits.max, tensor.shape, tensor.dtype.type)
 
 
-def _assemble(firmware: Firmware, run: Run, clock_hz: int) -> Profile:
-    compiled = firmware.model
-    layers = [
+def _layers(costs: list[LayerCost], run: Run, clock_hz: int) -> list[LayerProfile]:
+    return [
         LayerProfile(
             cost.name,
             cost.kind,
@@ -194,8 +235,13 @@ def _assemble(firmware: Firmware, run: Run, clock_hz: int) -> Profile:
             cost.weight_bytes,
             cost.ram_bytes,
         )
-        for cost, cycles in zip(compiled.layers, run.layer_cycles or [], strict=True)
+        for cost, cycles in zip(costs, run.layer_cycles or [], strict=True)
     ]
+
+
+def _assemble(firmware: Firmware, run: Run, clock_hz: int) -> Profile:
+    compiled = firmware.model
+    layers = _layers(compiled.layers, run, clock_hz)
     return Profile(
         model=compiled.graph.name,
         board=firmware.board.name,

@@ -79,7 +79,7 @@ def test_monitor_reads_our_firmware_and_calls_its_times_estimates(edgesmith, por
 
 
 def test_a_long_run_is_timed_as_the_sum_of_its_layers(port, monkeypatch, tmp_path):
-    monkeypatch.setattr("edgesmith.firmware_gen.application.sources.LONG_RUN_CYCLES", 0)
+    monkeypatch.setattr("edgesmith.firmware_gen.application.server.LONG_RUN_CYCLES", 0)
     with virtual_port(build_model("zoo:demo", tmp_path / "long.bin").binary) as long_run:
         (summed,) = read_inferences(long_run, count=1)
     (whole,) = read_inferences(port, count=1)

@@ -36,10 +36,7 @@ int board_get_byte(void)
 
 void power_on(void)
 {
-    memset(&receiver, 0, sizeof receiver);
-    memset(layer_cycles, 0, sizeof layer_cycles);
-    is_hosted = is_fast = incoming_count = 0;
-    runs = NOT_RESET;
+    incoming_count = 0;
     line_baud = board_console_baud;
     getcontext(&firmware);
     firmware.uc_stack.ss_sp = stack;

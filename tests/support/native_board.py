@@ -26,7 +26,7 @@ def build_native_board(graph, folder, tool):
         "gcc",
         *flags,
         harness,
-        *(name for name in model.files if name.endswith(".c")),
+        *(name for name in files if name.endswith(".c") and name != "app_main.c"),
         "-lm",
         "-o",
         "board.so",

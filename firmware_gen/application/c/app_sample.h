@@ -18,7 +18,8 @@ static int load_next_input(void)
     int is_ready = 0;
     while (!is_ready && sample_position < APP_STREAM_LENGTH) {
         const uint32_t first = sample_position % stored;
-        sample_position += feed(samples[0].data + first * APP_SAMPLE_BYTES, stored - first, &is_ready);
+        const void *from = samples[0].data + first * APP_SAMPLE_BYTES;
+        sample_position += (uint32_t)model_feed(from, (int)(stored - first), &is_ready);
     }
     return is_ready;
 }

@@ -166,8 +166,8 @@ class Processor:
             timeline.is_catching_up = overdue >= 0
             ahead = int(-overdue * timeline.hz / self.clock.cycles_per_block)
             blocks = HANDLER_BLOCKS if overdue >= 0 else min(ahead * 7 // 8, BLOCKS_BETWEEN_EVENTS)
-        if self.waits.spin_blocks and not self.nvic.active:
-            blocks = min(blocks, 2 * self.waits.spin_blocks)
+        if not self.nvic.active:
+            blocks = min(blocks, self.waits.next_look)
         number = self.nvic.most_urgent()
         is_masked = number is not None and self.nvic.priority(number) < self.nvic.running_priority
         self.clock.attend_after(blocks, or_unmasking=is_masked)

@@ -10,6 +10,7 @@ import capstone
 import numpy as np
 
 from ..timing.addresses import REGISTERS
+from ..timing.clock import BLOCKS_A_BATCH
 from .cpu import Cpu
 from .memory import Memory
 from .timeline import IDLE_SECONDS, Timeline
@@ -27,7 +28,7 @@ Loop = tuple[int, ...]  # its blocks' numbers
 
 class Waits:
     def __init__(self, cpu: Cpu, memory: Memory, timeline: Timeline) -> None:
-        self.spin_blocks = 0  # enough to show the last spin again, or 0 if the core was at work
+        self.next_look = BLOCKS_A_BATCH  # in blocks: soon after a spin, and ever later while the core works
         self._cpu, self._memory, self._timeline, self._clock = cpu, memory, timeline, timeline.clock
         self._countdowns: dict[int, str | None] = {}  # by block: the register that counts
         self._verdicts: dict[Loop, bool] = {}  # whether it is a poll
@@ -44,12 +45,13 @@ class Waits:
     def skip(self) -> None:
         """Between two blocks: if the core has been spinning or counting down, go on to where that ends."""
         blocks, trace = self._clock.unpriced()
-        time_was_read, self._time_was_read, self.spin_blocks = self._time_was_read, False, 0
+        time_was_read, self._time_was_read = self._time_was_read, False
         if time_was_read or len(blocks) <= LEAST_SPIN_BLOCKS:
             return
+        self.next_look = min(2 * self.next_look, BLOCKS_A_BATCH)
         if len(set(blocks[-LEAST_SPIN_BLOCKS:])) == 1 and (register := self._countdown(blocks[-1])):
             self._count_down(register)
-            self.spin_blocks = LEAST_SPIN_BLOCKS
+            self.next_look = 2 * LEAST_SPIN_BLOCKS
             return
         for period in range(1, min(MAX_LOOP_BLOCKS, len(blocks) // (LEAST_SPIN_TURNS + 1)) + 1):
             length = max(LEAST_SPIN_TURNS * period, LEAST_SPIN_BLOCKS)
@@ -59,7 +61,7 @@ class Waits:
                 if trace[-size:] == trace[-size - step : -step] and not self._clock.uses_floats(
                     blocks[-period:]
                 ):
-                    self.spin_blocks = length + period
+                    self.next_look = 2 * (length + period)
                     self._timeline.idle()
                 return
 
