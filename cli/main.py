@@ -30,7 +30,7 @@ TOPICS = {
     "Start here": ("demo",),
     "Models": ("train", "tune", "convert", "adapt", "inspect"),
     "Code and firmware": ("compile", "header", "build"),
-    "Boards": ("ports", "board", "flash", "monitor", "run", "profile", "validate"),
+    "Boards": ("boards", "ports", "board", "flash", "monitor", "run", "profile", "validate", "selftest"),
     "Construction sites": ("scenes", "segment", "progress"),
     "Volumes": ("render", "view", "perf"),
 }

@@ -122,11 +122,15 @@ def same_bank(a: Timing, b: Timing) -> bool | None:
     return {0: True, 4: False}.get(distance)
 
 
+_MAY_RUN_EARLY = (Kind.SHIFT, Kind.SIMPLE)
+
+
 class Pipeline:
     """Issue on memory with no wait states. `unlucky` settles each bank conflict that cannot be foreseen."""
 
     def __init__(self, core: Core, unlucky: bool = True) -> None:
         self.core, self.unlucky = core, unlucky
+        self.has_guessed = False  # whether `unlucky` has mattered
         self.cycle = 0
         self.older: Timing | None = None  # holds the first slot of `cycle`
         self._results: dict[Hashable, tuple[int, Latency]] = {}
@@ -148,10 +152,10 @@ class Pipeline:
         return not both_shift and (older.kind, younger.kind) not in self.core.clashes
 
     def operands_ready(self, instruction: Timing) -> int:
-        ready = 0
+        ready, results = 0, self._results
         for register, use in instruction.sources:
-            if made := self._results.get(register):
-                ready = max(ready, made[0] + made[1][use])
+            if (made := results.get(register)) and (cycle := made[0] + made[1][use]) > ready:
+                ready = cycle
         if instruction.kind is Kind.NARROW_STORE and 0 < len(self._buffered) == self.core.store_buffers:
             ready = max(ready, self._buffered[0][0])
         elif instruction.results and instruction.address and self._stored:
@@ -167,8 +171,13 @@ class Pipeline:
         paired = older is not None and ready <= self.cycle and self.can_pair(older, instruction)
         tail = core.load_tail_cycles if self._after_load and unit not in (Unit.LOAD, Unit.STORE) else 0
         start = self.cycle if paired else max(ready, self.cycle + (older is not None) + tail)
-        alone = max(alone, -(-instruction.words // core.words_a_cycle))
-        if core.early_alu and self._runs_early(instruction, start, older if paired else None):
+        if instruction.words:
+            alone = max(alone, -(-instruction.words // core.words_a_cycle))
+        if (
+            core.early_alu
+            and instruction.kind in _MAY_RUN_EARLY
+            and self._runs_early(instruction, start, older if paired else None)
+        ):
             latency = core.early_alu
         for register in instruction.results:
             self._results[register] = start + max(alone - 1, 0), latency
@@ -191,6 +200,7 @@ class Pipeline:
 
     def _collide(self, a: Timing, b: Timing) -> bool:
         known = same_bank(a, b)
+        self.has_guessed |= known is None
         return self.unlucky if known is None else known
 
     def _runs_early(self, instruction: Timing, start: int, beside: Timing | None) -> bool:

@@ -99,7 +99,7 @@ def test_a_damaged_image_is_read_or_refused(firmware, data):
 def test_other_boards_boot(tmp_path, base, text):
     board = load_board(board_file(tmp_path, text, base))
     with virtual_port(eiq_firmware(dense_graph(), board).binary, board) as port:
-        assert read_line(port, "Detected:")
+        assert read_line(port, "Inference time:")
 
 
 def test_a_model_too_large_is_refused(tmp_path):

@@ -99,6 +99,13 @@ def test_all_from_reset(reader):
     assert {"Reset_Handler", "read_lines"} <= {row.name for row in profile.functions}
 
 
+def test_an_elf_that_is_linked_for_ram_is_started_as_by_a_debugger(tmp_path):
+    (tmp_path / "ram.axf").write_bytes(
+        c_firmware(READER.replace("0x60100000", "0x20260000"), ram_image=True).elf
+    )
+    assert profile_firmware(tmp_path / "ram.axf", function="count").functions[0].name == "count"
+
+
 def test_what_cannot_be_timed_is_explained(reader, tmp_path):
     with pytest.raises(EdgesmithError, match="Did you mean read_lines"):
         profile_firmware(reader[1], function="read_line")

@@ -24,6 +24,7 @@ class CoreCycles:
         self._penalties: list[int] = []  # of a misprediction; 0 for a block that ends in no decision
         self._loads_pc: list[bool] = []  # as POP does, which is never predicted
         self._edges: dict[int, float] = {}
+        self._issues: dict[object, float] = {}
         self._predictors: dict[int, int] = {}
 
     def add(self, start: int, end: int, block: Sequence[Instruction]) -> None:
@@ -64,18 +65,28 @@ class CoreCycles:
             before, block = edge >> 32, edge & 0xFFFFFFFF
             jumps = self._starts[block] != self._ends[before]
             cycles = self._core.taken_branch_cycles + self._loads_pc[before] * self._core.mispredict_cycles
-            # Two accesses whose addresses the code does not relate meet in one bank half of the time.
-            issue = sum(self._issue(before, block, unlucky) for unlucky in (False, True)) / 2
-            self._edges[edge] = issue + jumps * cycles
+            self._edges[edge] = self._issue(before, block) + jumps * cycles
         return self._edges[edge]
 
-    def _issue(self, before: int, block: int, unlucky: bool) -> float:
+    def _issue(self, before: int, block: int) -> float:
         """A short loop is timed over several turns, since its pairs may shift from one turn to the next."""
-        pipeline, timings = Pipeline(self._core, unlucky), self._timings[block]
+        timings = self._timings[block]
         turns = 2 * (LEAD_IN // len(timings)) + 1 if before == block and timings else 1
-        for timing in (self._timings[before] * turns)[-LEAD_IN:]:
+        lead_in = (self._timings[before] * turns)[-LEAD_IN:]
+        # Kernels have many equal blocks, and equal instructions share one Timing.
+        key = (tuple(map(id, lead_in)), tuple(map(id, timings)), turns)
+        if key not in self._issues:
+            # Two accesses whose addresses the code does not relate meet in one bank half of the time.
+            lucky, has_guessed = self._simulate(lead_in, timings * turns, unlucky=False)
+            unlucky = self._simulate(lead_in, timings * turns, unlucky=True)[0] if has_guessed else lucky
+            self._issues[key] = (lucky + unlucky) / 2 / turns
+        return self._issues[key]
+
+    def _simulate(self, lead_in: list[Timing], timings: list[Timing], unlucky: bool) -> tuple[float, bool]:
+        pipeline = Pipeline(self._core, unlucky)
+        for timing in lead_in:
             pipeline.issue(timing)
         start = pipeline.elapsed
-        for timing in timings * turns:
+        for timing in timings:
             pipeline.issue(timing)
-        return (pipeline.elapsed - start) / turns
+        return pipeline.elapsed - start, pipeline.has_guessed

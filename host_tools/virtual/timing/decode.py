@@ -1,6 +1,7 @@
 """From Thumb-2 bytes to what the timing model needs of each instruction."""
 
 import re
+import threading
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -59,13 +60,23 @@ class Instruction:
     is_conditional: bool = False
 
 
+class _PerThread(threading.local):
+    """A disassembler follows IT blocks, so boards in different threads cannot share one."""
+
+    def __init__(self) -> None:
+        self.disassembler = capstone.Cs(
+            capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS
+        )
+        self.disassembler.syntax = capstone.CS_OPT_SYNTAX_NOREGNAME
+
+
+_THREAD = _PerThread()
+
+
 def decode(code: bytes, address: int) -> list[tuple[int, Instruction]]:
     """Each instruction with its address."""
-    # It follows IT blocks, so boards in different threads cannot share one.
-    disassembler = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
-    disassembler.syntax = capstone.CS_OPT_SYNTAX_NOREGNAME
     decoded, under_it = [], 0
-    for at, _, mnemonic, operands in disassembler.disasm_lite(code, address):
+    for at, _, mnemonic, operands in _THREAD.disassembler.disasm_lite(code, address):
         if mnemonic[0] in "bc" and "#0x" in operands and _BRANCH.fullmatch(mnemonic.split(".")[0]):
             operands = operands.rpartition("#")[0]  # without their targets, equal branches are described once
         decoded.append((at, _describe(mnemonic, operands, under_it > 0)))
