@@ -224,8 +224,8 @@ class Board:
         raise explain_silence(self._port, self._link.heard)
 
     def _patience(self) -> float:
-        is_first_run = self._last_reply is None and self._link.awaits_slow_run
-        return max(self._timeouts.connect, SLOW_RUN_SECONDS if is_first_run else 0)
+        is_slow = self._link.awaits_slow_run or self._link.late_replies > 0
+        return max(self._timeouts.connect, SLOW_RUN_SECONDS if self._last_reply is None and is_slow else 0)
 
     def _reconnect(self) -> None:
         self._link.heard = b""

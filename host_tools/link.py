@@ -77,7 +77,7 @@ class Link:
             for frame in self._decoder.feed(data):
                 if (frame.kind, frame.sequence) == (kind | REPLY, self._sequence):
                     return frame.payload
-                self.late_replies += frame.kind == kind | REPLY
+                self.late_replies += bool(frame.kind & REPLY)
         return None
 
     def wire_seconds(self, count: int) -> float:

@@ -1,1 +1,1 @@
-"""The virtual board's cycle counter. docs/timing.md states its rules."""
+"""The virtual board's cycle counter. docs/virtual-board.md states its rules."""
