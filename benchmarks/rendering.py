@@ -1,6 +1,6 @@
 """Ray casting, transparent surfaces and extraction beside VTK and scikit-image, on the same device.
 
-LP_NUM_THREADS=1 python benchmarks/rendering.py VOLUME... [--iso LOW HIGH] [--only cast|layers|extraction]
+LP_NUM_THREADS=1 python benchmarks/rendering.py VOLUME... [--iso LOW HIGH] [--only cast|layers|es|extraction]
 
 With LP_NUM_THREADS set, VTK's CPU ray caster gets that many threads too.
 """
@@ -10,7 +10,8 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from edgesmith.edge_render.device import Device, open_device
 from edgesmith.edge_render.extraction import extract_surfaces
 from edgesmith.edge_render.layers import make_layers
 from edgesmith.edge_render.raycast import FINEST_STEP, RayCaster
+from edgesmith.edge_render.scene import Scene
 from edgesmith.edge_render.surfaces import SurfaceRenderer
 from edgesmith.edge_render.transfer import TransferFunction, load_transfer
 from edgesmith.edge_render.volume import Volume
@@ -43,7 +45,7 @@ SIZE = (512, 512)
 VIEWS = [Camera(30 + 72 * turn, 20) for turn in range(5)]
 
 
-def race(title: str, runners: dict[str, Callable[[Camera], object]], errors: dict[str, str]) -> None:
+def race(title: str, runners: Mapping[str, Callable[[Camera], object]], errors: dict[str, str]) -> None:
     """Interleaved runs after a warm-up. The first runner is ours."""
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in runners}
     for camera in [VIEWS[0], *VIEWS]:
@@ -204,6 +206,19 @@ def transparency(device: Device, peer: VtkWindow, volume: Volume, levels: list[s
         race(f"two transparent layers, {own.triangles:,} triangles", runners, errors)
 
 
+def opengl_es(volume: Volume, levels: list[str]) -> None:
+    for title, scene in (("ray casting", Scene()), ("two layers", Scene(levels=tuple(levels)))):
+        with (
+            scene.renderer(open_device(api="gl"), volume) as gl,
+            scene.renderer(open_device(api="es"), volume) as es,
+        ):
+            runners = {
+                "OpenGL": partial(gl.frame_ms, size=SIZE),
+                "OpenGL ES": partial(es.frame_ms, size=SIZE),
+            }
+            race(title, runners, {"OpenGL ES": error(es.picture(VIEWS[0], SIZE), gl.picture(VIEWS[0], SIZE))})
+
+
 def extraction(device: Device, volume: Volume, level: float) -> None:
     padded = np.pad(volume.voxels, 1, constant_values=volume.range[0])
     image = vtk_image(padded, np.ones(3))
@@ -229,7 +244,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("volumes", type=Path, nargs="+")
     parser.add_argument("--iso", nargs=2, default=["30%", "90%"])
-    parser.add_argument("--only", choices=["cast", "layers", "extraction"])
+    parser.add_argument("--only", choices=["cast", "layers", "es", "extraction"])
     arguments = parser.parse_args()
     if sys.platform == "linux":
         os.environ.setdefault("VTK_DEFAULT_OPENGL_WINDOW", "vtkEGLRenderWindow")
@@ -244,6 +259,8 @@ def main() -> None:
             ray_casting(device, peer, volume, "xray")
         if arguments.only in (None, "layers"):
             transparency(device, peer, volume, arguments.iso)
+        if arguments.only in (None, "es"):
+            opengl_es(volume, arguments.iso)
         if arguments.only in (None, "extraction"):
             extraction(device, volume, make_layers(volume, arguments.iso)[0].level)
 

@@ -1,7 +1,6 @@
 """Times from our own renderers, on one volume or, to learn a device, on many."""
 
 import itertools
-import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -237,7 +236,7 @@ def _frame_ms(stage: Stage, setting: Setting) -> float:
     times: list[float] = []
     while len(times) < MAX_FRAMES and sum(times) < (LONG_MS if len(times) < MIN_FRAMES else ENOUGH_MS):
         times.append(stage.frame_ms(quality, camera))
-    return statistics.median_low(times)
+    return sorted(times)[(len(times) - 1) // 4]  # the lower quartile, since other work only ever adds time
 
 
 def _stored(scene: Scene) -> dict[str, Any]:

@@ -13,8 +13,10 @@ from .profiles import EDGE_MAGNIFICATIONS, MAP_SIDE, Profile, RayRung, Rung, Sur
 from .space import Parameter, Rows, Space, row_count, take
 
 RUN_STEPS = 20  # as in shaders/raycast.frag
+BUSY_RAYS = 4096
 # Counts of things that each take about the same time, and so add up to most of a frame's.
-RAY_TERMS = ["frames", "pixels", "rays", "samples", "stretches", "leaps", "filled", "spread samples"]
+RAY_TERMS = ["frames", "pixels", "rays", "samples", "stretches", "leaps", "filled", "sparse"]
+RAY_TERMS += ["spread samples", "edge samples", "lone samples"]
 SURFACE_TERMS = ["frames", "pixels", "rows", "triangles", "shown", "drawn", "fragments"]
 # What explains the rest: caches, idle threads and the like.
 RAY_INPUTS = [
@@ -130,6 +132,9 @@ def _ray_work(rung: RayRung, rows: Rows, seen: Rows, sums: np.ndarray) -> Rows:
         "filled": seen["covered"] * is_sparse,
         # Rays that lie far apart share few cache lines.
         "spread samples": steps * cast * np.minimum(1 / seen["magnified"], 4) * stored / (stored + 2**22),
+        "edge samples": steps * edges * is_sparse,
+        # A small picture leaves some of a device idle.
+        "lone samples": steps * cast / (1 + seen["covered"] * cast / BUSY_RAYS),
         "steps a ray": 1 + steps / seen["covered"],
         "bytes": stored,
         "stride": step / voxel,
