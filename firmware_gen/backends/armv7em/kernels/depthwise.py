@@ -69,6 +69,10 @@ class _Planar:
         weight_bytes = conv.y.taps * self.segments * self.segment_bytes
         self.filter_bytes = 4 + weight_bytes + self.requantizer.parameter_bytes
 
+    @property
+    def _unroll_budget(self) -> int:
+        return unroll_budget(self.conv.macs * MAC_CYCLES)
+
     def _row(self, pixels: int) -> Row:
         return self.whole_row or padded_row(self.segment, pixels)
 
@@ -130,7 +134,7 @@ class _Planar:
         return np.column_stack([seeds, words, self.requantizer.parameters]).astype(np.uint32)
 
     def _gather(self) -> Routine:
-        code, source, target, rows = staging.stage_routine("gather")
+        code, source, target, rows = staging.stage_routine("gather", self._unroll_budget)
         conv, x, item = self.conv, self.conv.x, self.conv.item
         takes_words, zero_point = self.together * item == 4, conv.op.input().zero_point
         zero = (
@@ -179,7 +183,7 @@ class _Planar:
 
     def _compute(self, height: int) -> Routine:
         conv, width, filters = self.conv, self.conv.x.outputs, len(self.conv.weights)
-        code = Routine("depthwise", unroll_budget(conv.macs * MAC_CYCLES))
+        code = Routine("depthwise", self._unroll_budget)
         plane, stream, out = code.source("plane"), code.source("weights"), code.target("out", cold=True)
         line_pitch = conv.y.stride * self.pitch
         with code.repeat(self.planes):

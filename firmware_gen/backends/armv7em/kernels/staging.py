@@ -109,9 +109,11 @@ def zero_pair(code: Routine, zero_point: int) -> Variable:
     return code.number((zero_point & 0xFFFF) * 0x10001)
 
 
-def stage_routine(kind: str) -> tuple[Routine, Variable, Variable, Variable]:
+def stage_routine(
+    kind: str, unroll_budget: int = STAGE_BUDGET
+) -> tuple[Routine, Variable, Variable, Variable]:
     """A routine of the form that stage_rows() calls, with its source, its target and its count of rows."""
-    code = Routine(kind, STAGE_BUDGET)
+    code = Routine(kind, unroll_budget)
     return code, code.source("from"), code.target("to"), code.count("rows")
 
 

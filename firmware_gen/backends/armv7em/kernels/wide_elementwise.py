@@ -21,11 +21,11 @@ def wide_product(operands: Operands) -> Kernel | None:
         return None
 
     def prepare(code: Routine) -> Step:
-        finish, zero = _rounding(code, scale.multiplier, clamp), code.number(0)
+        finish = _rounding(code, scale.multiplier, clamp)
 
         def step(*pointers: Variable) -> list[Variable]:
             a, b = (code.do("ldr", pointer) for pointer in pointers)
-            return [finish(code.do(f"smla{half}{half}", a, b, zero)) for half in "bt"]
+            return [finish(code.do(f"smul{half}{half}", a, b)) for half in "bt"]
 
         return step
 
