@@ -189,7 +189,7 @@ def compile_graph(
         )
     if program is None:
         target = target or target_for()
-        dtcm = dtcm_budget(place or {}, target.chip)
+        dtcm = 0 if external_arena else dtcm_budget(place or {}, target.chip)
         program = fitted_program(partial(plan_program, graph), target, ram, flash, dtcm)
     if place and not external_arena:
         program = spread_in_project(program, place)

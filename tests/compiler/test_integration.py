@@ -25,11 +25,21 @@ def classifier(seed=0, size=16):
     return b.graph()
 
 
+def deep():
+    """Enough channels for Winograd, and then a float layer."""
+    b = GraphBuilder(0)
+    x = b.conv(b.input((1, 4, 8, 8)), 8, activation="RELU")
+    b.dtype = np.dtype(np.float32)
+    b.conv(b.op("DEQUANTIZE", [x], b.tensor(x.shape)), 6, (1, 1))
+    return b.graph()
+
+
 @pytest.mark.parametrize(
     ("toolchain", "portable"), [*((toolchain, False) for toolchain in TOOLCHAINS), ("gcc -O0", True)]
 )
 def test_each_toolchain_gives_the_same_bits_within_the_stated_stack(toolchain, portable, tmp_path):
     graphs = [classifier(), kernel_cases.network(5), kernel_cases.routing(1, (4, 5, 7, 3))]
+    graphs += [deep(), kernel_cases.floats(1), kernel_cases.binary(2)]
     models = [compile_graph(graph, f"net{index}", selftest=True) for index, graph in enumerate(graphs)]
     flags = [f"-D{model.name.upper()}_PORTABLE" for model in models if portable]
     machine = CortexM7(models, tmp_path, toolchain, flags)
@@ -41,14 +51,16 @@ def test_each_toolchain_gives_the_same_bits_within_the_stated_stack(toolchain, p
         assert machine.call(f"{model.name}_selftest") == 0
 
 
-def test_interrupts_anywhere_change_nothing(tmp_path):
-    model = compile_graph(classifier(size=8))
+@pytest.mark.parametrize(("graph", "kernel"), [(classifier(size=8), "depthwise"), (deep(), "winograd")])
+def test_interrupts_anywhere_change_nothing(graph, kernel, tmp_path):
+    model = compile_graph(graph, ram=1 << 20)
+    assert kernel in {each.routine.kind for each in model.program.kernels.values()}
     machine, chance = CortexM7([model], tmp_path), random.Random(0)
-    (run,) = random_runs(model.graph, 1)
+    (run,), (result,) = random_runs(graph, 1), graph.outputs
     machine.write(machine.call("model_input", 0), run[0].tobytes())
     machine.call("model_run", interrupt=lambda: chance.randint(1, 12))
-    output = np.frombuffer(machine.read(machine.call("model_output", 0), 5), np.int8)
-    assert_same([[output]], run_tflm(model.graph, [run]))
+    output = np.frombuffer(machine.read(machine.call("model_output", 0), result.nbytes), result.dtype)
+    assert_same([[output]], run_tflm(graph, [run]))
 
 
 def test_the_selftest_notices_damaged_weights(tmp_path):

@@ -191,9 +191,11 @@ def byte_product(operands: Operands) -> Kernel | None:
         def step(first: Variable, second: Variable) -> list[Variable]:
             left = centred(first, centres[0])
             right = [code.do("ldr", second, n=at) for at in (0, 4)] if gain else centred(second, centres[1])
-            sums = [
-                code.do(f"smla{h}{h}", a, b, seed) for h in "bt" for a, b in zip(left, right, strict=True)
-            ]
+            factors = [(half * 2, a, b) for half in "bt" for a, b in zip(left, right, strict=True)]
+            if requantizer.seeds[0]:
+                sums = [code.do(f"smla{halves}", a, b, seed) for halves, a, b in factors]
+            else:  # which frees a register
+                sums = [code.do(f"smul{halves}", a, b) for halves, a, b in factors]
             return [requantizer.apply_loaded(code, [total], parameters, gain)[0] for total in sums]
 
         return step
