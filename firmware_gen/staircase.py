@@ -32,7 +32,8 @@ class Scaling:
         multiplier, shift = (np.ravel(part)[0] for part in scale.multiplier)
         columns = np.array([[bias], [multiplier], [shift], [lowest_sum], [highest_sum]], np.int64)
         biases, multipliers, shifts, lowest, highest = columns
-        return Scaling(biases, multipliers, shifts, lowest, highest, scale.zero_point, scale.low, scale.high)
+        levels = scale.zero_point, scale.low, scale.high
+        return Scaling(biases, multipliers, shifts, lowest, highest, *levels, in_double=scale.in_double)
 
     def select(self, channels: np.ndarray) -> "Scaling":
         arrays = {

@@ -40,6 +40,8 @@ class Operands:
         whole, other = sorted((op.input(0), op.input(1)), key=lambda each: (each.is_constant, -each.size))
         is_last_axis = other.size == 1 or other.shape[-1:] == out.shape[-1:] == (other.size,)
         is_vector = is_last_axis and other.size < out.size
+        if out.dtype == np.int8 and (other is whole or (other.is_constant and other.size == 1)):
+            return None  # a table is faster
         fits = not whole.is_constant and whole.size == out.size and (is_vector or other.size == out.size)
         return Operands(op, whole, other, is_vector) if fits and out.quantization else None
 

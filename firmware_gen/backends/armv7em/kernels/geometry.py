@@ -65,6 +65,8 @@ def describe(op: Op) -> Convolution | None:
     if not is_integer_layer(op) and not _is_float_layer(op):
         return None
     weights = filter_weights(op)
+    if weights.dtype == np.int16 and int(weights.max()) - int(weights.min()) > 255:
+        return None
     if op.kind == "FULLY_CONNECTED":
         rows = op.input().size // weights.shape[3]
         return Convolution(op, Axis(rows, rows), POINT, weights, groups=1)

@@ -1,5 +1,6 @@
 """One channel's row as words of two values, and which products a block of pixels takes from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -59,7 +60,7 @@ def whole_row(x: Axis) -> Row | None:
     """A narrow row as one block that skips the padding. An odd one has room to repeat a column."""
     if x.outputs > MOST_PIXELS or x.inputs > 2 * MOST_PIXELS + 1:
         return None
-    layouts = [range(start, x.inputs, 2) for start in (0, -1)]
+    layouts: list[Sequence[int]] = [range(start, x.inputs, 2) for start in (0, -1)]
     if x.inputs % 2 and x.inputs > 1:
         layouts.append([*range(0, x.inputs - 1, 2), x.inputs - 2])
 
@@ -83,7 +84,7 @@ def block_pixels(x: Axis) -> int:
     return min(widths, key=lambda pixels: (-(-x.outputs // pixels) + 0.5 * bool(x.outputs % pixels), pixels))
 
 
-def _row(x: Axis, pixels: int, pad: int, words: list[Halves]) -> Row:
+def _row(x: Axis, pixels: int, pad: int, words: Sequence[Halves]) -> Row:
     products = []
     for pixel in range(pixels):
         wanted = {pixel * x.stride - pad + tap * x.dilation: tap for tap in range(x.taps)}

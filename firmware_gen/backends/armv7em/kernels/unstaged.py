@@ -58,7 +58,9 @@ def _as_sequence(conv: Convolution) -> Axis | None:
     if x != Axis(1, 1):
         return None
     is_one_window = y.outputs == 1 and not y.pad and y.span(1) <= y.inputs
-    return y if is_one_window or (y.taps <= HELD_TAPS and y.span(1) <= MOST_EDGE_PIXELS * y.stride) else None
+    padding = y.span(y.outputs) - y.inputs  # the outputs that reach it are straight code
+    is_short = y.taps <= HELD_TAPS and max(y.span(1), y.pad, padding) <= MOST_EDGE_PIXELS * y.stride
+    return y if is_one_window or is_short else None
 
 
 @dataclass

@@ -72,7 +72,11 @@ def _is_half(multiplier: Multiplier) -> bool:
 def _can_round(multiplier: Multiplier, clamp: Clamp | None) -> bool:
     """Values of at most 2**30 in size stay within 32 bits on the way."""
     right, origin = -int(multiplier.shift), clamp.origin if clamp else 0
-    return 1 <= right <= LONGEST_SHIFT and multiplier.mantissa >= _HALF and abs(origin) << right < _HALF // 2
+    return (
+        1 <= right <= LONGEST_SHIFT
+        and int(multiplier.mantissa) >= _HALF
+        and abs(origin) << right < _HALF // 2
+    )
 
 
 def _rounding(code: Routine, multiplier: Multiplier, clamp: Clamp | None) -> Callable[[Variable], Variable]:
