@@ -53,6 +53,7 @@ def refreshed(page: str) -> str:
         "",
         "- A CONCATENATION may have at most 10 inputs.",
         "- A comparison's scales must be below 1.",
+        "- Indices, axes and paddings must be int32, and CAST takes no uint8 or int64.",
         *(f"- At most {rank} dimensions: {_kinds_of_rank(rank)}." for rank in ranks),
     ]
     return page.partition(MARK)[0] + "\n".join(lines) + "\n"

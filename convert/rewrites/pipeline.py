@@ -9,6 +9,7 @@ from ..graph.ir import Graph, Op, map_subgraphs, substitute
 from . import fusion, int8_forms, layout, norms, pins, ranks, recurrence
 from .driver import rewrite, rewrite_throughout
 from .functions import name_activations
+from .integer_types import with_int32, without_input_casts
 
 TIDYING = [*layout.RULES, *fusion.RULES, pins.drop_repeated_pin]
 
@@ -27,7 +28,7 @@ def _tidied(graph: Graph) -> Graph:
 
 def prepare_for_int8(graph: Graph) -> Graph:
     """`graph` has been through `tidy`."""
-    return with_output_names(_in_int8_forms(_without_input_casts(graph)), graph)
+    return with_output_names(_in_int8_forms(with_int32(without_input_casts(graph))), graph)
 
 
 def _in_int8_forms(graph: Graph) -> Graph:
@@ -40,7 +41,7 @@ def _in_int8_forms(graph: Graph) -> Graph:
 def prepare_for_float(graph: Graph) -> Graph:
     """`graph` has been through `tidy`. tflite-micro's limits on shapes hold in float too."""
     rules = [layout.plain_reshape, ranks.fewer_dimensions, ranks.fewer_operands, recurrence.any_as_maximum]
-    return with_output_names(rewrite_throughout(graph, rules), graph)
+    return with_output_names(rewrite_throughout(with_int32(graph), rules), graph)
 
 
 def with_output_names(graph: Graph, original: Graph) -> Graph:
@@ -74,14 +75,3 @@ def with_index_inputs(graph: Graph) -> Graph:
         and {(op.kind, x.dtype) for op in readers[tensor] for x in op.outputs} == {("CAST", INT32)}
     }
     return rewrite(substitute(graph, indices), [layout.plain_reshape]) if indices else graph
-
-
-def _without_input_casts(graph: Graph) -> Graph:
-    """An input of pixels that is cast to float at once is quantized like a float one."""
-    readers = graph.consumers()
-    for tensor in graph.inputs:
-        match readers[tensor]:
-            case [op] if op.kind == "CAST" and op.output.dtype == FLOAT32 and tensor.dtype.itemsize == 1:
-                real = replace(tensor, dtype=FLOAT32, quantization=None)
-                graph = rewrite(substitute(graph, {tensor: real}), [layout.plain_reshape])
-    return graph

@@ -6,7 +6,7 @@ from ..fixed_point import round_half_away, saturate
 from ..ir import UNSIGNED, Op
 from ..requantization import Requantization, requantization
 from . import gradients
-from .definition import Kernel, Scale, centred, limit, operator, tabulated
+from .definition import Kernel, Scale, centred, lacks_types, limit, operator, tabulated
 
 _QUANTIZE_TYPES = {
     "float32": ("int8", "uint8", "int16"),
@@ -64,7 +64,13 @@ def dequantize(op: Op) -> Kernel:
     return lambda x: centred(x, op.input()).astype(np.float32) * np.float32(op.input().scale)
 
 
-@operator("CAST", types=dict.fromkeys(_CAST_TYPES, _CAST_TYPES), elementwise=True, quantized=False)
+@operator(
+    "CAST",
+    types=dict.fromkeys(_CAST_TYPES, _CAST_TYPES),
+    elementwise=True,
+    quantized=False,
+    tflm_fault=lacks_types("uint8", "int64"),
+)
 def cast(op: Op) -> Kernel:
     if op.input().dtype == np.float32 and op.output.dtype.kind in "iu":
         # Out of range, C leaves the result open. This is what the FPU does: saturate to 32 bits.

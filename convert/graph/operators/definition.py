@@ -194,6 +194,16 @@ def unless_quantized_as(tensor: Tensor, scale: float, zero_point: int) -> str | 
     return None if matches or not is_quantized(tensor) else f"it has {describe_quantization(tensor)}"
 
 
+def lacks_types(*names: str) -> Callable[[Op], str | None]:
+    """A `tflm_fault` about any operand or result, where `beyond_tflm` is about the data alone."""
+
+    def fault(op: Op) -> str | None:
+        lacking = [x.dtype.name for x in (*op.inputs, *op.outputs) if x and x.dtype.name in names]
+        return f"takes no {lacking[0]} there" if lacking else None
+
+    return fault
+
+
 def no_activation(op: Op) -> str | None:
     """It must have no fused activation."""
     name = op.option("fused_activation_function")

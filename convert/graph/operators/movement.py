@@ -26,6 +26,7 @@ from .definition import (
     always,
     axis_of,
     data_operands,
+    lacks_types,
     limit,
     no_activation,
     operator,
@@ -36,6 +37,7 @@ FILL = -1  # in a map: a position that no input supplies
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 GATHERS = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP")
 DATA, CONSTANT = Role.DATA, Role.CONSTANT
+_NO_INT64 = lacks_types("int64")
 _WIDE_INTEGERS = ("int16", "int32")
 
 
@@ -98,7 +100,7 @@ _reshaping = functools.partial(
     gradient=gradients.unchanged,
 )
 _gathering = functools.partial(
-    operator, types=ANY, quantized=False, scale=Scale.KEPT, beyond_tflm=_WIDE_INTEGERS
+    operator, types=ANY, quantized=False, scale=Scale.KEPT, beyond_tflm=_WIDE_INTEGERS, tflm_fault=_NO_INT64
 )
 
 
@@ -120,7 +122,14 @@ def reshape(op: Op) -> Kernel:
     return lambda x, *_: x.reshape(len(x), *op.output.shape)
 
 
-@_sized("PAD", "PADV2", roles=(DATA, CONSTANT, Role.OPTIONAL), shape=shapes.padded, tflm_rank=5)
+@_sized(
+    "PAD",
+    "PADV2",
+    roles=(DATA, CONSTANT, Role.OPTIONAL),
+    shape=shapes.padded,
+    tflm_rank=5,
+    tflm_fault=_NO_INT64,
+)
 def pad(op: Op, x: np.ndarray) -> np.ndarray:
     return np.pad(x, _paddings(op, op.input(1).values), constant_values=FILL)
 
@@ -219,12 +228,12 @@ def strided_slice(op: Op, x: np.ndarray) -> np.ndarray:
     return x[tuple(index)]
 
 
-@moves("TRANSPOSE", beyond_tflm=("int32",), tflm_rank=5)
+@moves("TRANSPOSE", beyond_tflm=("int32",), tflm_rank=5, tflm_fault=_NO_INT64)
 def transpose(op: Op, x: np.ndarray) -> np.ndarray:
     return x.transpose(_integers(op, 1))
 
 
-@moves("REVERSE_V2")
+@moves("REVERSE_V2", tflm_fault=_NO_INT64)
 def reverse(op: Op, x: np.ndarray) -> np.ndarray:
     return np.flip(x, tuple(_integers(op, 1)))
 

@@ -18,6 +18,7 @@ from .definition import (
     Role,
     Scale,
     is_quantized,
+    lacks_types,
     limit,
     operator,
     reduced_axes,
@@ -34,7 +35,7 @@ _UFUNCS = {
 }
 
 
-reduction = functools.partial(operator, roles=_ROLES, shape=shapes.reduced)
+reduction = functools.partial(operator, roles=_ROLES, shape=shapes.reduced, tflm_fault=lacks_types("int64"))
 _extreme = functools.partial(
     reduction, types=(*NUMBERS, "int32"), scale=Scale.PICKED, beyond_tflm=("int16", "int32")
 )
