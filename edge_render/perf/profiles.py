@@ -199,10 +199,10 @@ def _surface_rung(volume: Volume, levels: list[float], outside: float) -> Surfac
         chosen = random.choice(sum(counts), min(sum(counts), CROSSINGS), replace=False)
         starts, along = np.concatenate(crossings)[chosen], np.repeat(strides, counts)[chosen]
         around = np.stack([starts, starts + along])[..., None]
-        ahead, behind = (
-            flat.take(around + sign * strides[::-1], mode="clip").astype(float) for sign in (1, -1)
-        )
-        gradient = (ahead - behind).sum(axis=0) + 1e-12
+        # The normal comes from which neighbours are inside. Values mislead where a border closes the surface.
+        ahead, behind = (inside.take(around + sign * strides[::-1], mode="clip") * 1.0 for sign in (1, -1))
+        crossing = 2.0 * inside[starts + along, None] - 2.0 * inside[starts, None]
+        gradient = np.where(along[:, None] == strides[::-1], crossing, (ahead - behind).sum(axis=0))
         # A unit of area crosses as many edges as its normal's components add up to.
         area = (
             gradient / np.abs(gradient).sum(axis=1, keepdims=True) @ to_world / abs(np.linalg.det(to_world))
