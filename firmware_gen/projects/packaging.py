@@ -42,8 +42,7 @@ def compile_project(
         )
     regions = model.placement.regions.values() if model.placement else ()
     values = {
-        "graph": model.graph,
-        "stack_bytes": model.stack_bytes,
+        "external_arena": f"{model.name}_use_arena" in model.files[f"{model.name}.h"],
         "placed": [region.name for region in Region if region in regions and region is not Region.FLASH],
     }
     return replace(model, files=project.files(model.name, with_server(model), values))
@@ -71,7 +70,7 @@ def _placed(
 
 
 def without_edited_examples(project: Project, files: Mapping[str, str], output: Path) -> dict[str, str]:
-    """An example is where the user's own program begins."""
+    """An example is where the user's own program begins. It is the same for every model of a name."""
     edited = [
         file
         for file, text in files.items()

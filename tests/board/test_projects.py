@@ -152,6 +152,8 @@ def test_a_zephyr_module_is_linked_into_its_tcm(tmp_path):
 
 def test_an_example_that_was_edited_is_kept(tmp_path):
     compile_model("zoo:demo", tmp_path, zephyr=True)
+    (tmp_path / "other.tflite").write_bytes(write_tflite(dense_graph()))
+    assert "sample/prj.conf" in compile_model(tmp_path / "other.tflite", tmp_path, zephyr=True).files
     main = tmp_path / "sample/src/main.c"
     main.write_text(edited := main.read_text(encoding="utf-8") + "/* mine */", encoding="utf-8")
     compile_model("zoo:demo", tmp_path, zephyr=True)

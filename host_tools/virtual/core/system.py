@@ -56,9 +56,9 @@ class System(RegisterFile):
 
     @property
     def runs_our_code(self) -> bool:
-        """Our start-up fills even the reserved vectors, and the flasher has no table at all."""
+        """Our start-up fills even the reserved vectors, and the flasher leaves VTOR at untouched RAM."""
         table = self.words[reg.VTOR.address]
-        return not table or len({self._memory.word(table + 4 * number) for number in range(2, 16)}) == 1
+        return len({self._memory.word(table + 4 * number) for number in range(2, 16)}) == 1
 
     def read(self, address: int, size: int = 4) -> int:
         if address == reg.DWT_CYCCNT.address:
