@@ -80,7 +80,7 @@ def compile_command(
     """Compile a model to C that gives the same bits as TensorFlow Lite Micro."""
     from dataclasses import asdict
 
-    from ..convert.graph.departures import describe_departures, find_departures
+    from ..convert.graph.departures import describe_departures
     from ..firmware_gen.compiler import compile_model
     from ..tasks.task import Task
 
@@ -110,7 +110,6 @@ def compile_command(
     task_ram = described.input.ram_bytes + described.output.ram_bytes
     program = compiled.program
     placed = compiled.placement.summary() if compiled.placement else {}
-    departures = find_departures(compiled.graph)
     result = {
         "ram_bytes": compiled.ram_bytes,
         "flash_bytes": compiled.flash_bytes,
@@ -122,7 +121,7 @@ def compile_command(
         "task": described.output.kind,
         "task_ram_bytes": task_ram,
         "placement": placed,
-        "departures": [asdict(departure) for departure in departures],
+        "departures": [asdict(departure) for departure in compiled.departures],
         "files": [str(output / file) for file in compiled.files],
     }
 
@@ -145,7 +144,7 @@ def compile_command(
         print(f"Time:  an estimated {compiled.cycles:,} cycles on a {result['cpu']} with no wait states")
         for region, kinds in placed.items():
             print(f"{region:>12}: {', '.join(f'{kind} {size:,}' for kind, size in kinds.items())}")
-        for sentence in describe_departures(departures):
+        for sentence in describe_departures(compiled.departures):
             print(sentence)
 
     report(result, as_json, show)

@@ -11,6 +11,8 @@ from ..common.errors import EdgesmithError
 from ..common.files import is_users_file, protect_users_file, refuse_overwrite, write_files
 from ..common.preprocessing import Preprocessing
 from ..convert.describing import Labels
+from ..convert.graph.checking import check_graph
+from ..convert.graph.departures import Departure, find_departures
 from ..convert.graph.ir import Graph, Op
 from ..convert.graph.operators.fused import ROUTING
 from ..convert.loading import load_graph
@@ -64,6 +66,7 @@ class CompiledModel:
     placement: Placement | None = field(default=None, repr=False)
     limits: tuple[object, ...] = ()  # on a firmware's placement, which is chosen after the C is compiled
     answer_bytes: int = 0  # of the self-test
+    departures: tuple[Departure, ...] = ()  # layers whose bits are not tflite-micro's
 
     @property
     def ram_bytes(self) -> int:
@@ -187,10 +190,11 @@ def compile_graph(
             f"{name!r} cannot start the names in C.",
             "Give a name of up to 31 letters, digits and underscores that starts with a letter.",
         )
+    checked = check_graph(graph)
     if program is None:
         target = target or target_for()
         dtcm = 0 if external_arena else dtcm_budget(place or {}, target.chip)
-        program = fitted_program(partial(plan_program, graph), target, ram, flash, dtcm)
+        program = fitted_program(partial(plan_program, checked), target, ram, flash, dtcm)
     if place and not external_arena:
         program = spread_in_project(program, place)
     chip = program.plan.target.chip
@@ -201,7 +205,10 @@ def compile_graph(
     )
     files = emit(program, interface) | task_sources(parts, name, f"{name}.h")
     answer_bytes = sum(round_up(tensor.nbytes) for tensor in graph.outputs) if selftest else 0
-    return CompiledModel(name, graph, program, files, placement, answer_bytes=answer_bytes)
+    departures = tuple(find_departures(checked))
+    return CompiledModel(
+        name, graph, program, files, placement, answer_bytes=answer_bytes, departures=departures
+    )
 
 
 def optimise(graph: Graph) -> Graph:

@@ -1,5 +1,6 @@
 """The layers whose bits are deliberately not tflite-micro's, and what they follow instead."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .checking import check_graph
@@ -28,7 +29,7 @@ def find_departures(graph: Graph) -> list[Departure]:
     return [Departure(op.name, op.kind, *deviation) for op, deviation in found if deviation]
 
 
-def describe_departures(departures: list[Departure]) -> list[str]:
+def describe_departures(departures: Iterable[Departure]) -> list[str]:
     """A sentence for each reason."""
     alike: dict[tuple[str, str], list[str]] = {}
     for departure in departures:
