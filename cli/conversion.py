@@ -128,6 +128,7 @@ def _sizes(text: str) -> list[int]:
 
 
 def _show(result: "ConversionReport") -> None:
+    from ..common.accuracy import show_interval
     from ..tasks.outputs import FIGURES, show_figure
 
     if result.layers:
@@ -157,10 +158,14 @@ def _show(result: "ConversionReport") -> None:
         f"int8 against float, {compared}": _formatted("signal {:.1f} dB over error", result.signal_db),
         f"same class as float, {compared}": _formatted("{:.1%}", result.agreement),
     }
-    for role, metrics in (("float", result.float_metrics), ("int8", result.int8_metrics)):
+    for role, metrics, interval in (
+        ("float", result.float_metrics, result.float_accuracy_interval),
+        ("int8", result.int8_metrics, result.int8_accuracy_interval),
+    ):
         for key, value in metrics.items():
             title = FIGURES[key] if FIGURES[key].isupper() else FIGURES[key][0].lower() + FIGURES[key][1:]
-            facts[f"{role} {title}, {result.evaluation_samples:,} samples"] = show_figure(key, value)
+            doubt = f" {show_interval(interval)}" if interval and key == "accuracy" else ""
+            facts[f"{role} {title}, {result.evaluation_samples:,} samples"] = show_figure(key, value) + doubt
     for name, value in facts.items():
         if value is not None:
             print(f"  {name}: {value}")

@@ -145,6 +145,7 @@ def validate(
 
 
 def _show_validation(result: "Validation") -> None:
+    from ..common.accuracy import show_interval
     from ..convert.graph.departures import describe_departures
     from ..tasks.outputs import FIGURES, show_figure
 
@@ -160,6 +161,10 @@ def _show_validation(result: "Validation") -> None:
         **{FIGURES[key]: show_figure(key, value) for key, value in result.metrics.items()},
         "Mismatches": f"{result.mismatches:,} against the reference",
     }
+    if result.accuracy_interval:
+        lines[FIGURES["accuracy"]] += (
+            f" of {result.accuracy_samples:,} {show_interval(result.accuracy_interval)}"
+        )
     width = max(map(len, lines)) + 2
     for title, text in lines.items():
         print(f"{title:<{width}}{text}")

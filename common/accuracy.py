@@ -38,8 +38,11 @@ class Accuracy:
         return self.describe()
 
     def describe(self, noun: str = "samples") -> str:
-        low, high = self.interval
-        return f"{self.value:.2%} of {self.samples:,} {noun} (95% interval {low:.1%} to {high:.1%})"
+        return f"{self.value:.2%} of {self.samples:,} {noun} {show_interval(self.interval)}"
+
+
+def show_interval(interval: tuple[float, float]) -> str:
+    return f"(95% interval {interval[0]:.1%} to {interval[1]:.1%})"
 
 
 def _wilson(share: float, samples: float) -> tuple[float, float]:

@@ -42,6 +42,7 @@ class Evaluation:
     float_metrics: dict[str, float]  # the task's, as `validate` names them
     int8_metrics: dict[str, float]
     agreement: Agreement | None
+    intervals: dict[str, tuple[float, float]]  # of the "float" and the "int8" accuracy
 
     @property
     def float_accuracy(self) -> float | None:
@@ -149,9 +150,11 @@ def evaluate_models(reference: Graph | None, converted: Graph | None, samples: S
                 comparison.add(real["int8"], real["float"])
             advance(1 if batch.is_one_example else len(next(iter(runs.values()))))
     scored = {} if truth is None else tasks
-    metrics = {role: task.output.score(predictions[role], truth).figures for role, task in scored.items()}
+    scores = {role: task.output.score(predictions[role], truth) for role, task in scored.items()}
+    metrics = {role: score.figures for role, score in scores.items()}
+    intervals = {role: score.accuracy.interval for role, score in scores.items() if score.accuracy}
     close = comparison and comparison.result()
-    return Evaluation(len(dataset), metrics.get("float", {}), metrics.get("int8", {}), close)
+    return Evaluation(len(dataset), metrics.get("float", {}), metrics.get("int8", {}), close, intervals)
 
 
 def _class_scores(graph: Graph) -> Scores | None:

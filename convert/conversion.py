@@ -70,6 +70,8 @@ class ConversionReport:
     evaluation_samples: int = 0
     float_accuracy: float | None = None
     int8_accuracy: float | None = None
+    float_accuracy_interval: tuple[float, float] | None = None  # 95%
+    int8_accuracy_interval: tuple[float, float] | None = None
     float_metrics: dict[str, float] = field(default_factory=dict)  # the task's, as `validate` names them
     int8_metrics: dict[str, float] = field(default_factory=dict)
     signal_db: float | None = None  # of the int8 output over its error
@@ -281,6 +283,8 @@ def _with_evaluation(report: ConversionReport, result: Evaluation) -> Conversion
         evaluation_samples=result.samples,
         float_accuracy=result.float_accuracy,
         int8_accuracy=result.int8_accuracy,
+        float_accuracy_interval=result.intervals.get("float"),
+        int8_accuracy_interval=result.intervals.get("int8"),
         float_metrics=result.float_metrics,
         int8_metrics=result.int8_metrics,
     )

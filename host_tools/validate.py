@@ -45,6 +45,8 @@ class Validation:
     task: str = "classify"
     metrics: dict[str, float] = field(default_factory=dict)  # accuracy, mae, rmse, auc, ap50, mean_iou, ...
     by_class: dict[str, float] = field(default_factory=dict)  # of the first metric
+    accuracy_samples: int = 0  # the labelled samples, pixels or points that the accuracy rests on
+    accuracy_interval: tuple[float, float] | None = None  # 95%
 
     def require(self, min_accuracy: float | None = None, **limits: float | None) -> None:
         """Raise if any output differed, or if a metric is past a limit, such as `min_auc` or `max_mae`."""
@@ -146,6 +148,8 @@ def validate_graph(
         task=task.output.kind,
         metrics=score.figures,
         by_class=score.by_class,
+        accuracy_samples=score.accuracy.samples if score.accuracy else 0,
+        accuracy_interval=score.accuracy and score.accuracy.interval,
     )
 
 

@@ -38,6 +38,10 @@ class Source(ABC):
     def read(self, indices: np.ndarray) -> Iterator[tuple[str, bytes | list[np.ndarray]]]:
         """Each sample's name, and its picture file or its arrays (one an input). `indices` ascend."""
 
+    def recordings(self, indices: np.ndarray) -> np.ndarray:
+        """A number for each sample, which those that were cut from one recording share."""
+        return indices
+
 
 def split_named(word: str) -> Split | None:
     return _SPLIT_WORDS.get(word.lower())

@@ -108,12 +108,7 @@ def figures_of(graph: Graph, meter: Meter, test: Dataset | None) -> Figures:
         return Figures(*sizes, None, None, 0, {})
     checked = validate_graph(graph, test)
     checked.require()
-    interval = (
-        None
-        if checked.accuracy is None
-        else Accuracy.of(checked.accuracy * checked.samples, checked.samples).interval
-    )
-    return Figures(*sizes, checked.accuracy, interval, checked.samples, checked.metrics)
+    return Figures(*sizes, checked.accuracy, checked.accuracy_interval, checked.samples, checked.metrics)
 
 
 def step_of(stage: "Stage") -> Step:

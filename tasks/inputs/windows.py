@@ -142,6 +142,9 @@ class Windows(Source):
             windows = self.prepare(self.windowing.cut(signal))
             yield from ((f"Window {first + number}", [window]) for number, window in enumerate(windows))
 
+    def recordings(self, indices: np.ndarray) -> np.ndarray:
+        return np.array(self.files)[np.searchsorted(self.starts, indices, "right") - 1]
+
     def stretches(self, indices: np.ndarray, most: int | None) -> Iterator[tuple[int, np.ndarray]]:
         """For each run of at `most` consecutive windows, the first one's number and their readings."""
         owners = np.searchsorted(self.starts, indices, "right") - 1

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
+from ...common.accuracy import Accuracy
 from ...common.data import Dataset
 from ...common.data.source import Split
 from ...common.errors import EdgesmithError
@@ -30,6 +31,7 @@ class Score:
     labels: list[str] = field(default_factory=list)
     confusion: np.ndarray | None = None  # [true class, predicted class]
     by_class: dict[str, float] = field(default_factory=dict)  # of the first figure
+    accuracy: Accuracy | None = None  # that figure again, with its sample count and interval
 
 
 class Output(ABC):

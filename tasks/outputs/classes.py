@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...common.accuracy import Accuracy
 from ...common.console import note
 from ...common.data import Dataset
 from ..inputs import Input
@@ -89,8 +90,13 @@ class Classes(Output):
         if (answers < 0).all():
             return Score({})
         known = truth.class_names or ()
+        groups = truth.source.recordings(truth.indices)
+        accuracy = Accuracy.of_groups(
+            np.bincount(groups, predicted == answers), np.bincount(groups, answers >= 0)
+        )
         return Score(
-            {"accuracy": float((predicted == answers)[answers >= 0].mean())},
+            {"accuracy": accuracy.value},
             list(known if len(known) == count else self.labels),
             confusion_matrix(answers, predicted, count) if count <= MAX_MATRIX_CLASSES else None,
+            accuracy=accuracy,
         )

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image
 
+from ...common.accuracy import Accuracy
 from ...common.data import Dataset
 from ...common.data.arrays import ARRAY_SUFFIXES
 from ...common.data.files import Member, PictureFiles, is_picture, list_members
@@ -146,11 +147,13 @@ class Masks(Output):
 
     def score(self, predictions: list[np.ndarray], truth: np.ndarray) -> Score:
         count = self.scores.count
-        confusion = np.zeros((count, count), np.int64)
+        confusion, tallies = np.zeros((count, count), np.int64), []
         for predicted, given in zip(predictions, truth, strict=True):
             answer = _read_mask(given[0], given[1], count) if isinstance(given, tuple) else given
             predicted = predicted if predicted.shape == answer.shape else _resized(predicted, answer.shape)
-            confusion += confusion_matrix(answer.ravel(), predicted.ravel(), count)
+            counts = confusion_matrix(answer.ravel(), predicted.ravel(), count)
+            confusion += counts
+            tallies.append((counts.trace(), counts.sum()))
         if not confusion.any():
             return Score({})
         both = confusion.diagonal()
@@ -159,7 +162,9 @@ class Masks(Output):
         ious = both[present] / either[present]
         figures = {"mean_iou": float(ious.mean()), "accuracy": float(both.sum() / confusion.sum())}
         by_class = {self.labels[at]: float(iou) for at, iou in zip(present, ious, strict=True)}
-        return Score(figures, list(self.labels), confusion, by_class)
+        return Score(
+            figures, list(self.labels), confusion, by_class, Accuracy.of_groups(*np.transpose(tallies))
+        )
 
 
 def _scores_of(network: Network, names: list[str] | None) -> Scores:

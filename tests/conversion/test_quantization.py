@@ -179,7 +179,8 @@ def test_the_command_evaluates_and_stores_what_it_was_told(edgesmith, colours, t
     assert labels_from_metadata(graph.metadata) == ["red", "green", "blue"]
     assert Preprocessing.from_metadata(graph.metadata) == Preprocessing((0,), (255,))
     assert (graph.inputs[0].scale, graph.inputs[0].zero_point) == (pytest.approx(1 / 255), -128)
-    assert "int8 accuracy, 24 samples: 33.33%" in edgesmith(*arguments).stdout  # alphabetical, without labels
+    # Without labels, the classes are in alphabetical order.
+    assert "int8 accuracy, 24 samples: 33.33% (95% interval 18.0% to 53.3%)" in edgesmith(*arguments).stdout
 
 
 def test_data_of_the_wrong_range_is_pointed_out(colours, tmp_path, capsys):
