@@ -59,6 +59,7 @@ from .host_tools.profile.measure import profile_model as profile_model
 from .host_tools.profile.record import Profile as Profile
 from .host_tools.run import Results as Results
 from .host_tools.run import run_model as run_model
+from .host_tools.running_model import running_model as running_model
 from .host_tools.selftest.selftest import SelfTest as SelfTest
 from .host_tools.selftest.selftest import selftest as selftest
 from .host_tools.validate import Validation as Validation
@@ -68,6 +69,8 @@ from .host_tools.virtual.server import virtual_port as virtual_port
 from .models.pointnet.networks import build_pointnet as build_pointnet
 from .models.pointnet.settings import Settings as Settings
 from .models.rcnx.train import train_classifier as train_classifier
+from .models.signals.train import train_keywords as train_keywords
+from .models.signals.train import train_series as train_series
 from .models.storage import load_model as load_model
 from .models.training.run import TrainedModel as TrainedModel
 from .models.training.task import Recipe as Recipe

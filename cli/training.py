@@ -36,7 +36,11 @@ class ByNetwork(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         network = args[0]
-        family = "rcnx" if network.lower().endswith(".json") else FAMILIES.get(network, network)
+        family = FAMILIES.get(network, network)
+        if network.lower().endswith(".json"):
+            from ..models.training.trial_files import family_of
+
+            family = family_of(Path(network))
         if family not in self.commands:
             raise EdgesmithError(
                 f"There is no network called {network!r}.",
@@ -67,6 +71,35 @@ Validation = Annotated[
 ]
 StartFrom = Annotated[
     str | None, typer.Option("--from", metavar="MODEL", help="Fine-tune this model: a file, or zoo:NAME.")
+]
+
+
+# How recordings and logs are read. `tune` takes these too.
+Audio = Annotated[
+    str | None,
+    typer.Option(
+        metavar="RECIPE", help="The front end: a preset or a .toml.", show_default="32 log-mel bands"
+    ),
+]
+Seconds = Annotated[float | None, typer.Option(help="What the model hears at once.", show_default="1")]
+Speaker = Annotated[
+    str | None,
+    typer.Option(metavar="REGEX", help="Finds the speaker in a file's path: '_([a-z]+)_' for 7_anna_12.wav."),
+]
+SeriesTask = Annotated[
+    str | None, typer.Option(help="classify, regress or anomaly.", show_default="by the folders or --target")
+]
+Window = Annotated[
+    int | None, typer.Option(help="Readings that the model sees at once.", show_default="up to 128")
+]
+Stride = Annotated[
+    int | None, typer.Option(help="Readings from one run to the next.", show_default="half a window")
+]
+Columns = Annotated[
+    str | None, typer.Option(help="The columns to read, by name or from 1: ax,ay,az.", show_default="all")
+]
+Target = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of classes or values to learn.")
 ]
 
 
@@ -187,6 +220,83 @@ def pointnet(
     _report_pointnet(trained, as_json)
 
 
+@train.command()
+@with_groups
+def keywords(
+    context: typer.Context,
+    data: Annotated[Path, _data("One folder of recordings for each class, or an archive of them.")],
+    output: Output,
+    recipe: RecipeOptions,
+    audio: Audio = None,
+    seconds: Seconds = None,
+    speaker: Speaker = None,
+    validation: Validation = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Spoken words and other short sounds.
+
+    A class called unknown holds other words, and one called silence or noise holds the background.
+    """
+    from ..models.signals.train import train_keywords
+
+    trained = train_keywords(
+        data,
+        output,
+        recipe,
+        trial=_trial(context),
+        audio=audio,
+        seconds=seconds,
+        speaker=speaker,
+        validation=validation,
+        force=force,
+    )
+    _report(trained, "clips", as_json)
+
+
+@train.command()
+@with_groups
+def series(
+    context: typer.Context,
+    data: Annotated[Path, _data("CSV logs: a file, a folder, one folder for each class, or an archive.")],
+    output: Output,
+    recipe: RecipeOptions,
+    task: SeriesTask = None,
+    window: Window = None,
+    stride: Stride = None,
+    columns: Columns = None,
+    target: Target = None,
+    normal: Annotated[
+        str | None, typer.Option(help="For anomalies: the classes that are normal. * stands for any text.")
+    ] = None,
+    validation: Validation = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Sensor logs: a class, a value, or anomalies from normal data alone."""
+    from ..models.signals.train import train_series
+
+    trained = train_series(
+        data,
+        output,
+        recipe,
+        trial=_trial(context),
+        task=task,
+        window=window,
+        stride=stride,
+        columns=columns,
+        target=target,
+        normal=normal,
+        validation=validation,
+        force=force,
+    )
+    _report(trained, "windows", as_json)
+
+
+def _trial(context: typer.Context) -> str | None:
+    return None if context.info_name == context.command.name else context.info_name
+
+
 def _summary(trained: "TrainedModel | TrainedPointNet") -> dict[str, Any]:
     return {
         "model": trained.path,
@@ -198,17 +308,21 @@ def _summary(trained: "TrainedModel | TrainedPointNet") -> dict[str, Any]:
 
 
 def _report(trained: "TrainedModel", noun: str, as_json: bool) -> None:
-    history, accuracy = trained.history, trained.history.validation
+    history = trained.history
+    accuracy, error = history.validation, history.epochs[-1].error
     result = _summary(trained) | {
         "validation_accuracy": history.accuracy,
         "validation_samples": accuracy and accuracy.samples,
         "validation_interval": accuracy and accuracy.interval,
+        "validation_mae": error,
         "confusion": history.confusion,
     }
 
     def show() -> None:
         if accuracy:
             print(f"Validation accuracy: {accuracy.describe(noun)}.")
+        elif error is not None:
+            print(f"Mean absolute error in validation: {error:.4g}.")
         print(f"Wrote {trained.path}: {trained.parameters:,} parameters. Report: {trained.report}")
 
     report(result, as_json, show)

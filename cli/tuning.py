@@ -6,16 +6,17 @@ from typing import Annotated
 
 import typer
 
-from . import options
+from . import options, training
 from .output import print_table, report
-from .training import Flip, Limit, Seed, Size, rows_and_columns
 
 app = typer.Typer()
 
 
 @app.command()
 def tune(
-    network: Annotated[str, typer.Argument(metavar="NETWORK", help="rcnx-chip, rcnx or rcn2.")],
+    network: Annotated[
+        str, typer.Argument(metavar="NETWORK", help="rcnx-chip, rcnx, rcn2, keywords or series.")
+    ],
     data: Annotated[Path, typer.Option("--data", metavar="DATA", help="As `train` takes it.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
     trials: Annotated[int, typer.Option(min=1, help="Stop when the study holds this many.")] = 20,
@@ -25,10 +26,18 @@ def tune(
         str | None, typer.Option(metavar="URL", help="A database that workers share.", show_default="SQLite")
     ] = None,
     study: Annotated[str | None, typer.Option(help="The study's name.", show_default="NETWORK")] = None,
-    size: Size = None,
-    limit: Limit = None,
-    flip: Flip = True,
-    seed: Seed = 0,
+    size: training.Size = None,
+    limit: training.Limit = None,
+    flip: training.Flip = True,
+    audio: training.Audio = None,
+    seconds: training.Seconds = None,
+    speaker: training.Speaker = None,
+    task: training.SeriesTask = None,
+    window: training.Window = None,
+    stride: training.Stride = None,
+    columns: training.Columns = None,
+    target: training.Target = None,
+    seed: training.Seed = 0,
     board: options.Board = options.DEFAULT_BOARD,
     force: options.Force = False,
     as_json: options.Json = False,
@@ -38,6 +47,9 @@ def tune(
     from ..host_tools.estimate_network import estimate_network_ms
     from ..models.tuning import search
 
+    stated = {"size": training.rows_and_columns(size), "limit": limit, "flip": None if flip else False}
+    stated |= {"audio": audio, "seconds": seconds, "speaker": speaker}
+    stated |= {"task": task, "window": window, "stride": stride, "columns": columns, "target": target}
     tuning = search.tune(
         network,
         data,
@@ -48,11 +60,9 @@ def tune(
         max_ms=max_ms,
         storage=storage,
         study_name=study,
-        size=rows_and_columns(size),
-        limit=limit,
-        flip=flip,
         seed=seed,
         force=force,
+        **{name: value for name, value in stated.items() if value is not None},
     )
     listed = [
         vars(trial) | {"architecture": tuning.architectures.get(trial.number)} for trial in tuning.trials
@@ -62,14 +72,14 @@ def tune(
         best = sorted((trial for trial in tuning.trials if trial.best), key=lambda trial: trial.ms or 0)
         rows = [
             (
-                f"{trial.accuracy:.1%}",
-                f"{trial.ms:.1f}",
+                trial.result(),
+                f"{trial.ms:.2f}",
                 trial.parameters,
                 tuning.architectures[trial.number],
             )
             for trial in best
         ]
-        print_table([">accuracy", ">ms, estimated", ">parameters", "give to train"], rows)
+        print_table([">validation (95% interval)", ">ms, estimated", ">parameters", "give to train"], rows)
         pruned = sum(trial.pruned is not None for trial in tuning.trials)
         print(f"{len(tuning.trials)} trials, {pruned} pruned. All of them, and the plot: {tuning.report}")
 

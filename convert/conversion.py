@@ -12,6 +12,7 @@ from ..common.errors import EdgesmithError
 from ..common.files import refuse_overwrite, write_file
 from ..common.preprocessing import Preprocessing
 from ..common.zoo import resolve_model
+from ..models.storage import stored_calibration
 from ..tasks.labels import read_labels
 from ..tasks.options import TaskOptions
 from ..tasks.task import Data, Task
@@ -108,6 +109,8 @@ def convert_model(
     """
     output = Path(output)
     check_activations(activations)
+    if calibration is None and not tuning and output.suffix.lower() != ".onnx":
+        calibration = stored_calibration(model)
     to_onnx = _check_request(model, output, [calibration, evaluation, labels], keep_float, tuning)
     if to_onnx and (input_value or state):
         raise EdgesmithError("--input-value and --state make a .tflite.", "Name a .tflite as the output.")

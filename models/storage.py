@@ -1,9 +1,12 @@
 """`.keras` files that also carry their labels and preprocessing, as extra members of the zip."""
 
+import io
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ..common.errors import EdgesmithError
 from ..common.files import staged
@@ -13,6 +16,8 @@ from .keras_file import read_keras_file
 
 METADATA_FOLDER = "metadata/"
 MAX_METADATA_BYTES = 8 << 20
+CALIBRATION = "calibration.npy"
+MAX_CALIBRATION_BYTES = 256 << 20
 
 
 def check_model_path(path: Path) -> None:
@@ -22,13 +27,39 @@ def check_model_path(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def save_model(model: Any, path: Path, metadata: Mapping[str, bytes]) -> None:
-    """`metadata` has the keys and values of a graph's metadata, and `convert` hands it on."""
-    with staged(path) as draft:
+def save_model(
+    model: Any, path: str | Path, metadata: Mapping[str, bytes], calibration: np.ndarray | None = None
+) -> None:
+    """`metadata` has the keys and values of a graph's metadata, and `convert` hands it on.
+
+    `calibration` holds typical inputs, by which `convert` quantizes unless it is given others.
+    """
+    with staged(Path(path)) as draft:
         model.save(draft)
         with zipfile.ZipFile(draft, "a") as archive:
             for key, value in metadata.items():
                 archive.writestr(METADATA_FOLDER + key, value)
+            if calibration is not None:
+                with archive.open(CALIBRATION, "w") as member:
+                    np.save(member, calibration.astype(np.float32))
+
+
+def stored_calibration(model: Any) -> np.ndarray | None:
+    """What `save_model` stored, if `model` is the path of such a file."""
+    if not (isinstance(model, str | Path) and Path(model).suffix == ".keras" and zipfile.is_zipfile(model)):
+        return None
+    try:
+        with zipfile.ZipFile(model) as archive:
+            if CALIBRATION not in archive.namelist():
+                return None
+            member = archive.getinfo(CALIBRATION)
+            if member.file_size > MAX_CALIBRATION_BYTES:
+                raise ValueError("they are too large")
+            return np.lib.format.read_array(io.BytesIO(read_member(archive, member)))
+    except (zipfile.BadZipFile, ValueError, MemoryError) as error:
+        raise EdgesmithError(
+            f"The samples stored in {model} are damaged: {error}.", "Give --calibration DATA."
+        ) from error
 
 
 def load_model(model: str | Path) -> Any:

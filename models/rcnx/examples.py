@@ -1,7 +1,7 @@
 """Labelled pictures in memory, split for training and validation. The test part is never opened."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from ...common.console import progress, warn
 from ...common.data import Dataset, open_data
 from ...common.errors import EdgesmithError
 from ...common.preprocessing import PictureShape, Preprocessing
-from ..training.task import Recipe
+from ..training.parts import check_part
 
 # Powers of two, so that the int8 input is the pixel less 128, with nothing rounded away.
 PREPROCESSING = Preprocessing(mean=(128.0,), std=(64.0,))
@@ -50,13 +50,6 @@ class Examples:
         return digest.hexdigest()
 
 
-def with_batch_size(recipe: Recipe, examples: Examples) -> Recipe:
-    """Unless the user chose one, a batch of large pictures is made smaller."""
-    if recipe.batch_size or recipe.samples_a_step(len(examples.training)) <= examples.largest_batch:
-        return recipe
-    return replace(recipe, batch_size=examples.largest_batch)
-
-
 def load_examples(
     data: Path,
     size: tuple[int, int] | None = None,
@@ -72,13 +65,7 @@ def load_examples(
     if validation is not None and not 0 <= validation <= 0.5:
         raise EdgesmithError(f"The validation share is {validation}.", "Give a share from 0 to 0.5.")
     dataset = open_data(data, "train").with_classes(None)
-    if dataset.split == "test":
-        raise EdgesmithError(
-            f"{data} has only a test part, and a model that learnt from it could not be tested on it.",
-            "Give the training data. If this is meant for training, put 'train' for 'test' in its name.",
-        )
-    if dataset.split == "validation":
-        warn(f"{data} has no training part, so training uses its validation part.")
+    check_part(data, dataset.split)
     labels = _labels(dataset)
     parts = [dataset.subset(limit, seed)]
     if validation is None and dataset.split == "train":

@@ -13,8 +13,10 @@ from ..storage import load_model, read_metadata
 from ..training.checkpoint import checkpoint_path
 from ..training.run import TrainedModel, check_outputs, finish_run
 from ..training.task import FINE_TUNING_RATE, Recipe
-from .description import METADATA_KEY, describe, is_trial_file, read_description, with_described_recipe
-from .examples import load_examples, with_batch_size
+from ..training.trial_files import is_trial_file, with_described_recipe
+from .description import METADATA_KEY, describe, read_description
+from .examples import load_examples
+from .lesson import Pictures
 from .presets import Architecture, preset
 
 
@@ -65,17 +67,13 @@ def train_classifier(
 
     from ..backend import keras
     from ..training.loop import fit
-    from .network import build_network
-    from .task import prepare
 
     keras.utils.set_random_seed(recipe.seed)
-    network = build_network(architecture, len(examples.labels), examples.shape)
+    network, trainer, task = Pictures(examples, flip).build(architecture)
     if source:
         _take_weights(network, earlier, labels_from_metadata(read_metadata(source)) == examples.labels)
-    trainer, task = prepare(network, architecture, examples, flip)
-    if source:
         task = replace(task, identity=f"{task.identity} from {source.name}")
-    recipe = with_batch_size(recipe, examples)
+    recipe = recipe.within(task.samples, examples.largest_batch)
     if recipe.rate_found_at:
         steps = recipe.steps(task.samples)
         note(

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...common.files import protect_users_file, write_file
 from ...common.html_report import is_our_page
 from ..storage import check_model_path, save_model
@@ -27,8 +29,14 @@ def check_outputs(output: Path, force: bool) -> None:
     protect_users_file(output.with_suffix(".html"), force, is_our_page)
 
 
-def finish_run(model: Any, output: Path, metadata: Mapping[str, bytes], history: History) -> TrainedModel:
-    save_model(model, output, metadata)
+def finish_run(
+    model: Any,
+    output: Path,
+    metadata: Mapping[str, bytes],
+    history: History,
+    calibration: np.ndarray | None = None,
+) -> TrainedModel:
+    save_model(model, output, metadata, calibration)
     report = output.with_suffix(".html")
     write_file(report, training_page(output.name, history))
     checkpoint_path(output).unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -31,6 +31,24 @@ class Task:
     labels: Sequence[str]
     identity: str  # changes with the data, so that a checkpoint never resumes on other data
     groups: np.ndarray | None = None  # numbers the recording or speaker of each validation sample
+
+
+class Lesson(Protocol):
+    """Data that is read and split once, from which any network of one family can learn."""
+
+    samples: int  # in an epoch
+    largest_batch: int
+    validation: np.ndarray  # the numbers of the samples that are held back
+
+    def identity(self) -> str: ...
+
+    def calibration(self) -> np.ndarray:
+        """Typical inputs, to quantize by."""
+        ...
+
+    def build(self, architecture: Any, /) -> tuple[Any, Any, Task]:
+        """The network to keep, the model to fit, which shares its weights, and the task."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -62,6 +80,12 @@ class Recipe:
 
     def samples_a_step(self, samples: int) -> int:
         return min(samples, self.batch_size or min(256, max(16, samples // 32)))
+
+    def within(self, samples: int, largest_batch: int) -> "Recipe":
+        """Unless the user chose its size, a batch is kept to `largest_batch`."""
+        if self.batch_size or self.samples_a_step(samples) <= largest_batch:
+            return self
+        return replace(self, batch_size=largest_batch)
 
     def steps(self, samples: int) -> int:
         return self.epochs * (samples // self.samples_a_step(samples))

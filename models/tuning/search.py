@@ -11,10 +11,17 @@ from ...common.console import note
 from ...common.errors import EdgesmithError
 from ...common.files import protect_users_file, write_files
 from ...common.html_report import is_our_page
-from ..rcnx.description import describe, describe_trial, is_description
-from ..rcnx.examples import Examples, load_examples, with_batch_size
+from ...tasks.options import TaskOptions
+from ..rcnx.description import describe
+from ..rcnx.examples import load_examples
+from ..rcnx.lesson import Pictures
 from ..rcnx.presets import Architecture, preset
-from ..training.task import Epoch, Recipe
+from ..signals.keywords import Keywords
+from ..signals.presets import PRESETS as STACKS
+from ..signals.presets import Stack
+from ..signals.series import Logs
+from ..training.task import Epoch, Lesson, Recipe
+from ..training.trial_files import describe_trial, is_description
 from .report import tuning_page
 from .space import suggest
 from .study import Trial, ended_trials, is_outrun, open_study, optuna, read_trials
@@ -22,8 +29,12 @@ from .study import Trial, ended_trials, is_outrun, open_study, optuna, read_tria
 # (Keras model, sample inputs) -> milliseconds. It raises EdgesmithError for a model that cannot run.
 Estimate = Callable[[Any, np.ndarray], float]
 
-CALIBRATION_SAMPLES = 24
 REPORT = "tuning.html"
+DATA_OPTIONS = {
+    "keywords": ("audio", "seconds", "speaker"),
+    "series": ("task", "window", "stride", "columns", "target"),
+}
+PICTURE_OPTIONS = ("size", "limit", "flip")
 RANDOM_TRIALS = 6  # before the sampler starts to learn
 
 
@@ -36,8 +47,8 @@ class Tuning:
 
 def tune(
     network: str,
-    data: Path,
-    folder: Path,
+    data: str | Path,
+    folder: str | Path,
     estimate: Estimate,
     *,
     trials: int = 20,
@@ -45,25 +56,30 @@ def tune(
     max_ms: float | None = None,
     storage: str | None = None,
     study_name: str | None = None,
-    size: tuple[int, int] | None = None,
-    limit: int | None = None,
-    flip: bool = True,
     seed: int = 0,
     force: bool = False,
+    **data_options: Any,
 ) -> Tuning:
-    """Search around the preset `network` until the study holds `trials`, whoever ran them."""
+    """Search around the preset `network` until the study holds `trials`, whoever ran them.
+
+    `data_options` are as for training: `size`, `limit` and `flip` for pictures; `audio`, `seconds` and
+    `speaker` for keywords; `task`, `window`, `stride`, `columns` and `target` for series.
+    """
+    data, folder = Path(data), Path(folder)
     protect_users_file(folder / REPORT, force, is_our_page)
     for path in folder.glob("trial-[0-9]*.json"):
         protect_users_file(path, force, is_description)
-    base, recipe = preset(network), Recipe(epochs, seed=seed)
-    examples = load_examples(data, size, seed=seed, limit=limit)
-    if not len(examples.validation):
-        raise EdgesmithError(f"{data} has no pictures to spare for validation.", "Give at least two a class.")
-    recipe = with_batch_size(recipe, examples)
-    steps = recipe.steps(len(examples.training))
+    base = STACKS.get(network) or preset(network)
+    lesson = _lesson(network, data, seed, data_options)
+    if not len(lesson.validation):
+        raise EdgesmithError(f"{data} has no files to spare for validation.", "Give at least two a class.")
+    recipe = Recipe(epochs, seed=seed, bfloat16=False if network == "series" else None)
+    recipe = recipe.within(lesson.samples, lesson.largest_batch)
+    steps = recipe.steps(lesson.samples)
     folder.mkdir(parents=True, exist_ok=True)
     storage = storage or f"sqlite:///{(folder / 'study.db').resolve().as_posix()}"
-    study = open_study(storage, study_name or network, f"{examples.identity()} {network} {epochs} {flip}")
+    subject = f"{lesson.identity()} {network} {epochs} {data_options.get('flip', True)}"
+    study = open_study(storage, study_name or network, subject)
 
     while len(ended_trials(study)) < trials:
         trial = study.ask()
@@ -71,9 +87,7 @@ def tune(
         trial_seed = int(np.random.default_rng([seed, trial.number]).integers(2**32))
         study.sampler = optuna.samplers.TPESampler(seed=trial_seed, n_startup_trials=RANDOM_TRIALS)
         try:
-            study.tell(
-                trial, _run_trial(trial, *suggest(trial, base, recipe), examples, estimate, max_ms, flip)
-            )
+            study.tell(trial, _run_trial(trial, *suggest(trial, base, recipe), lesson, estimate, max_ms))
         except BaseException as stop:
             reason = _pruning_reason(stop)
             if reason is None:
@@ -88,6 +102,23 @@ def tune(
     return _write_results(read_trials(study), study.study_name, folder, steps)
 
 
+def _lesson(network: str, data: Path, seed: int, options: dict[str, Any]) -> Lesson:
+    for name in options.keys() - set(DATA_OPTIONS.get(network, PICTURE_OPTIONS)):
+        raise EdgesmithError(f"--{name} does not apply to {network}.", "Leave it out.")
+    if network == "keywords":
+        return Keywords(data, seed=seed, **options)
+    if network == "series":
+        logs = Logs(data, TaskOptions(**options), seed=seed)
+        if logs.options.task == "anomaly":
+            raise EdgesmithError(
+                "Normal data cannot rank anomaly models: the one that copies it best copies anomalies too.",
+                "Train one, and judge it with `validate` on logs that hold faults.",
+            )
+        return logs
+    examples = load_examples(data, options.get("size"), seed=seed, limit=options.get("limit"))
+    return Pictures(examples, options.get("flip", True))
+
+
 def _pruning_reason(stop: BaseException) -> str | None:
     """None if the network is not to blame, as with a missing package, which would prune every trial."""
     if isinstance(stop, EdgesmithError) and not isinstance(stop.__cause__, ImportError | OSError):
@@ -97,39 +128,40 @@ def _pruning_reason(stop: BaseException) -> str | None:
 
 def _run_trial(
     trial: optuna.Trial,
-    architecture: Architecture,
+    architecture: Architecture | Stack,
     recipe: Recipe,
-    examples: Examples,
+    lesson: Lesson,
     estimate: Estimate,
     max_ms: float | None,
-    flip: bool,
 ) -> tuple[float, float]:
     from ..backend import keras
-    from ..rcnx.network import build_network
-    from ..rcnx.task import prepare
     from ..training.loop import fit
 
     keras.backend.clear_session()
     keras.utils.set_random_seed(recipe.seed)
-    network = build_network(architecture, len(examples.labels), examples.shape)
-    trial.set_user_attr("architecture", describe(architecture).decode())
+    network, trainer, task = lesson.build(architecture)
+    description = architecture.describe() if isinstance(architecture, Stack) else describe(architecture)
+    trial.set_user_attr("architecture", description.decode())
     trial.set_user_attr("parameters", network.count_params())
-    ms = estimate(network, examples.inputs(examples.training[:CALIBRATION_SAMPLES]))
+    ms = estimate(network, lesson.calibration())
     trial.set_user_attr("ms", ms)
-    note(f"Trial {trial.number}: {ms:.1f} ms, estimated.")
+    note(f"Trial {trial.number}: {ms:.2f} ms, estimated.")
     if max_ms is not None and ms > max_ms:
         raise optuna.TrialPruned(f"It is slower than {max_ms:g} ms.")
 
     curve: list[float] = []
 
     def judge(epoch: Epoch) -> None:
-        curve.append(epoch.accuracy or 0.0)
+        curve.append((epoch.accuracy or 0.0) if epoch.error is None else -epoch.error)  # higher is better
+        trial.set_user_attr("error", epoch.error)
         trial.set_user_attr("curve", curve)
         others = [other.user_attrs for other in ended_trials(trial.study)]
         if epoch.number < recipe.epochs and is_outrun(curve, ms, others):
             raise optuna.TrialPruned(f"Faster networks did better at epoch {epoch.number}.")
 
-    fit(*prepare(network, architecture, examples, flip), recipe, after_epoch=judge)
+    if accuracy := fit(trainer, task, recipe, after_epoch=judge).validation:
+        trial.set_user_attr("samples", accuracy.samples)
+        trial.set_user_attr("interval", accuracy.interval)
     return curve[-1], ms
 
 

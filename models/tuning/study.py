@@ -27,6 +27,18 @@ class Trial:
     architecture: str  # JSON, which `train` reads
     pruned: str | None  # why it stopped early
     best: bool  # no finished trial is both faster and more accurate
+    error: float | None = None  # in place of the accuracy, for a model of values
+    samples: int | None = None  # that a finished trial's accuracy rests on
+    interval: tuple[float, float] | None = None
+
+    def result(self) -> str:
+        if self.accuracy is None:
+            return "" if self.error is None else f"error {self.error:.4g}"
+        if self.samples and self.interval:
+            return (
+                f"{self.accuracy:.1%} of {self.samples:,} ({self.interval[0]:.1%} to {self.interval[1]:.1%})"
+            )
+        return f"{self.accuracy:.1%}"
 
 
 def open_study(storage: str, name: str, subject: str) -> optuna.Study:
@@ -83,13 +95,18 @@ def read_trials(study: optuna.Study) -> list[Trial]:
     return [
         Trial(
             number=trial.number,
-            accuracy=trial.user_attrs.get("curve", [None])[-1],
+            accuracy=trial.user_attrs.get("curve", [None])[-1]
+            if trial.user_attrs.get("error") is None
+            else None,
             ms=trial.user_attrs.get("ms"),
             parameters=trial.user_attrs["parameters"],
             settings=trial.params,
             architecture=trial.user_attrs["architecture"],
             pruned=trial.user_attrs.get("pruned"),
             best=trial.number in best,
+            error=trial.user_attrs.get("error"),
+            samples=trial.user_attrs.get("samples"),
+            interval=tuple(trial.user_attrs.get("interval", ())) or None,
         )
         for trial in ended_trials(study)
     ]

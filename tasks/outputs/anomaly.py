@@ -25,6 +25,19 @@ _NAMED_FILE = re.compile(r"(?:^|_)(normal|anomaly|abnormal)_", re.IGNORECASE)  #
 _VERDICTS = {False: "normal", True: "anomalous"}
 
 
+def normal_classes(names: dict[int, str], stated: Sequence[str] | None, data: object) -> list[int]:
+    """The numbers of those that `--normal` names, or of usual names. A lone class may be neither."""
+    patterns = [loosely(pattern) for pattern in stated or _USUAL_NORMAL]
+    normal = [at for at, name in names.items() if any(fnmatchcase(loosely(name), p) for p in patterns)]
+    if not normal and len(names) > 1:
+        raise EdgesmithError(
+            f"Nothing says which of the classes in {data} are normal: "
+            f"{', '.join(list(names.values())[:12])}.",
+            "Name them with --normal, in which * stands for any text.",
+        )
+    return normal
+
+
 class Anomaly(Output):
     kind = "anomaly"
     template = "outputs/anomaly.c.j2"
@@ -119,14 +132,7 @@ class Anomaly(Output):
             return None
         present = np.unique(classed.targets[classed.targets >= 0]).tolist()
         names = {at: classed.class_names[at] if classed.class_names else str(at) for at in present}
-        patterns = [loosely(pattern) for pattern in self.options.normal or _USUAL_NORMAL]
-        normal = [at for at, name in names.items() if any(fnmatchcase(loosely(name), p) for p in patterns)]
-        if not normal and len(names) > 1:
-            raise EdgesmithError(
-                f"Nothing says which of the classes in {dataset.path} are normal: "
-                f"{', '.join(list(names.values())[:12])}.",
-                "Name them with --normal, in which * stands for any text.",
-            )
+        normal = normal_classes(names, self.options.normal, dataset.path)
         return ~np.isin(classed.targets, normal) if normal else None
 
     def truth(self, dataset: Dataset) -> np.ndarray | None:

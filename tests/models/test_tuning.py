@@ -7,13 +7,12 @@ from edgesmith.common.errors import EdgesmithError, needs_extra
 from edgesmith.models.rcnx import presets
 from edgesmith.models.rcnx.description import (
     describe,
-    describe_trial,
     read_description,
-    with_described_recipe,
 )
 from edgesmith.models.rcnx.train import train_classifier
 from edgesmith.models.training import loop
 from edgesmith.models.training.task import Recipe
+from edgesmith.models.training.trial_files import describe_trial, with_described_recipe
 from edgesmith.models.tuning.search import tune
 from edgesmith.models.tuning.study import is_outrun, open_study
 from support.class_folders import TINY, write_class_folders

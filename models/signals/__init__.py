@@ -1,0 +1,1 @@
+"""Small networks for sound and for sensor readings."""
