@@ -17,6 +17,7 @@ from ..training.parts import check_part
 
 TASKS = ("classify", "regress", "anomaly")
 USUAL_WINDOWS = {"classify": 128, "regress": 64, "anomaly": 32}
+SHARE_OF_A_LOG = 0.75  # the most that a window takes of a short log, so that it can be cut in many places
 MOST_NUMBERED_CLASSES = 20  # a column with more different whole numbers holds a value
 
 
@@ -43,7 +44,7 @@ def read_readings(data: Path, options: TaskOptions) -> Readings:
     dataset = open_series(data, "train", Windowing(shortest, 1, None, options.columns, options.target))
     logs = cast(Windows, dataset.source)
     check_part(data, logs.split)
-    if options.target and logs.targets is None:
+    if options.target and not logs.has_target:
         raise EdgesmithError(
             f"Not every log in {data} has a column {', '.join(options.target)}.",
             "Give --target a name from their header, or a number from 1.",
@@ -52,7 +53,8 @@ def read_readings(data: Path, options: TaskOptions) -> Readings:
     answers, labels = _answers(dataset, task, options)
 
     lengths = np.array([len(signal) for signal in logs.signals])
-    window = options.window or int(min(USUAL_WINDOWS[task], np.quantile(lengths, 0.1, method="lower")))
+    fitting = max(shortest, int(SHARE_OF_A_LOG * np.quantile(lengths, 0.1, method="lower")))
+    window = options.window or min(USUAL_WINDOWS[task], fitting)
     if lengths.max() < window:
         raise replace(logs.windowing, window=window).too_short(data, False)
     stretch = np.repeat(np.arange(len(lengths)), lengths - shortest + 1)

@@ -111,7 +111,8 @@ class Windows(Source):
             warn(f"{len(short):,} files are shorter than one window and are left out, first {short[0]}.")
         counts = [windowing.count(len(signal)) for signal in self.signals]
         self.count, self.starts = sum(counts), np.cumsum([0, *counts])
-        if not any(answer is None for answer in answers):
+        self.has_target = not any(answer is None for answer in answers)
+        if self.has_target:
             self._take_answers(np.concatenate([answer for answer in answers if answer is not None]))
             return
         if windowing.target:  # a column that the model remembers, and these logs lack
