@@ -20,6 +20,10 @@ RECOGNISED_BYTES = 128 << 20  # more than any firmware; other formats are known 
 Recogniser = Callable[[bytes], bool]
 
 
+def optional_path(path: str | Path | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
 @contextmanager
 def staged(path: Path, draft_name: str | None = None) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` only if the block succeeds.

@@ -113,7 +113,7 @@ def compile_model(
     server: bool = False,
     arduino: bool = False,
     zephyr: bool = False,
-    calibration: Path | None = None,
+    calibration: str | Path | None = None,
     preprocessing: Preprocessing | None = None,
     labels: Labels | None = None,
     task: TaskOptions | str | None = None,

@@ -56,7 +56,7 @@ class Inspection:
 
 
 def inspect_model(
-    model: str | Path, calibration: Path | None = None, preprocessing: Preprocessing | None = None
+    model: str | Path, calibration: str | Path | None = None, preprocessing: Preprocessing | None = None
 ) -> Inspection:
     graph = load_graph(model, calibration, preprocessing)
     with progress("Inspecting"):

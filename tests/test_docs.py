@@ -1,9 +1,9 @@
 """The manual names only what exists."""
 
-import pkgutil
 import re
 from pathlib import Path
 
+import edgesmith
 import pytest
 import typer
 from edgesmith.cli.main import TOPICS, app
@@ -41,9 +41,9 @@ def test_the_help_and_the_api_page_list_every_command():
 
 
 def test_every_name_on_the_api_page_imports():
-    names = re.findall(r"`(edgesmith\.[\w.]+)`", API)
-    assert names
-    assert all(callable(pkgutil.resolve_name(name)) for name in names)
+    cells = re.findall(r"^\| `\w+` (\|.*)", API, re.MULTILINE)
+    names = set(re.findall(r"`(\w+)`", "".join(cells))) - {"with"}
+    assert len(names) > 50 and names <= set(edgesmith.__all__)
 
 
 def test_the_api_examples_run(tmp_path, monkeypatch, capsys):

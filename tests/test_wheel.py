@@ -26,4 +26,12 @@ def test_the_wheel_holds_every_file_of_the_package_folders_and_no_other(tmp_path
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         held = {name for name in wheel.namelist() if ".dist-info/" not in name}
     assert {Path(name).suffix for name in files} >= {".j2", ".c", ".frag", ".toml", ".png", ".tflite"}
+    # As a user's type checker sees the installed package.
+    shutil.unpack_archive(next(tmp_path.glob("dist/*.whl")), tmp_path / "user", "zip")
+    script = 'import edgesmith\nreveal_type(edgesmith.compile_model("m.tflite", "out").ram_bytes)\n'
+    (tmp_path / "user" / "use.py").write_text(script, encoding="utf-8")
+    (tmp_path / "user" / "pyrightconfig.json").write_text("{}", encoding="utf-8")
+    command = [sys.executable, "-m", "pyright", "use.py"]
+    checked = subprocess.run(command, cwd=tmp_path / "user", capture_output=True, encoding="utf-8")
+    assert checked.returncode == 0 and 'is "int"' in checked.stdout, checked.stdout
     assert held == {f"edgesmith/{name.removeprefix('api/')}" for name in files}

@@ -27,7 +27,7 @@ _MOST_THREADS = 8  # each holds a whole photograph
 _FORMS = "Give a folder or archive of class folders, an .npy, .npz or HDF5 file, or CIFAR-10's batches."
 
 
-def open_data(path: Path, split: Split = "test") -> "Dataset":
+def open_data(path: str | Path, split: Split = "test") -> "Dataset":
     """List the samples at `path`; none is read yet. Data with train and test parts gives its `split`."""
     path = Path(path)
     if not path.exists():

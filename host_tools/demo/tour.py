@@ -7,7 +7,7 @@ import numpy as np
 from rich.console import Console
 
 from ...common.console import stderr
-from ...common.files import protect_users_file, refuse_overwrite, write_files
+from ...common.files import optional_path, protect_users_file, refuse_overwrite, write_files
 from ...common.zoo import resolve_model
 from ...convert.loading import load_graph
 from ...firmware_gen.application.sources import application
@@ -38,10 +38,13 @@ class Demo:
 
 
 def run_demo(
-    image: Path | None = None, output: Path | None = None, console: Console = stderr, force: bool = False
+    image: str | Path | None = None,
+    output: str | Path | None = None,
+    console: Console = stderr,
+    force: bool = False,
 ) -> Demo:
     """`image` replaces the embedded picture. `output` is a folder in which to keep the files."""
-    image = image or EMBEDDED_SAMPLE
+    image, output = Path(image or EMBEDDED_SAMPLE), optional_path(output)
     samples = {path.relative_to(SAMPLES).as_posix(): path for path in sorted(SAMPLES.glob("*/*.png"))}
     copies = _copies(samples, output, image, force) if output is not None else {}
     graph = load_graph(MODEL)

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from ...common.console import stderr, warn
 from ...common.errors import EdgesmithError
-from ...common.files import refuse_overwrite
+from ...common.files import optional_path, refuse_overwrite
 from ..link import SLOW_RUN_SECONDS
 from ..ports import DEFAULT_BAUD, SILENT_BOARD_REMEDY
 from .log_parser import Findings, Inference, LogParser, Report
@@ -26,27 +26,27 @@ SHOWN_FAULTS = 20
 
 def read_inferences(
     port: str | serial.Serial | None = None,
-    log: Path | None = None,
+    log: str | Path | None = None,
     *,
     count: int | None = None,
     baud: int = DEFAULT_BAUD,
     timeout: float | None = None,
 ) -> Iterator[Inference | Report]:
     """Each result, as it comes: a classifier's as an Inference, any other as a Report."""
-    for findings in _findings(port, log, count, baud, timeout):
+    for findings in _findings(port, optional_path(log), count, baud, timeout):
         yield from findings.inferences()
         yield from findings.reports
 
 
 def monitor(
     port: str | serial.Serial | None = None,
-    log: Path | None = None,
+    log: str | Path | None = None,
     *,
     count: int | None = None,
     baud: int = DEFAULT_BAUD,
     timeout: float | None = None,
-    record: Path | None = None,
-    elf: Path | None = None,
+    record: str | Path | None = None,
+    elf: str | Path | None = None,
     raw: bool = False,
     console: Console = stderr,
     json_stream: TextIO | None = None,
@@ -55,6 +55,7 @@ def monitor(
 
     With `count`, a fault on the board is an error, and so are `timeout` seconds without a result.
     """
+    log, record, elf = optional_path(log), optional_path(record), optional_path(elf)
     summary = Summary()
     explain = _fault_explainer(elf)
     with ExitStack() as stack, suppress(KeyboardInterrupt):

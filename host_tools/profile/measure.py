@@ -10,7 +10,7 @@ import numpy as np
 
 from ...common.console import progress
 from ...common.errors import EdgesmithError
-from ...common.files import refuse_overwrite, write_files
+from ...common.files import optional_path, refuse_overwrite, write_files
 from ...common.preprocessing import Preprocessing
 from ...convert.describing import Labels
 from ...convert.graph.ir import Graph, Tensor
@@ -44,7 +44,7 @@ def profile_model(
     max_ram: int | None = None,
     weights_in_flash: bool = False,
     least_ram: bool = True,
-    calibration: Path | None = None,
+    calibration: str | Path | None = None,
     preprocessing: Preprocessing | None = None,
     labels: Labels | None = None,
     task: TaskOptions | str | None = None,
@@ -164,20 +164,21 @@ def profile_and_compare(
     compare: str | Path | None = None,
     port: str | None = None,
     *,
-    html: Path | None = None,
-    output: Path | None = None,
+    html: str | Path | None = None,
+    output: str | Path | None = None,
     board: str | Path = DEFAULT_BOARD,
     baud: int = DEFAULT_BAUD,
     ram: int | None = None,
     max_ram: int | None = None,
     weights_in_flash: bool = False,
-    calibration: Path | None = None,
+    calibration: str | Path | None = None,
     preprocessing: Preprocessing | None = None,
     labels: Labels | None = None,
     task: TaskOptions | str | None = None,
     sample: str | Path | None = None,
 ) -> tuple[Profile, Profile | None]:
     """`model` and `compare` are each a model or a saved profile. Only `model` is run at `port`."""
+    html, output = optional_path(html), optional_path(output)
     if html is not None and html == output:
         raise EdgesmithError(
             f"{html} is named for both outputs.", "Give --html and --output different paths."
