@@ -140,9 +140,7 @@ def _show(result: "ConversionReport") -> None:
             )
             for layer in result.layers
         ]
-        title = (
-            "Signal over error in dB: at the output with this layer alone rounded, and at the layer so far"
-        )
+        title = "Signal over error in dB: at the output with one layer rounded, and so far"
         print_table(["layer", "operator", "type", ">range", ">output", ">so far", ""], rows, title)
     print(f"Wrote {result.output}: {result.types}, {result.bytes:,} bytes.")
     for role, edges in (("input", result.inputs), ("output", result.outputs)):
