@@ -83,7 +83,9 @@ class Routine(Protocol):
     @cached_property
     def name(self) -> str: ...
 
-    def assemble(self, core: Core) -> Assembly: ...
+    def assemble(self, core: Core | None) -> Assembly:
+        """Without a core, the C form alone."""
+        ...
 
 
 @dataclass

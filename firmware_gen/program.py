@@ -60,9 +60,10 @@ class Program:
             self.constants.setdefault(
                 name, Constant(name, constant.data, 0)
             ).bytes_read += constant.bytes_read
+        core = None if self.plan.target.is_portable else self.plan.target.core
         for name, (routine, calls) in layer.routines.items():
             if name not in self.kernels:
-                self.kernels[name] = Kernel(routine, routine.assemble(self.plan.target.core), 0)
+                self.kernels[name] = Kernel(routine, routine.assemble(core), 0)
             self.kernels[name].calls += calls
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from ..common.console import note
 from ..common.errors import EdgesmithError
 from ..convert.graph.ir import Graph
 from ..firmware_gen.compiler import compile_graph
+from ..firmware_gen.targets.target import target_for
 from ..tasks.runs import Batch, Decoded, Runs
 from ..tasks.task import Task
 from .host_build import Runner, host_runner
@@ -23,7 +25,8 @@ def runner(
     if not graph.inputs:
         raise EdgesmithError(f"{graph.name} has no input.", "There is nothing to run the data through.")
     if port is None:
-        with host_runner(graph, task, compile_graph(graph).files) as start:
+        files = compile_graph(graph, target=replace(target_for(), is_portable=True)).files
+        with host_runner(graph, task, files) as start:
             yield start, "the host build"
         return
 

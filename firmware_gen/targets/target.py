@@ -15,6 +15,7 @@ class Target:
     chip: Chip
     weights_in_tcm: bool = False  # placement has room for all of them, so reading them again costs nothing
     spare_flash_bytes: int | None = None  # that faster variants may add; by default a modest amount
+    is_portable: bool = False  # only the kernels' C will be built, so none is assembled
 
 
 def target_for(cpu: str | None = None, chip: Chip | None = None) -> Target:

@@ -144,7 +144,13 @@ class Windows(Source):
             yield from ((f"Window {first + number}", [window]) for number, window in enumerate(windows))
 
     def recordings(self, indices: np.ndarray) -> np.ndarray:
-        return np.array(self.files)[np.searchsorted(self.starts, indices, "right") - 1]
+        """In a lone log, each run of windows with one answer counts as one, and so does a table's row."""
+        if self.files[0] != self.files[-1] or self.targets is None:
+            return np.array(self.files)[np.searchsorted(self.starts, indices, "right") - 1]
+        if self.windowing.window == 1:
+            return indices
+        answers = self.targets.reshape(self.count, -1)
+        return np.cumsum(np.append(True, (answers[1:] != answers[:-1]).any(axis=1)))[indices]
 
     def stretches(self, indices: np.ndarray, most: int | None) -> Iterator[tuple[int, np.ndarray]]:
         """For each run of at `most` consecutive windows, the first one's number and their readings."""

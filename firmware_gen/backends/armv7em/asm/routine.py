@@ -103,9 +103,9 @@ class Routine:
         """An estimate for one call, in which a count that is a parameter is `turns`."""
         return estimate_cycles(self._function(), core, turns)
 
-    def assemble(self, core: Core) -> Assembly:
+    def assemble(self, core: Core | None) -> Assembly:
         function = self._function()
-        code = thumb.assemble(function, core)
+        code = thumb.assemble(function, core) if core else thumb.Thumb([], 0, 0)
         c_form = portable.parameter_list(function), portable.c_body(function)
         return Assembly(code.lines, code.code_bytes, code.stack_bytes, *c_form, needs_fpu=bool(self._floats))
 
