@@ -31,6 +31,7 @@ _THRESHOLDS = {"fomo": 0.5, "ssd": 0.5}
 _YOLO_THRESHOLD = 0.25
 _OVERLAPS = {"fomo": 0.1, "ssd": 1.0}  # an SSD has suppressed its own
 _YOLO_OVERLAP = 0.5
+_SCORE_SLACK = 0.01
 _LARGEST_FRACTION = 4.0  # a coordinate above this is in pixels
 _BOX = r"(.{1,200}?) \((100|\d\d?)%\) at (\d{1,5}),(\d{1,5}) to (\d{1,5}),(\d{1,5})(?:; |$)"
 
@@ -89,7 +90,10 @@ class Boxes(Output):
         )
 
     def learn(self, run: Callable[[Batch], Runs], calibration: Callable[[], Dataset] | None) -> TaskOptions:
-        """Whatever the picture, the candidates' centres span it, which shows their unit."""
+        """Whatever the picture, the candidates' centres span it, which shows their unit.
+
+        Scores that are no probabilities show that the model only has the shape of such a detector.
+        """
         if (
             self.options.box_units
             or self.detector.family not in ("yolov5", "yolov8")
@@ -101,7 +105,16 @@ class Boxes(Output):
             Batch(pixels=np.full((1, shape.height, shape.width, shape.channels), BORDER_GREY, np.uint8))
         )
         assert head.box is not None
-        centres = self.decoder.values([each[0] for each in runs.outputs], head.box, np.arange(head.count), 2)
+        outputs, rows = [each[0] for each in runs.outputs], np.arange(head.count)
+        scores = self.decoder.values(outputs, head.scores, rows, self.detector.classes)
+        step = self.tensors[head.scores.output].scale
+        if scores.min() < -_SCORE_SLACK - step or scores.max() > 1 + _SCORE_SLACK + step:
+            raise self.misfit(
+                f"has values from {scores.min():.3g} to {scores.max():.3g} where {self.detector.family} "
+                "has scores from 0 to 1",
+                "Export the model with its final decoding, or give --task raw and decode it yourself.",
+            )
+        centres = self.decoder.values(outputs, head.box, rows, 2)
         return TaskOptions(box_units="pixels" if centres.max() > _LARGEST_FRACTION else "fractions")
 
     def decode(self, runs: Runs) -> np.ndarray:

@@ -14,6 +14,8 @@ POST_PROCESS = "DETECTION_POSTPROCESS"
 FAMILIES = ("fomo", "yolov2", "yolov3", "yolov5", "yolov8", "ssd")
 _USUAL_STRIDES = ((8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (16, 32))
 _YOLOV5_ANCHORS = 3  # in each cell
+_LONGEST_ANCHOR = 2  # times its grid's side; a longer one is in pixels, not cells
+_BOX_VALUES = 4
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,13 @@ def _family_of(network: Network, options: TaskOptions, picture: PictureShape, la
     if all(len(shape) == 4 for shape in shapes):
         if len(shapes) == 1 and not options.anchors and gives_probabilities(network):
             return "fomo"
-        return "yolov2" if len(shapes) == 1 else "yolov3"
+        if options.anchors and not (len(shapes) == 1 and _are_in_cells(options.anchors, shapes[0], picture)):
+            raise EdgesmithError(
+                f"{network.name} gives {listed(network.outputs)}. Such grids look alike in YOLOv3 and "
+                "YOLOv5, which size their boxes differently.",
+                "Give --decoder yolov3 or --decoder yolov5, or yolov2 if the anchors are in cells.",
+            )
+        return "yolov2"
     if all(len(shape) == 3 for shape in shapes):
         cells = [
             sum(math.ceil(picture.height / step) * math.ceil(picture.width / step) for step in strides)
@@ -98,10 +106,28 @@ def _family_of(network: Network, options: TaskOptions, picture: PictureShape, la
         ]
         _, rows, columns = shapes[0]
         if max(rows, columns) in cells and (columns > rows or len(shapes) == 2 or labels == columns - 4):
+            if _has_more_than_scores(network):
+                raise _unknown(network, "holds more than boxes and classes, such as key points or angles")
             return "yolov8"
         if rows in [_YOLOV5_ANCHORS * count for count in cells] and len(shapes) == 1:
             return "yolov5"
     raise _unknown(network, "is not plainly the output of a detector that edgesmith decodes")
+
+
+def _are_in_cells(anchors: Sequence[float], shape: tuple[int, ...], picture: PictureShape) -> bool:
+    return max(anchors) <= _LONGEST_ANCHOR * max(_cells(0, shape, picture)[2])
+
+
+def _has_more_than_scores(network: Network) -> bool:
+    """Whether another part, such as a pose's key points or a box's angle, is joined on after the classes."""
+    op, shape = final_operator(network), network.outputs[0].shape
+    if op is None or op.kind != "CONCATENATION" or len(network.outputs) > 1:
+        return False
+    candidates = max(shape)
+    if not all(part and candidates in part.shape for part in op.inputs):
+        return False
+    *earlier, _ = (part.size // candidates for part in op.inputs if part)
+    return sum(earlier) > _BOX_VALUES
 
 
 def _ssd(network: Network) -> Detector | None:
@@ -173,7 +199,8 @@ def _grids(
     if not sizes:
         raise EdgesmithError(
             f"{network.name} gives {listed(network.outputs)}, and a YOLO grid needs its anchors.",
-            "Give --anchors as in training (10,14,23,27,...), or --task raw for another kind of detector.",
+            "Give --anchors as in training (10,14,23,27,...) and --decoder yolov2, yolov3 or yolov5. "
+            "For another kind of detector, give --task raw.",
         )
     each, rest = divmod(len(sizes) // 2, len(grids))
     if rest or not each or depth % each or depth // each < 6:

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.common.files import write_files
+from edgesmith.common.pictures import BORDER_GREY
 from edgesmith.convert.conversion import convert_model
+from edgesmith.convert.graph.ir import Tensor
 from edgesmith.convert.loading import load_graph
 from edgesmith.host_tools.run import run_model
 from edgesmith.host_tools.validate import validate
@@ -67,7 +69,11 @@ FAMILIES = {
         {"as_float": True},
         lambda y: rows(np.r_[y[1][0], y[0][0]].T, False),
     ),
-    "yolov8 pixels": ([(1, 5, CELLS)], {"scale": 0.25}, lambda y: rows(y[0][0].T, False, (1, 1))),
+    "yolov8 pixels": (
+        [(1, 5, CELLS)],
+        {"scale": 0.25, "box_units": "pixels"},
+        lambda y: rows(y[0][0].T, False, (1, 1)),
+    ),
     "yolov5": ([(1, 3 * CELLS, 7)], {}, lambda y: rows(y[0][0], True)),
     "yolov2": (
         [(1, 4, 6, 16)],
@@ -76,7 +82,7 @@ FAMILIES = {
     ),
     "yolov3": (
         [(1, 4, 6, 14), (1, 8, 12, 14)],
-        {"anchors": ANCHORS, **LOGITS},
+        {"anchors": ANCHORS, "decoder": "yolov3", **LOGITS},
         lambda y: [*grid(y[1], PAIRS[:2], 3), *grid(y[0], PAIRS[2:], 3)],
     ),
     "yolov5 planes": (
@@ -163,7 +169,9 @@ def test_a_float_ssd_is_quantized_and_decoded(tmp_path):
     [
         ([(1, 300, 6)], {}, "--decoder"),  # finished boxes, as YOLOv10 gives
         ([(1, 4, 6, 18)], LOGITS, "needs its anchors"),
-        ([(1, 4, 6, 18)], {"anchors": ANCHORS, **LOGITS}, "4 anchors do not fit"),
+        ([(1, 4, 6, 18)], {"anchors": ANCHORS, "decoder": "yolov3", **LOGITS}, "4 anchors do not fit"),
+        ([(1, 4, 6, 14), (1, 8, 12, 14)], {"anchors": ANCHORS, **LOGITS}, "alike in YOLOv3 and YOLOv5"),
+        ([(1, 4, 6, 28)], {"anchors": ANCHORS, **LOGITS}, "alike in YOLOv3 and YOLOv5"),  # in pixels
         ([(1, 5)], {"decoder": "yolov8"}, "not what a yolov8 detector gives"),
         ([(1, 7, CELLS)], {"fit": "crop"}, "whole picture"),
         ([(1, 7, CELLS)], {"labels": ["one"]}, "1 labels"),
@@ -172,6 +180,38 @@ def test_a_float_ssd_is_quantized_and_decoded(tmp_path):
 def test_what_cannot_be_decoded_is_refused(shapes, options, message):
     with pytest.raises(EdgesmithError, match=message):
         passing_on(PICTURE, shapes, task="detect", **options)
+
+
+def joined_head(parts):
+    """A YOLOv8's output, of parts that each have so many rows of one value."""
+    build = GraphBuilder(0, "float32")
+    x = build.input(PICTURE)
+    flat, rows = build.reshape(x, (x.size,)), []
+    for count, value in parts:
+        shape = (1, count, CELLS)
+        cut = [flat, build.integers([0]), build.integers([count * CELLS])]
+        grey = build.reshape(build.op("SLICE", cut, build.like(x, (count * CELLS,))), shape)
+        factor = Tensor("factor", (1,), x.dtype, data=np.float32([value / BORDER_GREY]))
+        rows.append(build.op("MUL", [grey, factor], build.like(grey)))
+    return build.graph(build.concatenate(rows, 1))
+
+
+@pytest.mark.parametrize(
+    ("parts", "outcome"),
+    [
+        ([(4, 50), (3, 0.5)], "pixels"),
+        ([(2, 0.5), (2, 0.1), (3, 0.5)], "fractions"),
+        ([(4, 0.5), (1, 0.5), (51, 0.5)], "such as key points"),
+        ([(67, -6)], "has scores from 0 to 1"),  # distances as bins, and logits
+    ],
+)
+def test_a_yolov8_is_told_from_outputs_of_its_shape(tmp_path, parts, outcome):
+    model = saved(joined_head(parts), tmp_path / "m.tflite")
+    if outcome in ("pixels", "fractions"):
+        assert Task.of(load_graph(model, task="detect")).options.box_units == outcome
+        return
+    with pytest.raises(EdgesmithError, match=outcome):
+        load_graph(model, task="detect")
 
 
 @pytest.fixture(scope="module")
