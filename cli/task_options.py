@@ -32,7 +32,7 @@ def _task(
         _option(
             "RECIPE",
             "The model takes sound, through this front end: mlperf-kws, mlperf-wake-word, mlperf-anomaly, "
-            "nxp-kws, micro-speech, a .toml file, or ESPHome's .json.",
+            "nxp-kws, arm-kws, micro-speech, a .toml file, or ESPHome's .json.",
         ),
     ] = None,
     threshold: Annotated[

@@ -9,7 +9,7 @@ from ..common.preprocessing import Preprocessing, settle_preprocessing
 from ..tasks.labels import labels_to_metadata, read_labels
 from ..tasks.options import TaskOptions
 from ..tasks.runs import Batch, Runs
-from ..tasks.task import Data, Task, check_labels, stated_by_data
+from ..tasks.task import Data, Task, check_labels, check_recipe_labels, stated_by_data
 from .graph.interpreter import Interpreter
 from .graph.ir import Graph
 
@@ -55,7 +55,9 @@ def with_learnt_task(graph: Graph, calibration: Data | None = None) -> Graph:
         return graph
     task = Task.of(graph)
     opened = None if calibration is None else lambda: task.open(calibration, "train")
-    return with_task(graph, task.output.learn(reference_runner(graph, task), opened))
+    run = reference_runner(graph, task)
+    check_recipe_labels(task, run)
+    return with_task(graph, task.output.learn(run, opened))
 
 
 def reference_runner(graph: Graph, task: Task) -> Callable[[Batch], Runs]:

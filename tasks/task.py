@@ -1,23 +1,27 @@
 """A model's task: how the user's files become its input, and what its outputs mean."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..common.console import note, warn
-from ..common.data import Dataset, wrap_arrays
+from ..common.data import Dataset, loosely, wrap_arrays
 from ..common.data.source import Split
+from ..common.errors import EdgesmithError
 from .inputs import INPUTS, Input, Picture
 from .inputs.picture import picture_shape
+from .inputs.sound import Sound
 from .inputs.stream import Stream
 from .labels import labels_from_metadata
 from .network import Network, listed
 from .options import TaskOptions, unknown_choice
 from .outputs import OUTPUTS, Classes, Output, Raw, Values
+from .outputs.events import NO_EVENT
 from .outputs.scores import Scores, with_class_targets, wrong_labels
-from .runs import Decoded, Runs
+from .runs import Batch, Decoded, Runs
+from .sound.recipe import preset_names
 
 Data = str | Path | np.ndarray | list[np.ndarray] | Dataset
 
@@ -136,6 +140,24 @@ def check_labels(task: Task, names: Sequence[str]) -> None:
         f"{network.name} gives {listed(network.outputs)}, which is not one score for each label. "
         "They are used once --task detect or --task segment says what it is."
     )
+
+
+def check_recipe_labels(task: Task, run: Callable[[Batch], Runs]) -> None:
+    """A preset's labels are in one model's order. Read in another order, silence comes out as a word."""
+    sound, output = task.input, task.output
+    if not (isinstance(sound, Sound) and isinstance(output, Classes) and sound.recipe.frames):
+        return
+    if not output.names or labels_from_metadata(output.network.metadata):
+        return
+    runs = run(Batch(signal=np.zeros(sound.front_end.window_samples, sound.sample_type)))
+    chances = output.scores.probabilities(runs.outputs[0])[0, 0]
+    heard = output.labels[chances.argmax()]
+    if chances.max() > sound.recipe.threshold and loosely(heard) not in NO_EVENT:
+        raise EdgesmithError(
+            f"With this recipe's labels, {output.network.name} hears {heard!r} in silence, "
+            "so its classes are in another order.",
+            f"Give --labels, or another of the recipes: {', '.join(preset_names())}.",
+        )
 
 
 def _labels_of_recipe(network: Network, options: TaskOptions) -> list[str] | None:

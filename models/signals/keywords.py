@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,8 @@ class Keywords:
         validation: float | None = None,
         seed: int = 0,
     ) -> None:
-        self.front_end = read_recipe(audio) if isinstance(audio, str | Path) else audio or FRONT_END
+        front_end = read_recipe(audio) if isinstance(audio, str | Path) else audio or FRONT_END
+        self.front_end = replace(front_end, frames=0)  # a preset's are those of another model
         seconds = 1.0 if seconds is None else seconds
         if not SECONDS[0] <= seconds <= SECONDS[1]:
             raise EdgesmithError(f"--seconds is {seconds}.", f"Give {SECONDS[0]} to {SECONDS[1]:g} seconds.")

@@ -35,6 +35,12 @@ class Sound(Stream):
             )
         (tensor,) = network.inputs
         self.front_end = FrontEnd(recipe, tensor, has_state)
+        if recipe.frames not in (0, self.front_end.frames):
+            raise EdgesmithError(
+                f"{network.name} takes {listed(network.inputs)}, and this recipe is for a model that takes "
+                f"{recipe.frames} frames of {recipe.features} features.",
+                'Give --audio the recipe that it was trained with. A .toml may start with preset = "NAME".',
+            )
         self.ram_bytes = self.front_end.ram_bytes
         if not recipe.integer:
             self.tolerance = max(1, FLOAT_TOLERANCE / tensor.scale) if tensor.scale else FLOAT_TOLERANCE

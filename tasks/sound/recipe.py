@@ -55,6 +55,7 @@ class AudioRecipe:
     clip: tuple[float, float] = (-math.inf, math.inf)
 
     # How a model listens with these features.
+    frames: int = 0  # if set, the recipe is that of one model, whose input has this many
     hop: int = 5  # frames from one run to the next; a model with state takes each frame once
     smoothing: int = 3  # runs whose scores are averaged
     threshold: float = 0.8
@@ -124,7 +125,7 @@ def recipe_from(stated: Mapping[str, Any], source: object) -> AudioRecipe:
         remedy = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(kinds)}."
         raise EdgesmithError(f"{source} has the unknown setting {key!r}.", remedy)
     values = {key: _typed(value, kinds[key], f"{key} in {source}") for key, value in settings.items()}
-    recipe = replace(read_recipe(preset) if preset else AudioRecipe(), **values)
+    recipe = replace(read_recipe(preset) if preset else AudioRecipe(), **{"frames": 0} | values)
     if "window" in values and "fft" not in values:
         recipe = replace(recipe, fft=max(1 << (recipe.window - 1).bit_length(), SMALLEST_FFT))
     for rule in _broken_rules(recipe):

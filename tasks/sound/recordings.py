@@ -1,6 +1,7 @@
 """Recordings as users have them, at any rate and with any number of channels."""
 
 import io
+import re
 
 import numpy as np
 
@@ -11,6 +12,8 @@ SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif")
 MAX_HOURS = 6
 LOWEST_RATE = 1000
 BLOCK_VALUES = 1 << 22
+HEADER_SLACK = 128  # some writers count the header as sound
+OPEN_ENDED = 0x7F000000  # a size from here on is what a writer to a pipe puts for "unknown"
 
 
 def read_recording(content: bytes, name: str, rate: int) -> np.ndarray:
@@ -21,6 +24,7 @@ def read_recording(content: bytes, name: str, rate: int) -> np.ndarray:
     try:
         with soundfile.SoundFile(io.BytesIO(content)) as file:
             _check_length(name, file.frames, file.samplerate)
+            _check_whole(name, file.extra_info)
             resampler = soxr.ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
             pieces, is_last = [], False
             while not is_last:
@@ -47,6 +51,16 @@ def _check_length(name: str, frames: int, rate: int) -> None:
         raise EdgesmithError(
             f"{name} is over {MAX_HOURS} hours long, or does not state its length.",
             "Cut it into shorter recordings, or save it again.",
+        )
+
+
+def _check_whole(name: str, log: str) -> None:
+    """libsndfile reads what is left of a file that was cut short, and says so only in its log."""
+    sizes = re.search(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", log, re.MULTILINE)
+    if sizes and int(sizes[2]) + HEADER_SLACK < int(sizes[1]) < OPEN_ENDED:
+        raise EdgesmithError(
+            f"{name} is cut short: it holds {int(sizes[2]):,} of its {int(sizes[1]):,} bytes of sound.",
+            "Copy it again, or save what is left as a new file.",
         )
 
 

@@ -16,7 +16,8 @@ from edgesmith.host_tools.run import run_model
 from edgesmith.host_tools.validate import validate
 from edgesmith.host_tools.virtual.server import virtual_port
 from edgesmith.tasks.options import METADATA_KEY, TaskOptions
-from edgesmith.tasks.sound.recipe import AudioRecipe, read_recipe, recipe_from
+from edgesmith.tasks.sound.recipe import AudioRecipe, recipe_from
+from support.graphs import GraphBuilder
 from support.small_models import classifier, saved
 from support.sounds import RATE, awkward_sounds, chirp, recording, whistle_model
 
@@ -36,7 +37,7 @@ ODD = {"window": 99, "stride": 45, "bands": 9, "high_hz": 7000}
     ids=range(5),
 )
 def test_the_c_front_end_equals_the_numpy_one(tmp_path, recipe, shape, dtype, port):
-    recipe = read_recipe(recipe) if isinstance(recipe, str) else recipe_from(recipe, "test")
+    recipe = recipe_from({"preset": recipe} if isinstance(recipe, str) else recipe, "test")
     graph = classifier(shape, dtype)
     if recipe.coefficients:  # room for the cepstrum
         graph.inputs[0].quantization = graph.ops[0].output.quantization = Quantization.per_tensor(0.5, 80)
@@ -102,6 +103,26 @@ def test_what_does_not_fit_is_refused(tmp_path):
     ]:
         with pytest.raises(EdgesmithError, match=message):
             run_model(model, file, task=TaskOptions(audio=audio))
+
+
+@pytest.mark.parametrize(("shape", "audio"), [((1, 1960), "mlperf-kws"), ((1, 3, 40), "micro-speech")])
+def test_a_preset_refuses_an_input_of_other_frames(tmp_path, shape, audio):
+    with pytest.raises(EdgesmithError, match="for a model that takes 49 frames"):
+        load_graph(saved(classifier(shape), tmp_path / "m.tflite"), task=TaskOptions(audio=audio))
+
+
+def test_a_presets_labels_are_not_put_on_classes_in_another_order(tmp_path):
+    """This model's first class is silence, as in Arm's models. In NXP's it is "down"."""
+    build = GraphBuilder(0, "float32")
+    logits = build.dense(build.input((1, 490)), 12)
+    _, weights, bias = build.ops[-1].inputs
+    weights.data, bias.data = 0 * weights.data, 9 * np.eye(12, dtype=np.float32)[0]
+    model = saved(build.graph(build.softmax(logits)), tmp_path / "m.tflite")
+    for task in ("listen", "classify"):
+        with pytest.raises(EdgesmithError, match="hears 'down' in silence"):
+            load_graph(model, task=TaskOptions(task, audio="nxp-kws"))
+    assert load_graph(model, task=TaskOptions(audio="arm-kws"))
+    assert load_graph(model, task=TaskOptions(audio="nxp-kws"), labels=list("abcdefghijkl"))
 
 
 def test_a_model_cannot_name_a_file_as_its_recipe(tmp_path):

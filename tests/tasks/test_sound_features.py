@@ -103,6 +103,22 @@ def test_a_bad_recording_is_refused(content, message):
         read_recording(content, "bad", 16000)
 
 
+@pytest.mark.parametrize("form", ["WAV", "AIFF", "FLAC"])
+def test_a_recording_that_was_cut_short_is_refused(form):
+    file = io.BytesIO()
+    soundfile.write(file, chirp(16000), 16000, format=form)
+    with pytest.raises(EdgesmithError, match=r"cut short|damaged"):
+        read_recording(file.getvalue()[:9000], "half", 16000)
+
+
+@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFF000, 1600 + 44])
+def test_a_recording_from_a_pipe_does_not_know_its_size(size):
+    content = saved_sound(chirp(800), 16000)
+    at = content.index(b"data") + 4
+    content = content[:at] + size.to_bytes(4, "little") + content[at + 4 :]
+    assert np.array_equal(read_recording(content, "piped", 16000), chirp(800))
+
+
 def test_a_recipe_may_be_typed_loosely_and_start_from_a_preset(tmp_path):
     path = tmp_path / "mine.TOML"
     path.write_text('Preset = "NXP_KWS"\r\n\r\nHigh-Hz = 7600\r\nTaper = "Hamming"\r\n', encoding="utf-8-sig")
