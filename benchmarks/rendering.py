@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from edgesmith.edge_render.camera import HALF_FIELD, Camera
@@ -158,7 +159,8 @@ def ray_casting(device: Device, peer: VtkWindow, volume: Volume, preset: str) ->
         "VTK CPU ray caster": on_cpu,
         "VTK GPU ray caster": vtkRenderingVolumeOpenGL2.vtkOpenGLGPUVolumeRayCastMapper(),
     }
-    with RayCaster(device, volume, transfer, FINEST_STEP) as finest:
+    every_ray = mock.patch("edgesmith.edge_render.raycast.SPARSE_FROM", np.inf)
+    with every_ray, RayCaster(device, volume, transfer, FINEST_STEP) as finest:
         exact = finest.picture(VIEWS[0], SIZE)
     with RayCaster(device, volume, transfer) as own:
         runners: dict[str, Callable[[Camera], object]] = {"edgesmith": lambda view: own.frame_ms(view, SIZE)}

@@ -1,7 +1,6 @@
 """A headless OpenGL or OpenGL ES device: choosing it, its limits, its shaders and its timers."""
 
 import itertools
-import os
 import re
 import sys
 import threading
@@ -16,7 +15,8 @@ import numpy as np
 
 from ..common.errors import EdgesmithError, needs_extra
 from .choices import Api
-from .es_context import Egl, EsContext
+from .contexts import es_contexts, gl_contexts
+from .es_context import EsContext
 
 with needs_extra("render"):
     import moderngl
@@ -29,8 +29,6 @@ MAX_GROUPS = 65535
 TIMER_RANGE_NS = 2**30  # all that OpenGL promises; beyond it a query's result is undefined
 MAX_BUFFER_BYTES = 2**31 - 1
 ERROR_FLAGS = 8  # a driver may hold one for each kind of error
-# By name, since glcontext would start ldconfig and a compiler to look for them.
-EGL_LIBRARIES = {"libgl": "libGL.so.1", "libegl": "libEGL.so.1"}
 MAX_STORAGE_BLOCK_SIZE, MAX_COMPUTE_STORAGE_BLOCKS = 0x90DE, 0x90DB
 STORAGE_BLOCKS = 5  # of shaders/triangles.comp; OpenGL ES 3.1 promises only 4
 PRECISIONS = "".join(
@@ -242,49 +240,7 @@ def _opened(api: Api) -> tuple[list[Device], list[str]]:
     """The devices, and why others failed. A context is current in one thread, so each opens its own."""
     if not hasattr(_this_thread, api):
         failures: list[str] = []
-        devices = _open_gl_devices(failures) if api == Api.gl else _open_es_devices(failures)
+        contexts = gl_contexts(failures) if api == Api.gl else es_contexts(failures)
+        devices = [Device(context, es) for context, es in contexts]
         setattr(_this_thread, api, (devices, failures))
     return getattr(_this_thread, api)
-
-
-def _open_gl_devices(failures: list[str]) -> list[Device]:
-    """Every EGL device on Linux; elsewhere, or without EGL, the one that the window system offers."""
-    devices = []
-    for index in itertools.count() if sys.platform == "linux" else ():
-        if device := _create(failures, backend="egl", device_index=index, **EGL_LIBRARIES):
-            devices.append(device)
-        elif "device index" in failures[-1] or index >= 15:
-            break
-    # Without DISPLAY, glcontext would try the first X server, which may be someone else's.
-    has_desktop = sys.platform != "linux" or os.environ.get("DISPLAY")
-    if not devices and has_desktop and (device := _create(failures)):
-        devices.append(device)
-    return devices
-
-
-def _open_es_devices(failures: list[str]) -> list[Device]:
-    try:
-        egl = Egl()
-    except OSError:
-        failures.append("it needs libEGL.so.1, as on Linux")
-        return []
-    devices = []
-    for display in egl.displays():
-        try:
-            es = EsContext(egl, display)
-            settings: dict[str, Any] = {
-                "context": es
-            }  # moderngl 5.8, the last for aarch64, has no init_context
-            devices.append(Device(moderngl.create_context(300, standalone=True, **settings), es))
-        except (OSError, moderngl.Error) as error:
-            failures.append(str(error))
-    return devices
-
-
-def _create(failures: list[str], **settings: Any) -> Device | None:
-    for version in (430, 330):  # some drivers give exactly the version that is asked for
-        try:
-            return Device(moderngl.create_context(version, standalone=True, **settings))
-        except Exception as error:  # glcontext raises the base class
-            failures.append(str(error))
-    return None

@@ -38,6 +38,8 @@ def load_volume(
         )
     if (shape or dtype) and reader is not read_bare:
         raise EdgesmithError(f"{path} states its own shape and type.", "Leave out --shape and --dtype.")
+    if frame and reader in (read_nrrd, read_metaimage, read_dat, read_bare, read_vtk):
+        raise EdgesmithError(f"{path} has no frame {frame}.", "Leave out --frame.")
     try:
         voxels, affine = reader(path, Request(dataset, frame, tuple(shape) if shape else None, dtype))
     except (EdgesmithError, FileNotFoundError, PermissionError):
@@ -66,10 +68,10 @@ def _reader(path: Path) -> Reader | None:
     suffix = ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
     if suffix == ".dat" and not is_dat_header(path):  # tables and raw voxels go by this name too
         return None
-    if suffix not in READERS:
+    if suffix not in READERS and path.is_file():
         with path.open("rb") as file:  # scanners name their files by number, with any suffix or none
             return _read_dicom_file if file.read(132)[128:] == b"DICM" else None
-    return READERS[suffix]
+    return READERS.get(suffix)
 
 
 def _read_slices(path: Path, request: Request) -> Contents:
@@ -77,9 +79,10 @@ def _read_slices(path: Path, request: Request) -> Contents:
 
     with slice_files(path) as files:
         tiffs = [file for file in files if file.name.lower().endswith(TIFF_SUFFIXES)]
-        return (
-            read_tiff_slices(path, tiffs) if 2 * len(tiffs) > len(files) else read_dicom(path, files, request)
-        )
+        if 2 * len(tiffs) <= len(files):
+            return read_dicom(path, files, request)
+        request.frame_of(1, path)
+        return read_tiff_slices(path, tiffs)
 
 
 def _read_dicom_file(path: Path, request: Request) -> Contents:

@@ -99,5 +99,6 @@ def _three_axes(array: Any, path: Path, request: Request) -> np.ndarray:
     if request.frame is not None and array.ndim == 4:
         check_shape(array.shape[1:], str(path))
         return array[request.frame_of(len(array), path)]
+    request.frame_of(1, path)
     check_shape(array.shape, str(path))
     return array[()]

@@ -64,6 +64,7 @@ def read_tiff(path: Path, request: Request) -> Contents:
     with _tiff(path) as file:
         series = file.series[0]
         if len(series.shape) == 2 and len(file.pages) > 1:  # written a page at a time
+            request.frame_of(1, path)
             check_shape((len(file.pages), *series.shape), str(path))
             return _stacked(len(file.pages), lambda index: _pixels(file.pages[index]), path), _spacing(file)
         # ImageJ calls a plain stack's axis time or channels when it knows no better.
@@ -75,6 +76,7 @@ def read_tiff(path: Path, request: Request) -> Contents:
         depth = sizes.get(depth_axis, sizes.get("S", 1) if series.axes[0] == "S" else 1)
         check_shape((depth, sizes["Y"], sizes["X"]), str(path))
         if len(extra) <= 1:
+            request.frame_of(1, path)
             return series.asarray(), _spacing(file)
         pages = np.arange(len(series)).reshape([sizes[axis] for axis in extra])
         frames = np.moveaxis(pages, extra.index(depth_axis), -1).reshape(-1, depth)
