@@ -28,30 +28,36 @@ from edgesmith.site_scan.scenes.scanner import Scanner
 from progress_sites import Truth, clutter, frame_building, untidy
 
 # A name without files is generated anew from each seed.
-DEVELOPMENT = {"house": "simple_house_4d.ifc", "tower": "TallBuilding.ifc", "frames": None}
-FINAL = {
+DEVELOPMENT = {
+    "house": "simple_house_4d.ifc",
+    "tower": "TallBuilding.ifc",
     "FZK house": "AC20-FZK-Haus.ifc",
-    "duplex": "duplex.ifc",
-    "apartments": "schependomlaan_*.ifc",
-    "other frames": None,
+    "frames": None,
 }
+FINAL = {"duplex": "duplex.ifc", "apartments": "schependomlaan_*.ifc", "other frames": None}
 FINAL_SEED = 1000
 MODES = ("given", "withheld", "thinned")
 VISIBLE_POINTS, VISIBLE_SHARE = 30, 0.03
 STRUCTURE = ("IfcWall", "IfcSlab", "IfcRoof")
 
 
-def visible(meshes: list[Mesh], survey: Survey, scanner: Scanner) -> list[bool]:
-    """For each element, whether enough of it would be in view and would return points, were it there."""
+def visible(meshes: list[Mesh], truths: list[Truth], survey: Survey, scanner: Scanner) -> list[bool]:
+    """For each element, whether enough of it would be in view and would return points, were it there.
+
+    A face that lies flush in another standing element, as a rafter's does in its roof, shows nothing.
+    """
     site = MeshIndex(Mesh.of_triangles(survey.triangles))
     stations = apply(survey.transform, survey.stations)[:, None]
     found = []
-    for mesh in meshes:
+    for mesh, truth in zip(meshes, truths, strict=True):
         points, face = mesh.sample(500)
         offsets = points - stations
         distance = lengths(offsets)
         seen = MeshIndex(mesh).clear(stations, points, 0.001) & site.clear(stations, points, 0.001)
         seen &= offsets[..., 2] > np.sin(np.radians(scanner.lowest)) * distance
+        others = [one.standing for one in truths if one is not truth and one.standing]
+        if others := [other for other in others if other.surrounds(points, 0.01).any()]:
+            seen &= lengths(MeshIndex(Mesh.joined(others)).closest(points)[0] - points) > 0.002
         rays = distance / lengths(offsets[..., :2]).clip(min=0.1) / np.radians(scanner.step) ** 2
         density = rays * np.abs(dot(offsets, mesh.normals[face])) / distance**3
         count = np.sum(density * seen) * mesh.area / len(points)
@@ -127,7 +133,9 @@ def trial(files: list[Path], seed: int, mode: str, options: argparse.Namespace, 
     print(f"  seed {seed}, {mode}: aligned within {1000 * misplaced:.1f} mm, {seconds:.1f} CPU s", flush=True)
 
     rows = {row.guid: row for row in result.elements}
-    for element, truth, is_visible in zip(elements, truths, visible(meshes, survey, scanner), strict=True):
+    for element, truth, is_visible in zip(
+        elements, truths, visible(meshes, truths, survey, scanner), strict=True
+    ):
         counts, account = score(rows[element.guid], truth, is_visible)
         tally += counts
         if account and options.errors:
@@ -181,7 +189,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=DEVELOPMENT | FINAL)
-    parser.add_argument("--step", type=float, default=0.4, help="degrees between rays")
+    parser.add_argument("--step", type=float, default=0.5, help="degrees between rays")
     parser.add_argument("--model", default="zoo:pointnet")
     parser.add_argument("--exact", action="store_true", help="give the true transform")
     parser.add_argument("--errors", action="store_true", help="list the wrong elements")

@@ -193,6 +193,8 @@ class Locator:
             and not -max(0.5 * size, size - self.band / 2) < outwards < max(size, 0.1) + self.band
         ):
             return False
+        if -shift * direction[2] > size - self.band > self.band:
+            return False  # a deck's top lies in the soffit, and its joists may be as deep as the slab
         is_new = ~np.isin(rivals.points, found.points)
         faces = np.abs(self.solid.mesh.normals @ direction) > 0.7
         if areas[is_new].sum() < (0.3 if is_lengthwise else 0.08) * self.solid.mesh.face_areas[faces].sum():

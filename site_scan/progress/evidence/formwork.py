@@ -13,6 +13,7 @@ Cover = Literal["bare", "covered", "shuttered"]
 
 THINNEST_BOARD = 0.011
 RIB_CELL = 0.7  # wider than the spacing of studs and joists
+AMPLE_SIDE = 4.0  # square metres
 RIB_DEPTH = 0.06
 MIN_RIBBED = 0.6  # of the cells; furniture and scaffolds leave more of a wall clear
 PROP_CELL, PROP_DEPTH = 0.3, 1.3
@@ -90,7 +91,7 @@ def _ribbed_sides(matcher: Matcher, solid: Solid, own: Claim, ribs: Claim) -> li
     feet, normals = (np.vstack(pair) for pair in [(own.feet, ribs.feet), (own.normals, ribs.normals)])
     areas = matcher.observed.areas[np.concatenate([own.points, ribs.points])]
     gaps, sides = np.concatenate([own.gaps, ribs.gaps]), solid.side_of(normals)
-    for side in np.flatnonzero(np.bincount(sides, areas) > 0.2 * areas.sum()):
+    for side in np.flatnonzero(np.bincount(sides, areas) > min(0.2 * areas.sum(), AMPLE_SIDE)):
         rows = sides == side
         cells = voxels(np.delete(solid.local(feet[rows]) + solid.size / 2, side % 3, axis=1), RIB_CELL).index
         # A rib is a step from the surface beside it, which a warp is not.

@@ -108,7 +108,7 @@ def _without_points(finding: Finding, void: Void, trust: Trust) -> Verdict:
 
 def _is_outweighed(finding: Finding, void: Void) -> bool:
     """Whether its points are too few, beside the rays that went in, to be more than its neighbours' edges."""
-    expected = _expected_points(finding, void, void.entered)
+    expected = _expected_points(finding, void, void.entered & ~finding.backed)
     share = finding.area / finding.solid.mesh.area
     return len(finding.own) < min(AMPLE_POINTS, expected) or share < 0.2 * void.entered.mean()
 
