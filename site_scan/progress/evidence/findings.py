@@ -80,10 +80,17 @@ class Finding:
 
 def core_of(solid: Solid, own: Claim) -> Claim:
     """Without what may be a neighbour's: points that fit badly, and those on its ends if others show."""
+    own = _without_top(solid, own)
     if len(own):
         own = own[np.abs(own.misfits) <= max(0.008, 4 * np.median(np.abs(own.misfits)))]
     is_broad = solid.size[solid.side_of(own.normals) % 3] < THICK
     return own[is_broad] if is_broad.sum() > 0.3 * len(own) else own
+
+
+def _without_top(solid: Solid, own: Claim) -> Claim:
+    """The top of a wall lies in the top of the deck above it, whether the wall is there or not."""
+    is_wall = solid.is_upright and solid.size[0] < THICK
+    return own[own.normals[:, 2] < 0.9] if is_wall else own
 
 
 def _extent(solid: Solid, core: Claim) -> np.ndarray:
@@ -144,9 +151,12 @@ def _finding(
     solid, area, core = displacement.solid, matcher.area(own), core_of(displacement.solid, own)
     is_in_place = bool(len(own) and np.median(np.abs(own.gaps)) < max(THINNEST_BOARD, 1.5 * spread))
     needed = min((FAIR_IN_PLACE if is_in_place else FAIR_DISPLACED) * solid.mesh.area, AMPLE_AREA)
-    flat_area = matcher.area(own[matcher.scan.flat[own.points]])
+    telling = _without_top(solid, own)
+    weights = np.where(matcher.scan.flat[telling.points], 1, EDGE_WEIGHT)
     is_fair = (
-        len(own) >= MIN_POINTS and flat_area + EDGE_WEIGHT * (area - flat_area) >= needed and cover == "bare"
+        len(telling) >= MIN_POINTS
+        and weights @ matcher.observed.areas[telling.points] >= needed
+        and cover == "bare"
     )
     radii = np.maximum(0.06, 0.7 * matcher.scan.radius[core.points])
     return Finding(solid, displacement, own, core, radii, area, cover, is_proud(own), is_in_place, is_fair)

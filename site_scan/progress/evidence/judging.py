@@ -93,7 +93,7 @@ class _Court:
         meshes = {}
         for number in standing:
             solid, core = self.solids[number], core_of(self.solids[number], owns[number])
-            is_short = is_cut_short(solid, core, matcher.area(core))
+            is_short = len(core) >= MIN_POINTS and is_cut_short(solid, core, matcher.area(core))
             meshes[number] = cut_back(solid.mesh, solid, core) if is_short else solid.mesh
         site = self._site(meshes, [owns[number].points for number in standing])
         return infer_viewpoints(site, site.probes(list(meshes.values()), self.bounds), self.bounds, returns)
