@@ -35,7 +35,7 @@ DEVELOPMENT = {
     "frames": None,
 }
 FINAL = {"duplex": "duplex.ifc", "apartments": "schependomlaan_*.ifc", "other frames": None}
-FINAL_SEED = 1000
+FINAL_SEED = 2001
 MODES = ("given", "withheld", "thinned")
 VISIBLE_POINTS, VISIBLE_SHARE = 30, 0.03
 STRUCTURE = ("IfcWall", "IfcSlab", "IfcRoof")

@@ -17,7 +17,7 @@ from .matching import Claim, Matcher
 REACH = MAX_DISPLACEMENT + 0.05
 MIN_POINTS = 6
 # Shares of the whole surface, hidden faces included; one side of a wall is about 0.4.
-FAIR_IN_PLACE, FAIR_DISPLACED = 0.02, 0.08
+FAIR_IN_PLACE, FAIR_DISPLACED, FAIR_PROUD = 0.02, 0.08, 0.2
 AMPLE_AREA = 8.0  # square metres that are a fair part of any element
 EDGE_WEIGHT = 0.4  # a point at an edge is weaker evidence than one on a flat surface
 SPAN = 0.88
@@ -150,7 +150,9 @@ def _finding(
 ) -> Finding:
     solid, area, core = displacement.solid, matcher.area(own), core_of(displacement.solid, own)
     is_in_place = bool(len(own) and np.median(np.abs(own.gaps)) < max(THINNEST_BOARD, 1.5 * spread))
-    needed = min((FAIR_IN_PLACE if is_in_place else FAIR_DISPLACED) * solid.mesh.area, AMPLE_AREA)
+    # A glimpse of a surface in front of a wall may as well be of its shutter, between two ribs.
+    share = FAIR_IN_PLACE if is_in_place else FAIR_PROUD if is_proud(own) else FAIR_DISPLACED
+    needed = min(share * solid.mesh.area, AMPLE_AREA)
     telling = _without_top(solid, own)
     weights = np.where(matcher.scan.flat[telling.points], 1, EDGE_WEIGHT)
     is_fair = (

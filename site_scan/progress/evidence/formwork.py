@@ -61,7 +61,7 @@ def cover_of(
     formwork, temporary = (areas @ kind[near] / areas.sum() for kind in (labels.formwork, labels.temporary))
     if formwork > (0.25 if is_covered else 0.5):
         return "shuttered"
-    return "covered" if is_covered or temporary > 0.6 else "bare"
+    return "covered" if is_covered or temporary > 0.4 else "bare"
 
 
 def is_proud(own: Claim) -> bool:
