@@ -189,10 +189,9 @@ def _row(
     tolerance: float,
 ) -> ElementResult:
     is_behind = verdict.status in ("missing", "partial")
-    # Formwork that now stands against a finished wall hides it like anything else.
-    if before and (verdict.status == "unseen" or (verdict.is_shuttered and before == 1)):
+    if before and verdict.status == "unseen":
         status = "built" if before == 1 else "partial"
-        verdict, is_behind = Verdict(status, before, seen=verdict.seen, note="seen earlier"), False
+        verdict = Verdict(status, before, seen=verdict.seen, note="seen earlier")
     elif before == 1 and is_behind:
         verdict = replace(verdict, note="was built earlier")
     due = work.task.finish if work.task else None

@@ -5,9 +5,10 @@ import pyproj
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.site_scan.clouds.files import write_cloud
-from edgesmith.site_scan.progress.alignment.aligner import Aligner, prepare
+from edgesmith.site_scan.progress.alignment.aligner import Aligner
 from edgesmith.site_scan.progress.alignment.contest import Contest
 from edgesmith.site_scan.progress.alignment.placing import align
+from edgesmith.site_scan.progress.alignment.preparing import prepare
 from edgesmith.site_scan.progress.alignment.several import align_all
 from edgesmith.site_scan.progress.design.georeference import MapConversion
 from edgesmith.site_scan.progress.design.reading import read_design

@@ -135,6 +135,16 @@ def test_an_e57_file_brings_its_stations(guided, tmp_path):
     np.testing.assert_allclose(result.stations, [apply(transform, station)], atol=1e-6)
 
 
+def test_a_table_of_the_first_release_opens(tmp_path):
+    rows = [
+        "guid,name,type,storey,status,late,days_late,task,due,coverage,seen,offset,within_tolerance,note,file",
+        "a,Wall,IfcWall,Ground floor,built,False,0,Masonry,2026-03-25,1.0,0.9,0.0,True,,house.ifc",
+        "b,Footing,IfcFooting,Ground floor,unseen,False,0,,,,0.0,,,,house.ifc",
+    ]
+    (tmp_path / "elements.csv").write_text("\n".join(rows), encoding="utf-8-sig")
+    assert read_previous(tmp_path / "elements.csv") == Earlier({"a": 1.0, "b": None}, None)
+
+
 def test_the_first_layout_of_a_result_opens_and_a_newer_one_does_not(tmp_path):
     path = tmp_path / "result.json"
     path.write_bytes(b'{"version": 1, "date": "2026-04-20", "elements": [{"guid": "a", "status": "built"}]}')

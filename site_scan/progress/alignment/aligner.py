@@ -1,26 +1,21 @@
 """Choose among the placements of a scan, and say how far the choice can be trusted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ....models.pointnet.grid import voxels
-from ..geometry.ground import Ground, find_ground, width_of
+from ..geometry.ground import width_of
 from ..geometry.meshes import Mesh, MeshIndex, lengths
-from ..geometry.poses import apply, heading_of, levelled, pose, separation
-from ..geometry.surfels import MAX_RADIUS, Surfels, fit_surfels, thin, tree_of
+from ..geometry.poses import apply, levelled, pose, separation
+from ..geometry.surfels import Surfels
 from .contest import Contest
+from .fits import MIN_POINTS, Fit
 from .levelling import levelling
 from .refinement import NEAR, balanced, band_of, distances, icp, settle, slides
 from .search import DESIGN_SAMPLES, Search, facing_histogram
 
-VOXEL = 0.06
-FOOT = 0.2
-GROUND_POINTS = 40_000
-MAX_POINTS = 120_000
-MIN_POINTS = 100
 CANDIDATES = 24
 FINALISTS = 5
 MAX_STEPS = 4  # of refinement, or from one placement to a better one beside it
@@ -28,82 +23,10 @@ SETTLED = 0.003
 REPEAT_REACH = 10.0
 GUESS_REACH = 3.0
 GUESS_TURN = np.radians(25)
-MIN_SHARPNESS = 0.65
-MIN_SHARE = 0.3
-CONVINCING = 0.4
-SURE_IN_EVERY_WAY = 0.6
 ROUGH_BAND = 0.05  # real scans warp and real walls wander by this much, whatever the scanner's noise
 ROUGH_FIT = 0.65  # a residual of this share of the band is more than noise
-SAME_PLACE = 0.06
+SAME_PLACE = 0.09  # less than any wall is thick
 SAME_TURN = np.radians(3)
-
-
-@dataclass(frozen=True)
-class Fit:
-    placement: np.ndarray
-    residual: float  # root mean square distance of the points on the design
-    matched: int
-    sharpness: float  # of the points near the design, the share that are on it
-    share: float  # of the flat points within the design's bounds, the share that are on it
-    explained: float  # of all the points above the ground, the share that are on it
-    wall_area: float  # of the upright surfaces that are on it
-    misfit_area: float  # of the flat surfaces within the design's bounds that are not on it
-    least_share: float  # `share` for the surfaces that face one axis, whichever is least
-    rival: np.ndarray | None = None  # another placement that fits about as well
-
-    @property
-    def poor(self) -> bool:
-        return self.matched < MIN_POINTS or self.sharpness < MIN_SHARPNESS or self.share < MIN_SHARE
-
-    def after(self, move: np.ndarray) -> "Fit":
-        """The same fit, for the scan as it was before `move`."""
-        return replace(
-            self, placement=self.placement @ move, rival=None if self.rival is None else self.rival @ move
-        )
-
-    @property
-    def is_convincing(self) -> bool:
-        return not self.poor and self.explained > CONVINCING
-
-    @property
-    def is_sure(self) -> bool:
-        """A scan that has slid along its walls still fits most of the design, but not those across them."""
-        return self.is_convincing and self.least_share > SURE_IN_EVERY_WAY
-
-
-def prepare(points: np.ndarray, design_width: float) -> Surfels | None:
-    """A sample, in random order, of what stands on the ground, or None if there is too little of it.
-
-    On a large site only the sample is sparser. Neighbours stay close, or a wall's two sides would blur.
-    """
-    points = points[thin(points, VOXEL)]
-    if len(points) < MIN_POINTS:
-        return None
-    tree = tree_of(points)
-
-    def sample(candidates: np.ndarray, count: int) -> np.ndarray:
-        return np.sort(np.random.default_rng(0).permutation(candidates)[:count])
-
-    rows = sample(np.arange(len(points)), GROUND_POINTS)
-    rough = fit_surfels(points[rows], tree)
-    ground = find_ground(rough, design_width)
-    standing = _standing(points, ground) if ground else np.ones(len(points), bool)
-    scan = rough[~standing[rows]]
-    if standing.any():
-        scan = Surfels.joined(scan, fit_surfels(points[sample(np.flatnonzero(standing), MAX_POINTS)], tree))
-    scan = scan[~ground.holds(scan)] if ground else scan
-    scan = scan[scan.radius < 2 * MAX_RADIUS]
-    return scan.shuffled() if len(scan) >= MIN_POINTS else None
-
-
-def _standing(points: np.ndarray, ground: Ground) -> np.ndarray:
-    """What is clear of the ground, and its foot, which may be all that fixes the height of bare walls."""
-    standing = ~ground.is_level_with(points)
-    low = np.flatnonzero(np.abs(ground.clearance(points)) < ground.unevenness + FOOT)
-    if len(low):
-        columns = voxels(points[low, :2], FOOT)
-        standing[low] = columns.greatest(standing[low].astype(np.int8))[columns.index]
-    return standing
 
 
 class Aligner:
@@ -283,15 +206,3 @@ class Aligner:
         # The less of the scan a placement explains, the more it may owe to chance.
         lead = 1.5 if self.measure(contest.scan[:8000], best).share > 0.85 else 3.0
         return contest.unbeaten(best, others, lead, floor)
-
-
-def describe_difference(first: np.ndarray, second: np.ndarray, centre: np.ndarray) -> str:
-    """How the second placement differs from the first, at a point of the design."""
-    change = second @ np.linalg.inv(first)
-    turn = abs(np.degrees(heading_of(change)))
-    shift = change[:3, :3] @ centre + change[:3, 3] - centre
-    if turn > 1:
-        return f"turned by {turn:.0f} degrees"
-    if abs(shift[2]) > lengths(shift[:2]):
-        return f"{abs(shift[2]):.2f} m {'higher' if shift[2] > 0 else 'lower'}"
-    return f"{lengths(shift):.2f} m to one side"

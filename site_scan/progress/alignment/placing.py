@@ -17,8 +17,11 @@ from ..geometry.poses import apply, pose, rigid, scale_of, separation
 from ..geometry.surfels import Surfels
 from ..survey.lone_station import lone_station
 from ..survey.scans import Scan
-from .aligner import CONVINCING, Aligner, Fit, describe_difference, prepare
+from .aligner import Aligner
+from .fits import CONVINCING, Fit
+from .preparing import prepare
 from .refinement import NEAR
+from .refusals import ambiguous, matrix_text, poor
 
 Method = Literal["exact", "map", "as scanned", "guess", "search"]
 LIKELY_UNITS = ("m", "mm", "ft", "cm")
@@ -28,7 +31,6 @@ OTHER_UNIT_LEAD = 2.0
 SURE_SHARE = 0.85  # an exact transform that puts less on the design is checked
 MAX_FOREIGN = 0.1  # other surfaces within the design's bounds, as a share of its own
 MIN_WALLS, AMPLE_WALLS = 0.03, 100.0  # as such a share, and in square metres
-GUESS_REMEDY = "Give --guess FILE: a rough scan-to-design transform, four lines of four numbers, in metres."
 
 
 @dataclass(frozen=True)
@@ -220,7 +222,7 @@ class _Placer:
                 f"With that transform {fit.explained:.0%} of what stands in the scan lies on the design, "
                 f"but {found.fit.explained:.0%} does with another.",
                 "Check that it goes from scan to design and check --units, or leave out --transform. "
-                f"This fits:\n\n{_matrix_text(pose(shift=self.design.origin) @ found.placement)}",
+                f"This fits:\n\n{matrix_text(pose(shift=self.design.origin) @ found.placement)}",
             )
         inside = surfels.areas[surfels.flat & design.surrounds(surfels.points, 0.05)].sum()
         if close.poor and inside * (1 - close.share) > MAX_FOREIGN * design.area:
@@ -277,26 +279,10 @@ class _Placer:
                 f"{self.scan.path} has too few points above the ground to be aligned.",
                 "Use a denser scan. If nothing is built yet, give the scan's position with --transform.",
             )
-        if not attempt.fit.poor and (rival := attempt.fit.rival) is not None:
-            centre = self.aligner.design.bounds.mean(axis=0)
-            options = [
-                pose(shift=self.design.origin) @ placement @ attempt.start
-                for placement in (attempt.fit.placement, rival)
-            ]
-            return EdgesmithError(
-                "The alignment is ambiguous: the scan fits as well "
-                f"{describe_difference(attempt.fit.placement, rival, centre)}.",
-                f"{GUESS_REMEDY} Two that fit:\n\n" + "\n\n".join(map(_matrix_text, options)),
-            )
-        fit = attempt.fit
-        return EdgesmithError(
-            f"The alignment is poor: at best, {fit.share:.0%} of the surfaces scanned within the design lie "
-            f"on it, and {fit.sharpness:.0%} of those close to it.",
-            "Check that --guess goes from scan to design, within 3 m and 25 degrees, and check --units."
-            if guessed
-            else f"Check that this is the right design and that z is up. {GUESS_REMEDY}",
+        if attempt.fit.poor or attempt.fit.rival is None:
+            return poor(attempt.fit, guessed)
+        best, rival = (
+            pose(shift=self.design.origin) @ one @ attempt.start
+            for one in (attempt.fit.placement, attempt.fit.rival)
         )
-
-
-def _matrix_text(matrix: np.ndarray) -> str:
-    return "\n".join(" ".join(f"{value:.10g}" for value in row) for row in matrix.round(10) + 0.0)
+        return ambiguous(best, rival, self.aligner.design.bounds.mean(axis=0) + self.design.origin)

@@ -50,17 +50,17 @@ def judge(
     solids = [solids[number] for number in numbers]
 
     with progress("Finding the scanner's positions"):
-        court = _Court(Observations(scan, ground), solids, stations, returns)
-        matcher = court.matcher(court.positions)
+        inspection = _Inspection(Observations(scan, ground), solids, stations, returns)
+        matcher = inspection.matcher(inspection.positions)
     findings = gather(matcher, solids, labels)
-    verdicts = court.verdicts(findings, [number in one_piece for number in numbers])
+    verdicts = inspection.verdicts(findings, [number in one_piece for number in numbers])
 
     owners, gaps = np.full(len(scan), -1), np.zeros(len(scan), np.float32)
     for number, finding, verdict in zip(numbers, findings, verdicts, strict=True):
         if verdict.status in ("built", "partial"):
             owners[finding.own.points], gaps[finding.own.points] = number, finding.own.gaps
     by_number = dict(zip(numbers, verdicts, strict=True))
-    return Judgement([by_number[number] for number in originals], owners, gaps, court.positions)
+    return Judgement([by_number[number] for number in originals], owners, gaps, inspection.positions)
 
 
 def _fingerprint(mesh: Mesh) -> bytes:
@@ -68,7 +68,9 @@ def _fingerprint(mesh: Mesh) -> bytes:
     return corners.tobytes()
 
 
-class _Court:
+class _Inspection:
+    """Finds the viewpoints, and follows their rays through the elements."""
+
     def __init__(
         self, observed: Observations, solids: list[Solid], stations: np.ndarray | None, returns: np.ndarray
     ) -> None:

@@ -38,10 +38,6 @@ class Verdict:
     deviation: Deviation | None = None
     note: str = ""
 
-    @property
-    def is_shuttered(self) -> bool:
-        return self.note == COVER_NOTES["shuttered"]
-
 
 def places_to_try(finding: Finding) -> np.ndarray:
     """The samples at which a ray could say something."""
