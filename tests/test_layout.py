@@ -104,6 +104,13 @@ def test_the_compiler_imports_one_way():
     assert wrong == set()
 
 
+def test_only_a_back_end_names_an_instruction():
+    compiler = ROOT / "firmware_gen"
+    folders = ("passes", "memory", "operators", "templates/operators")
+    sources = [path for folder in folders for path in (compiler / folder).glob("*.*")]
+    assert [path.name for path in sources if "__asm" in path.read_text(encoding="utf-8")] == []
+
+
 def modules_after(*arguments):
     script = "import sys, edgesmith.cli.main as cli\n"
     script += "try: cli.main()\nfinally: print(*sys.modules, file=sys.stderr)"

@@ -10,14 +10,15 @@ from pathlib import Path
 from ..layer import Layer
 
 UNROLL = 4
-_HELPER_FOLDER = Path(__file__).parents[1] / "templates" / "operators"
+# The back end has the helpers that name an instruction, each with plain C for other processors.
+_HELPER_FILES = ("templates/operators/*.h", "backends/*/instructions.h")
 _DEFINED_NAME = re.compile(r"^(?:#define (\w+)|typedef .* (\w+);|(?:HELPER|static) [^(]*?(\w+)\()", re.M)
 
 
 @cache
 def _helpers() -> dict[str, str]:
     """Each paragraph of the helper files, by the name that it defines."""
-    files = sorted(_HELPER_FOLDER.glob("*.h"))
+    files = sorted(file for pattern in _HELPER_FILES for file in Path(__file__).parents[1].glob(pattern))
     paragraphs = [part for file in files for part in file.read_text(encoding="utf-8").split("\n\n")]
     return {"".join(_DEFINED_NAME.findall(paragraph)[0]): paragraph for paragraph in paragraphs}
 

@@ -18,7 +18,8 @@ def binary_variants(op: Op, target: Target) -> list[Variant]:
     by_type = {"int8": (byte_sum, byte_product), "int16": (wide_sum, wide_product)}
     if op.output.dtype.name not in by_type or (operands := Operands.of(op)) is None:
         return []
-    kernel = by_type[op.output.dtype.name][op.kind == "MUL"](operands)
+    add, multiply = by_type[op.output.dtype.name]
+    kernel = multiply(operands) if op.kind == "MUL" else add(operands)
     return kernel.variants(target) if kernel else []
 
 

@@ -1,21 +1,3 @@
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FP) && __ARM_ARCH_PROFILE == 'M'
-#define FPU_BYTES (__ARM_FP & 8 ? 8 : 4)
-#else
-#define FPU_BYTES 0
-#endif
-
-/* The product is rounded before it is added, as tflite-micro's is; a compiler would fuse the two. */
-HELPER float add_product(float sum, float a, float b)
-{
-#if FPU_BYTES
-    __asm__("vmla.f32 %0, %1, %2" : "+t"(sum) : "t"(a), "t"(b));
-    return sum;
-#else
-    const float product = a * b;
-    return sum + product;
-#endif
-}
-
 HELPER float at_least(float x, float low) { return x < low ? low : x; }
 
 HELPER float at_most(float x, float high) { return x > high ? high : x; }
@@ -24,22 +6,6 @@ HELPER float at_most(float x, float high) { return x > high ? high : x; }
 HELPER int32_t truncate_float(float x)
 {
     return x >= 2147483648.0f ? INT32_MAX : x >= -2147483648.0f ? (int32_t)x : x < 0 ? INT32_MIN : 0;
-}
-
-/* x / scale with halves rounded away from zero, saturated to 20 bits. */
-HELPER int32_t count_steps(float x, float scale)
-{
-#if FPU_BYTES == 8
-    /* Double precision is ample for the product to round to the very quotient, without a division. */
-    float steps = (float)((double)x * (1 / (double)scale));
-    int32_t whole;
-    __asm__("vcvta.s32.f32 %1, %1\n\tvmov %0, %1\n\tssat %0, #20, %0" : "=r"(whole), "+t"(steps));
-    return whole;
-#else
-    const float steps = at_most(at_least(x / scale, -524288.0f), 524287.0f);
-    const int32_t whole = truncate_float(steps);
-    return whole + truncate_float(2 * (steps - (float)whole));
-#endif
 }
 
 HELPER double floor_double(double x)
@@ -74,19 +40,6 @@ HELPER uint64_t to_bits(double value)
     double_bits number;
     number.value = value;
     return number.bits;
-}
-
-HELPER float sqrt_float(float x)
-{
-#if FPU_BYTES
-    __asm__("vsqrt.f32 %0, %1" : "=t"(x) : "t"(x));
-    return x;
-#else
-    double root = from_bits((to_bits(x) >> 1) + ((uint64_t)1023 << 51));
-    if (!(x > 0) || x - x != 0) return x < 0 ? (float)from_bits((uint64_t)0xFFF << 51) : x;
-    for (int step = 0; step < 4; step++) root = (root + x / root) / 2;
-    return (float)root;
-#endif
 }
 
 /* The functions below work in double precision, so that their results round to the nearest float. */

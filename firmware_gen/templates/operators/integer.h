@@ -1,42 +1,6 @@
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)
-#define HAS_DSP 1
-#else
-#define HAS_DSP 0
-#endif
-
 typedef uint32_t MAY_ALIAS four_bytes;
 
 HELPER int32_t clamp_int(int32_t x, int32_t low, int32_t high) { return x < low ? low : x > high ? high : x; }
-
-HELPER int32_t saturate8(int32_t x)
-{
-#if HAS_DSP
-    __asm__("ssat %0, #8, %1" : "=r"(x) : "r"(x));
-    return x;
-#else
-    return clamp_int(x, -128, 127);
-#endif
-}
-
-HELPER int32_t saturate_unsigned8(int32_t x)
-{
-#if HAS_DSP
-    __asm__("usat %0, #8, %1" : "=r"(x) : "r"(x));
-    return x;
-#else
-    return clamp_int(x, 0, 255);
-#endif
-}
-
-HELPER int32_t saturate16(int32_t x)
-{
-#if HAS_DSP
-    __asm__("ssat %0, #16, %1" : "=r"(x) : "r"(x));
-    return x;
-#else
-    return clamp_int(x, -32768, 32767);
-#endif
-}
 
 HELPER int32_t add_wrapping(int32_t a, int32_t b) { return (int32_t)((uint32_t)a + (uint32_t)b); }
 
@@ -70,28 +34,6 @@ HELPER int leading_zeros(uint32_t x)
     int count = 32;
     for (; x; x >>= 1) count--;
     return count;
-#endif
-}
-
-/* a * b / 2^32, rounded down, plus c. */
-HELPER int32_t top_word(int32_t a, int32_t b, int32_t c)
-{
-#if HAS_DSP
-    __asm__("smmla %0, %1, %2, %3" : "=r"(a) : "r"(a), "r"(b), "r"(c));
-    return a;
-#else
-    return (int32_t)(((int64_t)a * b) >> 32) + c;
-#endif
-}
-
-/* a * b / 2^32, halves rounded up, plus c. */
-HELPER int32_t top_word_rounded(int32_t a, int32_t b, int32_t c)
-{
-#if HAS_DSP
-    __asm__("smmlar %0, %1, %2, %3" : "=r"(a) : "r"(a), "r"(b), "r"(c));
-    return a;
-#else
-    return (int32_t)(((int64_t)a * b + 0x80000000) >> 32) + c;
 #endif
 }
 
@@ -238,31 +180,4 @@ HELPER int64_t wide_total(const int32_t *pieces, int count, int stride, int64_t 
     uint64_t total = (uint64_t)bias;
     for (int piece = 0; piece < count; piece++) total += (uint64_t)pieces[piece * stride];
     return (int64_t)total;
-}
-
-/* The sum plus the products of the two signed halves of a and b. */
-HELPER int32_t add_two_products(int32_t sum, uint32_t a, uint32_t b)
-{
-#if HAS_DSP
-    __asm__("smlad %0, %1, %2, %3" : "=r"(sum) : "r"(a), "r"(b), "r"(sum));
-    return sum;
-#else
-    return add_wrapping(add_wrapping(sum, (int16_t)a * (int16_t)b), (int16_t)(a >> 16) * (int16_t)(b >> 16));
-#endif
-}
-
-/* The same for their four signed bytes. */
-HELPER int32_t add_four_products(int32_t sum, uint32_t a, uint32_t b)
-{
-#if HAS_DSP
-    uint32_t even_a, even_b;
-    __asm__("sxtb16 %0, %1" : "=r"(even_a) : "r"(a));
-    __asm__("sxtb16 %0, %1" : "=r"(even_b) : "r"(b));
-    __asm__("sxtb16 %0, %1, ror #8" : "=r"(a) : "r"(a));
-    __asm__("sxtb16 %0, %1, ror #8" : "=r"(b) : "r"(b));
-    return add_two_products(add_two_products(sum, even_a, even_b), a, b);
-#else
-    for (int bit = 0; bit < 32; bit += 8) sum = add_wrapping(sum, (int8_t)(a >> bit) * (int8_t)(b >> bit));
-    return sum;
-#endif
 }
