@@ -29,7 +29,7 @@ def other_layer(op: Op, values: Mapping[Tensor, Any], input_range: Range | None)
         x = values[op.input()]
         return [_finished(op, tf.cast(_interpolated(op, tf.cast(x, tf.float32), input_range), x.dtype))]
     if op.option("steps"):
-        return _looped(Loop.of(op), values)
+        return looped(Loop.of(op), values, {})
     definition = definition_of(op)
     operands = [
         values[tensor] for tensor in (op.inputs if op.kind == "PRELU" else data_operands(op)) if tensor
@@ -51,8 +51,8 @@ def _aligned(operands: list[Any], op: Op) -> list[Any]:
     return [tf.reshape(x, (-1, *[1] * (rank - len(x.shape)), *x.shape[1:])) for x in operands]
 
 
-def _looped(loop: Loop, outer: Mapping[Tensor, Any]) -> list[Any]:
-    """The layers before a recurrent one learn through it. Its own weights stay as they are."""
+def looped(loop: Loop, outer: Mapping[Tensor, Any], learnt: Mapping[Op, tuple[Any, Any]]) -> list[Any]:
+    """`learnt` has the weights and bias of the layers inside that are being trained."""
     samples = tf.reduce_max([tf.shape(outer[tensor])[0] for tensor, _ in loop.inputs])
 
     def each_sample(x: Any, *shape: int) -> Any:
@@ -68,7 +68,8 @@ def _looped(loop: Loop, outer: Mapping[Tensor, Any]) -> list[Any]:
         values |= {rows.row: x[:, -1 - index if rows.backwards else index] for rows, x in wholes.items()}
         for op in loop.ops:
             if is_weighted(op):
-                results = [weighted_layer(op, values[data_input(op)], op.input(1).values, bias_of(op))]
+                weights, bias = learnt.get(op, (op.input(1).values, bias_of(op)))
+                results = [weighted_layer(op, values[data_input(op)], weights, bias)]
             else:
                 results = other_layer(op, values, None)
             values.update(zip(op.outputs, results, strict=True))

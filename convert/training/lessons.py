@@ -12,7 +12,7 @@ from ...tasks.task import Task
 from ..accuracy import class_targets
 from ..building import FLOAT32
 from ..graph.interpreter import Interpreter
-from ..graph.ir import Graph, Tensor
+from ..graph.ir import Graph, Op, Tensor
 from ..graph.operators.definition import reduced_axes
 from ..samples import Batch, Samples
 from ..weights import is_weighted
@@ -124,10 +124,15 @@ def require_trainable(graph: Graph, remedy: str) -> None:
         raise EdgesmithError(
             f"Layer {stateful.name!r} keeps state between runs, so it cannot be trained.", remedy
         )
-    if not any(map(is_weighted, graph.ops)):
-        raise EdgesmithError(f"{graph.name} has no convolution or dense layer to train.", remedy)
+    if not any(is_weighted(op) or cell_layers(op) for op in graph.ops):
+        raise EdgesmithError(f"{graph.name} has no convolution, dense or recurrent layer to train.", remedy)
     if not learnt_tensors(graph)[0]:
         raise EdgesmithError(f"{graph.name} gives only integers, which have no gradient.", remedy)
+
+
+def cell_layers(op: Op) -> list[Op]:
+    """The weighted layers of a loop with a known number of steps."""
+    return list(filter(is_weighted, op.options["body"].ops)) if op.option("steps") else []
 
 
 def learnt_tensors(graph: Graph) -> tuple[list[Tensor], list[bool]]:

@@ -9,7 +9,9 @@ import tensorflow as tf
 
 from ..building import FLOAT32
 from ..graph.interpreter import Interpreter
-from ..graph.ir import Graph, Op, Tensor
+from ..graph.ir import Graph, Op, Tensor, map_subgraphs
+from ..graph.loop import Loop
+from ..graph.operators.control import LoopRunner
 from ..graph.operators.definition import Scale, scale_rule
 from ..quantization.calibration import Calibration
 from ..quantization.plan import FUNCTION, plan_operators
@@ -26,7 +28,8 @@ from ..weights import (
     output_axis,
     with_weights,
 )
-from .differentiable import other_layer, weighted_layer
+from .differentiable import looped, other_layer, weighted_layer
+from .lessons import cell_layers
 
 _QUIET_CHANNEL = 0.1  # of a layer's typical input: a quieter one learns no faster than this would
 _LONGEST_WHITENED = 1200  # weights in a filter
@@ -93,10 +96,23 @@ def _whitening(op: Op, inputs: np.ndarray, input_sizes: np.ndarray) -> np.ndarra
     return (directions / np.sqrt(powers + _DAMPING + length / len(rows)) @ directions.T).astype(np.float32)
 
 
+def _layers_in_loop(graph: Graph, loop: Op, batch: Batch) -> dict[Op, Layer]:
+    """What a layer reads at each step counts as a sample of its own."""
+    operands = list(filter(None, loop.inputs))
+    outer = Interpreter(graph).tensors(batch, [x for x in operands if not x.is_constant])
+    seen: dict[Op, list[np.ndarray]] = {op: [] for op in cell_layers(loop)}
+    for _, values in LoopRunner(loop).turns(
+        *(x.values[None] if x.is_constant else outer[x] for x in operands)
+    ):
+        for op, steps in seen.items():
+            steps.append(values[data_input(op)])
+    return {op: Layer(op, np.concatenate(steps), whitens=False) for op, steps in seen.items()}
+
+
 class Network:
     """`batch` has typical inputs. Values take the type `dtype`, and weights are kept in float32.
 
-    `whitens` speeds up learning that has far to go.
+    With `rounding`, recurrent weights learn too. `whitens` speeds up learning that has far to go.
     """
 
     def __init__(
@@ -117,6 +133,8 @@ class Network:
         self._rounds_weights, self._rounded = rounding is not None, {}
         if rounding:
             self._rounded = {x: range_of(y) for x, y in rounding.scales.items() if x not in rounding.wide}
+            for loop in filter(cell_layers, self.plan.ops if learns else []):
+                self.layers |= _layers_in_loop(graph, loop, batch)
 
     def __call__(self, inputs: Sequence[Any], wanted: Sequence[Tensor], watch: Any = None) -> list[Any]:
         """`watch(op, values)` sees and may replace what each weighted layer reads."""
@@ -127,6 +145,8 @@ class Network:
                 parameters = map(self._typed, self._parameters(op))
                 x = values[data_input(op)]
                 outputs = [weighted_layer(op, watch(op, x) if watch else x, *parameters)]
+            elif inside := cell_layers(op):
+                outputs = looped(Loop.of(op), values, {layer: self._parameters(layer) for layer in inside})
             else:
                 outputs = other_layer(op, values, self._rounded.get(op.input(), self._ranges.get(op.input())))
             is_exact = scale_rule(op) in (Scale.KEPT, Scale.PICKED)
@@ -137,7 +157,12 @@ class Network:
     def graph(self) -> Graph:
         """With the weights as they now stand, and the same tensors between them."""
         tuned = {op: layer.as_it_stands() for op, layer in self.layers.items()}
-        return replace(self.source, ops=[tuned.get(op, op) for op in self.source.ops])
+
+        def with_tuned(graph: Graph) -> Graph:
+            is_tuned = any(op in tuned for op in graph.ops)
+            return replace(graph, ops=[tuned.get(op, op) for op in graph.ops]) if is_tuned else graph
+
+        return map_subgraphs(with_tuned(self.source), with_tuned)
 
     def _parameters(self, op: Op) -> tuple[Any, Any]:
         if op not in self.layers:

@@ -116,9 +116,9 @@ class Objective:
 
 def _compared(graph: Graph, with_features: bool) -> tuple[list[Tensor], list[bool]]:
     pairs = list(zip(*learnt_tensors(graph), strict=True))
-    features = data_input([op for op in graph.ops if is_weighted(op)][-1])
-    if with_features and features not in graph.inputs:
-        pairs.append((features, False))
+    layer_inputs = [data_input(op) for op in graph.ops if is_weighted(op)]
+    if with_features and layer_inputs and layer_inputs[-1] not in graph.inputs:
+        pairs.append((layer_inputs[-1], False))
     return [tensor for tensor, _ in pairs], [is_scores for _, is_scores in pairs]
 
 
