@@ -20,6 +20,7 @@ MAX_DB = 99.0
 _POOR_DB = 15.0
 _POOR_AGREEMENT = 0.9
 _NEAR_TIES_DB = 25.0  # above this, classes differ only where the float model could not tell them apart
+_STEPS_OF_SHARES = (1 / 256, 1 / 128, 1 / 32768)  # probabilities and their like, which may stay small
 _DROWNED_SHARE = 0.15  # one score beside a box's four numbers counts; a few idle features do not
 
 
@@ -27,7 +28,7 @@ _DROWNED_SHARE = 0.15  # one score beside a box's four numbers counts; a few idl
 class Agreement:
     signal_db: float  # the float output's power over that of the int8 output's error; of the worst output
     same_class: float | None  # the share of samples for which both pick the same class
-    within_rounding: bool  # no output is off by more than two steps
+    within_rounding: bool  # no output is off by more than two steps, or in over a tenth of its choices
     drowned: tuple[str, ...] = ()  # outputs of which some part is too small for the scale of the whole
 
     @property
@@ -53,6 +54,11 @@ class Evaluation:
         return self.int8_metrics.get("accuracy")
 
 
+def is_choice(tensor: Tensor) -> bool:
+    """A class index or a flag has no size, so its error is the share of its values that change."""
+    return tensor.dtype.kind != "f" and not tensor.scale
+
+
 class RealValued:
     """A graph of any type, taking and giving real values."""
 
@@ -70,13 +76,17 @@ class _Comparison:
     def __init__(self, reference: Graph, outputs: list[Tensor]) -> None:
         self.scores = _class_scores(reference)
         self.steps = np.array([tensor.scale for tensor in outputs])
+        self.are_choices = np.array([is_choice(tensor) for tensor in outputs])
         self.powers = np.zeros((len(outputs), 2))
         self.largest_errors = np.zeros(len(outputs))
         self.matches: list[float] = []
 
     def add(self, actual: list[np.ndarray], expected: list[np.ndarray]) -> None:
         pairs = list(zip(actual, expected, strict=True))
-        self.powers += [powers(got, wanted) for got, wanted in pairs]
+        self.powers += [
+            (wanted.size, np.count_nonzero(got != wanted)) if chooses else powers(got, wanted)
+            for (got, wanted), chooses in zip(pairs, self.are_choices, strict=True)
+        ]
         self.largest_errors = np.maximum(self.largest_errors, [np.abs(a - b).max() for a, b in pairs])
         if self.scores:
             picked = self.scores.classes(actual[0]) == self.scores.classes(expected[0])
@@ -85,6 +95,8 @@ class _Comparison:
     def result(self) -> Agreement:
         # A sigmoid that stays near zero has little signal, however well it is rounded.
         is_off = self.largest_errors > 2 * self.steps
+        counts, changed = self.powers[self.are_choices].T
+        is_off[self.are_choices] = changed > (1 - _POOR_AGREEMENT) * counts
         signal_db = min(decibels(*pair) for pair in (self.powers[is_off] if is_off.any() else self.powers))
         same_class = float(np.mean(self.matches)) if self.scores else None
         return Agreement(signal_db, same_class, within_rounding=not is_off.any())
@@ -101,12 +113,7 @@ def agreement(reference: Graph, converted: Graph, batch: Batch) -> Agreement:
 
 def _is_drowned(values: np.ndarray, step: float) -> bool:
     """As a detector's scores are beside its boxes. The signal of the whole does not show that."""
-    if step in (
-        0,
-        1 / 256,
-        1 / 128,
-        1 / 32768,
-    ):  # not quantized, or probabilities and their like, which may stay small
+    if not step or step in _STEPS_OF_SHARES:
         return False
     for axis in range(1, values.ndim):
         rows = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)

@@ -24,8 +24,9 @@ from .importers.source import GraphSource, Source, require_finite
 from .input_range import check_input_range
 from .quantization.calibration import Calibration
 from .quantization.diagnosis import LayerError, layer_errors, worst_layer
+from .rewrites.integer_types import with_index_inputs
 from .rewrites.pins import as_float_graph, float_layers, is_partly_quantized
-from .rewrites.pipeline import tidy, with_index_inputs
+from .rewrites.pipeline import tidy
 from .samples import Batch, Samples
 from .verification import check_against_source
 

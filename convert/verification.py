@@ -16,6 +16,7 @@ from .rewrites.pins import has_pins
 TOLERANCE = 2e-3  # of the largest output
 # Sums in another order can round the other way at a pinned scale, and later layers spread that step.
 ROUNDED_TOLERANCE = 0.25
+_PROBED_RANGES = ((0, 1), (-0.99, 2))  # an Embedding casts its input, and Keras 2 refuses the index -1
 
 
 def probes(tensors: Sequence[Tensor]) -> list[list[np.ndarray]]:
@@ -30,7 +31,7 @@ def probes(tensors: Sequence[Tensor]) -> list[list[np.ndarray]]:
             return random.uniform(low, high, shape).astype(dtype)
         return random.integers(0, 128 if dtype.name in ("int8", "uint8") else 2, shape).astype(dtype)
 
-    return [[probe(tensor, low, high) for tensor in tensors] for low, high in ((0, 1), (-2, 2))]
+    return [[probe(tensor, low, high) for tensor in tensors] for low, high in _PROBED_RANGES]
 
 
 def difference(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:

@@ -21,7 +21,7 @@ def static_shapes(declared: Mapping[str, Declared], stated: InputShape | None) -
     if still_open:
         shown = " and ".join(f"{name!r} has shape {_shown(sizes)}" for name, sizes in still_open.items())
         options = " ".join(
-            f"--input-shape {f'{name}=' * (len(declared) > 1)}{_pattern(sizes)}"
+            f"--input-shape {f'{name}=' if len(declared) > 1 else ''}{_pattern(sizes)}"
             for name, sizes in still_open.items()
         )
         raise EdgesmithError(

@@ -54,8 +54,8 @@ def binary(node: Node) -> Value:
         if is_single and (kind := {2.0: "SQUARE", 0.5: "SQRT", -0.5: "RSQRT"}.get(exponent.item())):
             return node.value().holding(node.unary(kind, node.value().tensor))
     tensors, order = node.aligned(range(len(node.operands)))
-    if node.kind == "PRelu" and tensors[1].is_constant:  # slopes have no batch axis
-        tensors[1] = node.reshape(tensors[1], tensors[1].shape[tensors[1].shape[:1] == (1,) :])
+    if node.kind == "PRelu" and tensors[1].is_constant and tensors[1].shape[:1] == (1,):
+        tensors[1] = node.reshape(tensors[1], tensors[1].shape[1:])  # slopes have no batch axis
     result = functools.reduce(lambda a, b: node.binary(_BINARY[node.kind], a, b), tensors)
     return Value(node.binary("MUL", result, 1 / len(tensors)) if node.kind == "Mean" else result, order)
 

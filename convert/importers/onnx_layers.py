@@ -210,7 +210,8 @@ def product(node: Node) -> Value:
     left = node.reshape(left, (1, -1)) if a.rank == 1 else left
     result = node.matmul(left, node.reshape(right, (-1, 1)) if b.rank == 1 else right)
     *batch, rows, columns = result.shape
-    result = node.reshape(result, [*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)])
+    kept = [size for size, operand in ((rows, a), (columns, b)) if operand.rank > 1]  # a vector adds no axis
+    result = node.reshape(result, [*batch, *kept])
     result = node.binary("MUL", result, node.setting("alpha", default=1.0))
     beta = node.setting("beta", default=1.0)
     if node.given(2):

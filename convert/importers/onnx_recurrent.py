@@ -13,6 +13,7 @@ from .onnx_values import Node, UnsupportedError, Value, imports, plain
 Activation = Callable[[Builder, Tensor], Tensor]
 
 _USUAL_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+_STATE_OPERANDS = {"LSTM": (5, 6), "GRU": (5,), "RNN": (5,)}
 _OPERATORS = {"sigmoid": "LOGISTIC", "tanh": "TANH", "relu": "RELU"}
 
 
@@ -88,16 +89,15 @@ def recurrent(node: Node) -> list[Value]:
     if steps > MAX_STEPS:
         raise UnsupportedError(f"whose {steps:,} steps are past the limit of {MAX_STEPS:,}")
     sequence, mask, runs = node.stored(node.value(), plain(3)), _mask(node, steps), []
+    is_reversed = node.setting("direction") == "reverse"
     for direction, cell in enumerate(_cells(node, joins_gates=steps > 1)):
         shape = batch, cell.recurrent_weights.shape[1]
-        first = [_first_state(node, index, direction, shape) for index in (5, 6)[: 1 + (node.kind == "LSTM")]]
+        first = [_first_state(node, index, direction, shape) for index in _STATE_OPERANDS[node.kind]]
         if steps == 1 and mask is None:
             state = cell.step(node, node.reshape(sequence, (batch, -1)), first)
             runs.append([node.reshape(state[0], (1, *shape)), *state])
         else:
-            backwards = node.setting("direction") == "reverse" or direction > 0
-            runs.append(_loop(node, cell, sequence, mask, first, backwards))
-    node.setting("direction")
+            runs.append(_loop(node, cell, sequence, mask, first, backwards=is_reversed or direction > 0))
     sequences, *states = zip(*runs, strict=True)
     return [Value.of(_stacked(node, sequences, 1)), *(Value.of(_stacked(node, part, 0)) for part in states)]
 

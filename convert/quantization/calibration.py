@@ -15,7 +15,7 @@ from ..graph.operators.definition import fixed_scale
 from ..rewrites.pins import has_pins
 from ..samples import Batch, Samples, pixel_range
 from .biases import correct_biases, float_levels
-from .emission import Quantized, emit
+from .emission import Quantized, integer_graph
 from .plan import compared_tensors, plan_operators, scale_owners
 from .ranges import Range, choose_ranges
 from .rounding import round_weights
@@ -46,15 +46,13 @@ def with_ranges(
 ) -> Calibration:
     """`keep_grid` is for weights that were rounded before, as they are in a graph with pins."""
     plan = plan_operators(graph)
-    scales, wide = (
-        assign_scales(plan, ranges),
-        wide_tensors(plan, {**(wide or {}), **kept_states(plan, ranges)}),
-    )
+    scales = assign_scales(plan, ranges)
+    wide = wide_tensors(plan, {**(wide or {}), **kept_states(plan, ranges)})
 
     def inner(subgraph: Graph, inner_wide: Wide) -> Graph:
         return with_ranges(subgraph, ranges, inner_wide).quantized.graph
 
-    quantized = emit(graph, plan, scales, ranges, wide, keep_grid or has_pins(graph), inner)
+    quantized = integer_graph(graph, plan, scales, ranges, wide, keep_grid or has_pins(graph), inner)
     _require_tflm(quantized.graph)
     return Calibration(graph, ranges, scales, quantized, wide)
 
@@ -120,12 +118,8 @@ def _measured_tensors(plan: Graph) -> dict[Tensor, Tensor]:
     fixed = {op.output for op in plan.ops if fixed_scale(op)}
     owners = dict.fromkeys(scale_owners(plan).values())
     measured = {t: t for t in owners if t.dtype == FLOAT32 and t.data is None and not t.is_variable}
-    states = {op.input(1): op.input() for op in plan.ops if op.kind == "ASSIGN_VARIABLE"}
-    reads = {
-        op.output: op.input()
-        for op in plan.ops
-        if op.kind == "READ_VARIABLE" and op.input() in states.values()
-    }
+    states = {op.input() for op in plan.ops if op.kind == "ASSIGN_VARIABLE" and op.input().dtype == FLOAT32}
+    reads = {op.output: op.input() for op in plan.ops if op.kind == "READ_VARIABLE" and op.input() in states}
     return {tensor: owner for tensor, owner in (measured | reads).items() if tensor not in fixed}
 
 

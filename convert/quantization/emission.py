@@ -31,7 +31,7 @@ class Quantized:
     steps: dict[Op, list[Op]] = field(default_factory=dict)  # planned operator -> its operators
 
 
-def emit(
+def integer_graph(
     source: Graph,
     plan: Graph,
     scales: Mapping[Tensor, Quantization],
@@ -54,7 +54,7 @@ def emit(
         if op.subgraphs:
             emitter.ops.extend(quantized_control(op, Surroundings(edge, needed, wide, ranges, inner)))
         else:
-            emitter.emit(op)
+            emitter.restate(op)
         for tensor in op.outputs:
             if tensor in plan.outputs:
                 edge(tensor)
@@ -104,7 +104,7 @@ class _Emitter(Builder):
             self.twins.setdefault(tensor, twin)
         return self._converted[tensor, dtype]
 
-    def emit(self, op: Op) -> None:
+    def restate(self, op: Op) -> None:
         if self.dtype == FLOAT32:
             for step in op.option("function").ops if op.kind == FUNCTION else [op]:
                 self.in_float(step)

@@ -56,6 +56,8 @@ def rounding_to(scale: float, zero_point: int, dtype: np.dtype) -> Callable[[np.
 
 
 def _relative_power(got: np.ndarray, wanted: np.ndarray) -> float:
+    if wanted.dtype.kind != "f":  # class indices or flags
+        return float(np.mean(got != wanted))
     wanted = wanted.astype(np.float64)
     return float(np.nan_to_num(np.square(got - wanted).sum() / (np.square(wanted).sum() + 1e-30), nan=1e3))
 

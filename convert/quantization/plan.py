@@ -52,11 +52,24 @@ def scale_owners(plan: Graph) -> dict[Tensor, Tensor]:
 
 
 def compared_tensors(graph: Graph) -> tuple[list[Tensor], list[bool]]:
-    """For each output, the tensor to compare, and whether it holds a softmax's scores."""
+    """For each output, the tensor to compare, and whether it holds a softmax's scores.
+
+    Class indices are compared at the values that they were picked from. Pins and changes of width are passed
+    over, so that a float graph and its quantized form give the same place.
+    """
     producers, results, are_scores = graph.producers(), [], []
-    for tensor in graph.outputs:
-        op = producers.get(tensor)
+    for output in graph.outputs:
+        tensor = behind = output
+        while (op := producers.get(behind)) and _leads_to_scores(op):
+            behind = op.input()
+            if op.kind == "ARG_MAX":
+                tensor = behind
         is_softmax = op is not None and op.kind.endswith("SOFTMAX")
         results.append(op.input() if op and is_softmax else tensor)
         are_scores.append(is_softmax)
     return results, are_scores
+
+
+def _leads_to_scores(op: Op) -> bool:
+    moves_indices = op.kind in ("RESHAPE", "SLICE", "STRIDED_SLICE", "CAST") and op.input().dtype.kind == "i"
+    return op.kind in ("ARG_MAX", "QUANTIZE", "DEQUANTIZE") or (moves_indices and not op.input().scale)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..building import FLOAT32, INT32, integers
+from ..building import integers
 from ..graph.folding import simplify
 from ..graph.ir import Graph, Op, map_subgraphs, substitute
 from . import fusion, int8_forms, layout, norms, pins, ranks, recurrence
@@ -63,15 +63,3 @@ def named_outputs(graph: Graph, names: Sequence[str]) -> Graph:
     return substitute(
         replace(graph, ops=ops, outputs=outputs), {x: y for x, y in renamed.items() if x is not y}
     )
-
-
-def with_index_inputs(graph: Graph) -> Graph:
-    """A float input that is only cast to int32, as Keras's Embedding does, holds indices and no measures."""
-    readers = graph.consumers()
-    indices = {
-        tensor: replace(tensor, dtype=INT32)
-        for tensor in graph.inputs
-        if tensor.dtype == FLOAT32
-        and {(op.kind, x.dtype) for op in readers[tensor] for x in op.outputs} == {("CAST", INT32)}
-    }
-    return rewrite(substitute(graph, indices), [layout.plain_reshape]) if indices else graph

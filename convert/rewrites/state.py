@@ -29,15 +29,12 @@ def with_state(graph: Graph, states: Mapping[str, str] | None) -> Graph:
         ):
             writes.append(Op("QUANTIZE", [later], [later := replace(earlier, name=source)], name=source))
         writes.append(Op("ASSIGN_VARIABLE", [variable, later], [], name=source))
-    graph = replace(
-        graph,
-        ops=[*reads, *graph.ops, *writes],
-        inputs=[tensor for tensor in graph.inputs if tensor.name not in states],
-        outputs=[tensor for tensor in graph.outputs if tensor.name not in states.values()],
-    )
-    if not graph.inputs or not graph.outputs:
-        raise EdgesmithError("--state leaves the model no input or no output.", "Use it only for caches.")
-    return graph
+    given = [tensor for tensor in graph.inputs if tensor.name not in states]
+    if not given:
+        raise EdgesmithError("--state leaves the model no input.", "Use it only for caches.")
+    results = [tensor for tensor in graph.outputs if tensor.name not in states.values()]
+    # A bare recurrent cell has no result but its state.
+    return replace(graph, ops=[*reads, *graph.ops, *writes], inputs=given, outputs=results or graph.outputs)
 
 
 def _check_pair(earlier: Tensor, later: Tensor) -> None:

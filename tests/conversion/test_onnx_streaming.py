@@ -10,9 +10,11 @@ from edgesmith.convert.conversion import convert_model
 from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.importers.onnx_file import OPSETS, start_session
 from edgesmith.convert.loading import load_graph
+from edgesmith.firmware_gen.compiler import compile_graph
 from onnx import parser
 from support.conversions import converted, kinds
-from support.graphs import assert_same, run_tflm
+from support.graphs import assert_same, random_runs, run_tflm
+from support.machine import Host
 from support.onnx_models import assert_matches_onnx_runtime, noise, saved
 
 
@@ -103,6 +105,26 @@ def test_state_may_be_an_input_or_a_result_passed_on_as_it_is(tmp_path):
     runs = [[x] for x in noise(4, 1, 4)]
     assert_same(run_tflm(report.output.read_bytes(), runs), runs)
     assert [edge.name for edge in (*report.inputs, *report.outputs)] == ["x", "y"]
+
+
+def test_state_may_be_a_counter(tmp_path):
+    text = """(float[1,4] x, int64[1] seen) => (float[1,4] y, int64[1] count) <int64[1] one={1}> {
+        count = Add(seen, one)
+        real = Cast<to=1>(count)
+        y = Mul(x, real)
+    }"""
+    converted(written(tmp_path, text), tmp_path, noise(30, 4), state={"seen": "count"})
+
+
+def test_a_cell_whose_state_is_its_only_result_keeps_that_output(tmp_path):
+    text = """(float[1,4] x, float[1,4] h) => (float[1,4] later) {
+        total = Add(x, h)
+        later = Tanh(total)
+    }"""
+    report, graph = converted(written(tmp_path, text), tmp_path, noise(64, 4), state={"h": "later"})
+    assert [edge.name for edge in (*report.inputs, *report.outputs)] == ["x", "later"]
+    runs, compiled = random_runs(graph, 4), compile_graph(graph)
+    assert_same(Host([compiled], tmp_path).run(compiled, runs), run_tflm(report.output.read_bytes(), runs))
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,17 @@ import json
 
 import numpy as np
 import pytest
+from edgesmith.common.data import wrap_arrays
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.common.preprocessing import Preprocessing
 from edgesmith.convert.accuracy import agreement
 from edgesmith.convert.building import BOOL, FLOAT32, constant, integers
 from edgesmith.convert.conversion import convert_model
-from edgesmith.convert.graph.ir import Op, Tensor
+from edgesmith.convert.graph.ir import Graph, Op, Quantization, Tensor
 from edgesmith.convert.loading import load_graph
 from edgesmith.convert.quantization import quantizer
+from edgesmith.convert.quantization.plan import compared_tensors
+from edgesmith.convert.samples import Samples
 from edgesmith.tasks.labels import labels_from_metadata
 from PIL import Image
 from support.conversions import FloatModel, converted, kinds
@@ -262,3 +265,13 @@ def test_small_outputs_beside_large_ones_are_pointed_out(tmp_path, capsys):
 def test_blank_samples_do_not_calibrate(colours, tmp_path):
     with pytest.raises(EdgesmithError, match="one value throughout"):
         convert_model(colours, tmp_path / "out.tflite", np.zeros((30, 4, 4, 3)))
+
+
+def test_a_pinned_softmax_is_compared_at_its_scores_in_both_forms():
+    model = FloatModel(4)
+    scores = model.scores(model.x)
+    shares = model.pin(model.unary("SOFTMAX", scores), Quantization.per_tensor(1 / 256, -128))
+    graph = Graph(model.ops, [model.x], [shares])
+    calibrated = quantizer.quantize_graph(graph, Samples(wrap_arrays([model.samples()]), graph))
+    forms = (calibrated.graph, calibrated.quantized.graph)
+    assert [compared_tensors(form)[1] for form in forms] == [[True], [True]]

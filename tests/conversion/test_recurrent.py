@@ -10,6 +10,8 @@ from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.graph.loop import Loop
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.convert.loading import load_graph
+from edgesmith.convert.quantization.tuning_plan import Tuning
+from edgesmith.convert.weights import is_weighted
 from edgesmith.firmware_gen.compiler import compile_graph
 from support import loops
 from support.conversions import converted, kinds
@@ -103,6 +105,18 @@ def test_masked_stacked_and_bidirectional_keras_layers(keras, tmp_path):
     assert_same(Host([compiled], tmp_path).run(compiled, runs), expected)
 
 
+def test_an_embedding_may_mask_its_padding(keras, tmp_path):
+    keras.utils.set_random_seed(0)
+    embedding = keras.layers.Embedding(300, 5, mask_zero=True)
+    model = keras.Sequential([keras.Input((6,)), embedding, keras.layers.GRU(4)])
+    words = np.random.default_rng(0).integers(1, 300, (32, 1, 6), np.int32)
+    words[::2, :, 3:] = 0
+    report = convert_model(model, tmp_path / "m.tflite", words[:, 0].astype(np.float32))
+    levels = np.reshape(run_tflm(report.output.read_bytes(), [[x] for x in words]), (32, 4))
+    actual, expected = dequantize(levels, report.outputs[0]), np.array(model(words[:, 0]))
+    assert np.square(actual - expected).sum() < np.square(expected).sum() / 10**2.5
+
+
 def test_a_stateful_layer_carries_its_state_from_run_to_run(keras, tmp_path):
     keras.utils.set_random_seed(0)
     x = keras.Input((2, 3), batch_size=1)
@@ -147,6 +161,17 @@ def test_layers_before_a_loop_get_their_gradients_through_it(tmp_path):
     np.testing.assert_allclose(y, run([x])[0], atol=1e-5)
     expected = (run([x + nudge])[0] - run([x - nudge])[0]).sum() / 2
     assert np.sum(tape.gradient(y, given) * nudge) == pytest.approx(expected, rel=0.02)
+
+
+def test_recurrent_weights_are_pruned_and_tuned(tmp_path):
+    pytest.importorskip("tensorflow")
+    path, samples, signals = saved(tmp_path, [4, 1, 3], onnx_layer("LSTM", units=12)), noise(256, 4, 1, 3), []
+    for rate in (1e-9, None):
+        report, graph = converted(path, tmp_path, samples, 0, tuning=Tuning(4, rate, sparsity=0.5))
+        weights = max((op.input(1).values for op in graph.all_ops() if is_weighted(op)), key=np.size)
+        assert (weights == 0).mean() == pytest.approx(0.5, abs=0.03)
+        signals.append(report.signal_db)
+    assert signals[1] > signals[0] + 1
 
 
 def test_a_quantized_loop_in_a_float_model_is_quantized_anew(tmp_path):
