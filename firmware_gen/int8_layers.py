@@ -92,7 +92,7 @@ def layer_scaling(
     )
 
 
-def image_axes(op: Op) -> tuple[Axis, Axis]:
+def map_axes(op: Op) -> tuple[Axis, Axis]:
     fused = op.options.get(FUSED_PADDING)
     rows, columns = (
         Axis(

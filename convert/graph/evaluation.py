@@ -17,11 +17,11 @@ class ShapeError(ValueError):
 def prepare(op: Op) -> Callable[[Operands], list[np.ndarray]]:
     """The operator as a function of arrays that each have a leading axis of samples."""
     with np.errstate(all="ignore"):
-        kernel = definition_of(op).prepare(op)
+        evaluator = definition_of(op).prepare(op)
 
     def run(operands: Operands) -> list[np.ndarray]:
         with np.errstate(all="ignore"):  # infinities and NaNs are values like any other
-            results = kernel(*operands)
+            results = evaluator(*operands)
             results = results if isinstance(results, list) else [results]
             return [_conform(result, tensor) for result, tensor in zip(results, op.outputs, strict=True)]
 
@@ -30,13 +30,13 @@ def prepare(op: Op) -> Callable[[Operands], list[np.ndarray]]:
 
 def prepare_graph(graph: Graph) -> Callable[[dict[Tensor, np.ndarray]], dict[Tensor, np.ndarray]]:
     """A graph without state, as a function from the values of its inputs to those of all its tensors."""
-    kernels = [(op, prepare(op)) for op in graph.ops]
+    evaluators = [(op, prepare(op)) for op in graph.ops]
     constants = {t: t.values.reshape(1, *t.shape) for t in graph.tensors() if t.is_constant}
 
     def run(inputs: dict[Tensor, np.ndarray]) -> dict[Tensor, np.ndarray]:
         values = constants | inputs
-        for op, kernel in kernels:
-            values.update(zip(op.outputs, kernel([t and values[t] for t in op.inputs]), strict=True))
+        for op, evaluator in evaluators:
+            values.update(zip(op.outputs, evaluator([t and values[t] for t in op.inputs]), strict=True))
         return values
 
     return run

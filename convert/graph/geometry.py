@@ -43,13 +43,13 @@ class Window:
 
 def windows(op: Op) -> tuple[Window, Window]:
     """Rows and columns. TRANSPOSE_CONV has the windows of the convolution that it reverses."""
-    image = op.output if op.kind == "TRANSPOSE_CONV" else op.input()
+    feature_map = op.output if op.kind == "TRANSPOSE_CONV" else op.input()
     if op.kind.endswith("POOL_2D"):
         height, width = op.option("filter_height"), op.option("filter_width")
     else:
         height, width = op.input(1).shape[1:3]
     same = op.option("padding") == "SAME"
     return (
-        Window(image.shape[1], height, op.option("stride_h"), op.option("dilation_h_factor"), same),
-        Window(image.shape[2], width, op.option("stride_w"), op.option("dilation_w_factor"), same),
+        Window(feature_map.shape[1], height, op.option("stride_h"), op.option("dilation_h_factor"), same),
+        Window(feature_map.shape[2], width, op.option("stride_w"), op.option("dilation_w_factor"), same),
     )

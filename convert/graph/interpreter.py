@@ -20,7 +20,7 @@ class Interpreter:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = check_graph(graph)
-        self._kernels = [prepare(op) for op in self.graph.ops]
+        self._evaluators = [prepare(op) for op in self.graph.ops]
         tensors = self.graph.tensors()
         self._constants = {t: t.values.reshape(1, *t.shape) for t in tensors if t.is_constant}
         self._variables = [tensor for tensor in tensors if tensor.is_variable]
@@ -69,8 +69,8 @@ class Interpreter:
 
     def _run_chunk(self, inputs: list[np.ndarray], wanted: Container[Tensor]) -> dict[Tensor, np.ndarray]:
         values = self._constants | self._state | dict(zip(self.graph.inputs, inputs, strict=True))
-        for op, kernel in zip(self.graph.ops, self._kernels, strict=True):
-            results = kernel([values[tensor] if tensor else None for tensor in op.inputs])
+        for op, evaluator in zip(self.graph.ops, self._evaluators, strict=True):
+            results = evaluator([values[tensor] if tensor else None for tensor in op.inputs])
             values.update(zip(op.outputs, results, strict=True))
             for tensor in filter(None, op.inputs):
                 if self._last_users[tensor] is op and tensor not in wanted:

@@ -15,7 +15,7 @@ Margins = list[tuple[int, int]]
 _LOWEST = float(np.finfo(np.float32).min)
 
 
-def _image(node: Node) -> Tensor:
+def _feature_map(node: Node) -> Tensor:
     x = node.value()
     if x.rank not in (3, 4):
         raise UnsupportedError(f"in {x.rank - 2} dimensions")
@@ -23,10 +23,10 @@ def _image(node: Node) -> Tensor:
     return node.reshape(tensor, (tensor.shape[0], -1, *tensor.shape[-2:]))
 
 
-def _from_image(node: Node, image: Tensor) -> Value:
+def _from_feature_map(node: Node, feature_map: Tensor) -> Value:
     if node.value().rank == 3:
-        image = node.reshape(image, (image.shape[0], *image.shape[2:]))
-    return Value(image, channels_last(len(image.shape)))
+        feature_map = node.reshape(feature_map, (feature_map.shape[0], *feature_map.shape[2:]))
+    return Value(feature_map, channels_last(len(feature_map.shape)))
 
 
 def _pair(node: Node, name: str, default: int) -> list[int]:
@@ -38,10 +38,13 @@ def _stated_margins(node: Node) -> Margins:
     return [(0, 0), (0, 0), *zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True)][-2:]
 
 
-def _geometry(node: Node, image: Tensor, taps: Any) -> tuple[list[Window], Margins, dict[str, Any]]:
+def _geometry(node: Node, feature_map: Tensor, taps: Any) -> tuple[list[Window], Margins, dict[str, Any]]:
     """The windows that TFLite's SAME would give, the margins that the node asks for, and TFLite's options."""
     strides, dilations = _pair(node, "strides", 1), _pair(node, "dilations", 1)
-    same = [Window(*axis, same=True) for axis in zip(image.shape[1:3], taps, strides, dilations, strict=True)]
+    same = [
+        Window(*axis, same=True)
+        for axis in zip(feature_map.shape[1:3], taps, strides, dilations, strict=True)
+    ]
     margins = {
         "SAME_UPPER": [(window.before, window.after) for window in same],
         "SAME_LOWER": [(window.after, window.before) for window in same],
@@ -50,10 +53,10 @@ def _geometry(node: Node, image: Tensor, taps: Any) -> tuple[list[Window], Margi
     return same, margins, options | {"dilation_h_factor": dilations[0], "dilation_w_factor": dilations[1]}
 
 
-def _padded(node: Node, image: Tensor, margins: Margins, value: float = 0.0) -> Tensor:
+def _padded(node: Node, feature_map: Tensor, margins: Margins, value: float = 0.0) -> Tensor:
     amounts = np.array([(0, 0), *margins, (0, 0)])
-    check_size(amounts.sum(axis=1) + image.shape)
-    return node.pad(image, amounts, value)
+    check_size(amounts.sum(axis=1) + feature_map.shape)
+    return node.pad(feature_map, amounts, value)
 
 
 def _filters(node: Node) -> np.ndarray:
@@ -64,23 +67,23 @@ def _filters(node: Node) -> np.ndarray:
 
 @imports("Conv", ignoring=("kernel_shape",))
 def convolution(node: Node) -> Value:
-    image, weights = _image(node), _filters(node)
-    _, margins, options = _geometry(node, image, weights.shape[2:])
-    return _from_image(node, _convolved(node, _padded(node, image, margins), weights, options))
+    feature_map, weights = _feature_map(node), _filters(node)
+    _, margins, options = _geometry(node, feature_map, weights.shape[2:])
+    return _from_feature_map(node, _convolved(node, _padded(node, feature_map, margins), weights, options))
 
 
-def _convolved(node: Node, image: Tensor, weights: np.ndarray, options: dict[str, Any]) -> Tensor:
+def _convolved(node: Node, feature_map: Tensor, weights: np.ndarray, options: dict[str, Any]) -> Tensor:
     bias = constant(node.array(2, np.zeros(len(weights))))
-    if node.setting("group", default=1) == image.shape[3] > 1:
+    if node.setting("group", default=1) == feature_map.shape[3] > 1:
         kind, filters = "DEPTHWISE_CONV_2D", weights.transpose(1, 2, 3, 0)
     else:
         kind, filters = "CONV_2D", weights.transpose(0, 2, 3, 1)
-    return node.windowed(kind, [image, constant(filters), bias], len(weights), **options)
+    return node.windowed(kind, [feature_map, constant(filters), bias], len(weights), **options)
 
 
 @imports("ConvTranspose", ignoring=("kernel_shape",))
 def transposed_convolution(node: Node) -> Value:
-    image, weights = _image(node), _filters(node)
+    feature_map, weights = _feature_map(node), _filters(node)
     dilations = _pair(node, "dilations", 1)
     reaches = (np.array(weights.shape[2:]) - 1) * dilations
     strides, extra, margins = (
@@ -88,7 +91,7 @@ def transposed_convolution(node: Node) -> Value:
         _pair(node, "output_padding", 0),
         _stated_margins(node),
     )
-    sizes = np.array(image.shape[1:3])
+    sizes = np.array(feature_map.shape[1:3])
     full = (sizes - 1) * strides + reaches + 1 + extra
     if node.setting("auto_pad", default="").startswith("SAME") or node.setting("output_shape"):
         wanted = _pair(node, "output_shape", 1) if node.setting("output_shape") else sizes * strides
@@ -97,61 +100,63 @@ def transposed_convolution(node: Node) -> Value:
         margins = halves if node.setting("auto_pad") == "SAME_UPPER" else [half[::-1] for half in halves]
     kept = [range(before, size - after) for size, (before, after) in zip(full.tolist(), margins, strict=True)]
     if node.setting("group", default=1) != 1 or dilations != [1, 1] or strides == [1, 1]:
-        return _from_image(node, _as_convolution(node, _spread(node, image, strides), weights, kept))
+        return _from_feature_map(
+            node, _as_convolution(node, _spread(node, feature_map, strides), weights, kept)
+        )
     is_same = all(
         (span.start, len(span)) == (max(taps - stride, 0) // 2, size * stride)
         for span, taps, stride, size in zip(kept, weights.shape[2:], strides, sizes, strict=True)
     )
-    shape = (image.shape[0], *(sizes * strides if is_same else full), weights.shape[1])
+    shape = (feature_map.shape[0], *(sizes * strides if is_same else full), weights.shape[1])
     bias = constant(node.array(2, np.zeros(shape[3])))
-    operands = [integers(shape), constant(weights.transpose(1, 2, 3, 0)), image, bias]
+    operands = [integers(shape), constant(weights.transpose(1, 2, 3, 0)), feature_map, bias]
     options = {"stride_h": strides[0], "stride_w": strides[1], "padding": "SAME" if is_same else "VALID"}
     result = node.add("TRANSPOSE_CONV", operands, shape, **options)
     for axis, span in () if is_same else enumerate(kept, 1):
         result = node.slice(result, axis, span)
-    return _from_image(node, result)
+    return _from_feature_map(node, result)
 
 
-def _spread(node: Node, image: Tensor, strides: list[int]) -> Tensor:
+def _spread(node: Node, feature_map: Tensor, strides: list[int]) -> Tensor:
     """With zeros after each row and column, so that they lie `strides` apart."""
     for axis, stride in enumerate(strides, 1):
-        shape = list(image.shape)
+        shape = list(feature_map.shape)
         shape[axis] *= stride
         check_size(shape)
-        pieces = node.reshape(image, (int(np.prod(image.shape[: axis + 1])), 1, -1))
-        image = node.reshape(node.pad(pieces, [(0, 0), (0, stride - 1), (0, 0)]), shape)
-    return image
+        pieces = node.reshape(feature_map, (int(np.prod(feature_map.shape[: axis + 1])), 1, -1))
+        feature_map = node.reshape(node.pad(pieces, [(0, 0), (0, stride - 1), (0, 0)]), shape)
+    return feature_map
 
 
-def _as_convolution(node: Node, image: Tensor, weights: np.ndarray, kept: list[range]) -> Tensor:
+def _as_convolution(node: Node, feature_map: Tensor, weights: np.ndarray, kept: list[range]) -> Tensor:
     """The positions `kept` of a transposed convolution of stride 1. TFLite's has no groups or dilation."""
     groups, dilations, margins = node.setting("group", default=1), _pair(node, "dilations", 1), []
     for axis, (span, taps, dilation) in enumerate(zip(kept, weights.shape[2:], dilations, strict=True), 1):
-        first, size = span.start - (taps - 1) * dilation, image.shape[axis]
+        first, size = span.start - (taps - 1) * dilation, feature_map.shape[axis]
         margins.append((max(-first, 0), max(span.stop - size, 0)))
-        image = node.slice(image, axis, range(max(first, 0), min(span.stop, size)))
+        feature_map = node.slice(feature_map, axis, range(max(first, 0), min(span.stop, size)))
     by_group = weights[:, :, ::-1, ::-1].reshape(groups, -1, *weights.shape[1:])
     turned = by_group.swapaxes(1, 2).reshape(-1, len(weights) // groups, *weights.shape[2:])
     options = {"padding": "VALID", "dilation_h_factor": dilations[0], "dilation_w_factor": dilations[1]}
-    return _convolved(node, _padded(node, image, margins), turned, options)
+    return _convolved(node, _padded(node, feature_map, margins), turned, options)
 
 
 @imports("MaxPool", "AveragePool", ignoring=("storage_order",))
 def pool(node: Node) -> Value:
-    image, taps = _image(node), _pair(node, "kernel_shape", 1)
+    feature_map, taps = _feature_map(node), _pair(node, "kernel_shape", 1)
     if _pair(node, "dilations", 1) != [1, 1]:
         raise UnsupportedError("with dilation")
-    same, stated, options = _geometry(node, image, taps)
+    same, stated, options = _geometry(node, feature_map, taps)
     options |= {"filter_height": taps[0], "filter_width": taps[1]}
     margins = [_pool_margins(node, *axis) for axis in zip(same, stated, strict=True)]
     kind = "MAX_POOL_2D" if node.kind == "MaxPool" else "AVERAGE_POOL_2D"
     counts_padding = node.setting("count_include_pad") and np.any(stated)
     if margins == [(window.before, window.after) for window in same] and not counts_padding:
-        return _from_image(
-            node, node.windowed(kind, [image], image.shape[3], **options | {"padding": "SAME"})
+        return _from_feature_map(
+            node, node.windowed(kind, [feature_map], feature_map.shape[3], **options | {"padding": "SAME"})
         )
-    padded = _padded(node, image, margins, _LOWEST if node.kind == "MaxPool" else 0.0)
-    result = node.windowed(kind, [padded], image.shape[3], **options)
+    padded = _padded(node, feature_map, margins, _LOWEST if node.kind == "MaxPool" else 0.0)
+    result = node.windowed(kind, [padded], feature_map.shape[3], **options)
     if node.kind == "AveragePool":  # the padding was counted: undo that where the node does not count it
         counted = stated if counts_padding else [(0, 0), (0, 0)]
         shares = [
@@ -159,7 +164,7 @@ def pool(node: Node) -> Value:
         ]
         if (gains := 1 / np.outer(*shares)).max() > 1:
             result = node.binary("MUL", result, gains[None, :, :, None])
-    return _from_image(node, result)
+    return _from_feature_map(node, result)
 
 
 def _pool_margins(node: Node, window: Window, stated: tuple[int, int]) -> tuple[int, int]:
@@ -182,8 +187,8 @@ def _counted_shares(
 
 @imports("DepthToSpace", "SpaceToDepth")
 def rearrange_blocks(node: Node) -> Value:
-    image, block = _image(node), node.setting("blocksize")
-    batch, height, width, depth = image.shape
+    feature_map, block = _feature_map(node), node.setting("blocksize")
+    batch, height, width, depth = feature_map.shape
 
     def regrouped(x: Tensor, groups: int) -> Tensor:
         """TFLite keeps the channels of one position together; CRD keeps the positions of one channel."""
@@ -194,11 +199,11 @@ def rearrange_blocks(node: Node) -> Value:
 
     if node.kind == "SpaceToDepth":
         shape = (batch, height // block, width // block, depth * block**2)
-        image = node.add("SPACE_TO_DEPTH", [image], shape, block_size=block)
-        return _from_image(node, regrouped(image, block**2))
-    image = regrouped(image, depth // block**2)
+        feature_map = node.add("SPACE_TO_DEPTH", [feature_map], shape, block_size=block)
+        return _from_feature_map(node, regrouped(feature_map, block**2))
+    feature_map = regrouped(feature_map, depth // block**2)
     shape = (batch, height * block, width * block, depth // block**2)
-    return _from_image(node, node.add("DEPTH_TO_SPACE", [image], shape, block_size=block))
+    return _from_feature_map(node, node.add("DEPTH_TO_SPACE", [feature_map], shape, block_size=block))
 
 
 @imports("Gemm", "MatMul")

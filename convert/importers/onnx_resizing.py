@@ -88,7 +88,7 @@ def _as_one_operator(
     node: Node, x: Tensor, rows: np.ndarray, columns: np.ndarray, is_nearest: bool
 ) -> Tensor | None:
     kind = "RESIZE_NEAREST_NEIGHBOR" if is_nearest else "RESIZE_BILINEAR"
-    image = node.reshape(x, (x.shape[0], -1, *x.shape[-2:]))
+    feature_map = node.reshape(x, (x.shape[0], -1, *x.shape[-2:]))
     shape = (x.shape[0], len(rows), len(columns), x.shape[-1])
 
     def reads(op: Op, axis: int) -> np.ndarray:
@@ -98,10 +98,10 @@ def _as_one_operator(
         return low + weight
 
     for options in _TFLITE_OPTIONS:
-        trial = Op(kind, [image], [Tensor("", shape, x.dtype)], options)
+        trial = Op(kind, [feature_map], [Tensor("", shape, x.dtype)], options)
         pairs = zip((reads(trial, 1), reads(trial, 2)), (rows, columns), strict=True)
         if all(np.allclose(given, wanted, 0, _SAME_POSITION) for given, wanted in pairs):
-            result = node.add(kind, [image, integers(shape[1:3])], shape, x.dtype, **options)
+            result = node.add(kind, [feature_map, integers(shape[1:3])], shape, x.dtype, **options)
             return result if len(x.shape) == 4 else node.reshape(result, (shape[0], *shape[2:]))
     return None
 

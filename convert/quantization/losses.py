@@ -67,7 +67,7 @@ class _Trials:
 
     def __init__(self, graph: Graph, batch: Batch) -> None:
         self.graph = graph
-        self.kernels = {op: prepare(op) for op in graph.ops}
+        self.evaluators = {op: prepare(op) for op in graph.ops}
         self.constants = {tensor: tensor.values[None] for tensor in graph.tensors() if tensor.is_constant}
         self.variables = [tensor for tensor in graph.tensors() if tensor.is_variable]
         runs = range(len(batch[0]))
@@ -99,8 +99,8 @@ class _Trials:
         for op in self.graph.ops:
             other = change.operators.get(op.output) if op.outputs else None
             if other or not self.exact or stale.intersection(op.inputs):
-                kernel = prepare(other) if other else self.kernels[op]
-                store(op.outputs, kernel([tensor and values[tensor] for tensor in op.inputs]), is_new=True)
+                evaluator = prepare(other) if other else self.evaluators[op]
+                store(op.outputs, evaluator([tensor and values[tensor] for tensor in op.inputs]), is_new=True)
             else:
                 store(op.outputs, [self.exact[tensor] for tensor in op.outputs], is_new=False)
         return values

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..graph.geometry import windows
 from ..graph.interpreter import Interpreter
 from ..graph.ir import Graph, Op
-from ..graph.operators.weighted import padded_images
+from ..graph.operators.weighted import padded_maps
 from ..samples import Batch, Samples
 from ..weights import bias_of, by_output, is_weighted, output_axis, with_weights
 from .parameters import weight_scales
@@ -45,7 +45,7 @@ def filter_inputs(op: Op, x: np.ndarray) -> np.ndarray:
         rows = x.reshape(1, -1, op.input(1).shape[1])
         return rows[:, :: -(-rows.shape[1] // _MOST_POSITIONS)]
     rows, columns = windows(op)
-    view = sliding_window_view(padded_images(x, rows, columns), (rows.span, columns.span), axis=(1, 2))
+    view = sliding_window_view(padded_maps(x, rows, columns), (rows.span, columns.span), axis=(1, 2))
     view = view[:, :: rows.stride, :: columns.stride, :, :: rows.dilation, :: columns.dilation]
     depth = 1 if op.kind == "DEPTHWISE_CONV_2D" else op.input(1).shape[3]
     most = _MOST_POSITIONS if depth > 1 else _MOST_POSITIONS // 8

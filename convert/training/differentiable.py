@@ -125,11 +125,11 @@ def _quickly_moved(op: Op, values: Mapping[Tensor, Any]) -> Any:
 
 def _frozen(op: Op, values: Mapping[Tensor, Any]) -> list[Any]:
     """Run by the interpreter. Nothing before it learns through it."""
-    kernel, tensors = prepare(op), [tensor for tensor in op.inputs if tensor]
+    evaluator, tensors = prepare(op), [tensor for tensor in op.inputs if tensor]
 
     def run(*operands: np.ndarray) -> list[np.ndarray]:
         given = dict(zip(tensors, operands, strict=True))
-        return kernel([tensor and given[tensor] for tensor in op.inputs])
+        return evaluator([tensor and given[tensor] for tensor in op.inputs])
 
     operands = [tf.stop_gradient(tf.cast(values[tensor], tensor.dtype)) for tensor in tensors]
     results = tf.numpy_function(run, operands, [tensor.dtype for tensor in op.outputs], stateful=False)

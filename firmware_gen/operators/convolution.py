@@ -97,11 +97,13 @@ def _convolve(op: Op, layer: Layer, product: Product, groups: int) -> None:
         loop("g", groups, *group),
         f"y += {filters};",
     ]
-    image = [
+    feature_map = [
         f"const {element} *const image = {layer.read(source)} + n * {source.size // source.shape[0]};",
         loop("row", rows.outputs, loop("column", columns.outputs, *pixel)),
     ]
-    add_statements(layer, f"{element} *y = {layer.write(op.output)};", loop("n", source.shape[0], *image))
+    add_statements(
+        layer, f"{element} *y = {layer.write(op.output)};", loop("n", source.shape[0], *feature_map)
+    )
 
 
 def _stage_window(op: Op, vector: str, rows: Window, columns: Window, depth: int) -> str:

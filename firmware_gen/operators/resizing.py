@@ -56,9 +56,9 @@ def resize_bilinear(op: Op, layer: Layer) -> None:
         unrolled("c", depth, uint8_channels if in_uint8 else channels, width=2),
         f"y += {depth};",
     ]
-    image = [
+    feature_map = [
         f"const {element} *const image = {layer.read(source)} + n * {height * width * depth};",
         loop("row", op.output.shape[1], loop("column", op.output.shape[2], *pixel)),
     ]
-    add_statements(layer, f"{element} *y = {layer.write(op.output)};", loop("n", batch, *image))
+    add_statements(layer, f"{element} *y = {layer.write(op.output)};", loop("n", batch, *feature_map))
     layer.cycles = 8 * op.output.size

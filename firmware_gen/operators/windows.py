@@ -35,11 +35,13 @@ def _over_windows(
 
     depth = op.output.shape[3]
     pixel = [_taps_inside("left", "column", columns), unrolled("c", depth, channels), f"y += {depth};"]
-    image = [
+    feature_map = [
         f"const {element} *const image = {layer.read(source)} + n * {source.size // source.shape[0]};",
         loop("row", rows.outputs, _taps_inside("top", "row", rows), loop("column", columns.outputs, *pixel)),
     ]
-    add_statements(layer, f"{element} *y = {layer.write(op.output)};", loop("n", source.shape[0], *image))
+    add_statements(
+        layer, f"{element} *y = {layer.write(op.output)};", loop("n", source.shape[0], *feature_map)
+    )
     layer.cycles = op.output.size * (3 * rows.taps * columns.taps + 8)
 
 

@@ -10,14 +10,14 @@ from ...convert.graph.ir import Graph, Op, Tensor
 from ...convert.graph.operators.fused import FUSED_PADDING, PADDED, PADDED_POOL
 from ...convert.graph.operators.movement import fill_value
 from ...convert.graph.requantization import activation_range
-from ..int8_layers import image_axes, is_int8_layer
+from ..int8_layers import is_int8_layer, map_axes
 from .tracing import keeps_values
 
 
 def fuse_padding(graph: Graph, is_taken: Callable[[Op], bool]) -> Graph:
-    """A border of zero points around an image is what a convolution pads with anyway.
+    """A border of zero points around a feature map is what a convolution pads with anyway.
 
-    And a border that is nowhere above the image does not change a maximum.
+    And a border that is nowhere above the map does not change a maximum.
     """
     producers = graph.producers()
 
@@ -32,7 +32,7 @@ def fuse_padding(graph: Graph, is_taken: Callable[[Op], bool]) -> Graph:
         is_neutral = _is_lowest(pad, producers) if is_pool else fill_value(pad) == op.input().zero_point
         if any(batch + channels) or not is_neutral:
             return op
-        y, x = image_axes(op)
+        y, x = map_axes(op)
         options = op.options | {FUSED_PADDING: (y.pad + rows[0], x.pad + columns[0])}
         options["form"] = PADDED_POOL if is_pool else PADDED
         candidate = replace(op, inputs=[pad.input(), *op.inputs[1:]], options=options)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...convert.graph.ir import Graph, Op, Tensor
 from ...convert.graph.operators.definition import data_operands, definition_of
-from ..int8_layers import filter_weights, image_axes, is_int8_layer, layer_biases, layer_scaling
+from ..int8_layers import filter_weights, is_int8_layer, layer_biases, layer_scaling, map_axes
 
 CHANNEL_UNIT = 4  # the kernels are fastest on whole words, so a few idle channels may stay
 
@@ -90,7 +90,7 @@ def _seen_range(op: Op, ranges: dict[Tensor, Range]) -> Range:
     """The range of each input channel as the layer's filters meet it, padding included."""
     source = op.input()
     low, high = ranges.get(source, (np.full(source.shape[-1], -128), np.full(source.shape[-1], 127)))
-    if op.kind != "FULLY_CONNECTED" and any(a.pad or a.span(a.outputs) > a.inputs for a in image_axes(op)):
+    if op.kind != "FULLY_CONNECTED" and any(a.pad or a.span(a.outputs) > a.inputs for a in map_axes(op)):
         low, high = np.minimum(low, source.zero_point), np.maximum(high, source.zero_point)
     return low.astype(np.int32), high.astype(np.int32)
 

@@ -10,7 +10,7 @@ from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op, Tensor
 from ...convert.graph.operators.definition import definition_of
 from ...convert.graph.operators.fused import SHARED_VECTOR
-from ..int8_layers import image_axes, is_int8_layer
+from ..int8_layers import is_int8_layer, map_axes
 
 WORTH_REPEATING = 4  # a tensor is made again only from one that is so many times smaller
 
@@ -107,7 +107,7 @@ def _is_pointwise(op: Op) -> bool:
         or op.input().shape[-1] != op.input(1).shape[-1]
     ):
         return False
-    return op.kind == "FULLY_CONNECTED" or all(axis.is_plain for axis in image_axes(op))
+    return op.kind == "FULLY_CONNECTED" or all(axis.is_plain for axis in map_axes(op))
 
 
 def _treats_points_alike(op: Op) -> bool:

@@ -19,7 +19,7 @@ from .definition import (
     NUMBERS,
     OWN_RULE,
     Deviation,
-    Kernel,
+    Evaluator,
     Scale,
     centred,
     is_quantized,
@@ -52,11 +52,11 @@ activation = functools.partial(unary, sound_in_int8=True)
 @unary("NEG", types=("int32", "float32"), beyond_tflm=("int32",))
 @unary("SIGN", types=("int32", "float32"), beyond_tflm=("int32", "float32"))
 @unary("LOGICAL_NOT", types=("bool",))
-def plain(op: Op) -> Kernel:
+def plain(op: Op) -> Evaluator:
     return _PLAIN[op.kind]
 
 
-def _through_float(op: Op, function: Callable[[np.ndarray], np.ndarray]) -> Kernel:
+def _through_float(op: Op, function: Callable[[np.ndarray], np.ndarray]) -> Evaluator:
     if not is_quantized(op.output):
         return function
 
@@ -69,18 +69,18 @@ def _through_float(op: Op, function: Callable[[np.ndarray], np.ndarray]) -> Kern
 
 
 @unary("EXP", "LOG", types=INT8_FLOAT, beyond_tflm=("int8",))
-def exp_or_log(op: Op) -> Kernel:
+def exp_or_log(op: Op) -> Evaluator:
     return _through_float(op, _exp if op.kind == "EXP" else in_double(np.log))
 
 
 @activation("ELU", types=INT8_FLOAT, gradient=lambda tf, op, x: tf.nn.elu(x))
-def elu(op: Op) -> Kernel:
+def elu(op: Op) -> Evaluator:
     below_zero = (lambda x: _exp(x) - 1) if is_quantized(op.output) else in_double(np.expm1)
     return _through_float(op, lambda x: np.where(x < 0, below_zero(x), x))
 
 
 @unary("GELU", types=INT8_FLOAT, beyond_tflm=INT8_FLOAT)
-def gelu(op: Op) -> Kernel:
+def gelu(op: Op) -> Evaluator:
     def function(x: np.ndarray) -> np.ndarray:
         if op.option("approximate"):
             return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
@@ -110,7 +110,7 @@ def _unscaled_relu6(op: Op) -> str | None:
 @activation("RELU", types=NUMBERS, gradient=_clipped)
 @activation("RELU6", types=NUMBERS, scale=Scale.KEPT, gradient=_clipped, tflm_fault=_unscaled_relu6)
 @unary("RELU_N1_TO_1", "RELU_0_TO_1", types=NUMBERS, gradient=_clipped, beyond_tflm=NUMBERS)
-def relu(op: Op) -> Kernel:
+def relu(op: Op) -> Evaluator:
     if not is_quantized(op.output):
         return lambda x: np.clip(x, *RELU_BOUNDS[op.kind])
     if op.kind == "RELU6" and keeps_quantization(op):
@@ -125,7 +125,7 @@ def keeps_quantization(op: Op) -> bool:
 
 
 @activation("LEAKY_RELU", types=NUMBERS, gradient=lambda tf, op, x: tf.nn.leaky_relu(x, op.option("alpha")))
-def leaky_relu(op: Op) -> Kernel:
+def leaky_relu(op: Op) -> Evaluator:
     alpha = op.option("alpha")
     if not is_quantized(op.output):
         return lambda x: np.where(x > 0, x, x * np.float32(alpha))
@@ -140,7 +140,7 @@ def leaky_relu(op: Op) -> Kernel:
 
 
 @activation("ABS", types=NUMBERS, gradient=gradients.named("abs"))
-def absolute(op: Op) -> Kernel:
+def absolute(op: Op) -> Evaluator:
     if not is_quantized(op.output):
         return np.abs
     scale = rescaling(op)
@@ -154,7 +154,7 @@ def _negative_root(op: Op) -> Deviation | None:
 
 
 @unary("RSQRT", types=INT8_FLOAT, deviation=_negative_root)
-def rsqrt(op: Op) -> Kernel:
+def rsqrt(op: Op) -> Evaluator:
     if not is_quantized(op.output):
         return lambda x: 1 / np.sqrt(x)
     mantissa, shift = quantize_multiplier(1 / (math.sqrt(op.input().scale) * op.output.scale))
@@ -170,7 +170,7 @@ def rsqrt(op: Op) -> Kernel:
 
 
 @activation("HARD_SWISH", types=INT8_FLOAT, gradient=lambda tf, op, x: x * tf.nn.relu6(x + 3) / 6)
-def hard_swish(op: Op) -> Kernel:
+def hard_swish(op: Op) -> Evaluator:
     if not is_quantized(op.output):
         return lambda x: x * np.clip(x + 3, 0, 6) / 6
     fine_scale = op.input().scale / 128
@@ -232,7 +232,7 @@ def _int16_sigmoid(is_tanh: bool, factor: int, shift: int) -> np.ndarray:
 @activation(
     "TANH", types=NUMBERS, fixed_scale=Quantization.per_tensor(1 / 128), gradient=gradients.named("tanh")
 )
-def sigmoid(op: Op) -> Kernel:
+def sigmoid(op: Op) -> Evaluator:
     is_tanh = op.kind == "TANH"
     if not is_quantized(op.output):
         return float_tanh if is_tanh else float_logistic

@@ -32,7 +32,7 @@ from .definition import (
     NUMBERS,
     OWN_RULE,
     Deviation,
-    Kernel,
+    Evaluator,
     Role,
     Scale,
     always,
@@ -59,7 +59,7 @@ _TABLE_PAYS_FROM = 1 << 15  # values in one call
 binary = functools.partial(operator, roles=(Role.DATA, Role.DATA), elementwise=True)
 
 
-def _broadcasting(op: Op, function: Callable[..., np.ndarray]) -> Kernel:
+def _broadcasting(op: Op, function: Callable[..., np.ndarray]) -> Evaluator:
     of_bytes = [tensor and tensor.dtype.name for tensor in op.inputs] == ["int8", "int8"]
 
     @functools.cache
@@ -79,7 +79,7 @@ def _broadcasting(op: Op, function: Callable[..., np.ndarray]) -> Kernel:
 @binary("ADD", types=_ALL_NUMBERS, sound_in_int8=True, gradient=gradients.named("add"), keeps_channels=always)
 @binary("SUB", types=_ALL_NUMBERS, sound_in_int8=True, gradient=gradients.named("subtract"))
 @binary("SQUARED_DIFFERENCE", types=_ALL_NUMBERS, gradient=gradients.named("squared_difference"))
-def add(op: Op) -> Kernel:
+def add(op: Op) -> Evaluator:
     combine = {"ADD": np.add, "SUB": np.subtract, "SQUARED_DIFFERENCE": lambda a, b: np.square(a - b)}[
         op.kind
     ]
@@ -98,7 +98,7 @@ def product_requantization(op: Op) -> Requantization:
 
 
 @binary("MUL", types=_ALL_NUMBERS, sound_in_int8=True, gradient=gradients.named("multiply"))
-def mul(op: Op) -> Kernel:
+def mul(op: Op) -> Evaluator:
     if not is_quantized(op.output):
         return _broadcasting(op, lambda a, b: activate(op, a * b))
     scale = product_requantization(op)
@@ -121,7 +121,7 @@ def _vanishing_quotient(op: Op) -> Deviation | None:
 
 
 @binary("DIV", types=("int8", "int32", "float32"), deviation=_vanishing_quotient)
-def div(op: Op) -> Kernel:
+def div(op: Op) -> Evaluator:
     if op.output.dtype == np.float32:
         return _broadcasting(op, lambda a, b: activate(op, a / b))
     if op.output.dtype == np.int32:
@@ -163,7 +163,7 @@ def prelu_requantizations(op: Op) -> tuple[Requantization, Requantization]:
     sound_in_int8=True,
     gradient=lambda tf, op, x, slope: tf.nn.relu(x) - slope * tf.nn.relu(-x),
 )
-def prelu(op: Op) -> Kernel:
+def prelu(op: Op) -> Evaluator:
     if not is_quantized(op.output):
         return _broadcasting(op, lambda x, slope: np.where(x >= 0, x, x * slope))
     positive, negative = prelu_requantizations(op)
@@ -195,29 +195,29 @@ def slope_type(op: Op) -> str | None:
     sound_in_int8=True,
     gradient=lambda tf, op, a, b: tf.maximum(a, b) if op.kind == "MAXIMUM" else tf.minimum(a, b),
 )
-def extreme(op: Op) -> Kernel:
+def extreme(op: Op) -> Evaluator:
     return _broadcasting(op, np.maximum if op.kind == "MAXIMUM" else np.minimum)
 
 
 @binary("FLOOR_DIV", types=("int32", "float32"), beyond_tflm=("int32",))
-def floor_div(op: Op) -> Kernel:
+def floor_div(op: Op) -> Evaluator:
     if op.output.dtype == np.int32:
         return _broadcasting(op, np.floor_divide)
     return _broadcasting(op, lambda a, b: np.floor(np.divide(a, b, dtype=np.float64)))
 
 
 @binary("FLOOR_MOD", types=("int32", "float32"), beyond_tflm=("int32",))
-def floor_mod(op: Op) -> Kernel:
+def floor_mod(op: Op) -> Evaluator:
     return _broadcasting(op, np.mod)
 
 
 @binary("POW", types=FLOAT, beyond_tflm=FLOAT)
-def power(op: Op) -> Kernel:
+def power(op: Op) -> Evaluator:
     return _broadcasting(op, lambda a, b: np.power(a, b, dtype=np.float64))
 
 
 @binary("LOGICAL_AND", "LOGICAL_OR", types=("bool",))
-def logical(op: Op) -> Kernel:
+def logical(op: Op) -> Evaluator:
     return _broadcasting(op, np.logical_and if op.kind == "LOGICAL_AND" else np.logical_or)
 
 
@@ -238,7 +238,7 @@ def _coarse_comparison(op: Op) -> str | None:
     types=dict.fromkeys(("int8", "int32", "int64", "float32", "bool"), ("bool",)),
     tflm_fault=_coarse_comparison,
 )
-def compare(op: Op) -> Kernel:
+def compare(op: Op) -> Evaluator:
     return _broadcasting(op, lambda a, b: COMPARISONS[op.kind](comparable(op, 0, a), comparable(op, 1, b)))
 
 
@@ -254,7 +254,7 @@ selection = functools.partial(
 
 @selection("SELECT", beyond_tflm=ANY)
 @selection("SELECT_V2", beyond_tflm=("int32",))
-def select(op: Op) -> Kernel:
+def select(op: Op) -> Evaluator:
     return _broadcasting(op, np.where)
 
 
@@ -282,7 +282,7 @@ def centred_terms(op: Op) -> str | None:
 
 
 @operator("ADD_N", types=INT8_FLOAT, variadic=True, elementwise=True)
-def add_n(op: Op) -> Kernel:
+def add_n(op: Op) -> Evaluator:
     if not is_quantized(op.output):
         return lambda *terms: sum(terms)
     scale = sum_requantization(op)

@@ -8,7 +8,7 @@ from ....common.errors import EdgesmithError
 from .. import evaluation
 from ..ir import Graph, Op, Tensor
 from ..loop import MAX_STEPS, Loop
-from .definition import ANY, Kernel, Role, count_macs, definition_of, limit, operator
+from .definition import ANY, Evaluator, Role, count_macs, definition_of, limit, operator
 from .work import ELEMENTWISE_COST, NUMPY_CALL_COST, Work
 
 Values = dict[Tensor, np.ndarray]
@@ -80,7 +80,7 @@ class LoopRunner:
 @operator(
     "WHILE", **_FACTS, macs=lambda op: (op.option("steps") or 1) * _macs(op.options["body"]), work=_work
 )
-def while_loop(op: Op) -> Kernel:
+def while_loop(op: Op) -> Evaluator:
     return LoopRunner(op)
 
 
@@ -94,7 +94,7 @@ def branch_turns(op: Op, *operands: np.ndarray) -> Iterator[tuple[Graph, np.ndar
 
 
 @operator("IF", **_FACTS, macs=lambda op: max(map(_macs, branches(op))), work=_work)
-def if_else(op: Op) -> Kernel:
+def if_else(op: Op) -> Evaluator:
     runners = {id(branch): evaluation.prepare_graph(branch) for branch in branches(op)}
 
     def run(*operands: np.ndarray) -> list[np.ndarray]:

@@ -6,7 +6,7 @@ from ..fixed_point import round_half_away, saturate
 from ..ir import UNSIGNED, Op
 from ..requantization import Requantization, requantization
 from . import gradients
-from .definition import Kernel, Scale, centred, lacks_types, limit, operator, tabulated
+from .definition import Evaluator, Scale, centred, lacks_types, limit, operator, tabulated
 
 _QUANTIZE_TYPES = {
     "float32": ("int8", "uint8", "int16"),
@@ -25,7 +25,7 @@ def quantize_requantization(op: Op) -> Requantization:
 @operator(
     "QUANTIZE", types=_QUANTIZE_TYPES, elementwise=True, scale=Scale.JOINED, gradient=gradients.unchanged
 )
-def quantize(op: Op) -> Kernel:
+def quantize(op: Op) -> Evaluator:
     if op.option(UNSIGNED):
         return tabulated(op, lambda x: _for_concatenation(op, x))
     if op.input().dtype != np.float32:
@@ -60,7 +60,7 @@ def integer_scales(op: Op) -> str | None:
     scale=Scale.KEPT,
     gradient=gradients.unchanged,
 )
-def dequantize(op: Op) -> Kernel:
+def dequantize(op: Op) -> Evaluator:
     return lambda x: centred(x, op.input()).astype(np.float32) * np.float32(op.input().scale)
 
 
@@ -71,7 +71,7 @@ def dequantize(op: Op) -> Kernel:
     quantized=False,
     tflm_fault=lacks_types("uint8", "int64"),
 )
-def cast(op: Op) -> Kernel:
+def cast(op: Op) -> Evaluator:
     if op.input().dtype == np.float32 and op.output.dtype.kind in "iu":
         # Out of range, C leaves the result open. This is what the FPU does: saturate to 32 bits.
         return lambda x: np.clip(np.nan_to_num(x.astype(np.float64)), -(2**31), 2**31 - 1).astype(np.int32)

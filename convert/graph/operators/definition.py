@@ -12,10 +12,10 @@ from ..fixed_point import every_value
 from ..ir import Op, Quantization, Tensor
 from .work import Work
 
-# A kernel takes one array for each operand, or None, and returns its output, or a list of several.
+# An evaluator takes one array for each operand, or None, and returns its output, or a list of several.
 # Each array has a leading axis of samples, of length 1 for a constant. State is changed in place.
-Kernel = Callable[..., Any]
-Prepare = TypeVar("Prepare", bound=Callable[[Op], Kernel])
+Evaluator = Callable[..., Any]
+Prepare = TypeVar("Prepare", bound=Callable[[Op], Evaluator])
 Limit = Callable[[Op], str | None]
 Shape = Sequence[int] | np.ndarray
 # (tf, op, *operands) -> the output before its fused activation, in any shape. Each has an axis of samples.
@@ -64,7 +64,7 @@ class Deviation(NamedTuple):
 
 @dataclass(frozen=True)
 class Definition:
-    prepare: Callable[[Op], Kernel]
+    prepare: Callable[[Op], Evaluator]
     types: Mapping[str, Sequence[str]]  # of the data -> of the outputs
     roles: Sequence[Role] = (Role.DATA,)
     variadic: bool = False  # the last role repeats
@@ -104,7 +104,7 @@ LIMITS: dict[str, list[Limit]] = defaultdict(list)
 def operator(
     *kinds: str, types: Sequence[str] | Mapping[str, Sequence[str]], **facts: Any
 ) -> Callable[[Prepare], Prepare]:
-    """Register a function from an Op to its kernel, with the other fields of its Definition.
+    """Register a function from an Op to its evaluator, with the other fields of its Definition.
 
     With a list of `types`, outputs have the data's type.
     """
@@ -177,11 +177,11 @@ def reduced_axes(op: Op) -> tuple[int, ...]:
     return tuple(sorted({axis_of(axis, rank) for axis in op.input(1).values.flat})) if rank else ()
 
 
-def tabulated(op: Op, kernel: Kernel) -> Kernel:
+def tabulated(op: Op, evaluator: Evaluator) -> Evaluator:
     """A function of one byte is quickest as a table."""
     if op.input().dtype.itemsize != 1:
-        return kernel
-    table = kernel(every_value(op.input().dtype)).astype(op.output.dtype)
+        return evaluator
+    table = evaluator(every_value(op.input().dtype)).astype(op.output.dtype)
     return lambda x: table.take(x.view(np.uint8))
 
 

@@ -7,7 +7,7 @@ from flatbuffers import flexbuffers
 
 from ....common.preprocessing import dequantize
 from ..ir import Graph, Op
-from .definition import Kernel, Role, limit, operator
+from .definition import Evaluator, Role, limit, operator
 from .work import ELEMENTWISE_COST, Work
 
 KIND = "DETECTION_POSTPROCESS"
@@ -64,7 +64,7 @@ def as_custom(op: Op) -> Op:
     beyond_tflm=("int8",),
     work=lambda op: Work(ELEMENTWISE_COST * op.input(1).size),
 )
-def post_process(op: Op) -> Kernel:
+def post_process(op: Op) -> Evaluator:
     """Rows past the count are zero. tflite-micro leaves them as they were, unless `use_regular_nms`."""
 
     def kernel(encodings: np.ndarray, scores: np.ndarray, anchors: np.ndarray) -> list[np.ndarray]:

@@ -8,7 +8,7 @@ from ..geometry import windows
 from ..ir import Op
 from ..requantization import weighted_requantization
 from .arithmetic import product_requantization
-from .definition import ANY, DEFINITIONS, Kernel, Role, centred, count_macs, operator
+from .definition import ANY, DEFINITIONS, Evaluator, Role, centred, count_macs, operator
 from .reductions import total_requantization
 
 TABLE, ROUTING, APPEND = "TABLE", "ROUTING", "APPEND"
@@ -28,13 +28,13 @@ _WEIGHTED = (Role.DATA, Role.CONSTANT, Role.OPTIONAL)
     quantized=False,
     keeps_points=True,
 )
-def table(op: Op) -> Kernel:
+def table(op: Op) -> Evaluator:
     """The table is indexed by the input's bit pattern."""
     return lambda x, _: op.input(1).values.take(x.view(np.uint8))
 
 
 @operator(APPEND, types=ANY, roles=(Role.DATA, Role.DATA, Role.UNUSED), outputs=0, quantized=False)
-def append(op: Op) -> Kernel:
+def append(op: Op) -> Evaluator:
     """A variable drops its oldest values and takes the second input at its end.
 
     A third input is a variable for the compiled code alone, which then keeps the first in a ring.
@@ -54,7 +54,7 @@ def _macs_of_kind(op: Op) -> int:
 
 @operator(PADDED, types=("int8", "int16", "float32"), roles=_WEIGHTED, macs=_macs_of_kind)
 @operator(PADDED_POOL, types=("int8",))
-def padded(op: Op) -> Kernel:
+def padded(op: Op) -> Evaluator:
     """Windows start (top, left) before the input. Outside it they find the zero point, or a pool nothing."""
     outside = -128 if op.form == PADDED_POOL else op.input().zero_point
     source, (top, left) = op.input(), op.options[FUSED_PADDING]
@@ -74,7 +74,7 @@ def padded(op: Op) -> Kernel:
 
 
 @operator(SHARED_VECTOR, types=("int8",), roles=(*_WEIGHTED, Role.OTHER), macs=_macs_of_kind)
-def shared_vector(op: Op) -> Kernel:
+def shared_vector(op: Op) -> Evaluator:
     """A dense layer on each point's features, followed by the one vector that is the fourth input."""
     (points, _), weights = op.input().shape, op.input(1)
     matrix = weights.values.reshape(len(weights.values), -1)
@@ -97,7 +97,7 @@ def shared_vector(op: Op) -> Kernel:
     variadic=True,
     macs=lambda op: sum(map(count_macs, op.options[FUSED_PARTS])),
 )
-def routing(op: Op) -> Kernel:
+def routing(op: Op) -> Evaluator:
     """A round of dynamic routing, on the capsules and, after the first round, the outputs so far.
 
     The options hold the operators that it replaces, which give each step its scales.

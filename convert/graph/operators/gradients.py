@@ -29,33 +29,39 @@ def product(tf: Any, op: Op, a: Any, b: Any) -> Any:
 
 
 def convolution(tf: Any, op: Op, x: Any, weights: Any, bias: Any) -> Any:
-    images, (rows, columns) = _images(tf, x), windows(op)
+    feature_maps, (rows, columns) = _images(tf, x), windows(op)
     strides, dilations = (1, rows.stride, columns.stride, 1), (rows.dilation, columns.dilation)
-    groups = images.shape[3] // weights.shape[3]
+    groups = feature_maps.shape[3] // weights.shape[3]
     filters = tf.split(tf.transpose(weights, (1, 2, 3, 0)), groups, axis=3)
-    pairs = zip(tf.split(images, groups, axis=3), filters, strict=True)
+    pairs = zip(tf.split(feature_maps, groups, axis=3), filters, strict=True)
     sums = [tf.nn.conv2d(*pair, strides, op.option("padding"), dilations=dilations) for pair in pairs]
     return tf.nn.bias_add(tf.concat(sums, axis=3), bias)
 
 
 def depthwise(tf: Any, op: Op, x: Any, weights: Any, bias: Any) -> Any:
-    images, (rows, columns) = _images(tf, x), windows(op)
+    feature_maps, (rows, columns) = _images(tf, x), windows(op)
     strides, dilations = (1, rows.stride, columns.stride, 1), (rows.dilation, columns.dilation)
-    filters = tf.reshape(weights, (rows.taps, columns.taps, images.shape[3], -1))
+    filters = tf.reshape(weights, (rows.taps, columns.taps, feature_maps.shape[3], -1))
     if rows.stride == columns.stride:
-        sums = tf.nn.depthwise_conv2d(images, filters, strides, op.option("padding"), dilations=dilations)
+        sums = tf.nn.depthwise_conv2d(
+            feature_maps, filters, strides, op.option("padding"), dilations=dilations
+        )
     else:  # TensorFlow takes only equal strides
-        padded = tf.pad(images, [(0, 0), (rows.before, rows.after), (columns.before, columns.after), (0, 0)])
+        padded = tf.pad(
+            feature_maps, [(0, 0), (rows.before, rows.after), (columns.before, columns.after), (0, 0)]
+        )
         sums = tf.nn.depthwise_conv2d(padded, filters, (1, 1, 1, 1), "VALID", dilations=dilations)
         sums = sums[:, :: rows.stride, :: columns.stride]
     return tf.nn.bias_add(sums, bias)
 
 
 def transposed_convolution(tf: Any, op: Op, x: Any, weights: Any, bias: Any) -> Any:
-    images, (rows, columns) = _images(tf, x), windows(op)
-    shape = tf.stack([tf.shape(images)[0], *op.output.shape[1:]])
+    feature_maps, (rows, columns) = _images(tf, x), windows(op)
+    shape = tf.stack([tf.shape(feature_maps)[0], *op.output.shape[1:]])
     filters, strides = tf.transpose(weights, (1, 2, 0, 3)), (1, rows.stride, columns.stride, 1)
-    return tf.nn.bias_add(tf.nn.conv2d_transpose(images, filters, shape, strides, op.option("padding")), bias)
+    return tf.nn.bias_add(
+        tf.nn.conv2d_transpose(feature_maps, filters, shape, strides, op.option("padding")), bias
+    )
 
 
 def pooling(tf: Any, op: Op, x: Any) -> Any:
@@ -67,7 +73,7 @@ def pooling(tf: Any, op: Op, x: Any) -> Any:
 
 def bilinear(tf: Any, op: Op, x: Any) -> Any:
     options = {name: bool(op.option(name)) for name in ("align_corners", "half_pixel_centers")}
-    return tf.compat.v1.image.resize_bilinear(_images(tf, x), op.output.shape[1:3], **options)
+    return tf.compat.v1.feature_map.resize_bilinear(_images(tf, x), op.output.shape[1:3], **options)
 
 
 def _images(tf: Any, x: Any) -> Any:

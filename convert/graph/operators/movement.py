@@ -18,7 +18,7 @@ from .definition import (
     DEFINITIONS,
     LITERT,
     Deviation,
-    Kernel,
+    Evaluator,
     Move,
     Role,
     Scale,
@@ -63,7 +63,7 @@ def fill_value(op: Op) -> np.ndarray:
     return np.array(0 if op.kind == "ZEROS_LIKE" else op.output.zero_point, op.output.dtype)
 
 
-def _moving_kernel(op: Op) -> Kernel:
+def _moving_kernel(op: Op) -> Evaluator:
     maps, data = source_maps(op), data_operands(op)
     only_picks = len(data) == 1 and not any((positions == FILL).any() for positions in maps)
 
@@ -118,7 +118,7 @@ def _integers(op: Op, index: int) -> list[int]:
 )
 @_reshaping("SQUEEZE", shape=shapes.squeezed)
 @_reshaping("EXPAND_DIMS", shape=shapes.expanded)
-def reshape(op: Op) -> Kernel:
+def reshape(op: Op) -> Evaluator:
     return lambda x, *_: x.reshape(len(x), *op.output.shape)
 
 
@@ -292,10 +292,10 @@ def _stray_padding(op: Op) -> Deviation | None:
     beyond_tflm=_WIDE_INTEGERS,
 )
 def space_to_batch(op: Op, x: np.ndarray) -> np.ndarray:
-    image, (down, across), margins = _as_image(op, x)
-    image = np.pad(image, [(0, 0), *margins, (0, 0)], constant_values=FILL)
-    batch, height, width, depth = image.shape
-    blocks = image.reshape(batch, height // down, down, width // across, across, depth)
+    feature_map, (down, across), margins = _as_image(op, x)
+    feature_map = np.pad(feature_map, [(0, 0), *margins, (0, 0)], constant_values=FILL)
+    batch, height, width, depth = feature_map.shape
+    blocks = feature_map.reshape(batch, height // down, down, width // across, across, depth)
     return blocks.transpose(2, 4, 0, 1, 3, 5).reshape(op.output.shape)
 
 
@@ -303,11 +303,13 @@ def space_to_batch(op: Op, x: np.ndarray) -> np.ndarray:
     "BATCH_TO_SPACE_ND", shape=shapes.blocked, roles=(DATA, CONSTANT, CONSTANT), beyond_tflm=_WIDE_INTEGERS
 )
 def batch_to_space(op: Op, x: np.ndarray) -> np.ndarray:
-    image, (down, across), ((top, bottom), (left, right)) = _as_image(op, x)
-    _, height, width, depth = image.shape
-    blocks = image.reshape(down, across, -1, height, width, depth).transpose(2, 3, 0, 4, 1, 5)
-    image = blocks.reshape(-1, height * down, width * across, depth)
-    return image[:, top : height * down - bottom, left : width * across - right].reshape(op.output.shape)
+    feature_map, (down, across), ((top, bottom), (left, right)) = _as_image(op, x)
+    _, height, width, depth = feature_map.shape
+    blocks = feature_map.reshape(down, across, -1, height, width, depth).transpose(2, 3, 0, 4, 1, 5)
+    feature_map = blocks.reshape(-1, height * down, width * across, depth)
+    return feature_map[:, top : height * down - bottom, left : width * across - right].reshape(
+        op.output.shape
+    )
 
 
 @_sized("RESIZE_NEAREST_NEIGHBOR", shape=shapes.resized, roles=(DATA, Role.UNUSED), beyond_tflm=("int32",))
@@ -333,7 +335,7 @@ def nearest_samples(op: Op, axis: int) -> np.ndarray:
     scale=Scale.JOINED,
     beyond_tflm=("uint8", "int64", "bool"),
 )
-def dynamic_update_slice(op: Op) -> Kernel:
+def dynamic_update_slice(op: Op) -> Evaluator:
     sizes = op.input(1).shape
     room = np.subtract(op.input().shape, sizes)
 
@@ -378,7 +380,7 @@ def gather_layout(op: Op) -> tuple[int, int, tuple[int, ...], int]:
 
 @_gathering("GATHER", "GATHER_ND", roles=(DATA, Role.OTHER))
 @_gathering("EMBEDDING_LOOKUP", roles=(Role.OTHER, DATA))
-def gather(op: Op) -> Kernel:
+def gather(op: Op) -> Evaluator:
     """An index out of range, at which tflite-micro stops, takes the nearest entry."""
     batches, outer, indexed, inner = gather_layout(op)
 

@@ -25,7 +25,7 @@ from .definition import (
     INT8_FLOAT,
     OWN_RULE,
     Deviation,
-    Kernel,
+    Evaluator,
     centred,
     is_quantized,
     limit,
@@ -96,7 +96,7 @@ def _crowded_row(op: Op) -> Deviation | None:
     gradient=lambda tf, op, x: tf.nn.softmax(x * op.option("beta")),
     deviation=_crowded_row,
 )
-def softmax(op: Op) -> Kernel:
+def softmax(op: Op) -> Evaluator:
     def in_float(x: np.ndarray) -> np.ndarray:
         powers = np.exp(-_below_maximum(x) * np.float32(op.option("beta")))
         return powers / powers.sum(axis=-1, keepdims=True)
@@ -156,7 +156,7 @@ def log_softmax_inverse(table: Exponentials) -> Multiplier:
     fixed_scale=Quantization.per_tensor(1 / 16, 127),
     gradient=lambda tf, op, x: tf.nn.log_softmax(x),
 )
-def log_softmax(op: Op) -> Kernel:
+def log_softmax(op: Op) -> Evaluator:
     def in_float(x: np.ndarray) -> np.ndarray:
         arguments = -_below_maximum(x)
         return arguments - np.log(np.exp(arguments).sum(axis=-1, keepdims=True))
@@ -189,7 +189,7 @@ def log_softmax_output(op: Op) -> str | None:
     gradient=lambda tf, op, x: tf.math.l2_normalize(x, axis=-1, epsilon=1e-8),
     tflm_rank=4,
 )
-def l2_normalization(op: Op) -> Kernel:
+def l2_normalization(op: Op) -> Evaluator:
     if not is_quantized(op.output):
         return lambda x: x / np.maximum(np.sqrt(np.square(x).sum(axis=-1, keepdims=True)), L2_EPSILON)
 

@@ -12,7 +12,7 @@ from . import gradients, shapes, work
 from .definition import (
     FLOAT,
     NUMBERS,
-    Kernel,
+    Evaluator,
     Scale,
     always,
     is_quantized,
@@ -20,7 +20,7 @@ from .definition import (
     operator,
     same_quantization,
 )
-from .weighted import padded_images
+from .weighted import padded_maps
 
 pooling = functools.partial(
     operator,
@@ -45,13 +45,13 @@ def pooled_images(op: Op) -> str | None:
 
 
 @pooling("MAX_POOL_2D", scale=Scale.PICKED)
-def max_pool(op: Op) -> Kernel:
+def max_pool(op: Op) -> Evaluator:
     lowest = integer_range(op.output.dtype)[0] if is_quantized(op.output) else -np.inf
     return lambda x: activate(op, _pool(op, x, np.maximum, lowest))
 
 
 @pooling("AVERAGE_POOL_2D", scale=Scale.AVERAGED)
-def average_pool(op: Op) -> Kernel:
+def average_pool(op: Op) -> Evaluator:
     counts = _counts(op)
     if op.option(UNSIGNED):  # halves are rounded up
         return lambda x: activate(op, (_pool(op, x.astype(np.int32), np.add) + counts // 2) // counts)
@@ -61,17 +61,17 @@ def average_pool(op: Op) -> Kernel:
 
 
 @operator("L2_POOL_2D", types=FLOAT, shape=shapes.windowed, work=work.pooling)
-def l2_pool(op: Op) -> Kernel:
+def l2_pool(op: Op) -> Evaluator:
     counts = _counts(op).astype(np.float32)
     return lambda x: activate(op, np.sqrt(_pool(op, x * x, np.add) / counts))
 
 
 def _pool(op: Op, x: np.ndarray, combine: np.ufunc, fill: float = 0) -> np.ndarray:
     rows, columns = windows(op)
-    image = padded_images(x, rows, columns, fill)
-    image = functools.reduce(combine, (image[:, rows.tap(k)] for k in range(rows.taps)))
-    image = functools.reduce(combine, (image[:, :, columns.tap(k)] for k in range(columns.taps)))
-    return image.reshape(len(x), -1, *image.shape[1:])
+    feature_map = padded_maps(x, rows, columns, fill)
+    feature_map = functools.reduce(combine, (feature_map[:, rows.tap(k)] for k in range(rows.taps)))
+    feature_map = functools.reduce(combine, (feature_map[:, :, columns.tap(k)] for k in range(columns.taps)))
+    return feature_map.reshape(len(x), -1, *feature_map.shape[1:])
 
 
 def _counts(op: Op) -> np.ndarray:

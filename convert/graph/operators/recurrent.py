@@ -14,7 +14,7 @@ from .definition import (
     ANY,
     INT8_FLOAT,
     NUMBERS,
-    Kernel,
+    Evaluator,
     Role,
     Scale,
     centred,
@@ -87,14 +87,14 @@ class Lstm:
         return kept, added, requantization(2.0**-30 / self.hidden.scale, self.hidden)
 
 
-def _product(x: Tensor, weights: Tensor) -> Kernel:
+def _product(x: Tensor, weights: Tensor) -> Evaluator:
     number = exact_float(x, weights)
     matrix = as_float(weights.values, weights, number).T
     result = np.int64 if is_quantized(x) else np.float32
     return lambda values: (as_float(values, x, number) @ matrix).astype(result)
 
 
-def _gate(lstm: Lstm, index: int) -> Kernel:
+def _gate(lstm: Lstm, index: int) -> Evaluator:
     source, bias = lstm.op.input(), lstm.biases[index].values
     weights, recurrent_weights = lstm.input_weights[index], lstm.recurrent_weights[index]
     of_input, of_hidden = _product(source, weights), _product(lstm.hidden, recurrent_weights)
@@ -113,7 +113,7 @@ def _gate(lstm: Lstm, index: int) -> Kernel:
     return run
 
 
-def _cell_update(lstm: Lstm) -> Kernel:
+def _cell_update(lstm: Lstm) -> Evaluator:
     clip = lstm.cell_clip
 
     def in_float(cell: np.ndarray, gates: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -145,7 +145,7 @@ def _matrix_macs(op: Op, matrices: int) -> int:
     macs=lambda op: _matrix_macs(op, 8),
     work=lambda op: Work(op.input().shape[0 if op.option("time_major") else 1] * RECURRENT_STEP_COST),
 )
-def lstm(op: Op) -> Kernel:
+def lstm(op: Op) -> Evaluator:
     gates, update = [_gate(Lstm(op), index) for index in range(4)], _cell_update(Lstm(op))
     time_axis = 1 if op.option("time_major") else 2
 
@@ -226,7 +226,7 @@ def svdf_scales(op: Op) -> tuple[Requantization, Requantization]:
     roles=(Role.DATA, Role.CONSTANT, Role.CONSTANT, Role.OPTIONAL, Role.STATE),
     macs=lambda op: _matrix_macs(op, 2),
 )
-def svdf(op: Op) -> Kernel:
+def svdf(op: Op) -> Evaluator:
     features, times = _product(op.input(0), op.input(1)), op.input(2).values
     bias = op.input(3).values if op.optional_input(3) else 0
     scales = svdf_scales(op) if is_quantized(op.output) else None
@@ -263,12 +263,12 @@ def svdf_operands(op: Op) -> str | None:
 
 
 @operator("READ_VARIABLE", types=ANY, quantized=False, scale=Scale.KEPT)
-def read_variable(op: Op) -> Kernel:
+def read_variable(op: Op) -> Evaluator:
     return lambda variable: variable.reshape(len(variable), *op.output.shape).copy()
 
 
 @operator("ASSIGN_VARIABLE", types=ANY, roles=(Role.DATA, Role.DATA), outputs=0, quantized=False)
-def assign_variable(op: Op) -> Kernel:
+def assign_variable(op: Op) -> Evaluator:
     def run(variable: np.ndarray, value: np.ndarray) -> list[np.ndarray]:
         variable[...] = value.reshape(len(value), *variable.shape[1:])
         return []

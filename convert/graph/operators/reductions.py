@@ -14,7 +14,7 @@ from .arithmetic import SUM_SHIFT, sum_requantization
 from .definition import (
     INT8_FLOAT,
     NUMBERS,
-    Kernel,
+    Evaluator,
     Role,
     Scale,
     is_quantized,
@@ -49,7 +49,7 @@ def reduced_count(op: Op) -> int:
     return math.prod(op.input().shape[axis] for axis in reduced_axes(op))
 
 
-def _reducer(op: Op, ufunc: np.ufunc) -> Kernel:
+def _reducer(op: Op, ufunc: np.ufunc) -> Evaluator:
     axes = tuple(axis + 1 for axis in reduced_axes(op))
     return lambda x, *_: ufunc.reduce(x, axes)
 
@@ -59,7 +59,7 @@ def _reducer(op: Op, ufunc: np.ufunc) -> Kernel:
 @reduction("REDUCE_PROD", types=("int32", "float32"), beyond_tflm=("int32", "float32"))
 @reduction("REDUCE_ALL", types=("bool",))
 @reduction("REDUCE_ANY", types=("bool",), beyond_tflm=("bool",))
-def reduce(op: Op) -> Kernel:
+def reduce(op: Op) -> Evaluator:
     return _reducer(op, _UFUNCS[op.kind])
 
 
@@ -80,7 +80,7 @@ def total_requantization(op: Op) -> Requantization:
 @reduction(
     "SUM", types=(*NUMBERS, "int32"), gradient=gradients.reducing("reduce_sum"), beyond_tflm=("int32",)
 )
-def total(op: Op) -> Kernel:
+def total(op: Op) -> Evaluator:
     add_up = _reducer(op, np.add)
     if is_quantized(op.output):
         scale = total_requantization(op)
@@ -95,14 +95,14 @@ def total(op: Op) -> Kernel:
     quantized=False,
     beyond_tflm=("int16",),
 )
-def arg_extreme(op: Op) -> Kernel:
+def arg_extreme(op: Op) -> Evaluator:
     (axis,) = reduced_axes(op)
     find = np.argmax if op.kind == "ARG_MAX" else np.argmin
     return lambda x, _: find(x, axis + 1)
 
 
 @operator("CUMSUM", types=INT8_FLOAT, roles=_ROLES, shape=shapes.of_input)
-def cumsum(op: Op) -> Kernel:
+def cumsum(op: Op) -> Evaluator:
     (axis,) = reduced_axes(op)
     step = -1 if op.option("reverse") else 1
 

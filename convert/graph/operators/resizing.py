@@ -7,7 +7,7 @@ import numpy as np
 from ..fixed_point import divide_truncating, rounding_shift
 from ..ir import UNSIGNED, Op
 from . import gradients, shapes
-from .definition import INT8_FLOAT, Kernel, Role, Scale, is_quantized, limit, operator
+from .definition import INT8_FLOAT, Evaluator, Role, Scale, is_quantized, limit, operator
 
 WEIGHT_BITS = 10
 
@@ -49,7 +49,7 @@ def bilinear_samples(op: Op, axis: int) -> Samples:
     scale=Scale.AVERAGED,
     gradient=gradients.bilinear,
 )
-def resize_bilinear(op: Op) -> Kernel:
+def resize_bilinear(op: Op) -> Evaluator:
     rows, columns = bilinear_samples(op, 1), bilinear_samples(op, 2)
     unit = 1 << WEIGHT_BITS if is_quantized(op.output) else 1
 

@@ -20,7 +20,7 @@ from .definition import (
     LITERT,
     NUMBERS,
     Deviation,
-    Kernel,
+    Evaluator,
     Role,
     always,
     is_quantized,
@@ -47,7 +47,7 @@ def _filter_macs(op: Op) -> int:
     macs=_filter_macs,
     work=work.convolution,
 )
-def conv_2d(op: Op) -> Kernel:
+def conv_2d(op: Op) -> Evaluator:
     rows, columns = windows(op)
     filters, _, _, depth = op.input(1).shape
     groups = op.input().shape[3] // depth
@@ -56,11 +56,11 @@ def conv_2d(op: Op) -> Kernel:
     weights = op.input(1).values.reshape(groups, filters // groups, -1).transpose(0, 2, 1).astype(number, "C")
 
     def run(x: np.ndarray, *_: np.ndarray) -> np.ndarray:
-        image = padded_images(as_float(x, op.input(), number), rows, columns)
+        feature_map = padded_maps(as_float(x, op.input(), number), rows, columns)
         if rows.taps == columns.taps == groups == 1:
-            pixels = image[:, :: rows.stride, :: columns.stride].reshape(-1, depth)
+            pixels = feature_map[:, :: rows.stride, :: columns.stride].reshape(-1, depth)
             return finish((pixels @ weights[0]).reshape(len(x), -1, rows.outputs, columns.outputs, filters))
-        patches = sliding_window_view(image, (rows.span, columns.span), axis=(1, 2))
+        patches = sliding_window_view(feature_map, (rows.span, columns.span), axis=(1, 2))
         patches = patches[:, :: rows.stride, :: columns.stride, :, :: rows.dilation, :: columns.dilation]
         patches = patches.reshape(*patches.shape[:3], groups, depth, rows.taps, columns.taps)
         matrix = patches.transpose(3, 0, 1, 2, 5, 6, 4).reshape(groups, -1, weights.shape[1])
@@ -80,7 +80,7 @@ def conv_2d(op: Op) -> Kernel:
     work=work.depthwise,
     keeps_channels=always,
 )
-def depthwise_conv_2d(op: Op) -> Kernel:
+def depthwise_conv_2d(op: Op) -> Evaluator:
     rows, columns = windows(op)
     channels = op.input(1).shape[3]
     number = exact_float(op.input(), op.input(1), rows.taps * columns.taps)
@@ -89,13 +89,15 @@ def depthwise_conv_2d(op: Op) -> Kernel:
     weights = np.repeat(op.input(1).values[0, :, :, None].astype(number), columns.outputs, axis=2)
 
     def run(x: np.ndarray, *_: np.ndarray) -> np.ndarray:
-        image = padded_images(as_float(x, op.input(), number), rows, columns)
-        if channels != image.shape[3]:
-            image = np.repeat(image, channels // image.shape[3], axis=3)
-        sums = np.zeros((len(image), rows.outputs, columns.outputs, channels), number)
+        feature_map = padded_maps(as_float(x, op.input(), number), rows, columns)
+        if channels != feature_map.shape[3]:
+            feature_map = np.repeat(feature_map, channels // feature_map.shape[3], axis=3)
+        sums = np.zeros((len(feature_map), rows.outputs, columns.outputs, channels), number)
         term = np.empty_like(sums)
         for row, column in np.ndindex(rows.taps, columns.taps):
-            sums += np.multiply(image[:, rows.tap(row), columns.tap(column)], weights[row, column], out=term)
+            sums += np.multiply(
+                feature_map[:, rows.tap(row), columns.tap(column)], weights[row, column], out=term
+            )
         return finish(sums.reshape(len(x), -1, *sums.shape[1:]))
 
     return run
@@ -111,7 +113,7 @@ def depthwise_conv_2d(op: Op) -> Kernel:
     macs=lambda op: op.input(2).size * math.prod(op.input(1).shape[:3]),
     work=work.transposed_convolution,
 )
-def transpose_conv(op: Op) -> Kernel:
+def transpose_conv(op: Op) -> Evaluator:
     rows, columns = windows(op)
     source = op.input(2)
     number = exact_float(source, op.input(1))
@@ -119,13 +121,13 @@ def transpose_conv(op: Op) -> Kernel:
     weights = op.input(1).values.astype(number)
 
     def run(_shape: np.ndarray, _weights: np.ndarray, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
-        image = as_float(x, source, number)
+        feature_map = as_float(x, source, number)
         height, width = source.shape[1] * rows.stride, source.shape[2] * columns.stride
         canvas = (max(height, rows.size) + rows.taps, max(width, columns.size) + columns.taps)
         sums = np.zeros((*x.shape[:2], *canvas, len(weights)), number)
         for row, column in np.ndindex(rows.taps, columns.taps):
             reached = sums[:, :, row : row + height : rows.stride, column : column + width : columns.stride]
-            reached += image @ weights[:, row, column].T
+            reached += feature_map @ weights[:, row, column].T
         return finish(sums[:, :, rows.before :, columns.before :][:, :, : rows.size, : columns.size])
 
     return run
@@ -140,7 +142,7 @@ def transpose_conv(op: Op) -> Kernel:
     macs=_filter_macs,
     tflm_rank=4,
 )
-def fully_connected(op: Op) -> Kernel:
+def fully_connected(op: Op) -> Evaluator:
     source, weights, _ = weighted_operands(op)
     _, depth = weights.shape
     number = exact_float(source, weights)
@@ -174,7 +176,7 @@ def _transposed_left(op: Op) -> Deviation | None:
     tflm_rank=4,
     deviation=_transposed_left,
 )
-def batch_matmul(op: Op) -> Kernel:
+def batch_matmul(op: Op) -> Evaluator:
     left, right = op.input(0), op.input(1)
     number = exact_float(left, right, left.shape[-2 if op.option("adj_x") else -1])
     finish, rank = _finisher(op, number), len(op.output.shape)
@@ -212,18 +214,20 @@ def as_float(x: np.ndarray, tensor: Tensor, number: type[np.floating]) -> np.nda
     return x if x.dtype == number else np.subtract(x, tensor.zero_point, dtype=number)
 
 
-def padded_images(x: np.ndarray, rows: Window, columns: Window, fill: float = 0) -> np.ndarray:
+def padded_maps(x: np.ndarray, rows: Window, columns: Window, fill: float = 0) -> np.ndarray:
     """[samples, batch, H, W, C] as [samples * batch, H + padding, W + padding, C]."""
-    images = x.reshape(-1, *x.shape[2:])
+    feature_maps = x.reshape(-1, *x.shape[2:])
     if not (rows.after or columns.after):
-        return images
+        return feature_maps
     height, width = (axis.before + axis.size + axis.after for axis in (rows, columns))
-    padded = np.full((len(images), height, width, images.shape[3]), fill, x.dtype)
-    padded[:, rows.before : rows.before + rows.size, columns.before : columns.before + columns.size] = images
+    padded = np.full((len(feature_maps), height, width, feature_maps.shape[3]), fill, x.dtype)
+    padded[:, rows.before : rows.before + rows.size, columns.before : columns.before + columns.size] = (
+        feature_maps
+    )
     return padded
 
 
-def _finisher(op: Op, number: type[np.floating]) -> Kernel:
+def _finisher(op: Op, number: type[np.floating]) -> Evaluator:
     """From sums of products to outputs: bias, scale and activation."""
     _, _, bias = weighted_operands(op)
     offsets = bias.values.ravel() if bias else 0

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from .....convert.graph.ir import Op
-from ....int8_layers import KINDS, Axis, filter_weights, image_axes, is_integer_layer, layer_scaling
+from ....int8_layers import KINDS, Axis, filter_weights, is_integer_layer, layer_scaling, map_axes
 from ....staircase import Scaling
 
 POINT = Axis(1, 1)
@@ -70,7 +70,7 @@ def describe(op: Op) -> Convolution | None:
     if op.kind == "FULLY_CONNECTED":
         rows = op.input().size // weights.shape[3]
         return Convolution(op, Axis(rows, rows), POINT, weights, groups=1)
-    y, x = image_axes(op)
+    y, x = map_axes(op)
     (y, rows), (x, columns) = _without_idle_taps(y), _without_idle_taps(x)
     conv = Convolution(op, y, x, weights[:, rows, columns], op.input().shape[3] // weights.shape[3])
     if (batch := op.input().shape[0]) > 1:

@@ -10,7 +10,7 @@ import numpy as np
 from .....convert.graph.fixed_point import divide_rounding
 from .....convert.graph.ir import UNSIGNED, Op
 from .....convert.graph.requantization import activation_range
-from ....int8_layers import Axis, image_axes
+from ....int8_layers import Axis, map_axes
 from ....layer import Layer, Sweep, Variant
 from ....targets.target import Target
 from ..asm.routine import Routine
@@ -33,7 +33,7 @@ def pooling_variants(op: Op, target: Target) -> list[Variant]:
         or (op.kind == "AVERAGE_POOL_2D" and op.option(UNSIGNED))
     ):
         return []
-    y, x = image_axes(op)
+    y, x = map_axes(op)
     if y.outputs == x.outputs == 1 and _inside(x)[0][1] == x.inputs and _lanes(op) == 4:
         positions = _inside(y)[0][1] * x.inputs
         return global_pool_variants(
@@ -51,8 +51,8 @@ def pooling_variants(op: Op, target: Target) -> list[Variant]:
 
 
 def takes_pooling(op: Op) -> bool:
-    """Of a maximum with fused padding: each window must reach the image."""
-    heights, widths = ({size for _, size in _inside(axis)} for axis in image_axes(op))
+    """Of a maximum with fused padding: each window must reach the feature map."""
+    heights, widths = ({size for _, size in _inside(axis)} for axis in map_axes(op))
     is_varied = len(heights) * len(widths) > MOST_WINDOW_SHAPES
     return op.input().shape[0] == 1 and min(*heights, *widths) > 0 and not is_varied
 
