@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from ..common.console import progress
+from ..common.console import note, progress
 from ..common.errors import EdgesmithError
 from ..common.preprocessing import Preprocessing
 from ..convert.describing import Labels, with_task
@@ -135,6 +135,8 @@ def validate_graph(
             advance(len(wrong))
 
     score = Score({}) if truth is None else task.output.score(predictions, truth)
+    if truth is not None and not score.figures:
+        note("These samples hold none of the model's classes, so there is no metric.")
     mismatched = dataset.indices[np.flatnonzero(differ)].tolist()
     return Validation(
         samples=len(differ),

@@ -25,6 +25,10 @@ from ...common.tables import (
 
 _TIME_NAME = re.compile(r"(\w+ )?(time|timestamp|date|datetime|millis|micros|seconds|elapsed|ticks?)( \w+)*")
 _SHORT_TIME_NAME = re.compile(r"(t|ts)( [mun]?s)?|ms|us|sec|index|idx|sample|unnamed 0|")
+# As Arduino's monitor, and Tera Term or minicom, write it. It is when the line arrived, not when it was read.
+_TERMINAL_TIME = re.compile(
+    r"^(\d\d:\d\d:\d\d\.\d{3} -> |\[[\d -]{0,11}\d\d:\d\d:[\d.]{2,9}\] ?(?![,;\t]))", re.M
+)
 _TARGET_NAMES = ("label", "labels", "class", "target", "activity", "y")
 _JUDGED_ROWS = 10
 _LEAST_TIMED_ROWS = 8
@@ -71,7 +75,7 @@ class Roles:
 def read_log(content: bytes, name: str) -> Log:
     path = Path(name)
     with opened_text(path, content) as file:
-        lines = file.readlines()
+        lines = _unframed(file.readlines())
         layout = find_layout(lines[:HEAD_LINES], needs_header=False)
         body = lines[layout.first_line - 1 :]
         first_rows = [row for _, row in split_rows(body[:HEAD_LINES], layout.separator)][:_JUDGED_ROWS]
@@ -82,6 +86,16 @@ def read_log(content: bytes, name: str) -> Log:
         parsed = _parse_at_once(body, layout.separator, len(names), worded)
         values, texts = parsed or _parse_by_cell(path, lines, replace(layout, columns=names), worded)
     return Log(path, names, bool(layout.columns), values, texts)
+
+
+def _unframed(lines: list[str]) -> list[str]:
+    """Without a serial terminal's time before each line, or a semicolon that only ends a list of values."""
+    typical = "".join(lines[:HEAD_LINES][-_JUDGED_ROWS:])
+    if _TERMINAL_TIME.search(typical):
+        lines = [_TERMINAL_TIME.sub("", line) for line in lines]
+    if ";" in typical and "." in typical and not re.search(r";[^\n]*\S", typical):
+        lines = [line.rstrip().removesuffix(";") + "\n" for line in lines]
+    return lines
 
 
 def _holds_text(rows: list[list[str]], column: int) -> bool:
@@ -133,7 +147,7 @@ def find_roles(
         channels = [log.require(name, "--columns") for name in columns]
         return Roles(channels, targets, None if time in channels else time) if fits(len(channels)) else None
     filled = np.flatnonzero(~np.isnan(log.values).all(axis=0)).tolist()
-    channels = [column for column in filled if column not in (*targets, time)]
+    channels = [column for column in filled if column not in (*targets, time) and not _is_clock(log, column)]
     labelled = [at for name in _TARGET_NAMES if (at := log.find(name)) is not None and not target]
     if log.find("z") is not None:  # then y is an axis
         labelled = [column for column in labelled if column != log.find("y")]
@@ -146,6 +160,19 @@ def find_roles(
     return next((roles for roles in readings if roles.channels and fits(len(roles.channels))), None)
 
 
+def _is_clock(log: Log, column: int) -> bool:
+    """A log may have several, such as a row number, the date and the seconds since its start."""
+    name = fold(log.names[column])
+    if not (log.has_header and (_TIME_NAME.fullmatch(name) or _SHORT_TIME_NAME.fullmatch(name))):
+        return False
+    return _rises(log.values[:, column])
+
+
+def _rises(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    return len(steps) >= _LEAST_TIMED_ROWS and bool((steps > 0).mean() > 0.98)
+
+
 def _time_column(log: Log, targets: list[int]) -> int | None:
     if log.has_header:
         names = {column: fold(name) for column, name in enumerate(log.names) if column not in targets}
@@ -154,10 +181,7 @@ def _time_column(log: Log, targets: list[int]) -> int | None:
         return found[0] if found else None
     if 0 in targets or len(log.names) < 2:
         return None
-    if 0 in log.texts:
-        return 0
-    steps = np.diff(log.values[:, 0])
-    return 0 if len(steps) >= _LEAST_TIMED_ROWS and (steps > 0).mean() > 0.98 else None
+    return 0 if 0 in log.texts or _rises(log.values[:, 0]) else None
 
 
 def stretches(log: Log, roles: Roles) -> list[slice]:

@@ -50,6 +50,11 @@ def signals(tmp_path, text, shape=(1, 4, 3), **options):
         "when,x,y,z,note\n" + lines('2024-05-01 10:00:00.{t:03},{},{},{},"fine, mostly"'),
         ",0,1,2\n" + lines("{t},{},{},{}"),
         "x,y,z,label\n" + lines("{},{},{},2"),
+        "time,seconds_elapsed,x,y,z\n" + lines("1700000{t:03},{t},{},{},{}"),
+        ",timestamp,x,y,z\n" + lines("{t},{t},{},{},{}"),
+        lines("{t},{},{},{};"),
+        lines("12:01:02.{t:03} -> {},{},{}"),
+        "[2024-05-01 10:00:00.000] x,y,z\n" + lines("[2024-05-01 10:00:00.{t:03}] {},{},{}"),
     ],
 )
 @pytest.mark.parametrize("shape", [(1, 4, 3), (1, 12)])
