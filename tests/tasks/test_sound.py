@@ -8,15 +8,19 @@ import numpy as np
 import pytest
 import soundfile
 from edgesmith.common.errors import EdgesmithError
+from edgesmith.convert.describing import with_task
 from edgesmith.convert.graph.ir import Quantization
 from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.image.build_model import build_model
 from edgesmith.host_tools.monitor.watch import monitor
 from edgesmith.host_tools.run import run_model
+from edgesmith.host_tools.runners import runner
 from edgesmith.host_tools.validate import validate
 from edgesmith.host_tools.virtual.server import virtual_port
 from edgesmith.tasks.options import METADATA_KEY, TaskOptions
+from edgesmith.tasks.runs import Batch
 from edgesmith.tasks.sound.recipe import AudioRecipe, recipe_from
+from edgesmith.tasks.task import Task
 from support.graphs import GraphBuilder
 from support.small_models import classifier, saved
 from support.sounds import RATE, awkward_sounds, chirp, recording, whistle_model
@@ -46,6 +50,14 @@ def test_the_c_front_end_equals_the_numpy_one(tmp_path, recipe, shape, dtype, po
         soundfile.write(tmp_path / f"{name}.flac", sound, RATE)
     result = validate(saved(graph, tmp_path / "m.tflite"), tmp_path, port, task=TaskOptions(audio=recipe))
     assert (result.samples, result.mismatches) == (len(sounds), 0)
+
+
+def test_a_feature_just_under_half_a_step_is_rounded_down():
+    recipe = recipe_from({"bands": 8, "log": "none", "offset": 10.499 / 128}, "test")
+    graph = with_task(classifier((1, 2, 8)), TaskOptions(audio=recipe))
+    with runner(graph, Task.of(graph), None, "", 0) as (start, _):
+        runs = start(Batch(signal=np.zeros(800, np.int16)))()
+    assert (runs.inputs[0] == 10).all()
 
 
 def test_each_whistle_is_one_event_at_any_rate(tmp_path):

@@ -29,8 +29,10 @@ def tensorflow_mel(sound, window, stride, low, high, power=1, **options):
     return spectrum.numpy() @ tf.signal.linear_to_mel_weight_matrix(40, spectrum.shape[1], 16000, low, high)
 
 
-def test_arms_features_are_those_of_tensorflows_mfcc_operator():
-    tf, sound = pytest.importorskip("tensorflow"), chirp(16000)
+def test_arm_s_features_equal_those_of_tensorflow_s_mfcc_operator():
+    import tensorflow as tf
+
+    sound = chirp(16000)
     samples = sound[:, None].astype(np.float32) / 32768
     powers = tf.raw_ops.AudioSpectrogram(input=samples, window_size=640, stride=320, magnitude_squared=True)
     (expected,) = tf.raw_ops.Mfcc(spectrogram=powers, sample_rate=16000, dct_coefficient_count=10).numpy()
