@@ -99,7 +99,7 @@ def write_headers(
         "operators": [(kind, resolver_method(kind)) for kind in kinds if kind not in missing],
         "missing": missing,
         "max_version": MAX_OPERATOR_VERSION,
-        "labels": [c_string(name) for name in _example_labels(graph)],
+        "labels": [c_string(name) for name in _example_labels(graph, described)],
         "image_name": c_string(image.stem if image else "grey"),
         "pixels": _test_image(graph, described, image),
     }
@@ -155,10 +155,10 @@ def _check_fit(name: str, model_bytes: int, arena: int, board: str | Path) -> No
             )
 
 
-def _example_labels(graph: Graph) -> list[str]:
+def _example_labels(graph: Graph, task: Task) -> list[str]:
     """The example looks one up for each value along the first output's last axis."""
     count = (graph.outputs[0].shape or (1,))[-1]
-    names = (labels_from_metadata(graph.metadata) or [])[-count:]
+    names = (labels_from_metadata(graph.metadata) or task.output.names or [])[-count:]
     return names if len(names) == count else [str(number) for number in range(count)]
 
 

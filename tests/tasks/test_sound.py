@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 
 import numpy as np
@@ -11,6 +12,7 @@ from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.describing import with_task
 from edgesmith.convert.graph.ir import Quantization
 from edgesmith.convert.loading import load_graph
+from edgesmith.firmware_gen.eiq.header import write_headers
 from edgesmith.firmware_gen.image.build_model import build_model
 from edgesmith.host_tools.monitor.watch import monitor
 from edgesmith.host_tools.run import run_model
@@ -133,7 +135,8 @@ def test_a_presets_labels_are_not_put_on_classes_in_another_order(tmp_path):
     for task in ("listen", "classify"):
         with pytest.raises(EdgesmithError, match="hears 'down' in silence"):
             load_graph(model, task=TaskOptions(task, audio="nxp-kws"))
-    assert load_graph(model, task=TaskOptions(audio="arm-kws"))
+    write_headers(model, tmp_path, task=TaskOptions(audio="arm-kws"))
+    assert re.search(r'"silence",\s+"unknown",\s+"yes"', (tmp_path / "labels.h").read_text(encoding="utf-8"))
     assert load_graph(model, task=TaskOptions(audio="nxp-kws"), labels=list("abcdefghijkl"))
 
 
