@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..site_scan.segmentation.train import TrainedPointNet
 
 # Other presets of a family go by their own names, and share its subcommand.
-FAMILIES = dict.fromkeys(("rcnx-chip", "rcn2"), "rcnx")
+FAMILIES: dict[str, str] = {"rcnx-chip": "rcnx", "rcn2": "rcnx"}
 FAMILIES |= dict.fromkeys(("pointnet-chip", "pointnet-plain", "pointnet-thesis"), "pointnet")
 PATH_OPTIONS = ("--data", "--output", "-o", "--from", "--test")
 

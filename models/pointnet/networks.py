@@ -92,7 +92,7 @@ def _chip_pointnet(settings: Settings) -> tuple[Any, Any]:
 
     The head reads the input again, so that no wider tensor of all the points has to stay in RAM.
     """
-    points = keras.Input((settings.points, NEIGHBOURHOOD_FEATURES + 3 * settings.colour), name="points")
+    points: Any = keras.Input((settings.points, NEIGHBOURHOOD_FEATURES + 3 * settings.colour), name="points")
     pyramid, features = [], points
     for depth, (group, width) in enumerate(zip((*CHIP_GROUPS, settings.points), CHIP_WIDTHS, strict=True)):
         run = features.shape[1] * group // settings.points

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,6 @@ class Logs:
         return self._inputs(np.random.default_rng(0).permutation(rows)[:count])
 
     def build(self, stack: Stack) -> tuple[Any, Any, Task]:
-        from ..backend import ops
         from . import networks
 
         if self.options.task == "classify":
@@ -94,9 +94,7 @@ class Logs:
             answers = self.readings.answers[self.training].astype(float)
             spread = _spread(answers).astype(np.float32)
             network = networks.series_regressor(stack, self.shape, answers.mean(axis=0), spread)
-
-            def loss(truth: Any, values: Any) -> Any:
-                return ops.mean(ops.abs(values - truth) / spread, axis=-1)
+            loss = partial(_standard_error, spread)
         else:
             network, loss = networks.series_autoencoder(stack, self.shape), "mse"
         identity, groups = f"{self.identity()} {stack}", self.readings.files[self.validation]
@@ -128,6 +126,13 @@ class Logs:
 
     def _truth(self, rows: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         return inputs if self.options.task == "anomaly" else self.readings.answers[rows]
+
+
+def _standard_error(spread: np.ndarray, truth: Any, values: Any) -> Any:
+    """Each target counts alike, whatever its unit."""
+    from ..backend import ops
+
+    return ops.mean(ops.abs(values - truth) / spread, axis=-1)
 
 
 def _spread(values: np.ndarray) -> np.ndarray:

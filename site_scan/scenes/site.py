@@ -87,7 +87,7 @@ def _planted(rng: Generator, site: Site) -> Site:
     """Only a tree's trunk needs room: its crown may hang over roofs and other trees."""
     places = rng.uniform(-0.5, 0.5, (rng.integers(1, site.kind.trees + 1), 2)) * site.size
     places = places[np.min([footprint.distance(places) for footprint in site.footprints], axis=0) > 0.5]
-    trees = [tree(rng).placed((*place, site.ground_level(place))) for place in places]
+    trees = [tree(rng).placed(np.append(place, site.ground_level(place))) for place in places]
     trunks = [Footprint(place, np.zeros(2), 0.0) for place in places]
     return replace(site, elements=site.elements + trees, footprints=site.footprints + trunks)
 
