@@ -8,11 +8,15 @@ from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen.compiler import compile_graph
 from edgesmith.host_tools.estimate import estimate_latency
 from edgesmith.models.pointnet.examples import prepare
+from edgesmith.models.pointnet.neighbourhoods import tree_slices
 from edgesmith.models.pointnet.runtime import Network
-from edgesmith.models.pointnet.settings import Settings
+from edgesmith.models.pointnet.settings import METADATA_KEY, Settings
 from edgesmith.models.storage import save_model
+from edgesmith.site_scan.clouds.files import read_cloud, write_cloud
 from edgesmith.site_scan.scenes.site import lay_out
 from edgesmith.site_scan.scenes.survey import Sampling, survey
+from edgesmith.site_scan.segmentation.labelling import label_points
+from edgesmith.tasks.labels import labels_to_metadata
 from support.graphs import random_runs, run_tflm
 from support.machine import CortexM7
 
@@ -25,20 +29,55 @@ def assert_bit_exact(graph, runs, folder):
         np.testing.assert_array_equal(ours[0].ravel(), theirs[0].ravel())
 
 
-def test_the_shipped_chip_model_fits_is_exact_and_labels(tmp_path):
-    graph, rng = load_graph("zoo:pointnet"), np.random.default_rng(654_321)
-    scene = survey(lay_out(rng, {}), Sampling.SURFACE, 60_000, rng)
-    slices = prepare(scene["points"], scene["labels"], None, Settings("plain"), rng)[::5]
+@pytest.fixture(scope="module")
+def site():
+    rng = np.random.default_rng(654_321)
+    scene = survey(lay_out(rng, {}), Sampling.STATIONS, 60_000, rng)
+    return scene["points"].astype(float), scene["labels"]
+
+
+def test_the_shipped_chip_model_fits_is_exact_and_labels(site, tmp_path):
+    graph, rng = load_graph("zoo:pointnet"), np.random.default_rng(0)
+    slices = prepare(*site, None, Settings("chip"), rng)[:8]
     points = np.stack([piece.inputs["points"] for piece in slices], dtype=np.float32)
     inputs = quantize(points[:, None], graph.inputs[0])
     (scores,) = Interpreter(graph).run_batch([inputs])
-    floats = Network(resolve_model("zoo:pointnet-chip", ".keras")).scores({"points": points})
-    assert np.mean(scores[:, 0].argmax(-1) == floats.argmax(-1)) > 0.9
-    assert np.mean(floats.argmax(-1) == [piece.labels for piece in slices]) > 0.6
+    floats = Network(resolve_model("zoo:pointnet-chip", ".keras")).run(points)
+    assert np.mean(scores[:, 0].argmax(-1) == floats.argmax(-1)) > 0.97
+    assert np.mean(floats.argmax(-1) == [piece.labels for piece in slices]) > 0.85
     assert inputs.shape[2] == 1024
     assert compile_graph(graph).ram_bytes <= 64 * 1024
     assert estimate_latency(graph).ms <= 100
     assert_bit_exact(graph, [[inputs[0]]], tmp_path)
+
+
+@pytest.mark.parametrize("count", [1, 700, 40_000])
+def test_slices_hold_every_point_and_their_runs_are_neighbours(site, count):
+    points = site[0][:count]
+    slices = tree_slices(points, Settings("chip"))
+    assert slices.shape[1] == 1024 and set(slices.ravel()) == set(range(count))
+    runs = points[slices].reshape(-1, 8, 3).std(axis=1).max(axis=1)
+    assert np.median(runs) <= 0.2 * points[slices].std(axis=1).max(axis=1).mean()
+
+
+def test_a_scan_is_labelled_through_the_board(site, tmp_path, edgesmith):
+    nearest = np.argsort(np.linalg.norm(site[0] - site[0][site[1] == 1][0], axis=1))[:2000]
+    write_cloud(tmp_path / "in.ply", site[0][nearest])
+    options = ["--model", "zoo:pointnet-chip", "--port", "virtual", "--units", "m"]
+    done = edgesmith("segment", tmp_path / "in.ply", "-o", tmp_path / "out.ply", *options)
+    assert "on the virtual board" in done.stderr
+    classes = read_cloud(tmp_path / "out.ply", "m").fields["predicted_class"]
+    assert np.mean(classes == label_points(site[0][nearest], "zoo:pointnet-chip").classes) > 0.95
+
+
+def test_a_chip_model_of_0_2_still_labels(site, tmp_path):
+    from edgesmith.models.pointnet.networks import build_pointnet
+
+    stored = b'{"version": 1, "preset": "chip", "points": 1024, "voxel": 0.1, "colour": false}'
+    model = build_pointnet(2, Settings("plain"))
+    model.get_layer("scores").set_weights([np.zeros((32, 2)), np.array([0, 9])])
+    save_model(model, tmp_path / "old.keras", {METADATA_KEY: stored} | labels_to_metadata(["a", "b"]))
+    assert set(label_points(site[0][:3000], tmp_path / "old.keras").classes) == {1}
 
 
 def test_the_thesis_network_exports_and_compiles(tmp_path):
