@@ -157,7 +157,7 @@ def test_a_large_arena_runs_where_it_is_placed(side, region):
 
 def test_a_small_constant_of_the_model_leaves_those_of_start_up_in_flash():
     builder = GraphBuilder(0)
-    builder.binary("MUL", builder.input((1, 4, 32)), builder.constant((32,)))
+    builder.binary("SQUARED_DIFFERENCE", builder.input((1, 4, 32)), builder.constant((32,)))
     graph = builder.graph()
     firmware = c_firmware(SUM + "int main(void) { print_number(answer()); }", graph)
     assert any(item.name == ".rodata.cst32" for item in firmware.placement.regions)
