@@ -93,6 +93,17 @@ def test_hdf5_chunks(tmp_path):
         ArrayFile(tmp_path / "b.h5", "test")
 
 
+def test_every_large_hdf5_chunk_is_tried(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgesmith.common.data.hdf5.TRIAL_BYTES", 0)
+    noise = np.random.default_rng(0).bytes(2**21)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        array = file.create_dataset("x", (2**22,), "u1", chunks=(2**21,), compression="gzip", shuffle=True)
+        array.id.write_direct_chunk((0,), zlib.compress(noise, 1))
+        array.id.write_direct_chunk((2**21,), zlib.compress(noise[: 2**20] + bytes(2**23), 1), filter_mask=1)
+        with pytest.raises(EdgesmithError, match="more than its shape holds"):
+            own_arrays(file, tmp_path)
+
+
 def test_a_tiff_whose_tiles_dwarf_it(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.zeros((16, 16), "u1"), tile=(16, 16), compression="zlib")
     with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:

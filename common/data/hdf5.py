@@ -12,6 +12,7 @@ from ..errors import EdgesmithError
 MAX_SPARE_CHUNK_BYTES = 2**26  # a chunk may be larger than its array, to leave room for growth
 SMALL_CHUNK_BYTES = 2**16  # as stored: deflate makes at most 64 MiB of these
 TRIAL_BYTES = 2**27  # larger chunks are unpacked on trial, up to this much of an array
+LARGE_CHUNK_BYTES = 2**20  # these could make over 1 GiB, so all are tried; few writers' chunks are as large
 
 
 def own_arrays(file: h5py.Group, path: Path, limit_bytes: float = math.inf) -> dict[str, Any]:
@@ -51,10 +52,14 @@ def _chunks_fit(array: Any) -> bool:
     array.id.chunk_iter(lambda chunk: chunks.append(chunk) if chunk.size > SMALL_CHUNK_BYTES else None)
     chunks.sort(key=lambda chunk: -chunk.size)
     room = 2 * chunk_bytes + SMALL_CHUNK_BYTES  # for checksums, and the references that stand for text
-    for chunk in chunks[: TRIAL_BYTES // chunk_bytes + 1]:
+    large = sum(chunk.size > LARGE_CHUNK_BYTES for chunk in chunks)
+    deflate_bit = 1 << filters.index(h5py.h5z.FILTER_DEFLATE)
+    for chunk in chunks[: max(large, TRIAL_BYTES // chunk_bytes + 1)]:
         skipped_filters, packed = array.id.read_direct_chunk(chunk.chunk_offset)
+        if skipped_filters & deflate_bit:
+            continue
         try:
-            if not skipped_filters and len(zlib.decompressobj().decompress(packed, room)) == room:
+            if len(zlib.decompressobj().decompress(packed, room)) == room:
                 return False
         except zlib.error:
             return False
