@@ -1,5 +1,6 @@
 """DICOM series, through pydicom: one file a slice, or many slices in one file."""
 
+import struct
 import warnings
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,18 +14,21 @@ from ...common.console import track, warn
 from ...common.errors import EdgesmithError, needs_extra
 from ..volume import Contents, check_shape, make_affine
 from .request import Request
-from .slices import SliceFile
+from .slices import MAX_FILES, SliceFile
 
 with needs_extra("render"):
     import pydicom
+    from pydicom.encaps import get_frame
     from pydicom.errors import InvalidDicomError
+    from pydicom.filereader import read_dataset
     from pydicom.pixels.utils import pixel_array
 
 SAME_PLACE_MM = 1e-3
 EVEN = 0.05  # of the spacing: headers round their positions
 WIDEST_GAP = 10  # times the usual spacing; beyond it there is too little to interpolate from
-DEFLATED = b"1.2.840.10008.1.2.1.99"
-HEAD_BYTES = 2048
+DEFLATED = "1.2.840.10008.1.2.1.99"
+JPEG_FAMILY = "1.2.840.10008.1.2.4."
+JPEG_FRAME_MARKS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}  # 0xF7 is that of JPEG-LS
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +49,8 @@ def read_dicom(path: Path, files: list[SliceFile], request: Request, member: str
     """With `member`, the series is the one that this file belongs to."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pydicom remarks on every value that bends the standard
-        slices = [item for file in files for item in _slices_in(file)]
+        own = next((item.series for file in files if file.name == member for item in _slices_in(file)), None)
+        slices = [item for file in files for item in _slices_in(file, own)]
         series = _chosen_series(path, slices, request, member)
         normal = np.cross(series[0].axes[:, 0], series[0].axes[:, 1])
         normal /= np.linalg.norm(normal)
@@ -58,14 +63,18 @@ def read_dicom(path: Path, files: list[SliceFile], request: Request, member: str
     return voxels, make_affine(np.column_stack([series[0].axes, pace]), positions[0])
 
 
-def _slices_in(file: SliceFile) -> list[Slice]:
+def _slices_in(file: SliceFile, series: str | None = None) -> list[Slice]:
+    """With `series`, a file of another is passed over, whatever is wrong with it."""
     with file.open() as content:
-        head = content.read(HEAD_BYTES)
-        if head[128:132] != b"DICM" and not head.startswith(
-            (b"\x08\x00", b"\x02\x00")
-        ):  # old files lack the mark
-            return []
-        if DEFLATED in head:  # pydicom would unpack all of it, however large
+        head = content.read(132)
+        if head[128:] != b"DICM":
+            if not head.startswith((b"\x08\x00", b"\x02\x00")):  # old files lack the mark
+                return []
+            content.seek(0)
+        meta = read_dataset(content, False, True, stop_when=lambda tag, *_: tag.group != 2)
+        if meta.get("TransferSyntaxUID") == DEFLATED:  # pydicom would unpack all of it, however large
+            if series is not None:
+                return []
             raise EdgesmithError(f"{file.name} is deflated DICOM.", "Unpack it first: dcmconv +te IN OUT")
         content.seek(0)
         try:
@@ -74,7 +83,11 @@ def _slices_in(file: SliceFile) -> list[Slice]:
             return []
     if "Rows" not in header or header.get("SamplesPerPixel", 1) != 1:  # a report, an index or a screenshot
         return []
+    if series not in (None, header.get("SeriesInstanceUID", "")):
+        return []
     count = int(header.get("NumberOfFrames") or 1)
+    if count > MAX_FILES:
+        raise ValueError(f"{file.name} states {count:,} frames")
     check_shape((max(count, 2), header.Rows, header.Columns), file.name)
     return [_slice(file, header, index, count) for index in range(count)]
 
@@ -85,9 +98,10 @@ def _slice(file: SliceFile, header: Any, index: int, count: int) -> Slice:
     places = [
         element.value[0] for group in groups for element in group if element.VR == "SQ" and element.value
     ]
+    detectors = header.get("DetectorInformationSequence", [])[:1]  # where SPECT states its place
 
     def value(keyword: str, default: Any) -> Any:
-        found = (place.get(keyword) for place in (*places, header))
+        found = (place.get(keyword) for place in (*places, header, *detectors))
         return next((item for item in found if item not in (None, "")), default)
 
     directions = np.array(value("ImageOrientationPatient", (1, 0, 0, 0, 1, 0)), float).reshape(2, 3)
@@ -109,7 +123,7 @@ def _slice(file: SliceFile, header: Any, index: int, count: int) -> Slice:
         shape=(header.Rows, header.Columns),
         axes=directions.T * (between_columns, between_rows),
         position=position,
-        slope=float(value("RescaleSlope", 1)),
+        slope=float(value("RescaleSlope", value("DoseGridScaling", 1))),
         intercept=float(value("RescaleIntercept", 0)),
         order=(
             float(value("TemporalPositionIdentifier", 0)),
@@ -191,13 +205,37 @@ def _rescaled_pixels(series: list[Slice]) -> np.ndarray:
 
     voxels = np.empty((len(series), *series[0].shape), np.int16)
     for z, item in track(enumerate(series), "Reading slices", len(series)):
-        values = pixel_array(dataset(item.file), index=item.index) * np.float32(item.slope) + np.float32(
-            item.intercept
-        )
+        _check_jpeg(dataset(item.file), item)
+        stored = pixel_array(dataset(item.file), index=item.index)
+        values = stored * np.float32(item.slope) + np.float32(item.intercept)
         if voxels.dtype == np.int16 and not np.array_equal(values, values.astype(np.int16)):
             voxels = voxels.astype(np.float32)
         voxels[z] = values
     return voxels
+
+
+def _check_jpeg(whole: Any, item: Slice) -> None:
+    """A decoder believes the size inside the JPEG, and GDCM may abort the program if the header's differs."""
+    if not whole.file_meta.TransferSyntaxUID.startswith(JPEG_FAMILY):
+        return
+    count = int(whole.get("NumberOfFrames") or 1)
+    if _jpeg_shape(get_frame(whole.PixelData, item.index or 0, number_of_frames=count)) != (*item.shape, 1):
+        raise ValueError(f"the JPEG in {item.file.name} is not of the size that its header states")
+
+
+def _jpeg_shape(frame: bytes) -> tuple[int, ...] | None:
+    """Rows, columns and components. Pillow would refuse those of over 8 bits."""
+    if not frame.startswith(b"\xff\xd8"):  # JPEG 2000
+        start = frame.find(b"\xff\x4f\xff\x51")
+        right, bottom, left, top, components = struct.unpack_from(">8x4I16xH", frame, max(start, 0))
+        return bottom - top, right - left, components
+    at = 2
+    while at + 10 < len(frame):
+        if frame[at + 1] in JPEG_FRAME_MARKS:
+            return struct.unpack_from(">HHB", frame, at + 5)
+        is_filler = frame[at + 1] == 0xFF
+        at += 1 if is_filler else 2 + int.from_bytes(frame[at + 2 : at + 4], "big")
+    return None
 
 
 def _evenly_spaced(
@@ -218,7 +256,8 @@ def _evenly_spaced(
             f"{path} has a gap of {gaps.max():.3g} mm among slices {usual:.3g} mm apart.",
             "Copy the missing slices, or keep only those on one side of the gap.",
         )
-    count = round(heights[-1] / max(gaps.min(), usual / WIDEST_GAP)) + 1
+    fine = float(np.quantile(gaps, 0.25))  # one odd gap, where two runs meet, must not multiply the slices
+    count = round(heights[-1] / max(fine, usual / WIDEST_GAP)) + 1
     check_shape((count, *voxels.shape[1:]), str(path))
     warn(
         f"The slices of {path} are {gaps.min():.3g} to {gaps.max():.3g} mm apart, "

@@ -1,6 +1,7 @@
 """Volumes that come as many files, in a folder or a zip, and TIFF stacks."""
 
 import io
+import logging
 import re
 import zipfile
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ from .request import Request
 TIFF_SUFFIXES = (".tif", ".tiff")
 MAX_FILES = 100_000
 MAX_TILE_PIXELS = 2**28
+LOST_PAGES = re.compile("invalid page offset|corrupted tag list|Missing data are zeroed")
+MICRONS = {"Å": 1e-4, "pm": 1e-6, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
 
 
 class SliceFile(NamedTuple):
@@ -62,26 +65,28 @@ def _listed(path: Path, files: Iterator[SliceFile]) -> list[SliceFile]:
 def read_tiff(path: Path, request: Request) -> Contents:
     """All pages of one file."""
     with _tiff(path) as file:
-        series = file.series[0]
+        stacks = [str(index) for index, one in enumerate(file.series) if len(one.axes.replace("S", "")) > 2]
+        number = int(request.dataset_of(stacks, path)) if stacks else 0
+        series = file.series[number]
         if len(series.shape) == 2 and len(file.pages) > 1:  # written a page at a time
             request.frame_of(1, path)
             check_shape((len(file.pages), *series.shape), str(path))
             return _stacked(len(file.pages), lambda index: _pixels(file.pages[index]), path), _spacing(file)
         # ImageJ calls a plain stack's axis time or channels when it knows no better.
-        extra = [axis for axis in series.axes if axis not in "YXS"]
-        depth_axis = "Z" if "Z" in extra else extra[-1] if extra else "Z"
+        extra = [place for place, axis in enumerate(series.axes) if axis not in "YXS"]
+        depth_axis = series.axes.index("Z") if "Z" in series.axes else extra[-1] if extra else 0
         sizes = dict(zip(series.axes, series.shape, strict=True))
         if extra and "S" in sizes:
             raise EdgesmithError(f"{path} has colours.", "Save one channel, in grey.")
-        depth = sizes.get(depth_axis, sizes.get("S", 1) if series.axes[0] == "S" else 1)
+        depth = series.shape[depth_axis] if extra or series.axes[0] == "S" else 1
         check_shape((depth, sizes["Y"], sizes["X"]), str(path))
         if len(extra) <= 1:
             request.frame_of(1, path)
             return series.asarray(), _spacing(file)
-        pages = np.arange(len(series)).reshape([sizes[axis] for axis in extra])
+        pages = np.arange(len(series)).reshape([series.shape[place] for place in extra])
         frames = np.moveaxis(pages, extra.index(depth_axis), -1).reshape(-1, depth)
         chosen = frames[request.frame_of(len(frames), path)].tolist()
-        return file.asarray(key=chosen, series=0), _spacing(file)
+        return file.asarray(key=chosen, series=number), _spacing(file)
 
 
 def read_tiff_slices(path: Path, files: list[SliceFile]) -> Contents:
@@ -108,9 +113,23 @@ def _tiff(source: Path | IO[bytes]) -> Iterator[Any]:
     with needs_extra("render"):
         import tifffile
 
-    with tifffile.TiffFile(source) as file:
-        _check_tiles(file.pages[0])
-        yield file
+    losses: list[str] = []
+
+    def note_loss(record: logging.LogRecord) -> bool:
+        """tifffile only logs that pages are lost, and gives the rest."""
+        losses.extend(LOST_PAGES.findall(record.getMessage()))
+        return False
+
+    log = logging.getLogger("tifffile")
+    log.addFilter(note_loss)
+    try:
+        with tifffile.TiffFile(source) as file:
+            _check_tiles(file.pages[0])
+            yield file
+    finally:
+        log.removeFilter(note_loss)
+    if losses:
+        raise ValueError("some of its slices are missing")
 
 
 def _check_tiles(page: Any) -> None:
@@ -142,9 +161,11 @@ def _spacing(file: Any) -> np.ndarray:
     """A plain TIFF states no distance between slices, and its resolution is usually a screen's."""
     steps = [1.0, 1.0, 1.0]
     if file.is_ome:
-        sizes = (re.search(rf'PhysicalSize{axis}="([^"]+)"', file.ome_metadata) for axis in "XYZ")
-        if len(stated := [float(size[1]) for size in sizes if size]) == 3:
-            steps = stated
-    elif {"spacing", "unit"} & (file.imagej_metadata or {}).keys():
-        steps = [*(1 / np.array(file.pages[0].resolution)).tolist(), file.imagej_metadata.get("spacing", 1)]
+        stated = dict(re.findall(r'PhysicalSize(\w+)="([^"]+)"', file.ome_metadata)[::-1])
+        if stated.keys() >= set("XYZ"):
+            steps = [float(stated[axis]) * MICRONS.get(stated.get(f"{axis}Unit", ""), 1) for axis in "XYZ"]
+    elif {"spacing", "unit"} & (facts := file.imagej_metadata or {}).keys():
+        across, down = (1 / np.array(file.pages[0].resolution)).tolist()
+        # ImageJ leaves out a stack's spacing if it is 1, and a lone slice's always.
+        steps = [across, down, facts.get("spacing", 1 if facts.get("images", 1) > 1 else across)]
     return make_affine(np.diag(steps))

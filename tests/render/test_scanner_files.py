@@ -1,9 +1,9 @@
-"""DICOM, TIFF, VTK's files, 4-D NIfTI and raw voxels."""
+"""DICOM, TIFF, 4-D NIfTI and raw voxels."""
 
 import gzip
-import re
 import shutil
 
+import imagecodecs
 import nibabel
 import numpy as np
 import pydicom
@@ -12,8 +12,6 @@ import tifffile
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.edge_render.volume_files import is_volume, load_volume
 from PIL import Image
-from vtkmodules import vtkCommonDataModel, vtkIOLegacy, vtkIOXML
-from vtkmodules.util.numpy_support import numpy_to_vtk
 
 VOXELS = np.arange(5 * 6 * 8, dtype=np.uint16).reshape(5, 6, 8)
 
@@ -100,6 +98,12 @@ def test_several_series_and_time_steps(tmp_path):
     assert [load_volume(tmp_path, dataset="7", frame=frame).range[0] for frame in (None, 1)] == [1, 2]
 
 
+def test_a_bad_file_of_another_series_does_not_stop_a_named_one(tmp_path):
+    write_series(tmp_path, along_z(0, 1, 2, 3, 4))
+    dicom(VOXELS[0, :1], series=2).save_as(tmp_path / "line.dcm", enforce_file_format=True)
+    np.testing.assert_array_equal(load_volume(tmp_path / "IM1.0").voxels, VOXELS)
+
+
 def test_many_slices_in_one_dicom_file(tmp_path):
     def group(**sequences):
         result = pydicom.Dataset()
@@ -117,6 +121,94 @@ def test_many_slices_in_one_dicom_file(tmp_path):
     volume = load_volume(tmp_path / "mr.dcm")
     np.testing.assert_array_equal(volume.voxels, VOXELS[::-1] / 2)
     assert volume.spacing.tolist() == [1, 2, 3]
+
+
+def test_one_odd_gap_does_not_multiply_the_slices(tmp_path):
+    heights = [0, 5, 10, 10.5, 15.5, 20.5, 25.5]
+    for index, position in enumerate(along_z(*heights)):
+        file = dicom(VOXELS[0], ImagePositionPatient=list(position))
+        file.save_as(tmp_path / str(index), enforce_file_format=True)
+    assert load_volume(tmp_path).size[2] == 6
+
+
+def test_a_dose_is_scaled_and_spect_is_placed(tmp_path):
+    detector = pydicom.Dataset()
+    detector.update({"ImagePositionPatient": [1, 2, 3], "ImageOrientationPatient": [1, 0, 0, 0, 0, -1]})
+    file = dicom(VOXELS, DetectorInformationSequence=[detector], SpacingBetweenSlices=4, DoseGridScaling=0.5)
+    file.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    volume = load_volume(tmp_path / "a.dcm")
+    np.testing.assert_array_equal(volume.voxels, VOXELS / 2)
+    np.testing.assert_allclose(volume.affine[:3], [[1, 0, 0, 1], [0, 0, 4, 2], [0, -1, 0, 3]])
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (pydicom.uid.JPEGLosslessSV1, lambda plane: imagecodecs.jpeg8_encode(plane, lossless=True)),
+        (pydicom.uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+        (pydicom.uid.JPEG2000Lossless, lambda plane: imagecodecs.jpeg2k_encode(plane, codecformat="j2k")),
+    ],
+)
+def test_a_jpeg_must_be_as_large_as_its_header_states(tmp_path, syntax, encode):
+    def save(planes):
+        file = dicom(VOXELS)
+        file.file_meta.TransferSyntaxUID = syntax
+        file.PixelData = pydicom.encaps.encapsulate([bytes(encode(plane)) for plane in planes])
+        file.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+        return tmp_path / "a.dcm"
+
+    np.testing.assert_array_equal(load_volume(save(VOXELS)).voxels, VOXELS)
+    with pytest.raises(EdgesmithError, match="not of the size"):
+        load_volume(save(np.tile(VOXELS, (1, 9, 9))))
+
+
+def test_dicom_that_would_fill_the_memory_is_refused(tmp_path):
+    dicom(VOXELS[0, :2, :2], NumberOfFrames=200_000).save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    with pytest.raises(EdgesmithError, match="200,000 frames"):
+        load_volume(tmp_path)
+    file = dicom(VOXELS)
+    file.file_meta.TransferSyntaxUID = pydicom.uid.DeflatedExplicitVRLittleEndian
+    file.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    with pytest.raises(EdgesmithError, match="deflated"):
+        load_volume(tmp_path)
+
+
+def test_no_part_of_a_tiff_is_dropped_without_a_word(tmp_path, caplog):
+    with tifffile.TiffWriter(tmp_path / "two.tif") as file:
+        file.write(VOXELS)
+        file.write(VOXELS + 1)
+    with pytest.raises(EdgesmithError, match=r"0, 1.*--dataset"):
+        load_volume(tmp_path / "two.tif")
+    np.testing.assert_array_equal(load_volume(tmp_path / "two.tif", dataset="1").voxels, VOXELS + 1)
+
+    path = tmp_path / "cut.tif"
+    pages = [Image.fromarray(plane) for plane in VOXELS]
+    pages[0].save(path, save_all=True, append_images=pages[1:], compression="tiff_lzw")
+    with tifffile.TiffFile(path) as file:
+        end = file.pages[3].dataoffsets[0] + 10
+    path.write_bytes(path.read_bytes()[:end])
+    with pytest.raises(EdgesmithError, match="slices are missing"):
+        load_volume(path)
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_a_frame_of_a_tiff_whose_axes_have_no_names(tmp_path, count):
+    tifffile.imwrite(tmp_path / "a.tif", np.stack([VOXELS + step for step in range(count)]))
+    np.testing.assert_array_equal(load_volume(tmp_path / "a.tif", frame=1).voxels, VOXELS + 1)
+
+
+def test_the_spacing_of_tiffs(tmp_path):
+    sizes = {"PhysicalSizeX": 100, "PhysicalSizeY": 100, "PhysicalSizeZ": 0.5}
+    units = {"PhysicalSizeXUnit": "nm", "PhysicalSizeYUnit": "nm"}
+    tifffile.imwrite(tmp_path / "a.ome.tif", VOXELS, metadata={"axes": "ZYX"} | sizes | units)
+    np.testing.assert_allclose(load_volume(tmp_path / "a.ome.tif").spacing, [0.1, 0.1, 0.5])
+    (folder := tmp_path / "slices").mkdir()
+    for z, plane in enumerate(VOXELS):
+        tifffile.imwrite(
+            folder / f"{z}.tif", plane, imagej=True, resolution=(50, 50), metadata={"unit": "mm"}
+        )
+    np.testing.assert_allclose(load_volume(folder).spacing, 0.02)
 
 
 def test_tiff_stacks(tmp_path):
@@ -138,44 +230,6 @@ def test_tiff_stacks(tmp_path):
     pages[0].convert("RGB").save(tmp_path / "photo.tif")
     with pytest.raises(EdgesmithError, match="not a volume"):
         load_volume(tmp_path / "photo.tif")
-
-
-def write_vtk(path, in_cells=False, **settings):
-    image = vtkCommonDataModel.vtkImageData()
-    image.SetDimensions([side + in_cells for side in VOXELS.shape[::-1]])
-    image.SetSpacing(1, 2, 4)
-    image.SetOrigin(10, 20, 30)
-    array = numpy_to_vtk(VOXELS.ravel())
-    array.SetName("density")
-    (image.GetCellData() if in_cells else image.GetPointData()).AddArray(array)
-    writer = (
-        vtkIOXML.vtkXMLImageDataWriter if path.suffix == ".vti" else vtkIOLegacy.vtkStructuredPointsWriter
-    )
-    writer(file_name=str(path), input_data=image, **settings).Write()
-    return path
-
-
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        ("a.vti", {}),
-        ("a.vti", {"encode_appended_data": False, "header_type": 64}),
-        ("a.vti", {"data_mode": 1, "in_cells": True}),
-        ("a.vti", {"data_mode": 0}),
-        ("a.vtk", {"file_type": 2}),
-        ("a.vtk", {"in_cells": True}),
-    ],
-)
-def test_vtk_files(tmp_path, capfd, name, settings):
-    path = write_vtk(tmp_path / name, **settings)
-    volume = load_volume(path)
-    np.testing.assert_array_equal(volume.voxels, VOXELS)
-    origin = [10.5, 21, 32] if "in_cells" in settings else [10, 20, 30]
-    np.testing.assert_allclose(volume.affine[:3], np.column_stack([np.diag([1, 2, 4]), origin]))
-    path.write_bytes(path.read_bytes()[:-200])
-    with pytest.raises(EdgesmithError):
-        load_volume(path)
-    assert not capfd.readouterr().err
 
 
 def test_one_frame_of_a_nifti(tmp_path):
@@ -208,10 +262,5 @@ def test_raw_voxels(tmp_path):
 def test_voxels_that_unpack_to_more_than_the_header_states(tmp_path):
     header = b"NRRD0004\ntype: uchar\ndimension: 3\nsizes: 16 16 16\nencoding: gzip\n\n"
     (tmp_path / "a.nrrd").write_bytes(header + gzip.compress(bytes(2**22), 1))
-    path = write_vtk(tmp_path / "a.vti", encode_appended_data=False, header_type=32)
-    path.write_bytes(
-        re.sub(rb"(\s_\x01\0\0\0)....", lambda found: found[1] + b"\0\0\0\xf0", path.read_bytes())
-    )
-    for name in ("a.nrrd", "a.vti"):
-        with pytest.raises(EdgesmithError, match="unpacks to more"):
-            load_volume(tmp_path / name)
+    with pytest.raises(EdgesmithError, match="unpacks to more"):
+        load_volume(tmp_path / "a.nrrd")
