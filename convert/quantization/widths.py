@@ -10,11 +10,11 @@ from ..building import FLOAT32, INT8, INT16
 from ..graph.ir import Graph, Op, Quantization, Tensor, substitute
 from ..graph.limits import runs_in_tflm
 from ..graph.operators import DEFINITIONS
-from ..graph.operators.definition import definition_of
+from ..graph.operators.definition import definition_of, fixed_scale
 from ..graph.operators.recurrent import LSTM
 from ..weights import is_weighted
 from .plan import FUNCTION, scale_owners, value_operands
-from .scales import MIN_SCALE, least_scale
+from .scales import MIN_SCALE, least_scale, range_of
 
 Wide = Mapping[Tensor, float]  # float tensors that become int16, each with the greatest magnitude to hold
 INT16_MAX = 32767
@@ -94,4 +94,12 @@ def without_wide_pins(graph: Graph) -> tuple[Graph, dict[Tensor, float]]:
             wide.setdefault(original, INT16_MAX * (op.output.scale or op.input().scale))
         else:
             ops.append(op)
-    return (substitute(replace(graph, ops=ops), originals) if wide else graph), wide
+    if not wide:
+        return graph, wide
+    graph = substitute(replace(graph, ops=ops), originals)
+    shared = wide_tensors(graph, wide)
+    # A last softmax or its like is often left in float, and 8 bits there would undo the 16 before it.
+    for op in graph.ops:
+        if (levels := fixed_scale(op)) and op.output in graph.outputs and op.input() in shared:
+            wide.setdefault(op.output, max(map(abs, range_of(levels))))
+    return graph, wide
