@@ -152,6 +152,7 @@ def test_the_cases_reach_every_kernel_and_every_opcode():
             "transform_weights",
             "winograd",
             "unstaged",
+            "one_window",
             "quantize",
             "multiply",
             "float_convolve",

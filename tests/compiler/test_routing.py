@@ -129,7 +129,6 @@ def clamped_products(graph):
         other_weights_for_agreement,
         couplings_as_an_output,
         a_weight_of_minus_128,
-        clamped_products,
     ],
 )
 def test_what_only_resembles_routing_is_left_alone(change, tmp_path):
@@ -137,5 +136,13 @@ def test_what_only_resembles_routing_is_left_alone(change, tmp_path):
     assert "ROUTING" in kinds(graph)
     change(graph)
     assert "ROUTING" not in kinds(graph)
+    compiled, runs = compile_graph(graph), random_runs(graph)
+    assert_same(Host([compiled], tmp_path).run(compiled, runs), run_tflm(graph, runs))
+
+
+def test_clamped_products_are_fused_too(tmp_path):
+    graph = kernel_cases.routing(2, (4, 4, 4, 4))
+    clamped_products(graph)
+    assert "ROUTING" in kinds(graph)
     compiled, runs = compile_graph(graph), random_runs(graph)
     assert_same(Host([compiled], tmp_path).run(compiled, runs), run_tflm(graph, runs))

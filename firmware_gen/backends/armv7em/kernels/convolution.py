@@ -21,7 +21,7 @@ from .winograd import winograd_variants
 
 MISS_CYCLES = 0.3  # a byte of staged rows; the arena is behind the cache only in some projects
 BLOCKS = ((4, 1), (3, 1), (2, 2), (1, 3))  # pixels by pairs of filters; eight sums fill the registers
-UNPACKED_BLOCKS = ((3, 1), (2, 1), (1, 3))  # unpacking both filters takes more of them
+OFFSET_BLOCKS = ((3, 1), (2, 1), (1, 3))  # the weights' offset takes one
 PIXEL_BANDS = (12, 24)  # for pointwise layers whose rows are no whole number of blocks
 
 
@@ -77,7 +77,7 @@ class Banded:
         width = self._width(self.height)
         blocks = [
             (min(pixels, width), pairs)
-            for pixels, pairs in (BLOCKS if self.filters.packed else UNPACKED_BLOCKS)
+            for pixels, pairs in (OFFSET_BLOCKS if self.filters.offset else BLOCKS)
             if pixels * self.staged.pixel_values % 2 == 0 or pixels >= width
         ]
         self.block = min(blocks, key=lambda block: self._compute(self.height, block).cycles(self.target.core))

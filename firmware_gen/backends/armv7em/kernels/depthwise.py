@@ -11,6 +11,7 @@ from ..asm.routine import Routine
 from ..asm.statements import Variable
 from . import staging
 from .geometry import Convolution
+from .one_window import one_window_variants
 from .plane_rows import SEGMENT_TAPS, Row, block_pixels, padded_row, whole_row
 from .products import store_items, unroll_budget
 from .requantize import Requantizer, find_requantizer
@@ -33,7 +34,7 @@ def depthwise_variants(conv: Convolution, target: Target) -> list[Variant]:
     if conv.x.inputs == conv.x.outputs == 1:  # a sequence is faster as one row, but cannot stream so
         orientations.append((conv.transposed(), 1))
     planar = [_Planar(target, oriented, requantizer, height).variant() for oriented, height in orientations]
-    return [*planar, *unstaged_variants(conv, target)]
+    return [*planar, *unstaged_variants(conv, target), *one_window_variants(conv, requantizer, target)]
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Layers of so few products to an output that staging would slow them down. They run a filter at a time.
 
-Such are depthwise layers of one tap (a batch norm), of a few taps down a sequence or of one output, and
-pointwise layers of a few channels.
+Such are depthwise layers of one tap (a batch norm) or of a few taps down a sequence, and pointwise layers
+of a few channels.
 """
 
 from collections.abc import Callable
@@ -53,35 +53,26 @@ def _as_sequence(conv: Convolution) -> Axis | None:
     y, x = conv.y, conv.x
     if y.is_plain and x.is_plain:
         return Axis(y.inputs * x.inputs, y.inputs * x.inputs)
-    if y.is_one_window and x.is_one_window:
-        return Axis(y.inputs * x.inputs, 1, y.inputs * x.inputs)
     if x != Axis(1, 1):
         return None
-    is_one_window = y.outputs == 1 and not y.pad and y.span(1) <= y.inputs
     padding = y.span(y.outputs) - y.inputs  # the outputs that reach it are straight code
     is_short = y.taps <= HELD_TAPS and max(y.span(1), y.pad, padding) <= MOST_EDGE_PIXELS * y.stride
-    return y if is_one_window or is_short else None
+    return y if is_short else None
 
 
 @dataclass
 class _Unstaged:
-    """A filter's stream is its seed, its parameters and its weights."""
+    """A filter's stream is its seed, its parameters and its weights as halfwords."""
 
     conv: Convolution
     requantizer: Requantizer
     gain: int
-    has_wide_weights: bool  # halfwords, where they are few or have nine bits
 
     @staticmethod
     def of(conv: Convolution) -> "_Unstaged | None":
-        is_wide = conv.weights[0].size <= HELD_TAPS or conv.weights.dtype != np.int8
-        gain = int(is_wide and conv.item == 1)  # doubled weights save TFLite's rounding a shift
+        gain = int(conv.item == 1)  # doubled weights save TFLite's rounding a shift
         requantizer = find_requantizer(conv.scaling, gain)
-        return requantizer and _Unstaged(conv, requantizer, gain, is_wide)
-
-    @property
-    def _weight_bytes(self) -> int:
-        return round_up(self.conv.weights[0].size * (2 if self.has_wide_weights else 1))
+        return requantizer and _Unstaged(conv, requantizer, gain)
 
     @property
     def _spacing(self) -> int:
@@ -118,33 +109,29 @@ class _Unstaged:
 
     def _stream(self) -> np.ndarray:
         taps = self.conv.weights.reshape(len(self.conv.weights), -1)
-        stored = taps.astype("<i2") << self.gain if self.has_wide_weights else taps
-        words = np.pad(stored, ((0, 0), (0, -taps.shape[1] % (4 // stored.itemsize)))).copy("C").view("<u4")
+        words = (
+            np.pad(taps.astype("<i2") << self.gain, ((0, 0), (0, taps.shape[1] % 2))).copy("C").view("<u4")
+        )
         return np.column_stack([self.requantizer.seeds, self.requantizer.parameters, words]).astype(np.uint32)
 
     def _routine(self, axis: Axis) -> Routine:
         code, conv = Routine("unstaged", UNROLL_BUDGET), self.conv
         source, stream, out = (
             code.source("in"),
-            code.source("weights", cold=axis.outputs > 1),
+            code.source("weights", cold=True),
             code.target("out"),
         )
         with code.repeat(len(conv.weights)):
-            if axis.taps <= HELD_TAPS:
-                self._many_outputs(code, source, stream, out, axis)
-            else:
-                self._one_output(code, source, stream, out, axis)
+            self._filter(code, source, stream, out, axis)
             code.advance(source, conv.item * conv.is_depthwise)
             code.advance(out, conv.item)
-            code.advance(stream, 4 + self.requantizer.parameter_bytes + self._weight_bytes)
+            code.advance(stream, 4 + self.requantizer.parameter_bytes + round_up(2 * axis.taps))
         return code
 
     def _value(self, code: Routine, source: Variable, position: int) -> Variable:
         return code.do("ldrsb" if self.conv.item == 1 else "ldrsh", source, n=position * self._spacing)
 
-    def _many_outputs(
-        self, code: Routine, source: Variable, stream: Variable, out: Variable, axis: Axis
-    ) -> None:
+    def _filter(self, code: Routine, source: Variable, stream: Variable, out: Variable, axis: Axis) -> None:
         conv, first_weight = self.conv, 4 + self.requantizer.parameter_bytes
         seed, parameters = code.do("ldr", stream), self.requantizer.load(code, stream, 4)
         weights = [code.do("ldr", stream, n=first_weight + 2 * tap) for tap in range(0, axis.taps, 2)]
@@ -177,25 +164,3 @@ class _Unstaged:
         block(head + blocks * PIXELS, axis.outputs - head - blocks * PIXELS)
         code.advance(source, -axis.outputs * axis.stride * self._spacing)
         code.advance(out, -axis.outputs * pixel_bytes)
-
-    def _one_output(
-        self, code: Routine, source: Variable, stream: Variable, out: Variable, axis: Axis
-    ) -> None:
-        total, first_weight = code.do("ldr", stream), 4 + self.requantizer.parameter_bytes
-        step = axis.dilation * self._spacing
-        for count, taps in staging.blocks_of(axis.taps, 2 if self.has_wide_weights else 4):
-            with code.repeat(count):
-                word = code.do("ldr", stream, n=first_weight)
-                pairs = (
-                    [word] if self.has_wide_weights else [code.do(w, word) for w in ("sxtb16", "sxtb16_odd")]
-                )
-                for half, weights in list(product("bt", pairs))[:taps]:
-                    code.update(total, f"smlab{half}", self._value(code, source, 0), weights, total)
-                    code.advance(source, step)
-                code.advance(stream, 4)
-        code.advance(source, -axis.taps * step)
-        code.advance(stream, -self._weight_bytes)
-        results = self.requantizer.apply_loaded(
-            code, [total], self.requantizer.load(code, stream, 4), self.gain
-        )
-        store_items(code, results, self.conv.item, out, 0, 0)
