@@ -21,6 +21,7 @@ _TRIAL_SHARE = 0.03  # of the steps, for each size of picture
 _ROUNDS_SHARE = 0.2  # for all the rounds but the last
 _LEAST_STEPS = 20
 _RATE = 0.6
+_AMPLE_SAMPLES = 20_000
 _OBSERVED_SAMPLES = 512
 _OBSERVED_BYTES = 128 << 20
 _CORRECTIONS = 4
@@ -63,7 +64,7 @@ def shrink(start: Stage, budget: Budget, steps: int, report: Callable[[Stage], o
         if not (count := pruning.cuts_for(goal)):
             break
         graph, few = pruning.graph(count), max(round(_ROUNDS_SHARE * steps / (rounds - 1)), _LEAST_STEPS)
-        graph, _ = stage.school.train(f"Round {number} of {rounds}", graph, few, usual_rate(steps, _RATE))
+        graph, _ = stage.school.train(f"Round {number} of {rounds}", graph, few, _rate(stage, steps))
         report(stage := measured(f"Round {number} of {rounds}", graph, stage.school, budget))
     return last_round(
         f"Round {rounds} of {rounds}", stage, budget, round(steps * (1 - _ROUNDS_SHARE * (rounds > 1)))
@@ -72,7 +73,7 @@ def shrink(start: Stage, budget: Budget, steps: int, report: Callable[[Stage], o
 
 def last_round(name: str, stage: Stage, budget: Budget, steps: int, gently: bool = False) -> Stage:
     cut = _fitted(stage, budget)
-    graph, _ = stage.school.train(name, cut.graph, steps, usual_rate(steps, _RATE / 10 if gently else _RATE))
+    graph, _ = stage.school.train(name, cut.graph, steps, _rate(stage, steps) / (10 if gently else 1))
     return Stage(name, graph, cut.use, stage.school)
 
 
@@ -80,6 +81,11 @@ def measured(name: str, graph: Graph, school: School, budget: Budget) -> Stage:
     ready = prepare_for_int8(graph)
     quantized = with_ranges(ready, rough_ranges(ready, school.typical(8))).quantized.graph
     return Stage(name, graph, budget.measure(quantized), school)
+
+
+def _rate(stage: Stage, steps: int) -> float:
+    """Few samples cannot teach again what large steps make the model forget."""
+    return usual_rate(steps, _RATE * min(len(stage.school.lesson.trained) / _AMPLE_SAMPLES, 1) ** 0.5)
 
 
 def _pruning(stage: Stage, budget: Budget) -> Pruning:
@@ -143,6 +149,6 @@ def _trial_loss(stage: Stage, budget: Budget, steps: int) -> float:
         if (pruning.shares_after(count) > goal)[:2].any():
             return math.inf
         graph = pruning.graph(count)
-    _, loss = stage.school.train(f"Trying {size} pictures", graph, steps, usual_rate(steps, _RATE))
+    _, loss = stage.school.train(f"Trying {size} pictures", graph, steps, _rate(stage, steps))
     note(f"With {size} pictures, the held-out loss after a short trial is {loss:.3g}.")
     return loss
