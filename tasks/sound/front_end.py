@@ -89,7 +89,8 @@ class FrontEnd:
         after = round(recipe.lead[1] * recipe.rate) + recipe.window // 2 * recipe.centred
         signal = np.pad(recording, (self.lead_samples, after))
         first, last = recipe.scored_frames
-        if last and len(signal) >= recipe.samples_for(first + self.frames):
+        # Those frames are the middle of a clip of about the benchmark's length. Any other counts whole.
+        if last and recipe.samples_for(last + 1) <= len(signal) <= recipe.samples_for(last + 1 + 2 * first):
             return signal[first * recipe.stride : recipe.samples_for(last + 1)]
         beyond = len(signal) - self.window_samples
         if beyond >= 0 and beyond % self.hop_samples < recipe.stride:

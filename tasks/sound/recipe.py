@@ -61,7 +61,7 @@ class AudioRecipe:
     threshold: float = 0.8
     pause: float = 1.0  # seconds after an event in which no other is reported
     lead: tuple[float, float] = (0.0, 0.0)  # seconds of silence that a file gets before and after it
-    scored_frames: tuple[int, int] = (0, 0)  # if set, the first and last frame of a file that count
+    scored_frames: tuple[int, int] = (0, 0)  # if set, the first and last frame of a clip that count
     anomaly: bool = False  # the model is an autoencoder, whose error is the result
     labels: tuple[str, ...] = ()
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import soundfile
 from edgesmith.common.errors import EdgesmithError
-from edgesmith.tasks.sound.front_end import clip_features
+from edgesmith.convert.graph.ir import Tensor
+from edgesmith.tasks.sound.front_end import FrontEnd, clip_features
 from edgesmith.tasks.sound.recipe import AudioRecipe, read_recipe, recipe_from
 from edgesmith.tasks.sound.recordings import read_recording
 from pymicro_features import MicroFrontend
@@ -127,6 +128,12 @@ def test_a_recording_from_a_pipe_does_not_know_its_size(size):
     at = content.index(b"data") + 4
     content = content[:at] + size.to_bytes(4, "little") + content[at + 4 :]
     assert np.array_equal(read_recording(content, "piped", 16000), chirp(800))
+
+
+@pytest.mark.parametrize(("seconds", "runs"), [(2, 59), (10, 196), (11, 196), (60, 1872)])
+def test_only_a_benchmark_s_clip_is_scored_by_its_middle(seconds, runs):
+    front_end = FrontEnd(read_recipe("mlperf-anomaly"), Tensor("x", (1, 640), np.dtype(np.float32)))
+    assert len(front_end.windows(front_end.framed(np.ones(16000 * seconds, np.int16), "hum"))) == runs
 
 
 def test_a_recipe_may_be_typed_loosely_and_start_from_a_preset(tmp_path):
