@@ -12,8 +12,7 @@ from .readers.arrays import read_hdf5, read_nifti, read_npy, read_nrrd
 from .readers.raw import is_dat_header, read_bare, read_dat, read_metaimage
 from .readers.request import Request
 from .readers.slices import TIFF_SUFFIXES, SliceFile, read_tiff, read_tiff_slices, slice_files
-from .readers.vtk_legacy import read_vtk
-from .readers.vtk_xml import read_vti
+from .readers.vtk_files import read_vtk
 from .volume import Contents, Volume
 
 Reader = Callable[[Path, Request], Contents]
@@ -39,7 +38,7 @@ def load_volume(
         )
     if (shape or dtype) and reader is not read_bare:
         raise EdgesmithError(f"{path} states its own shape and type.", "Leave out --shape and --dtype.")
-    if frame and reader in (read_nrrd, read_metaimage, read_dat, read_bare, read_vti, read_vtk):
+    if frame and reader in (read_nrrd, read_metaimage, read_dat, read_bare, read_vtk):
         raise EdgesmithError(f"{path} has no frame {frame}.", "Leave out --frame.")
     try:
         voxels, affine = reader(path, Request(dataset, frame, tuple(shape) if shape else None, dtype))
@@ -107,7 +106,7 @@ READERS: dict[str, Reader] = {
     ".nhdr": read_nrrd,
     ".mhd": read_metaimage,
     ".mha": read_metaimage,
-    ".vti": read_vti,
+    ".vti": read_vtk,
     ".vtk": read_vtk,
     ".tif": read_tiff,
     ".tiff": read_tiff,
