@@ -60,6 +60,39 @@ def test_a_mapping_may_be_a_workbook(tmp_path):
     assert (rule.task, rule.occurrence, rule.selector.type) == ("Masonry", 2, "Wall")
 
 
+def test_a_merged_cell_counts_for_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [
+        ["task", "storey", "type"],
+        [],
+        ["Walls", "Ground", "Wall"],
+        ["Slab", None, "Slab"],
+        [],
+        ["Roof", None, "Roof"],
+    ]:
+        book.active.append(row)
+    for cells in ("A1:A2", "B3:B5"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "mapping.xlsx")
+    rules = read_mapping(tmp_path / "mapping.xlsx")
+    assert [rule.selector.storey for rule in rules] == ["Ground", "Ground", ""]
+
+
+def test_the_workbook_that_primavera_exports(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["task_code", "status_code", "task_name", "start_date", "end_date"])
+    book.active.append(["Activity ID", "Activity Status", "Activity Name", "(*)Start", "(*)Finish"])
+    book.active.append(["A10", "Completed", "Slab", datetime(2026, 3, 2, 8), datetime(2026, 3, 9, 17)])
+    book.save(tmp_path / "plan.xlsx")
+    (task,) = read_schedule(tmp_path / "plan.xlsx")
+    assert (task.id, task.name, task.finish) == ("A10", "Slab", date(2026, 3, 9))
+
+
+def test_a_very_long_cell_in_primavera(tmp_path):
+    (tmp_path / "plan.xer").write_text(XER.replace("Site staff", "x" * 200_000), encoding="cp1252")
+    assert len(read_schedule(tmp_path / "plan.xer")) == 2
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [

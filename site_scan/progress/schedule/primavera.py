@@ -1,6 +1,5 @@
 """The activities of a Primavera P6 export, which is a set of tab-separated tables."""
 
-import csv
 from collections import defaultdict
 from pathlib import Path
 
@@ -46,16 +45,12 @@ def _tables(path: Path, wanted: tuple[str, ...]) -> dict[str, list[dict[str, str
     with path.open(encoding="cp1252", errors="replace") as file:
         if "ERMHDR" not in file.readline(10):
             raise EdgesmithError(f"{path} is not a Primavera XER file.", "Export the project from P6 again.")
-        # Notes in other tables may hold whole pictures, so those lines are not parsed.
-        lines = (line for line in file if not line.startswith("%R") or name in wanted)
-        for mark, *cells in csv.reader(
-            (line for line in lines if line[0] == "%"), "excel-tab", quoting=csv.QUOTE_NONE
-        ):
+        for mark, *cells in (line.rstrip().split("\t") for line in file if line[0] == "%"):
             if mark == "%T":
                 name = "".join(cells).strip()
             elif mark == "%F":
                 fields = [cell.strip() for cell in cells]
-            elif mark == "%R":
+            elif mark == "%R" and name in wanted:
                 tables[name].append(dict(zip(fields, map(str.strip, cells), strict=False)))
             is_whole = mark == "%E"
     if not is_whole:

@@ -1,5 +1,6 @@
 """Read a schedule from a planner's table, MS Project XML, Primavera XER or an IFC file."""
 
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -47,6 +48,8 @@ def read_schedule(path: Path, order: DateOrder | None = None) -> list[Task]:
 
 def _table(path: Path, order: DateOrder | None) -> list[Task]:
     table = read_rows(path, NAME_COLUMNS + START_COLUMNS + FINISH_COLUMNS)
+    if "task_code" in table.columns and not any(map(str.isdigit, "".join(table.rows[0]))):
+        table = replace(table, rows=table.rows[1:], lines=table.lines[1:])  # P6 writes a second header
     finish, start, number = (
         table.require(*FINISH_COLUMNS),
         table.find(*START_COLUMNS),

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import re
 import warnings
 import zipfile
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from ....common.tables import HEAD_LINES, MAX_TABLE_BYTES, Table, find_layout, f
 from ....common.unpacking import check_zip
 
 MAX_COLUMNS = 500
+MAX_ROWS = 2**20  # as in Excel
 
 
 def read_rows(path: Path, expected: Sequence[str]) -> Table:
@@ -34,18 +36,35 @@ def read_rows(path: Path, expected: Sequence[str]) -> Table:
         check_zip(path, MAX_TABLE_BYTES)
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of styles that it lacks
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            rows = list(
-                _rows(max((one for one in book.worksheets if one.sheet_state == "visible"), key=headings))
-            )
+            sheet = max((one for one in book.worksheets if one.sheet_state == "visible"), key=headings)
+            rows, merges = list(itertools.islice(_rows(sheet), MAX_ROWS)), _merges(sheet)
     except (zipfile.BadZipFile, ValueError, KeyError, SyntaxError, TypeError) as error:
         raise EdgesmithError(
             f"{path} cannot be read as a workbook: {error}.", "Save it again, without a password, or as CSV."
         ) from error
-    lines = ["\t".join('"' + cell.replace('"', '""') + '"' for cell in row) + "\t\n" for row in rows]
-    layout = find_layout(lines[:HEAD_LINES], expected)
+    layout = find_layout(list(map(_line, rows[:HEAD_LINES])), expected)
     # Beside the table there may be a Gantt chart drawn in cells, which has no headings.
-    lines = ["\t".join(line.rstrip("\n").split("\t")[: len(layout.columns)]) + "\n" for line in lines]
-    return table_of(path, lines, layout)
+    width = len(layout.columns)
+    rows = [(row + [""] * width)[:width] if any(row[:width]) else [] for row in rows]
+    # A merged cell counts for each of its rows. Left blank, a condition would pick every element.
+    for column, top, _, bottom in merges:
+        if layout.first_line <= top <= len(rows) and column <= len(rows[top - 1]):
+            for row in filter(None, rows[top:bottom]):
+                row[column - 1] = rows[top - 1][column - 1]
+    return table_of(path, list(map(_line, rows)), layout)
+
+
+def _line(row: list[str]) -> str:
+    return "\t".join('"' + cell.replace('"', '""') + '"' for cell in row) + "\t\n"
+
+
+def _merges(sheet: Any) -> list[Any]:
+    """Left, top, right and bottom, from 1. openpyxl lists them only for a sheet that it holds whole."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:
+        found = re.findall(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', source.read())
+    return [range_boundaries(cells.decode()) for cells in found]
 
 
 def _rows(sheet: Any) -> Any:
