@@ -277,7 +277,7 @@ def size(
             f"{name} {value if isinstance(value, str) else format(value, 'g')}"
             for name, value in result.settings.items()
         )
-        print(f"settings  {settings}{' (the highest that were learnt)' if result.highest_quality else ''}")
+        print(f"settings  {settings}{' (the best that were learnt)' if result.highest_quality else ''}")
         expected = f"{result.predictions[0]:.1f} ms"
         if result.zoom_range and result.memory_bytes:
             expected += " from the slowest view at zoom {:g} to {:g}".format(*result.zoom_range)
