@@ -32,9 +32,10 @@ DEVELOPMENT = {
     "house": "simple_house_4d.ifc",
     "tower": "TallBuilding.ifc",
     "FZK house": "AC20-FZK-Haus.ifc",
+    "duplex": "duplex.ifc",
     "frames": None,
 }
-FINAL = {"duplex": "duplex.ifc", "apartments": "schependomlaan_*.ifc", "other frames": None}
+FINAL = {"apartments": "schependomlaan_*.ifc", "other frames": None}
 FINAL_SEED = 2001
 MODES = ("given", "withheld", "thinned")
 VISIBLE_POINTS, VISIBLE_SHARE = 30, 0.03

@@ -119,47 +119,33 @@ class _Inspection:
         """
         verdicts = [Verdict("unseen")] * len(findings)
         standing = {number for number, finding in enumerate(findings) if finding.is_fair}
-        # From a place that is only guessed, whatever may be there must block the view.
-        possible = {
-            number
-            for number, finding in enumerate(findings)
-            if not self.trust.are_stations and len(finding.own) >= MIN_POINTS
-        }
-        whole = {number for number in standing if findings[number].spans} | possible
+        possible = {number for number, finding in enumerate(findings) if len(finding.core) >= MIN_POINTS}
+        # Rays slip between the tiles of a ribbed surface.
+        covered = {number for number, finding in enumerate(findings) if finding.cover != "bare"}
+        whole = {number for number in standing if findings[number].spans}
+        whole = whole if self.trust.are_stations else possible
         doubtful = list(range(len(findings)))
         for look in range(2):
-            meshes = {number: findings[number].displacement.mesh() for number in sorted(whole)}
-            site = self._site(meshes, [findings[number].own.points for number in whole])
-            views = self._views(
-                site,
-                [
-                    findings[n].displacement.mesh() if self.trust.are_stations else findings[n].mesh
-                    for n in sorted(standing)
-                ],
-            )
+            meshes = {number: findings[number].displacement.mesh() for number in sorted(whole | covered)}
+            site = self._site(meshes, [findings[number].own.points for number in whole & standing])
+            views = self._views(site, [findings[number] for number in sorted(standing)])
             for number in track(doubtful, "Judging elements", len(doubtful)):
                 verdicts[number] = self._verdict(
                     site, views, number, findings[number], one_piece[number], look
                 )
             built, unseen = (
-                {n for n, one in enumerate(verdicts) if one.status == s} for s in ("built", "unseen")
+                {number for number, verdict in enumerate(verdicts) if verdict.status == status}
+                for status in ("built", "unseen")
             )
             if (standing, whole) == (built, built | (possible & unseen)):
                 break
             standing, whole = built, built | (possible & unseen)
-            doubtful = [
-                number
-                for number, (finding, verdict) in enumerate(zip(findings, verdicts, strict=True))
-                if not (
-                    finding.spans
-                    if verdict.status == "built"
-                    else verdict.status == "missing" and self.trust == GIVEN
-                )
-            ]
+            doubtful = [number for number in doubtful if not (number in built and findings[number].spans)]
         return verdicts
 
-    def _views(self, site: Site, standing: list[Mesh]) -> list[Viewpoint]:
-        probes = site.probes(standing, self.bounds)
+    def _views(self, site: Site, standing: list[Finding]) -> list[Viewpoint]:
+        meshes = [one.displacement.mesh() if self.trust.are_stations else one.mesh for one in standing]
+        probes = site.probes(meshes, self.bounds)
         views = [site.viewpoint(position, probes) for position in self.positions]
         # Unscanned walls overhead mean a limited field of view, unless points show that it reached further.
         self.is_limited |= self.trust.are_stations and any(view.highest < 1 for view in views)

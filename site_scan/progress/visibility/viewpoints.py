@@ -36,7 +36,7 @@ class Trust:
     are_stations: bool
 
 
-GIVEN = Trust(0.01, 0.5, 0.03, are_stations=True)
+GIVEN = Trust(0.02, 0.5, 0.03, are_stations=True)
 FITTED = Trust(0.02, 0.35, 0.08, are_stations=True)
 PLAUSIBLE = Trust(0.09, 0.25, 0.3, are_stations=False)
 
