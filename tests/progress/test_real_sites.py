@@ -21,7 +21,7 @@ def test_a_real_room_aligns_unasked_and_nothing_absent_is_built(real_data, cases
     assert result.units == "m"
     assert {statuses[name] for name in ("Floor", "Ceiling", "West", "North", "South")} == {"built"}
     assert {status for name, status in statuses.items() if "ABSENT" in name} <= {"missing", "unseen"}
-    assert statuses["ABSENT lining"] == statuses["ABSENT beam"] == "missing"
+    assert statuses["ABSENT lining"] == statuses["ABSENT partition"] == "missing"
 
 
 def test_an_untidy_house(cases):
