@@ -38,6 +38,28 @@ def pictures(folder: Path, count: int) -> None:
         Image.fromarray(random.integers(0, 128, (32, 32, 3), np.uint8) + tints[number % CLASSES]).save(path)
 
 
+def recordings(folder: Path, count: int) -> None:
+    """Clips of one second: a tone for each of four classes, in noise."""
+    import soundfile
+
+    random, time = np.random.default_rng(SEED), np.arange(16000) / 16000
+    for number in range(count):
+        path = folder / "recordings" / f"word{number % 4}" / f"{number}.wav"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tone = 0.2 * np.sin(2 * np.pi * 400 * (1 + number % 4) * time)
+        soundfile.write(path, tone + random.normal(0, 0.05, len(time)), 16000)
+
+
+def sensor_logs(folder: Path, readings: int) -> None:
+    """Thirty logs of three axes, in three classes that shake at different rates."""
+    random, steps = np.random.default_rng(SEED), np.arange(readings // 30)[:, None]
+    for number in range(30):
+        path = folder / "logs" / f"state{number % 3}" / f"{number}.csv"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        values = np.sin(0.2 * (1 + number % 3) * steps) + random.normal(0, 0.2, (len(steps), 3))
+        np.savetxt(path, values, "%.4f", ",", header="x,y,z", comments="")
+
+
 def results(count: int) -> bytes:
     """As an eIQ example prints them."""
     blocks = (

@@ -25,6 +25,12 @@ FUNCTIONS = {
     "header": "firmware_gen.eiq.header:write_headers",
     "compile": "firmware_gen.compiler:compile_model",
     "build": "firmware_gen.image.build_model:build_model",
+    "adapt": "host_tools.adapt.adapt:adapt_model",
+    "run": "host_tools.run:run_model",
+    "boards": "firmware_gen.targets.board_list:list_boards",
+    "profile fw.elf": "host_tools.profile.firmware:profile_firmware",
+    "train keywords": "models.signals.train:train_keywords",
+    "train series": "models.signals.train:train_series",
     "ports": "host_tools.ports:list_ports",
     "board": "host_tools.virtual.server:attend",
     "flash": "host_tools.flash.flash:flash_serial",
@@ -96,7 +102,7 @@ def run(folder: Path, *commands: str) -> None:
 
 def start(folder: Path, size: Size) -> None:
     if size is SIZES["small"]:  # these take no input
-        run(folder, "--help", "demo", "ports")
+        run(folder, "--help", "demo", "ports", "boards")
 
 
 def deploy(folder: Path, size: Size) -> None:
@@ -109,6 +115,8 @@ def deploy(folder: Path, size: Size) -> None:
         "compile model.tflite -o generated",
         "build model.tflite -o fw.bin",
         "profile model.tflite --html profile.html",
+        "profile fw.elf",
+        "run model.tflite pictures/0/0.png",
         "validate ../small/model.tflite --data pictures",
     )
     with started(folder, "board") as board:
@@ -130,6 +138,22 @@ def train(folder: Path, size: Size) -> None:
         "train rcnx-chip --data pictures -o trained.keras --epochs 1",
         "tune rcnx-chip --data pictures -o study --trials 1 --epochs 1",
     )
+
+
+def signals(folder: Path, size: Size) -> None:
+    inputs.recordings(folder, size.pictures // 4)
+    inputs.sensor_logs(folder, 50 * size.pictures)
+    run(
+        folder,
+        "train keywords --data recordings -o keywords.keras --epochs 1",
+        "convert keywords.keras -o keywords.tflite --calibration recordings --samples 200",
+        "validate keywords.tflite --data recordings",
+        "train series --data logs -o series.keras --epochs 1",
+    )
+
+
+def adapt(folder: Path, size: Size) -> None:
+    run(folder, "adapt zoo:demo --data pictures --new-classes --epochs 1 -o adapted.tflite")
 
 
 def scan(folder: Path, size: Size) -> None:
@@ -163,7 +187,10 @@ def render(folder: Path, size: Size) -> None:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (start, deploy, monitor, train, scan, progress, render)}
+    groups = {
+        group.__name__: group
+        for group in (start, deploy, monitor, train, signals, adapt, scan, progress, render)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
     parser.add_argument("--small", action="store_true", help="leave out the large inputs")
@@ -173,7 +200,7 @@ def main() -> None:
         for name in ["small"] if options.small else SIZES:
             folder, size = Path(scratch) / name, SIZES[name]
             folder.mkdir()
-            if {"deploy", "train"} & set(options.only):
+            if {"deploy", "train", "adapt"} & set(options.only):
                 inputs.pictures(folder, size.pictures)
             for group in options.only:
                 groups[group](folder, size)

@@ -28,9 +28,10 @@ from . import (
 
 TOPICS = {
     "Start here": ("demo",),
-    "Models": ("train", "tune", "convert", "adapt", "inspect"),
-    "Code and firmware": ("compile", "header", "build"),
-    "Boards": ("boards", "ports", "board", "flash", "monitor", "run", "profile", "validate", "selftest"),
+    "1. Get an int8 model": ("convert", "adapt", "train", "tune"),
+    "2. Try it, with no board": ("inspect", "run", "validate", "profile"),
+    "3. Make code or firmware": ("compile", "header", "build"),
+    "4. Put it on a board": ("boards", "ports", "flash", "monitor", "selftest", "board"),
     "Construction sites": ("scenes", "segment", "progress"),
     "Volumes": ("render", "view", "perf"),
 }
@@ -49,7 +50,7 @@ class ByTopic(TyperGroup):
 
 app = typer.Typer(
     cls=ByTopic,
-    help="Take a trained network to an NXP i.MX RT1060.",
+    help="Take a trained network to an NXP i.MX RT1060, or another Cortex-M board.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
