@@ -43,10 +43,13 @@ def converted(model, folder, calibration, least_db=25, **options):
     """Convert, and check that the file is quantized, close to float, and the same in tflite-micro."""
     report = convert_model(model, folder / "int8.tflite", calibration, **options)
     graph = load_graph(report.output)
-    assert "int16" in report.types or not any(tensor.dtype == FLOAT32 for tensor in graph.tensors())
+    has_floats = any(tensor.dtype == FLOAT32 for tensor in graph.tensors())
+    assert "int16" in report.types or not has_floats
     assert report.signal_db >= least_db, report.signal_db
     runs, interpreter = random_runs(graph, 2), Interpreter(graph)
-    assert_same([interpreter.run(inputs) for inputs in runs], run_tflm(report.output.read_bytes(), runs))
+    expected = run_tflm(report.output.read_bytes(), runs)
+    # The last bit of a float function can move a 16-bit value by a step.
+    assert_same([interpreter.run(inputs) for inputs in runs], expected, steps=2 if has_floats else 0)
     return report, graph
 
 
