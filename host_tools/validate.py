@@ -29,6 +29,7 @@ MAX_BATCH = 256
 LISTED_MISMATCHES = 20
 # For floats: libraries differ in the last bits of exp and its kin.
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-4, 1e-5
+INT16_STEPS = 4  # about that tolerance of the whole range, where 16-bit values are rounded from such floats
 RESULT_TOLERANCE = 1e-3  # of a box's corner in pixels, say, which is the difference of two larger numbers
 
 
@@ -177,14 +178,26 @@ def _checked(
     records = [
         structured_to_unstructured(each, np.float64) for each in (runs.records, task.output.decode(runs))
     ]
-    return runs, wrong | _differ(runs.outputs, expected) | _differ(records[:1], records[1:], RESULT_TOLERANCE)
+    wrong |= _differ(runs.outputs, expected, in_float=_rounds_floats_to_int16(reference.graph))
+    return runs, wrong | _differ(records[:1], records[1:], RESULT_TOLERANCE)
 
 
-def _differ(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], slack: float = 0.0) -> np.ndarray:
+def _rounds_floats_to_int16(graph: Graph) -> bool:
+    """As a wide model does, after the functions that tflite-micro lacks in 16 bits."""
+    computed = {tensor for op in graph.all_ops() for tensor in op.outputs if tensor.dtype.kind == "f"}
+    rounded = (op for op in graph.all_ops() if op.kind == "QUANTIZE" and op.input() in computed)
+    return any(op.output.dtype == np.int16 for op in rounded)
+
+
+def _differ(
+    actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], slack: float = 0.0, in_float: bool = False
+) -> np.ndarray:
+    """`in_float` says that the integers were partly computed in float."""
+    steps = {"int16": INT16_STEPS, "int8": 1} if in_float else {}
     agreements = [
         np.isclose(ours, theirs, RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE + slack, equal_nan=True)
         if ours.dtype.kind == "f"
-        else ours == theirs
+        else np.abs(ours.astype(np.int64) - theirs) <= steps.get(ours.dtype.name, 0)
         for ours, theirs in zip(actual, expected, strict=True)
     ]
     return ~np.all([same.reshape(len(same), -1).all(axis=1) for same in agreements], axis=0)

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.accuracy import agreement
-from edgesmith.convert.building import FLOAT32
+from edgesmith.convert.building import FLOAT32, integers
 from edgesmith.convert.conversion import convert_model
 from edgesmith.convert.graph.ir import Graph, Op, Tensor
 from edgesmith.convert.quantization.rounding import round_weights
 from edgesmith.convert.weights import bias_of, with_weights
+from edgesmith.host_tools.validate import validate
 from onnxruntime.quantization import QuantType, quantize_static
 from support.conversions import FloatModel, converted, kinds
 from support.onnx_models import noise, sample_shape
@@ -26,6 +27,14 @@ def test_sixteen_bits_throughout(tmp_path, name):
     assert "HARD_SWISH" not in kinds(graph)
     assert name != "mobile" or report.types == "int16"
     assert convert_model(report.output, tmp_path / "again.tflite").types == report.types
+
+
+def test_the_last_bit_of_a_float_function_is_no_mismatch(tmp_path):
+    model, shape = FloatModel(6, 6, 4), (1, 17, 17, 4)
+    larger = model.add("RESIZE_BILINEAR", [model.unary("SIN", model.x), integers(shape[1:3])], shape)
+    path = model.save(tmp_path, model.conv(larger, 4))
+    report = convert_model(path, tmp_path / "m.tflite", model.samples(), activations="int16")
+    assert validate(report.output, model.samples(200)).mismatches == 0
 
 
 def test_only_the_tensors_that_need_it_are_widened(tmp_path):
