@@ -18,6 +18,7 @@ Batch = list[np.ndarray]  # [samples, *shape] for each input
 
 _BATCH_BYTES = 32 << 20  # of all the activations
 _KEPT_BYTES = 256 << 20
+_TRIAL_CALLS = 20_000  # of operators, in all the runs of a model with state
 
 
 def pixel_range(graph: Graph) -> tuple[float, float] | None:
@@ -69,6 +70,14 @@ class Samples:
         order = np.random.default_rng(0).permutation(len(arrays[0]))[:count]
         order = np.arange(len(order)) if self._has_state else order
         return [array[order] for array in arrays]
+
+    def draw_trial(self, count: int) -> Batch:
+        """A state's errors build up from run to run, so such a model gets as many more as are quick."""
+        if self._has_state:
+            ops = self.graph.ops
+            calls = len(ops) + sum(op.option("steps") * len(g.ops) for op in ops for g in op.subgraphs)
+            count = max(count, min(_TRIAL_CALLS // calls, self.batch_size))
+        return self.draw(count)
 
     @cached_property
     def arrays(self) -> Batch:

@@ -123,7 +123,7 @@ def check_accuracy(
 
     A model whose error on real samples is about as large as its output is refused, unless `keep_poor`.
     """
-    batch = samples.draw(64) if samples else _spanning_inputs(converted)
+    batch = samples.draw_trial(64) if samples else _spanning_inputs(converted)
     close = agreement(without_post_process(reference), without_post_process(converted), batch)
     layers = layer_errors(calibrated.quantized, batch) if close.is_poor else []
     if layers:

@@ -78,7 +78,9 @@ class Calibrator:
         self.peaks = {x: _HEADROOM * max(-low, high) for x, (low, high) in self._ranges[False].items()}
         self.peaks |= {op.output: 1.0 for op in self.plan.ops if op.kind in ("LOGISTIC", "TANH", "SOFTMAX")}
 
-        drawn = samples.draw(min(_TRIAL_SAMPLES, max(32, Samples.fitting(_TRIAL_BYTES, list(measured)))))
+        drawn = samples.draw_trial(
+            min(_TRIAL_SAMPLES, max(32, Samples.fitting(_TRIAL_BYTES, list(measured))))
+        )
         has_state = any(op.has_state for op in graph.ops)  # then the samples are consecutive runs
         self._fitting, self.trial = (
             (drawn, drawn) if has_state or len(drawn[0]) < 2 else ([x[k::2] for x in drawn] for k in (1, 0))

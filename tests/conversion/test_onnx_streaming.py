@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from edgesmith.common.errors import EdgesmithError
+from edgesmith.convert.accuracy import RealValued
 from edgesmith.convert.conversion import convert_model
 from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.importers.onnx_file import OPSETS, start_session
@@ -114,6 +115,21 @@ def test_state_may_be_a_counter(tmp_path):
         y = Mul(x, real)
     }"""
     converted(written(tmp_path, text), tmp_path, noise(30, 4), state={"seen": "count"})
+
+
+def test_a_slow_average_does_not_stall_in_a_long_stream(tmp_path):
+    """In int8 it stops rising once a run adds under half a step, long after the first runs."""
+    text = """(float[1,4] x, float[1,4] mean) => (float[1,4] y, float[1,4] later)
+        <float kept={0.998}, float added={0.002}> {
+        old = Mul(mean, kept)
+        new = Mul(x, added)
+        later = Add(old, new)
+        y = Add(later, later)
+    }"""
+    stream = 1 + 0.3 * np.random.default_rng(0).normal(size=(1000, 1, 4)).astype(np.float32)
+    _, graph = converted(written(tmp_path, text), tmp_path, stream[:, 0], 20, state={"mean": "later"})
+    (means,) = RealValued(graph)([stream])
+    assert means[-1].mean() == pytest.approx(2 * (1 - 0.998**1000), rel=0.1)
 
 
 def test_a_cell_whose_state_is_its_only_result_keeps_that_output(tmp_path):
