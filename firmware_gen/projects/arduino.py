@@ -20,6 +20,7 @@ def _budgets(chip: Chip, code_bytes: int, data_bytes: int) -> dict[str, int]:
 ARDUINO = Project(
     templates={
         "library.properties": "arduino/library.properties.j2",
+        "src/{name}_board.c": "arduino/board.c.j2",
         "examples/Serve/Serve.ino": "arduino/Serve.ino.j2",
     },
     example="examples/",

@@ -41,10 +41,8 @@ def compile_project(
             model, placement=replace(model.placement, regions={**model.placement.regions, **code})
         )
     regions = model.placement.regions.values() if model.placement else ()
-    values = {
-        "external_arena": f"{model.name}_use_arena" in model.files[f"{model.name}.h"],
-        "placed": [region.name for region in Region if region in regions and region is not Region.FLASH],
-    }
+    placed = [region.name for region in Region if region in regions and region is not Region.FLASH]
+    values = {"placed": placed, "has_sections": model.placement is not None}
     return replace(model, files=project.files(model.name, with_server(model), values))
 
 

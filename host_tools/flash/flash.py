@@ -14,7 +14,7 @@ from ...firmware_gen.targets.imxrt import soc
 from ...firmware_gen.targets.imxrt.boot_header import image_space
 from ...firmware_gen.targets.imxrt.boot_image import BootImage, cannot_boot, read_capped, read_image
 from ...firmware_gen.targets.imxrt.pins import ROM_UART
-from ..ports import FAST_BAUD, open_port, reporting_loss
+from ..ports import FAST_BAUD, open_port, reopen_port, reporting_loss
 from .downloader import Downloader
 from .drive import copy_to_drive, find_drive
 from .probe import probe_flash
@@ -28,6 +28,7 @@ from .usb_flash import UsbFlash
 
 Board = str | Path | BoardSpec
 Port = str | serial.Serial | None
+CONSOLE_RETURN_SECONDS = 5.0
 Source = str | Path | bytes  # a .bin, .hex or .elf
 _WAYS = {
     "serial": "over the UART (--port)",
@@ -163,8 +164,8 @@ def flash_teensy(file: Source, port: Port = None, board: Board = "teensy41") -> 
     """PJRC's loader erases all but the EEPROM, and gives nothing to verify against."""
     spec = _require(board, "teensy")
     image = read_image(_source(file), spec)
-    with _console(port, spec) as console:
-        load_teensy(image, spec.teensy_mcu)
+    load_teensy(image, spec)
+    with _returned_console(port, spec) as console:
         heard = await_start(console, spec, image.data) if console else ""
     return Flashed("teensy", image.address, len(image.data), False, bool(heard), heard=heard)
 
@@ -257,3 +258,21 @@ def _console(port: Port, board: BoardSpec) -> Iterator[serial.Serial | None]:
     """Only to listen at, and so only if it is named."""
     with ExitStack() as stack:
         yield None if port is None else stack.enter_context(opened(port, board.uart.baud))
+
+
+@contextmanager
+def _returned_console(port: Port, board: BoardSpec) -> Iterator[serial.Serial | None]:
+    """Without what the old firmware printed. A Teensy's own USB port is gone while its loader runs."""
+    with ExitStack() as stack:
+        if isinstance(port, str):
+            returned = reopen_port(port, board.uart.baud, CONSOLE_RETURN_SECONDS)
+            if returned is None:
+                raise EdgesmithError(
+                    f"The image is on the board, but {port} cannot be opened to hear it start.",
+                    "edgesmith's firmware prints only on pins 0 and 1. `edgesmith ports` lists the ports.",
+                )
+            port = stack.enter_context(returned)
+        console = stack.enter_context(_console(port, board))
+        if console:
+            console.reset_input_buffer()
+        yield console

@@ -10,14 +10,24 @@ from pathlib import Path
 from ...common.console import note
 from ...common.errors import EdgesmithError
 from ...firmware_gen.elf import intel_hex
+from ...firmware_gen.targets.board import BoardSpec
 from ...firmware_gen.targets.imxrt.boot_image import BootImage
 
 LOADER = "teensy_loader_cli"
 BUTTON_SECONDS = 30.0
+KEPT_BYTES = {"TEENSY40": 64 << 10, "TEENSY41": 256 << 10}  # at the end of flash, which is never erased
 _WAITING, _FOUND, _FORBIDDEN = "Waiting for Teensy", "Found HalfKay", "Found device but unable to open"
 
 
-def load_teensy(image: BootImage, mcu: str) -> None:
+def load_teensy(image: BootImage, board: BoardSpec) -> None:
+    mcu, flash = board.teensy_mcu, board.flash_span
+    erased_end = flash.end - KEPT_BYTES[mcu]
+    for span in board.reserved:
+        if span.overlaps(flash.start, erased_end):
+            raise EdgesmithError(
+                f"The {board.name} reserves '{span.name}' in flash, and PJRC's loader may erase it.",
+                f"Keep it at {erased_end:#010x} or above, in the EEPROM, or take it out of the board file.",
+            )
     loader = shutil.which(LOADER)
     if loader is None:
         raise EdgesmithError(

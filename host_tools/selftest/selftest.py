@@ -89,7 +89,8 @@ def selftest(
         intact, guess = None if region.name == "FLASH" else not found.wrong_words, estimate.memories[region]
         memories.append(Check(f"{region.name} in order", found.in_order, guess.in_order, intact))
         memories.append(Check(f"{region.name} scattered", found.scattered, guess.scattered, intact))
-    if any(check.is_exact is False for check in (*kernels, *memories)):
+    is_wrong = any(check.is_exact is False for check in (*kernels, *memories))
+    if is_wrong or (report.is_virtual and not output):  # estimates must not pass for the measured file
         path = None
     if path:
         write_file(path, _board_file(board, spec, report, path))
@@ -138,7 +139,7 @@ def _board_file(source: str | Path, board: BoardSpec, report: Report, path: Path
     base = str(source)
     if base.lower() not in BOARDS.names():
         is_beside = Path(source).resolve().anchor == path.resolve().anchor  # on Windows, on the same drive
-        base = os.path.relpath(source, path.parent) if is_beside else str(Path(source).resolve())
+        base = Path(os.path.relpath(source, path.parent) if is_beside else Path(source).resolve()).as_posix()
     lines = [
         f"# {MARK} selftest{', on a virtual board' if report.is_virtual else ''}.",
         f"version = {BOARDS.version}",

@@ -161,3 +161,24 @@ def test_an_example_that_was_edited_is_kept(tmp_path):
     (tmp_path / "CMakeLists.txt").write_text("project(mine)", encoding="utf-8")
     with pytest.raises(EdgesmithError, match=r"CMakeLists\.txt.*--force"):
         compile_model("zoo:demo", tmp_path, zephyr=True)
+
+
+def test_one_example_serves_with_and_without_an_external_arena(tmp_path):
+    """It would be kept as edited, and then run the model on no memory."""
+    for project, example in (("arduino", "examples/Serve/Serve.ino"), ("zephyr", "sample/src/main.c")):
+        plain = compile_model("zoo:demo", tmp_path / project, cpu="cortex-m4", **{project: True})
+        external = compile_model(
+            "zoo:demo", tmp_path / project, cpu="cortex-m4", external_arena=True, **{project: True}
+        )
+        assert external.files[example] == plain.files[example]
+        assert "MODEL_HAS_EXTERNAL_ARENA" in external.files[example]
+        assert ["MODEL_HAS_EXTERNAL_ARENA" in it.files["src/model.h"] for it in (plain, external)] == [0, 1]
+    assert "name: edgesmith_model" in plain.files["zephyr/module.yml"]  # --name cmsis must not replace Arm's
+
+
+def test_a_teensys_library_does_not_build_for_another_board(tmp_path):
+    compile_model("zoo:demo", tmp_path, arduino=True)
+    arguments = ["-DARDUINO=10819", "-c", "src/model_board.c", "-o", "board.o"]
+    Workspace(tmp_path).run(["-D__IMXRT1062__", *arguments])
+    with pytest.raises(EdgesmithError, match="placed for a Teensy 4"):
+        Workspace(tmp_path).run(arguments)

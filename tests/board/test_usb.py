@@ -9,10 +9,11 @@ import sys
 from unittest import mock
 
 import pytest
+import serial
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.firmware_gen.targets.board import load_board
 from edgesmith.firmware_gen.targets.imxrt.boot_image import read_image
-from edgesmith.host_tools.flash import teensy
+from edgesmith.host_tools.flash import flash, starting, teensy
 from edgesmith.host_tools.flash.flash import (
     default_method,
     flash_serial,
@@ -187,3 +188,32 @@ def test_a_teensy(two_images, tmp_path, monkeypatch, script, message):
     assert "unverified" in flash_teensy(two_images[0]).describe()
     assert loader.with_suffix(".mcu").read_text(encoding="utf-8") == "--mcu=TEENSY41\n"
     assert read_image(loader.with_suffix(".hex"), EVK).data == two_images[0]
+
+
+def test_a_teensys_old_firmware_does_not_confirm_the_start(two_images, monkeypatch):
+    with serial.serial_for_url("loop://", timeout=0.01) as console:
+        monkeypatch.setattr(flash, "load_teensy", lambda *_: console.write(b"Inference time: 5 us\r\n"))
+        monkeypatch.setattr(starting, "OTHERS_SECONDS", 0.1)
+        assert not flash_teensy(two_images[0], console).started
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pty")
+def test_a_teensys_own_port_is_opened_once_it_is_back(two_images, tmp_path, monkeypatch):
+    link, (board_end, host_end) = tmp_path / "ttyACM0", os.openpty()
+    monkeypatch.setattr(flash, "CONSOLE_RETURN_SECONDS", 0.1)
+    monkeypatch.setattr(flash, "load_teensy", lambda *_: None)
+    with pytest.raises(EdgesmithError, match=r"on the board, but .* cannot be opened"):
+        flash_teensy(two_images[0], str(link))
+    monkeypatch.setattr(flash, "load_teensy", lambda *_: link.symlink_to(os.ttyname(host_end)))
+    monkeypatch.setattr(flash, "await_start", lambda console, *_: console.port)
+    assert flash_teensy(two_images[0], str(link)).heard == str(link)
+    os.close(board_end)
+    os.close(host_end)
+
+
+def test_a_teensys_loader_is_kept_from_reserved_flash(two_images, tmp_path):
+    board = tmp_path / "gate.toml"
+    reserved = 'reserved = [{ name = "calibration", start = 0x60400000, size = 4096 }]'
+    board.write_text(f'extends = "teensy41"\n{reserved}', encoding="utf-8")
+    with pytest.raises(EdgesmithError, match=r"'calibration'.*may erase"):
+        flash_teensy(two_images[0], board=board)
