@@ -26,6 +26,7 @@ from . import (
     tuning,
 )
 
+GC_ALLOCATIONS = 5000  # between collections; at the default of 700 they take a fifteenth of a build
 TOPICS = {
     "Start here": ("demo",),
     "1. Get an int8 model": ("convert", "adapt", "train", "tune"),
@@ -78,12 +79,16 @@ for module in (
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows could not take every label
+    gc.set_threshold(GC_ALLOCATIONS)
     try:
         app()
     except EdgesmithError as error:
         sys.exit(f"error: {error.cause}\n{error.remedy}")
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"error: {place}{error.strerror or error}.\nCheck the path, its permissions and free space.")
+        path = error.filename2 or error.filename  # of a rename, the output and not its draft
+        sys.exit(
+            f"error: {f'{path}: ' if path else ''}{error.strerror or error}.\n"
+            "Check the path, its permissions and free space, and that no other program has it open."
+        )
     finally:
         gc.freeze()  # collecting a framework's objects on the way out takes up to a second

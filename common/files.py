@@ -5,8 +5,8 @@ edgesmith wrote it, or with `force`. Commands check both before they start their
 """
 
 import itertools
+import secrets
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -33,10 +33,15 @@ def staged(path: Path, draft_name: str | None = None) -> Iterator[Path]:
     if path.is_dir():
         raise EdgesmithError(f"{path} is a folder.", "Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".edgesmith-") as folder:
-        draft = Path(folder) / (draft_name or path.name)
+    # Not tempfile's: on Windows, a file from its private folder stays closed to other accounts.
+    folder = path.parent / f".edgesmith-{secrets.token_hex(4)}"
+    folder.mkdir()
+    try:
+        draft = folder / (draft_name or path.name)
         yield draft
         draft.replace(path)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_files(contents: Mapping[Path, str | bytes]) -> None:

@@ -3,8 +3,11 @@
 import importlib.util
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..common.errors import EdgesmithError
@@ -78,9 +81,16 @@ class Workspace:
             )
 
 
+@contextmanager
+def temporary_workspace(target: Sequence[str] = TARGET) -> Iterator[Workspace]:
+    """On Windows a virus scanner may still hold a new file at the end, which must not fail the build."""
+    with tempfile.TemporaryDirectory(prefix="edgesmith-", ignore_cleanup_errors=True) as folder:
+        yield Workspace(Path(folder), target)
+
+
 def _zig() -> Path:
     """The program itself: `python -m ziglang` would start an interpreter for each file."""
     package = importlib.util.find_spec("ziglang")
     if package is None or package.origin is None:
         raise EdgesmithError("The C compiler, the ziglang package, is missing.", "Install edgesmith again.")
-    return Path(package.origin).with_name("zig")
+    return Path(package.origin).with_name("zig.exe" if sys.platform == "win32" else "zig")

@@ -3,7 +3,6 @@
 import struct
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 
 from ..common.errors import EdgesmithError
 from ..convert.graph.ir import Graph, Tensor
-from ..firmware_gen.toolchain import Workspace
+from ..firmware_gen.toolchain import Workspace, temporary_workspace
 from ..tasks.runs import Batch, Decoded
 from ..tasks.task import Task
 
@@ -23,8 +22,8 @@ Runner = Callable[[Batch], Callable[[], Decoded]]
 @contextmanager
 def host_runner(graph: Graph, task: Task, files: Mapping[str, str]) -> Iterator[Runner]:
     """`files` are those of `graph`, compiled under the name "model"."""
-    with tempfile.TemporaryDirectory(prefix="edgesmith-", ignore_cleanup_errors=True) as folder:
-        program = _build(graph, task, files, Path(folder))
+    with temporary_workspace(target=()) as workspace:
+        program = _build(graph, task, files, workspace)
         process = subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         to_model, from_model = process.stdin, process.stdout
         assert to_model and from_model
@@ -70,7 +69,7 @@ def _fields(role: str, tensors: Sequence[Tensor]) -> list[tuple[str, np.dtype, t
     return [(f"{role}{index}", tensor.dtype, tensor.shape) for index, tensor in enumerate(tensors)]
 
 
-def _build(graph: Graph, task: Task, files: Mapping[str, str], folder: Path) -> Path:
+def _build(graph: Graph, task: Task, files: Mapping[str, str], workspace: Workspace) -> Path:
     sources = {**files, "host_main.c": Path(__file__).with_name("host_main.c").read_text(encoding="utf-8")}
     program = "model.exe" if sys.platform == "win32" else "model"
     sizes = [
@@ -80,8 +79,7 @@ def _build(graph: Graph, task: Task, files: Mapping[str, str], folder: Path) -> 
     # A fused multiply-add would round differently from the reference.
     flags = ["-O2", "-g0", "-ffp-contract=off", "-DMODEL_PORTABLE", *sizes]
     flags += ["-DKEEPS_INPUT"] * task.output.keeps_input
-    workspace = Workspace(folder, target=())
     workspace.add(sources)
     used = [name for name in sources if name.endswith(".c") and name != "model_image.c"]
     workspace.run([*flags, *used, "-lm", "-o", program])
-    return folder / program
+    return workspace.folder / program

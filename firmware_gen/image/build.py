@@ -1,6 +1,5 @@
 """From a graph to a bootable image: compile, place, link, and add the boot header."""
 
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import inf, isqrt
@@ -17,7 +16,7 @@ from ..targets.board import DEFAULT_BOARD, BoardSpec, Span, load_board
 from ..targets.chip import KIB, Region
 from ..targets.imxrt import soc
 from ..targets.target import target_for
-from ..toolchain import Workspace, shipped
+from ..toolchain import shipped, temporary_workspace
 from .firmware import Firmware
 from .linker_script import linker_script, section_items
 from .start_up import start_up_for
@@ -63,8 +62,7 @@ def build_firmware(
     _check_image_size(graph, spec, space, sum(item.size for item in estimate if item.kind is Kind.WEIGHTS))
     _place(program, [item for item in estimate if item.kind is Kind.DATA], spec, space)
 
-    with tempfile.TemporaryDirectory() as folder:
-        workspace = Workspace(Path(folder))
+    with temporary_workspace() as workspace:
         workspace.add(shipped("board.h"))
         flags = ["-O2", "-DMODEL_PROFILE"] if profile else ["-O2"]
         objects = workspace.compile({**model.files, **application(model)}, flags)

@@ -1,13 +1,11 @@
 """The flasher: a small program that the ROM's downloader loads, and the requests that it serves."""
 
-import tempfile
 from enum import IntEnum
 from functools import cache
-from pathlib import Path
 
 from ...application.protocol import Command
 from ...elf import flatten
-from ...toolchain import Workspace, c_defines, shipped
+from ...toolchain import c_defines, shipped, temporary_workspace
 from ..board import BoardSpec, Span
 from ..chip import KIB
 from ..frames import frame_header
@@ -65,8 +63,7 @@ def build_flasher(board: BoardSpec, over_usb: bool = False) -> bytes:
     files["frame.h"] = frame_header()
     files["flasher.h"] = c_defines({f"FLASHER_{code.name}": code.value for code in (*Request, *Failure)})
     start = ADDRESS + SHORT_HEADER_BYTES
-    with tempfile.TemporaryDirectory() as folder:
-        workspace = Workspace(Path(folder))
+    with temporary_workspace() as workspace:
         script = f"IMAGE_START = {start:#x};\n" + shipped("flasher.ld")["flasher.ld"]
         code = flatten(workspace.link(workspace.compile(files, ["-Oz"]), script), start)
     return (
