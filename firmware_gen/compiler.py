@@ -261,6 +261,7 @@ def _planned(graph: Graph, ram: int | None, target: Target) -> Program:
         return Program(planner.best_trade(fixed_bytes))
     while True:  # the stack is known only once the layers are built
         program = Program(planner.fastest_within(ram - fixed_bytes))
-        if program.ram_bytes <= ram or program.ram_bytes - program.arena_bytes <= fixed_bytes:
+        is_smallest = ram <= fixed_bytes
+        if is_smallest or program.ram_bytes <= ram or program.ram_bytes - program.arena_bytes <= fixed_bytes:
             return program
         fixed_bytes = program.ram_bytes - program.arena_bytes

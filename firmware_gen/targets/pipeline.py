@@ -123,6 +123,8 @@ def same_bank(a: Timing, b: Timing) -> bool | None:
 
 
 _MAY_RUN_EARLY = (Kind.SHIFT, Kind.SIMPLE)
+# Looking a member up in its enum takes as long as the rest of a line in which `Pipeline` uses it.
+_NARROW_STORE, _FLOAT_MAC, _LOAD, _STORE = Kind.NARROW_STORE, Kind.FLOAT_MAC, Unit.LOAD, Unit.STORE
 
 
 class Pipeline:
@@ -146,7 +148,7 @@ class Pipeline:
             return False
         if younger.kind in _FLOAT_TRANSFERS and self.cycle <= self._shadow_end:
             return False
-        if first.unit is second.unit is Unit.LOAD:
+        if first.unit is second.unit is _LOAD:
             return not self._collide(older, younger)
         both_shift = older.uses_shifter and younger.uses_shifter
         return not both_shift and (older.kind, younger.kind) not in self.core.clashes
@@ -156,7 +158,7 @@ class Pipeline:
         for register, use in instruction.sources:
             if (made := results.get(register)) and (cycle := made[0] + made[1][use]) > ready:
                 ready = cycle
-        if instruction.kind is Kind.NARROW_STORE and 0 < len(self._buffered) == self.core.store_buffers:
+        if instruction.kind is _NARROW_STORE and 0 < len(self._buffered) == self.core.store_buffers:
             ready = max(ready, self._buffered[0][0])
         elif instruction.results and instruction.address and self._stored:
             base, offset = instruction.address
@@ -168,9 +170,14 @@ class Pipeline:
         core, older = self.core, self.older
         unit, latency, alone = core.rules[instruction.kind]
         ready = self.operands_ready(instruction)
-        paired = older is not None and ready <= self.cycle and self.can_pair(older, instruction)
-        tail = core.load_tail_cycles if self._after_load and unit not in (Unit.LOAD, Unit.STORE) else 0
-        start = self.cycle if paired else max(ready, self.cycle + (older is not None) + tail)
+        start = self.cycle
+        paired = older is not None and ready <= start and self.can_pair(older, instruction)
+        if not paired:
+            start += older is not None
+            if self._after_load and unit is not _LOAD and unit is not _STORE:
+                start += core.load_tail_cycles
+            if ready > start:
+                start = ready
         if instruction.words:
             alone = max(alone, -(-instruction.words // core.words_a_cycle))
         if (
@@ -179,16 +186,17 @@ class Pipeline:
             and self._runs_early(instruction, start, older if paired else None)
         ):
             latency = core.early_alu
+        last = start + alone - 1 if alone else start
         for register in instruction.results:
-            self._results[register] = start + max(alone - 1, 0), latency
+            self._results[register] = last, latency
             self._stored.pop(register, None)
-        if unit is Unit.STORE:
+        if unit is _STORE:
             self._note_store(instruction, start)
-        if instruction.kind is Kind.FLOAT_MAC:
+        if instruction.kind is _FLOAT_MAC:
             self._shadow_end = start + core.float_mac_shadow
-        self._after_load = unit is Unit.LOAD
+        self._after_load = unit is _LOAD
         if paired or alone or not core.pairs:
-            self.cycle, self.older = start + max(alone, 1), None
+            self.cycle, self.older = last + 1, None
         else:
             self.cycle, self.older = start, instruction
         return start
@@ -209,8 +217,10 @@ class Pipeline:
             has_unit = beside is None or not beside.uses_shifter
         else:
             has_unit = instruction.kind is Kind.SIMPLE and beside is None
-        sources = (self._results.get(register) for register, _ in instruction.sources)
-        return has_unit and all(made[0] + made[1].early <= start for made in sources if made)
+        for register, _ in instruction.sources if has_unit else ():
+            if (made := self._results.get(register)) and made[0] + made[1].early > start:
+                return False
+        return has_unit
 
     def _note_store(self, store: Timing, start: int) -> None:
         core = self.core

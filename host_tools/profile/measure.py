@@ -1,7 +1,9 @@
 """Run a model on a board, and gather its profile."""
 
 import json
+import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,7 @@ from ...common.files import optional_path, refuse_overwrite, write_files
 from ...common.preprocessing import Preprocessing
 from ...convert.describing import Labels
 from ...convert.graph.ir import Graph, Tensor
+from ...convert.graph.operators.definition import count_macs
 from ...convert.loading import load_graph
 from ...firmware_gen.application.server import code_checksum, task_checksums
 from ...firmware_gen.application.sources import application
@@ -30,8 +33,11 @@ from ...tasks.task import Task
 from ..board import Board, Run
 from ..connect import start_virtual
 from ..ports import DEFAULT_BAUD, VIRTUAL
+from .aside import started_aside
 from .page import profile_page
 from .record import LayerProfile, LeastRam, Placed, Profile, Step, read_profile
+
+WORTH_A_PROCESS_MACS = 5_000_000  # below this, starting Python takes much of what overlapping would save
 
 
 def profile_model(
@@ -60,11 +66,11 @@ def profile_model(
     build = partial(build_firmware, graph, application(graph), board, weights_in_flash=weights_in_flash)
     with progress(f"Profiling {graph.name}"):
         if port is None or port == VIRTUAL:
-            profile = _estimate(build(ram=ram, max_ram=max_ram), batch)
-            if not least_ram:
-                return profile
-            least = _estimate(build(max_ram=0), batch)
-            return replace(profile, least_ram=LeastRam(least.ram_bytes, least.cycles, least.ms))
+            second = partial(_least_ram, graph, board, weights_in_flash, batch) if least_ram else lambda: None
+            is_large = sum(map(count_macs, graph.ops)) >= WORTH_A_PROCESS_MACS
+            overlaps = least_ram and is_large and (os.cpu_count() or 1) > 1
+            with started_aside(second) if overlaps else nullcontext(second) as least:
+                return replace(_estimate(build(ram=ram, max_ram=max_ram), batch), least_ram=least())
         with Board(port, graph, baud=baud) as device:
             if device.description.costs:
                 return _of_project(graph, device, batch)
@@ -96,6 +102,12 @@ def is_firmware(source: str | Path) -> bool:
 def _estimate(firmware: Firmware, batch: Batch | None = None) -> Profile:
     with start_virtual(firmware) as device:
         return _measure(firmware, device, batch)
+
+
+def _least_ram(graph: Graph, board: str | Path, weights_in_flash: bool, batch: Batch | None) -> LeastRam:
+    firmware = build_firmware(graph, application(graph), board, weights_in_flash=weights_in_flash, max_ram=0)
+    least = _estimate(firmware, batch)
+    return LeastRam(least.ram_bytes, least.cycles, least.ms)
 
 
 def _measure(firmware: Firmware, device: Board, batch: Batch | None) -> Profile:

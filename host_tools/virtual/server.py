@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -26,12 +27,13 @@ def virtual_port(
     """An open port to a board that has just booted `image`, or to a blank one."""
     spec = load_board(board)
     flash = programmed_flash(spec, image)
-    with (
-        closing(SocketWire(settle_seconds=0)) as wire,
-        open_port(wire.name, spec.uart.baud) as port,
-        VirtualBoard(spec, wire, flash, timed=timed),
-    ):
-        yield port
+    with closing(SocketWire(settle_seconds=0)) as wire:
+        port = open_port(wire.name, spec.uart.baud)
+        try:
+            with VirtualBoard(spec, wire, flash, timed=timed):
+                yield port
+        finally:
+            threading.Thread(target=port.close, daemon=True).start()  # pyserial sleeps for 0.3 s after it
 
 
 @contextmanager

@@ -1,11 +1,16 @@
 """A time and a RAM figure that stand together come from one build."""
 
 import json
+import os
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.firmware_gen.image.build_model import build_model
+from edgesmith.host_tools.profile import measure
+from edgesmith.host_tools.profile.aside import started_aside
 from edgesmith.host_tools.profile.measure import profile_model
 from edgesmith.host_tools.profile.record import read_profile
 from edgesmith.host_tools.virtual.server import virtual_port
@@ -66,3 +71,18 @@ def test_a_profile_without_the_working_ram_gains_its_copies(fastest, tmp_path):
     opened = read_profile(tmp_path / "p.json")
     assert opened.working_ram_bytes == fastest.working_ram_bytes
     assert np.isclose(opened.ram_bytes, fastest.ram_bytes, rtol=0.01)
+
+
+def test_the_build_with_the_least_ram_runs_in_a_process_of_its_own(monkeypatch):
+    here = profile_model("zoo:demo").least_ram
+    monkeypatch.setattr(measure, "WORTH_A_PROCESS_MACS", 0)
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(measure, "start_virtual", mock.Mock(wraps=measure.start_virtual))
+    aside = profile_model("zoo:demo").least_ram
+    assert measure.start_virtual.call_count == 1
+    assert (aside.ram_bytes, aside.cycles) == pytest.approx((here.ram_bytes, here.cycles), rel=0.02)
+
+
+def test_a_call_that_fails_aside_gives_its_error_here():
+    with started_aside(partial(int, "x")) as result, pytest.raises(ValueError, match="invalid literal"):
+        result()

@@ -39,7 +39,7 @@ class Lpuart:
 
     def __init__(self, wiring: Uart, peripherals: Peripherals, core: Processor, line: Line) -> None:
         self.wiring, self._chip, self._line = wiring, peripherals, line
-        self._core, self._timeline, self._stop = core, core.timeline, core.cpu.stop
+        self._clock, self._timeline, self._stop = core.clock, core.timeline, core.cpu.stop
         self._name = f"LPUART{wiring.instance}"
         self._fifo: deque[int] = deque()
         interrupt = reg.INTERRUPTS["LPUART1"] + wiring.instance - 1
@@ -54,13 +54,16 @@ class Lpuart:
     def forget_checks(self) -> None:
         """A clock or a pin may have changed."""
         self._checked: set[str] = set()
-        self._keeps_up = False  # the firmware only listens, and takes no time: nothing can overrun
+        self._keeps_up = False  # the firmware has only listened since the last byte: nothing can overrun
 
     def read(self, _engine: int, offset: int, _size: int) -> int:
         if self._keeps_up and (incoming := self._line.incoming):
             if offset == _WATER:
                 return self._words[_WATER] | _ONE_RECEIVED
-            if offset == _DATA:
+            is_timed = self._clock.counts_blocks
+            if offset == _DATA and (not is_timed or self._clock.has_hardly_run()):
+                if is_timed:
+                    self._timeline.wait(self._byte_seconds)
                 byte = incoming[0]
                 del incoming[0]
                 return byte
@@ -93,7 +96,7 @@ class Lpuart:
                 return reg.UART_DATA["RXEMPT"].mask
             byte = self._fifo.popleft()
             is_behind = self._fifo or self._overrun or self._unheard_seconds
-            self._keeps_up = "rx" in self._checked and not is_behind and not self._core.clock.counts_blocks
+            self._keeps_up = "rx" in self._checked and not is_behind
             return byte
         if offset == _STAT:
             # A driver reads it once for each byte that it sends, and again and again while it listens.
@@ -186,7 +189,7 @@ class Lpuart:
 
     def _catch_up(self) -> None:
         """Bytes that came while the firmware was busy, or sending, fill the receiver and then overrun it."""
-        busy = self._core.clock.busy_cycles() / self._timeline.hz + self._unheard_seconds
+        busy = self._clock.busy_cycles() / self._timeline.hz + self._unheard_seconds
         depth, self._unheard_seconds = self._depth, 0.0
         if busy > depth * self._byte_seconds:
             self._empty_polls = 0

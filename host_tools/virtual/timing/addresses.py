@@ -19,6 +19,7 @@ Symbol = tuple[str, int]
 ONE: Symbol = ("one", 0)
 Sum = dict[Symbol, int]
 _ENTRY_SP: Symbol = ("entry", REGISTERS.index(SP))
+_AT_ENTRY: dict[str, Sum] = {name: {("entry", n): 1} for n, name in enumerate(REGISTERS)}  # never changed
 
 
 @dataclass
@@ -33,18 +34,24 @@ class Stream:
 
 
 def find_streams(block: Sequence[tuple[int, Instruction]], read_word: Callable[[int], int]) -> list[Stream]:
+    if not any(instruction.access for _, instruction in block):
+        return []
     walk = _Walk(read_word)
     for address, instruction in block:
         walk.step(address, instruction)
     solved = walk.solve_unknowns()
     streams: dict[object, Stream] = {}
     for address, access in walk.accesses:
-        total = _combine(*((solved.get(symbol, {symbol: 1}), factor) for symbol, factor in address.items()))
+        if solved.keys().isdisjoint(address):
+            total = dict(address)
+        else:
+            total = _combine(*((solved.get(symbol, {symbol: 1}), n) for symbol, n in address.items()))
         constant = total.pop(ONE, 0)
         terms = tuple(sorted(term for term in total.items() if term[0][0] != "unknown"))[:MAX_TERMS]
         is_exact = len(terms) == len(total)
         key = (terms, access.is_store, is_exact, (constant + 0x8000) >> 16)
-        stream = streams.setdefault(key, Stream(terms, constant, access.is_store, is_exact))
+        if (stream := streams.get(key)) is None:
+            stream = streams[key] = Stream(terms, constant, access.is_store, is_exact)
         stream.accesses.append((constant - stream.origin, access))
     return list(streams.values())
 
@@ -66,7 +73,7 @@ class _Walk:
 
     def __init__(self, read_word: Callable[[int], int]) -> None:
         self.read_word = read_word
-        self.values: dict[str, Sum] = {name: {("entry", n): 1} for n, name in enumerate(REGISTERS)}
+        self.values = dict(_AT_ENTRY)
         self.slots: dict[int, Sum] = {}
         self.accesses: list[tuple[Sum, Access]] = []
         self._serial = count()
@@ -93,7 +100,8 @@ class _Walk:
         """A value that is still in a register at the end, give or take known amounts, follows from it."""
         solved: dict[Symbol, Sum] = {}
         for number, register in enumerate(REGISTERS):
-            value = self.values[register]
+            if (value := self.values[register]) is _AT_ENTRY[register]:
+                continue
             unknowns = [symbol for symbol in value if symbol[0] == "unknown"]
             if len(unknowns) == 1 and value[unknowns[0]] == 1:
                 solved[unknowns[0]] = _combine(({("exit", number): 1, unknowns[0]: 1}, 1), (value, -1))

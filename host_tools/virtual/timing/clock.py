@@ -86,16 +86,24 @@ class ModelledClock:
         self._price()
         return self.cycles.total
 
+    def has_hardly_run(self) -> bool:
+        """Whether `busy_cycles` would be 0. If so, this stands for that call."""
+        blocks = self._priced + len(self._blocks)
+        if blocks - self._mark[0] > SHORT_GAP_BLOCKS:
+            return False
+        self._mark = (blocks, self._priced, self.cycles.working)
+        return True
+
     def busy_cycles(self) -> float:
         """Cycles at work since the last call, or 0 if the core has hardly run."""
-        blocks, cycles = self._priced + len(self._blocks), 0.0
+        if self.has_hardly_run():
+            return 0.0
+        blocks = self._priced + len(self._blocks)
         run_then, priced_then, cycles_then = self._mark
-        if blocks - run_then > SHORT_GAP_BLOCKS:
-            self._price()
-            # Some of what has been priced since then had already run.
-            cycles = (self.cycles.working - cycles_then) * (blocks - run_then) / (blocks - priced_then)
+        self._price()
         self._mark = (blocks, self._priced, self.cycles.working)
-        return cycles
+        # Some of what has been priced since then had already run.
+        return (self.cycles.working - cycles_then) * (blocks - run_then) / (blocks - priced_then)
 
     def set_caches(self, instructions: bool, data: bool) -> None:
         self._price()

@@ -80,7 +80,10 @@ def decode(code: bytes, address: int) -> list[tuple[int, Instruction]]:
         if mnemonic[0] in "bc" and "#0x" in operands and _BRANCH.fullmatch(mnemonic.split(".")[0]):
             operands = operands.rpartition("#")[0]  # without their targets, equal branches are described once
         decoded.append((at, _describe(mnemonic, operands, under_it > 0)))
-        under_it = len(mnemonic) - 1 if _IF_THEN.fullmatch(mnemonic) else max(under_it - 1, 0)
+        if under_it:
+            under_it -= 1
+        elif mnemonic[0] == "i" and _IF_THEN.fullmatch(mnemonic):
+            under_it = len(mnemonic) - 1
     return decoded
 
 
@@ -107,6 +110,8 @@ def _describe(mnemonic: str, operands: str, under_it: bool) -> Instruction:
         instruction = Instruction(timing, registers[:1])
     else:
         instruction = _arithmetic(name, operands, registers)
+    if not under_it and not name.startswith("v"):
+        return instruction
     access = instruction.access and replace(instruction.access, is_conditional=under_it)
     return replace(instruction, access=access, uses_fpu=name.startswith("v"), is_conditional=under_it)
 

@@ -144,7 +144,7 @@ def _misalignment_costs(stream: Stream) -> list[int]:
         if access.must_align and access.is_conditional:
             continue  # it may be skipped for that very reason
         cost = _FORBIDDEN if access.must_align else 0 if access.is_store else CORTEX_M7.unaligned_load_cycles
-        for low_bits in range(4):
+        for low_bits in range(4) if cost and access.width > 1 else ():
             costs[low_bits] += cost * bool((low_bits + distance) % access.width)
     return costs
 
