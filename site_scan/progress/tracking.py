@@ -193,7 +193,7 @@ def _row(
         status = "built" if before == 1 else "partial"
         verdict = Verdict(status, before, seen=verdict.seen, note="seen earlier")
     elif before == 1 and is_behind:
-        verdict = replace(verdict, note="was built earlier")
+        verdict = replace(verdict, note="; ".join(filter(None, (verdict.note, "was built earlier"))))
     due = work.task.finish if work.task else None
     days_late = max(0, (date - due).days) if due and is_behind else 0
     found = verdict.deviation

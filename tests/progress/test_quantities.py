@@ -1,10 +1,13 @@
 import json
 from datetime import date
+from types import SimpleNamespace
 
 import pytest
+from edgesmith.site_scan.progress.evidence.verdicts import Verdict
 from edgesmith.site_scan.progress.previous import last_seen, read_earlier
 from edgesmith.site_scan.progress.quantities import Quantity, Work, counted, quantity_of
 from edgesmith.site_scan.progress.schedule.tasks import Task
+from edgesmith.site_scan.progress.tracking import _row
 
 WALLS = Task("1", "Walls", date(2026, 3, 1), date(2026, 3, 10))
 
@@ -28,3 +31,10 @@ def test_of_several_earlier_results_the_latest_sight_counts(tmp_path):
         (tmp_path / day).write_text(json.dumps({"version": 1, "date": day, "elements": elements}), "utf-8")
     earlier = read_earlier([tmp_path / day for day in weeks], {"a", "b"}, date(2026, 4, 1))
     assert last_seen(earlier) == {"a": 1.0, "b": 0.6}
+
+
+def test_an_earlier_verdict_does_not_hide_why_a_wall_is_missing():
+    wall = SimpleNamespace(guid="a", name="Wall", kinds=["IfcWall"], storey="", file="", parts=())
+    shuttered = Verdict("missing", 0.0, note="in formwork")
+    row = _row(wall, Work("a", "IfcWall", 10, WALLS), shuttered, 1.0, date(2026, 4, 1), 0.05)
+    assert row.note == "in formwork; was built earlier"
