@@ -69,6 +69,16 @@ class Loadable:
                     return address + at
         return None
 
+    @property
+    def gaps(self) -> tuple[range, ...]:
+        """What lies between the parts, in offsets from the start."""
+        gaps, reached = [], self.start
+        for address, data in self.parts:
+            if address > reached:
+                gaps.append(range(reached - self.start, address - self.start))
+            reached = max(reached, address + len(data))
+        return tuple(gaps)
+
     def flat(self, start: int) -> bytes:
         image = bytearray(ERASED * (self.end - start))
         for address, data in self.parts:

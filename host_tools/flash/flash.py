@@ -15,10 +15,11 @@ from ...firmware_gen.targets.imxrt.boot_header import image_space
 from ...firmware_gen.targets.imxrt.boot_image import BootImage, cannot_boot, read_capped, read_image
 from ...firmware_gen.targets.imxrt.pins import ROM_UART
 from ..ports import FAST_BAUD, open_port, reopen_port, reporting_loss
+from .device import FlashDevice
 from .downloader import Downloader
 from .drive import copy_to_drive, find_drive
 from .probe import probe_flash
-from .programming import program
+from .programming import Programmed, program
 from .serial_flash import SerialFlash
 from .starting import await_start
 from .teensy import load_teensy
@@ -89,7 +90,7 @@ def flash_serial(
         device, has_left = SerialFlash(link, spec), False
         try:
             device.connect(baud, image)
-            done = program(device, spec.flash, address - spec.chip.flash_base, data, verify, backup)
+            done = _program(device, spec, address, data, image, verify, backup)
             has_left = image is not None and device.start(image)
         finally:
             if not has_left:
@@ -117,7 +118,7 @@ def flash_usb(
     with _console(port, spec) as console, UsbDownloader(spec) as rom:
         device = UsbFlash(rom, spec)
         try:
-            done = program(device, spec.flash, address - spec.chip.flash_base, data, verify, backup)
+            done = _program(device, spec, address, data, image, verify, backup)
         except EdgesmithError:
             with suppress(EdgesmithError):
                 device.flush()  # a last write may mark the job as unfinished
@@ -180,9 +181,9 @@ def flash_probe(
     restore: bool = False,
 ) -> Flashed:
     spec = _require(board, "probe")
-    address, data, _ = _contents(file, spec, backup, restore)
+    address, data, image = _contents(file, spec, backup, restore)
     with probe_flash(spec, probe_id) as device:
-        done = program(device, spec.flash, address - spec.chip.flash_base, data, verify, backup)
+        done = _program(device, spec, address, data, image, verify, backup)
         device.start()
     return Flashed(
         "probe", address, len(data), verify, False, done.sectors, done.sectors_written, "", restore
@@ -201,6 +202,19 @@ def flash_drive(file: Source, drive: str | Path | None = None, board: Board = DE
     with progress("Copying"):
         copy_to_drive(image.data, Path(drive) if drive else find_drive())
     return Flashed("drive", image.address, len(image.data), False, False)
+
+
+def _program(
+    device: FlashDevice,
+    board: BoardSpec,
+    address: int,
+    data: bytes,
+    image: BootImage | None,
+    verify: bool,
+    backup: str | Path | None,
+) -> Programmed:
+    offset, gaps = address - board.chip.flash_base, image.gaps if image else ()
+    return program(device, board.flash, offset, data, verify, backup, gaps)
 
 
 def _require(board: Board, method: str) -> BoardSpec:

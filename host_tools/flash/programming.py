@@ -1,5 +1,6 @@
 """The order in which flash is changed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,13 +26,15 @@ def program(
     data: bytes,
     verify: bool = True,
     backup: str | Path | None = None,
+    gaps: Sequence[range] = (),
 ) -> Programmed:
     """Until the last write the boot header is blank, so a board that is cut off boots into its downloader."""
     sector = flash.sector
     put_back_neighbours(device, sector)
-    wanted = sector_checksums(data, sector)
     with progress("Comparing"):
         found = device.checksums(offset, len(data))
+        data = _with_gaps_kept(device, sector, offset, data, gaps, found)
+    wanted = sector_checksums(data, sector)
     if backup is not None:
         with progress("Saving the backup", len(data)) as advance:
             write_file(Path(backup), device.read(offset, len(data), advance))
@@ -55,6 +58,19 @@ def program(
     if verify:
         _compare(device.checksums(offset, len(header)), wanted[:1], offset, sector)
     return Programmed(len(wanted), len(rewritten))
+
+
+def _with_gaps_kept(
+    device: FlashDevice, sector: int, offset: int, data: bytes, gaps: Sequence[range], found: list[int]
+) -> bytes:
+    """A sector for which the file has no byte may hold the user's data, so it stays as it is."""
+    kept, (blank,) = bytearray(data), sector_checksums(ERASED * sector, sector)
+    for gap in gaps:
+        used = [at for at in range(-(-gap.start // sector), gap.stop // sector) if found[at] != blank]
+        if used:
+            start, end = used[0] * sector, (used[-1] + 1) * sector
+            kept[start:end] = device.read(offset + start, end - start, unwatched)
+    return bytes(kept)
 
 
 def _runs(starts: list[int], sector: int, erase_bytes: int) -> list[range]:

@@ -11,9 +11,11 @@ from unittest import mock
 import pytest
 import serial
 from edgesmith.common.errors import EdgesmithError
+from edgesmith.firmware_gen.elf import intel_hex
 from edgesmith.firmware_gen.targets.board import load_board
 from edgesmith.firmware_gen.targets.imxrt.boot_image import read_image
-from edgesmith.host_tools.flash import flash, starting, teensy
+from edgesmith.host_tools.flash import flash as ways
+from edgesmith.host_tools.flash import starting, teensy
 from edgesmith.host_tools.flash.flash import (
     default_method,
     flash_serial,
@@ -58,6 +60,19 @@ def test_a_large_image_in_few_connections_and_with_no_uart(two_images, tmp_path)
         assert flash.read(0, 1 << 20) == image + before[len(image) :]
         assert (tmp_path / "old.bin").read_bytes() == before[: len(image)]
         assert done.verified and rom.counts["connections"] < 16 and not board.faults
+
+
+def test_sectors_that_a_hex_file_leaves_out_are_kept(two_images):
+    image, far, base = two_images[0], 128 << 10, EVK.chip.flash_base
+    records = intel_hex(image, base).splitlines(keepends=True)[:-1]
+    file = "".join(records) + intel_hex(b"settings", base + far)
+    gap = slice(-(-len(image) // 4096) * 4096, far)
+    flash = used_flash()
+    before = flash.read(0, far)
+    with usb_board(EVK, flash):
+        assert flash_usb(file.encode()).verified
+    after = flash.read(0, far + 8)
+    assert after.startswith(image) and after.endswith(b"settings") and after[gap] == before[gap]
 
 
 def test_the_start_is_confirmed_only_on_a_console(two_images):
@@ -192,7 +207,7 @@ def test_a_teensy(two_images, tmp_path, monkeypatch, script, message):
 
 def test_a_teensys_old_firmware_does_not_confirm_the_start(two_images, monkeypatch):
     with serial.serial_for_url("loop://", timeout=0.01) as console:
-        monkeypatch.setattr(flash, "load_teensy", lambda *_: console.write(b"Inference time: 5 us\r\n"))
+        monkeypatch.setattr(ways, "load_teensy", lambda *_: console.write(b"Inference time: 5 us\r\n"))
         monkeypatch.setattr(starting, "OTHERS_SECONDS", 0.1)
         assert not flash_teensy(two_images[0], console).started
 
@@ -200,12 +215,12 @@ def test_a_teensys_old_firmware_does_not_confirm_the_start(two_images, monkeypat
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pty")
 def test_a_teensys_own_port_is_opened_once_it_is_back(two_images, tmp_path, monkeypatch):
     link, (board_end, host_end) = tmp_path / "ttyACM0", os.openpty()
-    monkeypatch.setattr(flash, "CONSOLE_RETURN_SECONDS", 0.1)
-    monkeypatch.setattr(flash, "load_teensy", lambda *_: None)
+    monkeypatch.setattr(ways, "CONSOLE_RETURN_SECONDS", 0.1)
+    monkeypatch.setattr(ways, "load_teensy", lambda *_: None)
     with pytest.raises(EdgesmithError, match=r"on the board, but .* cannot be opened"):
         flash_teensy(two_images[0], str(link))
-    monkeypatch.setattr(flash, "load_teensy", lambda *_: link.symlink_to(os.ttyname(host_end)))
-    monkeypatch.setattr(flash, "await_start", lambda console, *_: console.port)
+    monkeypatch.setattr(ways, "load_teensy", lambda *_: link.symlink_to(os.ttyname(host_end)))
+    monkeypatch.setattr(ways, "await_start", lambda console, *_: console.port)
     assert flash_teensy(two_images[0], str(link)).heard == str(link)
     os.close(board_end)
     os.close(host_end)

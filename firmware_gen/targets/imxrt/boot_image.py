@@ -1,7 +1,7 @@
 """Reading an image, and checking that it is whole and meant for a board."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ....common.errors import EdgesmithError
@@ -22,6 +22,7 @@ class BootImage:
     entry: int  # the reset handler, with the Thumb bit
     stack: int | None  # None if the IVT names the reset handler, and not a vector table
     dcd: bytes
+    gaps: tuple[range, ...] = ()  # offsets for which a .hex or .elf has no bytes
 
 
 class _NoFlashConfig(Exception):
@@ -38,8 +39,8 @@ def read_image(source: bytes | Path, board: BoardSpec, in_ram: bool = False) -> 
         return EdgesmithError(f"{name} is not an image for the {board.name}: {why}.", remedy)
 
     try:
-        data = _flat(data, board)
-        image = _parse(data, board)
+        data, gaps = _flat(data, board)
+        image = replace(_parse(data, board), gaps=gaps)
     except _NoFlashConfig as error:
         raise refusal(
             "it is linked for flash, but lacks the FlexSPI configuration block that the ROM boots by",
@@ -83,15 +84,15 @@ def cannot_boot(board: BoardSpec) -> EdgesmithError:
     )
 
 
-def _flat(data: bytes, board: BoardSpec) -> bytes:
+def _flat(data: bytes, board: BoardSpec) -> tuple[bytes, tuple[range, ...]]:
     loadable = read_loadable(data)
     if loadable is None:
-        return data
+        return data, ()
     if loadable.end - loadable.start > max(board.flash.size, MIB):
         raise ValueError(
             f"it loads from {loadable.start:#010x} to {loadable.end:#010x}, which no one memory holds"
         )
-    return loadable.flat(loadable.start)
+    return loadable.flat(loadable.start), loadable.gaps
 
 
 def _parse(data: bytes, board: BoardSpec) -> BootImage:
