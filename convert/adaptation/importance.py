@@ -93,7 +93,9 @@ def observe(graph: Graph, readers: dict[Op, Reader], batch: Batch) -> None:
         ):
             shape = (-1, data_input(op).size // readers[op].width, readers[op].width)
             x = inputs[op].numpy().reshape(shape)
-            effects = np.einsum("spc,spc->sc", x - x.mean(axis=(0, 1)), gradient.numpy().reshape(shape))
+            effects = np.einsum(
+                "spc,spc->sc", x - x.mean(axis=(0, 1)), np.reshape(np.asarray(gradient), shape)
+            )
             readers[op].observe(x.reshape(-1, shape[2]), effects)
     for reader in readers.values():
         reader.settle()

@@ -8,6 +8,7 @@ import numpy as np
 from ...common.console import track
 from ..graph.evaluation import prepare
 from ..graph.ir import Graph, Op, Tensor
+from ..graph.loop import Loop
 from ..graph.operators.definition import count_macs
 from ..samples import Batch, Samples
 
@@ -37,7 +38,7 @@ def output_losses(graph: Graph, changes: Sequence[Change], batch: Batch, read: R
     work = sum(tensor.size for tensor in computed) + sum(map(count_macs, graph.ops)) / _MACS_A_VALUE
     count = int(np.clip(_MOST_WORK / (work * len(changes) + 1), _FEWEST_SAMPLES, _MOST_SAMPLES))
     trials = _Trials(graph, [x[: min(count, Samples.fitting(_HELD_BYTES, computed))] for x in batch])
-    most = max(_MOST_CALLS // (len(graph.ops) * len(trials.parts)), 8)
+    most = max(_MOST_CALLS // (sum(map(_calls, graph.ops)) * len(trials.parts)), 8)
     expected, losses = read(trials.run(Change())), np.zeros(len(changes))
     # In a very long model, neighbours are tried together and share the blame.
     for group in track(np.array_split(np.arange(len(changes)), min(most, len(changes))), "Ranking layers"):
@@ -53,6 +54,11 @@ def output_losses(graph: Graph, changes: Sequence[Change], batch: Batch, read: R
 def rounding_to(scale: float, zero_point: int, dtype: np.dtype) -> Callable[[np.ndarray], np.ndarray]:
     low, high = ((level - zero_point) * scale for level in (np.iinfo(dtype).min, np.iinfo(dtype).max))
     return lambda x: np.rint(x.clip(low, high) / np.float32(scale)) * np.float32(scale)
+
+
+def _calls(op: Op) -> int:
+    loop = Loop.of(op) if op.kind == "WHILE" else None
+    return loop.steps * len(loop.ops) if loop else 1
 
 
 def _relative_power(got: np.ndarray, wanted: np.ndarray) -> float:
