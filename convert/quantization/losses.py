@@ -57,8 +57,7 @@ def rounding_to(scale: float, zero_point: int, dtype: np.dtype) -> Callable[[np.
 
 
 def _calls(op: Op) -> int:
-    loop = Loop.of(op) if op.kind == "WHILE" else None
-    return loop.steps * len(loop.ops) if loop else 1
+    return op.option("steps") * len(Loop.of(op).ops) if op.option("steps") else 1
 
 
 def _relative_power(got: np.ndarray, wanted: np.ndarray) -> float:

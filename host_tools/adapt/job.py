@@ -15,8 +15,8 @@ from .meter import Meter
 from .record import Step, step_of
 
 _NEW_CLASS_EPOCHS, _NEW_CLASS_RATE = 40, 0.05
-_LEAST_EPOCHS, _MOST_EPOCHS = 4, 60
-_USUAL_WORK = 3e13  # MACs of the original model, over all the samples that are seen
+_LEAST_EPOCHS, _MOST_EPOCHS = 4, 150
+_USUAL_WORK = 3.5e13  # MACs of the original model, over all the samples that are seen
 _CORRECTIONS = 2
 
 
