@@ -29,10 +29,8 @@ def main() -> None:
     max_ms = None
     if options.speedup:
         calibration = edgesmith.open_data(options.data, "train").subset(100)
-        max_ms = (
-            edgesmith.profile_model(options.model, calibration=calibration, least_ram=False).ms
-            / options.speedup
-        )
+        ms = edgesmith.profile_model(options.model, calibration=calibration, least_ram=False).ms
+        max_ms = round(ms / options.speedup, 3)  # the same each time, or a run could not resume
     start = cpu_minutes()
     with tempfile.TemporaryDirectory() as scratch:
         result = edgesmith.adapt_model(
