@@ -118,7 +118,7 @@ def virtual_board(
 
 @app.command()
 def flash(
-    firmware: Annotated[Path, typer.Argument(metavar="FW.bin", help="Or a .hex or .elf.")],
+    firmware: Annotated[Path, typer.Argument(metavar="FW.bin", help="The firmware: .bin, .hex or .elf.")],
     port: Annotated[str | None, typer.Option(help="Serial port or URL. Default: found by USB id.")] = None,
     usb: Annotated[
         bool, typer.Option("--usb", help="Go through the ROM's USB port; --port is then only listened at.")

@@ -6,6 +6,7 @@ from pathlib import Path
 import edgesmith
 import pytest
 import typer
+from edgesmith.cli import reference
 from edgesmith.cli.main import TOPICS, app
 
 ROOT = Path(__file__).parents[1]
@@ -38,6 +39,10 @@ def test_the_help_and_the_api_page_list_every_command():
     commands = set(typer.main.get_command(app).commands)
     assert {name for names in TOPICS.values() for name in names} == commands
     assert set(re.findall(r"^\| `(\w+)", API, re.MULTILINE)) == commands
+
+
+def test_the_page_of_commands_is_up_to_date():
+    assert (ROOT / "docs" / "commands.md").read_text(encoding="utf-8") == reference.page(), reference.__doc__
 
 
 def test_every_name_on_the_api_page_imports():
