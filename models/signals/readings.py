@@ -54,11 +54,15 @@ def read_readings(data: Path, options: TaskOptions) -> Readings:
 
     lengths = np.array([len(signal) for signal in logs.signals])
     fitting = max(shortest, int(SHARE_OF_A_LOG * np.quantile(lengths, 0.1, method="lower")))
+    stretch = np.repeat(np.arange(len(lengths)), lengths - shortest + 1)
+    ends = np.arange(logs.count) - logs.starts[stretch] + shortest  # the readings up to each answer
+    # A class that comes only at the start of logs, or only in short ones, must still end some windows.
+    for number in np.unique(answers[answers >= 0]) if task == "classify" else ():
+        fitting = min(fitting, int(np.quantile(ends[answers == number], SHARE_OF_A_LOG)))
     window = options.window or min(USUAL_WINDOWS[task], fitting)
     if lengths.max() < window:
         raise replace(logs.windowing, window=window).too_short(data, False)
-    stretch = np.repeat(np.arange(len(lengths)), lengths - shortest + 1)
-    steps = np.arange(logs.count) - logs.starts[stretch] - (window - shortest)
+    steps = ends - window
     is_known = np.isfinite(answers).all(axis=1) if task == "regress" else answers >= 0
     kept = np.flatnonzero((steps >= 0) & is_known)
     starts = (np.cumsum(lengths) - lengths)[stretch] + steps

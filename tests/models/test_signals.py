@@ -113,6 +113,15 @@ def test_a_window_takes_its_answer_from_its_last_row(logs):
     assert not set(readings.files[lesson.training]) & set(readings.files[lesson.validation])
 
 
+def test_the_usual_window_leaves_room_for_a_class_that_only_starts_a_log(tmp_path):
+    for number in range(4):
+        rows = "".join(f"{row % 7},{'idle' if row < 40 else 'busy'}\n" for row in range(400))
+        (tmp_path / f"{number}.csv").write_text("heat,state\n" + rows, encoding="utf-8")
+    lesson = Logs(tmp_path, TaskOptions(target="state"))
+    assert lesson.options.window <= 32
+    assert set(lesson.readings.answers[lesson.training]) == {0, 1}
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_speaker_is_on_one_side_and_every_class_on_both(seed):
     rng = np.random.default_rng(seed)
