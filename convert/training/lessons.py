@@ -7,6 +7,7 @@ import numpy as np
 from ...common.console import note
 from ...common.data import Dataset
 from ...common.errors import EdgesmithError
+from ...models.signals.splitting import hold_back
 from ...tasks.inputs.windows import Windows
 from ...tasks.task import Task
 from ..accuracy import class_targets
@@ -30,7 +31,7 @@ class Lesson:
     labels: np.ndarray | None  # of the first output, as [samples, positions]; negative where there is none
     trained: np.ndarray  # the numbers of the samples
     held_out: np.ndarray
-    held_out_examples: Dataset  # those, as the data has them
+    held_out_examples: Dataset | None  # those, as the data has them; None if they are not whole files
     flips: bool = False
     teacher: Graph | None = None
     teacher_inputs: Batch | None = None  # if it takes pictures of another size
@@ -46,11 +47,13 @@ class Lesson:
         positions = np.asarray(runs.targets)
         targets = None if examples.targets is None else examples.targets[positions]
         samples = Samples(replace(runs, targets=targets), graph)
-        held_out, trained = _split(_files_of(examples)[positions], seed)
-        labels = class_targets(samples)
-        return Lesson(
-            samples, _read_inputs(samples), labels, trained, held_out, examples.take(positions[held_out])
+        labels, files = class_targets(samples), _files_of(examples)[positions]
+        classes = labels[:, 0] if labels is not None and labels.shape[1] == 1 else np.zeros(len(files), int)
+        held_out, trained = _split(files, classes.clip(min=0), seed)
+        unseen = (
+            None if np.isin(files[held_out], files[trained]).any() else examples.take(positions[held_out])
         )
+        return Lesson(samples, _read_inputs(samples), labels, trained, held_out, unseen)
 
     @property
     def are_pictures(self) -> bool:
@@ -93,14 +96,16 @@ def _files_of(examples: Dataset) -> np.ndarray:
     return examples.indices
 
 
-def _split(files: np.ndarray, seed: int) -> list[np.ndarray]:
-    """The samples to hold out and those to train on. Where one file is too much to spare, the last ones."""
+def _split(files: np.ndarray, classes: np.ndarray, seed: int) -> list[np.ndarray]:
+    """The samples to hold out and those to train on. If no file can be spared, the last of each class."""
     random, count = np.random.default_rng(seed), min(len(files) // 10, _MOST_HELD_OUT)
-    is_held = np.isin(
-        files, random.permutation(np.unique(files))[: max(len(np.unique(files)) * count // len(files), 1)]
-    )
-    if is_held.sum() > 3 * count:
-        is_held = np.arange(len(files)) >= len(files) - count
+    if len(np.unique(files)) == len(files):
+        is_held = np.isin(files, random.permutation(np.unique(files))[:count])
+    else:
+        is_held = hold_back(files, classes, count / len(files), seed)
+    if not is_held.any():
+        for rows in (np.flatnonzero(classes == number) for number in np.unique(classes)):
+            is_held[rows[len(rows) - count * len(rows) // len(files) :]] = True
     return [random.permutation(np.flatnonzero(flags)) for flags in (is_held, ~is_held)]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...common.console import note
 from ...common.errors import EdgesmithError
 from ...common.files import protect_users_file, refuse_overwrite, write_files
 from ...common.html_report import is_our_page
@@ -60,7 +61,7 @@ def adapt_model(
     _check_request(output, new_classes, limits, epochs, seed)
     for path, is_ours in {page: is_our_page, journal_path: is_journal, unfinished: _is_unfinished}.items():
         protect_users_file(path, force, is_ours)
-    for path in (output, page):
+    for path in (output, page, unfinished):
         refuse_overwrite(path, [x for x in (model, data, labels, board) if isinstance(x, str | Path)])
     meter = Meter(board, *limits)
     if isinstance(data, str | Path) and not Path(data).exists():  # before the wait for a framework
@@ -96,6 +97,8 @@ def adapt_model(
         )
     write_files({output: content, page: adaptation_page(result)})
     journal_path.unlink(missing_ok=True)
+    if max_ram:
+        note(f"Give `build` --max-ram {max_ram} too. Without it, a build takes more RAM to be faster.")
     return result
 
 

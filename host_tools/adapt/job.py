@@ -41,7 +41,11 @@ class Job:
             stage, quantized = self._finished(replace(stage, name="New classes", graph=graph))
         school = replace(self.school, lesson=replace(self.school.lesson, teacher=stage.graph))
         stage = self._noted(replace(stage, school=school))
-        return self._shrunk(stage) if self.meter.exceeded(stage.use) else quantized
+        if self.meter.exceeded(stage.use):
+            return self._shrunk(stage)
+        if np.isfinite(self.meter.limits).any():
+            note("That is within the budget, so no channel is removed.")
+        return quantized
 
     def _shrunk(self, start: Stage) -> Graph:
         meter, count = self.meter, self.school.steps(self.epochs or self.usual_epochs)
@@ -66,5 +70,8 @@ class Job:
 
     def _noted(self, stage: Stage) -> Stage:
         self.steps.append(step_of(stage))
-        note(f"{stage.name}: {self.meter.describe(stage.use)}. {self.steps[-1].describe()}")
+        is_compared = len(self.steps) > 1 or self.steps[0].accuracy is not None  # the first is the teacher
+        note(
+            f"{stage.name}: {self.meter.describe(stage.use)}." + f" {self.steps[-1].describe()}" * is_compared
+        )
         return stage

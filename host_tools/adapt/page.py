@@ -15,7 +15,11 @@ def adaptation_page(result: Adaptation) -> str:
     # Without labels the original has no error, and so no place on the chart.
     steps = result.steps if has_labels else result.steps[1:] or result.steps
     values = [100 * (step.accuracy or 0) if has_labels else step.signal_db or 0 for step in steps]
-    tested = [(x.ms, 100 * x.accuracy) for x in (result.before, result.after) if x.accuracy is not None]
+    tested = [
+        (x.ms, 100 * x.accuracy)
+        for x in (result.before, result.after)
+        if has_labels and x.accuracy is not None
+    ]
     heights = [*values, *(value for _, value in tested)]
     low, high = 4 * np.floor(min(heights) / 4 - 0.25), 4 * np.ceil(max(heights) / 4 + 0.01)
     longest = 1.1 * max(result.original_ms, result.max_ms or 0, *(step.ms for step in steps))

@@ -114,7 +114,7 @@ def figures_of(graph: Graph, meter: Meter, test: Dataset | None) -> Figures:
 def step_of(stage: "Stage") -> Step:
     lesson = stage.school.lesson
     batch, count = lesson.batch(lesson.held_out), len(lesson.held_out)
-    if lesson.labels is not None:
+    if lesson.labels is not None and lesson.held_out_examples is not None:
         return Step(
             stage.name,
             float(stage.use[0]),

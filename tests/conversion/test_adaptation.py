@@ -1,5 +1,6 @@
 """`adapt`: tied channels, budgets, new classes, and resuming."""
 
+import shutil
 import signal
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from edgesmith.common.data import wrap_arrays
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.accuracy import agreement
 from edgesmith.convert.adaptation.channels import Channels
+from edgesmith.convert.adaptation.material import open_material
 from edgesmith.convert.adaptation.pruning import Pruning
 from edgesmith.convert.adaptation.school import School
 from edgesmith.convert.adaptation.surgery import resized, trainable
@@ -17,18 +19,25 @@ from edgesmith.convert.describing import with_task
 from edgesmith.convert.graph.ir import Graph
 from edgesmith.convert.graph.operators.definition import count_macs
 from edgesmith.convert.graph.writer import write_tflite
+from edgesmith.convert.importers.opening import open_source
 from edgesmith.convert.loading import load_graph
 from edgesmith.convert.training.journal import Journal
 from edgesmith.convert.training.lessons import Lesson
 from edgesmith.convert.training.loop import Trainer
 from edgesmith.convert.weights import bias_of, with_weights
+from edgesmith.firmware_gen.targets.board import DEFAULT_BOARD
 from edgesmith.host_tools.adapt.adapt import adapt_model
+from edgesmith.host_tools.adapt.meter import Meter
 from edgesmith.host_tools.profile.measure import profile_model
 from edgesmith.tasks.labels import labels_from_metadata
+from edgesmith.tasks.options import TaskOptions
+from edgesmith.tasks.sound.recipe import AudioRecipe
 from edgesmith.tasks.task import Task
 from PIL import Image
 from support.conversions import FloatModel
-from support.graphs import run_tflm
+from support.graphs import GraphBuilder, run_tflm
+from support.operator_cases import post_process
+from support.small_models import saved
 
 
 def macs(graph):
@@ -159,19 +168,82 @@ def test_what_cannot_work_is_refused_before_training(colours):
         adapt_model(*colours, new_classes=True)
 
 
-def test_whole_logs_are_held_out(tmp_path):
-    for number in range(20):
-        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
-        (folder / f"{number}.csv").write_text(f"{number},0\n" * 40, encoding="utf-8")
+def material_of(model, data, task=None, new_classes=False):
+    return open_material(open_source(model, None, ".keras"), data, task, None, None, new_classes, 0)
+
+
+def test_accuracy_is_never_measured_on_what_was_trained_on(colours, tmp_path):
+    model, data = colours[0], tmp_path / "parts"
+    shutil.copytree(colours[1], data / "train")
+    material = material_of(model, data, new_classes=True)
+    assert sorted(material.test.indices) == sorted(material.lesson.held_out)
+
+    shutil.copytree(colours[1], data / "test")
+    assert material_of(model, data, new_classes=True).test.split == "test"
+    (data / "test" / "red").rename(data / "test" / "pink")
+    with pytest.raises(EdgesmithError, match=r"'pink' .* is not among"):
+        material_of(model, data, new_classes=True)
+    shutil.rmtree(data / "train")
+    with pytest.raises(EdgesmithError, match="only a test part"):
+        material_of(model, data, new_classes=True)
+
+
+@pytest.mark.parametrize(("classes", "logs", "spared"), [(2, 10, 2), (3, 2, 3), (3, 1, 0), (10, 1, 0)])
+def test_whole_logs_of_every_class_are_held_out(tmp_path, classes, logs, spared):
+    for number in range(classes * logs):
+        (folder := tmp_path / "logs" / f"class {number % classes}").mkdir(exist_ok=True, parents=True)
+        (folder / f"{number}.csv").write_text(f"{number},0\n" * 160, encoding="utf-8")
     model = FloatModel(8, 2)
-    graph = with_task(
-        Graph(model.ops, [model.x], [model.unary("SOFTMAX", model.scores(model.x, 2))]), data=tmp_path
+    path = model.save(tmp_path, model.unary("SOFTMAX", model.scores(model.x, classes)))
+    material = material_of(path, tmp_path / "logs")
+    lesson = material.lesson
+    parts = (lesson.held_out, lesson.trained)
+    assert [len(np.unique(lesson.labels[numbers])) for numbers in parts] == [classes, classes]
+    held_out, trained = (set(lesson.batch(numbers)[0][:, 0, 0, 0]) for numbers in parts)
+    assert len(held_out - trained) == spared
+    assert len(material.test or ()) == 20 * spared
+
+
+def test_a_smaller_anomaly_model_gets_its_own_threshold(tmp_path):
+    model = FloatModel(6)
+    graph = Graph(model.ops, [model.x], [model.scores(model.scores(model.x, 8), 6)])
+    path = saved(with_task(graph, TaskOptions("anomaly", threshold=0.001)), tmp_path / "m.tflite")
+
+    def threshold(task):
+        material = material_of(path, model.samples(), task)
+        return Task.of(material.quantize(material.start, material.lesson)).options.threshold
+
+    assert threshold(None) > 1
+    assert threshold(TaskOptions(threshold=0.5)) == 0.5
+
+
+def test_a_keyword_model_still_listens_with_new_classes(tmp_path):
+    model = FloatModel(49, 10, 1)
+    path = model.save(tmp_path, model.unary("SOFTMAX", model.scores(model.conv(model.x, 4), 12)))
+    options = TaskOptions(audio=AudioRecipe(coefficients=10))
+    material = material_of(path, wrap_arrays([model.samples()], np.arange(64) % 2), options, True)
+    assert Task.of(material.start).output.kind == "listen"
+
+
+def test_an_ssd_is_pruned_behind_its_post_processing_to_fit_the_ram(tmp_path):
+    build = GraphBuilder(3, "float32")
+    features = build.conv(build.input((1, 16, 16, 3)), 32, stride=(2, 2), padding="SAME")
+    encodings, logits = (
+        build.reshape(build.conv(features, size, (3, 3), padding="SAME"), (1, 64, size)) for size in (4, 3)
     )
-    lesson = Lesson.of(graph, Task.of(graph).open(tmp_path, "train"), 0)
-    held_out, trained = (
-        set(lesson.batch(numbers)[0][:, 0, 0, 0]) for numbers in (lesson.held_out, lesson.trained)
-    )
-    assert (len(held_out), len(trained)) == (2, 18)
+    post_process(build, encodings, build.op("LOGISTIC", [logits], build.like(logits)), use_regular_nms=True)
+    model = saved(build.graph(*build.outputs), tmp_path / "ssd.tflite")
+    x, output = np.random.default_rng(0).random((60, 16, 16, 3), np.float32), tmp_path / "out.tflite"
+    with pytest.raises(EdgesmithError, match="is a detector"):
+        adapt_model(model, x, output, new_classes=True)
+
+    material = material_of(model, x)
+    whole = material.quantize(material.start, material.lesson)
+    limit = int(Meter(DEFAULT_BOARD, None, 0, None).use(whole)[1]) - 200
+    result = adapt_model(model, x, output, max_ram=limit, epochs=2)
+    assert result.after.ram_bytes <= limit < result.before.ram_bytes
+    assert result.steps[-1].signal_db > 10
+    assert Task.of(load_graph(output)).output.kind == "detect"
 
 
 def test_a_run_resumes_after_ctrl_c_as_if_unbroken(tmp_path, monkeypatch):
