@@ -60,10 +60,7 @@ class Lpuart:
         if self._keeps_up and (incoming := self._line.incoming):
             if offset == _WATER:
                 return self._words[_WATER] | _ONE_RECEIVED
-            is_timed = self._clock.counts_blocks
-            if offset == _DATA and (not is_timed or self._clock.has_hardly_run()):
-                if is_timed:
-                    self._timeline.wait(self._byte_seconds)
+            if offset == _DATA and (not self._clock.counts_blocks or self._waits_for_byte()):
                 byte = incoming[0]
                 del incoming[0]
                 return byte
@@ -83,6 +80,12 @@ class Lpuart:
                 self._configure(offset, value)
         except Exception as error:
             self._stop(error)
+
+    def _waits_for_byte(self) -> bool:
+        """Unless the firmware has been busy since the last one."""
+        if is_idle := self._clock.has_hardly_run():
+            self._timeline.wait(self._byte_seconds)
+        return is_idle
 
     def _read(self, offset: int) -> int:
         if "clock" not in self._checked:

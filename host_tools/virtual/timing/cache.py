@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterable
+from functools import cache
 from itertools import cycle
 
 from ....firmware_gen.targets.board import BoardSpec, LineCost
@@ -38,6 +39,11 @@ class Buses:
         return cost.transfer if follows else cost.transfer + cost.opening
 
 
+@cache
+def _victims(ways: int) -> list[int]:
+    return random.Random(0).choices(range(ways), k=_VICTIMS)
+
+
 class Cache:
     """Set-associative, write-back and write-allocate, with pseudo-random replacement."""
 
@@ -47,7 +53,7 @@ class Cache:
         self._ways = ways
         self._sets: list[list[int]] = [[] for _ in range(size // CACHE_LINE // ways)]
         self._hits: set[int] = set()  # the touches that cost nothing: see `stall`
-        self._victims = cycle(random.Random(0).choices(range(ways), k=_VICTIMS))
+        self._victims = cycle(_victims(ways))
 
     def stall(self, touches: Iterable[int]) -> float:
         """Cycles lost to a run of touches, each 2 * line + 1 for a store, or 2 * line."""
