@@ -254,9 +254,21 @@ def _rewritten(graph: Graph) -> Graph:
 
 
 def _planned(graph: Graph, ram: int | None, target: Target) -> Program:
-    """If none fits `ram`, the smallest."""
+    """Code is measured only once it is assembled, so a plan that outgrows the cache is made again."""
     planner = Planner([graph, *filter(None, [repeat_point_layers(graph)])], variants, target)
     fixed_bytes = FRAME_BYTES + sum(state_sizes(graph).values())
+    program = _within_ram(planner, ram, fixed_bytes)
+    while sizes := program.crowded_code():
+        planner.note_code(sizes)
+        cached = _within_ram(planner, ram, fixed_bytes)
+        if ram is not None and cached.ram_bytes > ram:  # slow code is better than none
+            break
+        program = cached
+    return program
+
+
+def _within_ram(planner: Planner, ram: int | None, fixed_bytes: int) -> Program:
+    """If none fits `ram`, the smallest."""
     if ram is None:
         return Program(planner.best_trade(fixed_bytes))
     while True:  # the stack is known only once the layers are built

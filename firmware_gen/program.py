@@ -1,5 +1,6 @@
 """A planned model with its layers built and its kernels assembled: all that the C is printed from."""
 
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass
 
@@ -97,13 +98,33 @@ class Program:
     @property
     def code_bytes(self) -> int:
         """An estimate: the size of the C depends on the user's compiler."""
-        texts = [*self.support.values(), *(line for _, layer in self.layers for line in layer.lines)]
-        c_bytes = C_STATEMENT_BYTES * sum(text.count(";") for text in texts) + LAYER_BYTES * len(self.layers)
+        c_bytes = _c_bytes(self.support.values()) + sum(_layer_bytes(layer) for _, layer in self.layers)
         return c_bytes + sum(kernel.assembly.code_bytes for kernel in self.kernels.values())
+
+    def crowded_code(self) -> dict[Op, int]:
+        """The bytes of each layer that takes turns with more code than the instruction cache holds."""
+        crowded: dict[Op, int] = {}
+        for group in self.plan.groups:
+            sizes, seen = {}, set()
+            for variant, layer in self.layers[group.first : group.first + len(group.layers)]:
+                kernels = (self.kernels[name] for name in layer.routines.keys() - seen)
+                sizes[variant.op] = _layer_bytes(layer) + sum(each.assembly.code_bytes for each in kernels)
+                seen.update(layer.routines)
+            if len(sizes) > 1 and sum(sizes.values()) > self.plan.target.chip.instruction_cache.size:
+                crowded |= sizes
+        return crowded
 
     @property
     def flash_bytes(self) -> int:
         return self.code_bytes + sum(round_up(constant.data.nbytes) for constant in self.constants.values())
+
+
+def _c_bytes(texts: Iterable[str]) -> int:
+    return C_STATEMENT_BYTES * sum(text.count(";") for text in texts)
+
+
+def _layer_bytes(layer: Layer) -> int:
+    return LAYER_BYTES + _c_bytes(layer.lines)
 
 
 def _order(group: Group, edges: Layer) -> str:

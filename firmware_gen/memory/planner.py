@@ -1,7 +1,7 @@
 """Choose a variant of each operator, and which layers stream together, for cycles and RAM."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import combinations
@@ -105,6 +105,11 @@ class Planner:
             _Search(graph, [options(op, target) for op in graph.ops], target) for graph in graphs
         ]
 
+    def note_code(self, sizes: Mapping[Op, int]) -> None:
+        """From now on, these layers stream together only while their code fits the instruction cache."""
+        for search in self._searches:
+            search.note_code(sizes)
+
     def best_trade(self, fixed_bytes: int) -> Plan:
         """`fixed_bytes` is the RAM that no plan can change."""
         return self._least(lambda plan, arena: (plan.cycles + 1) * (arena + fixed_bytes) ** RAM_EXPONENT)
@@ -144,6 +149,11 @@ class _Search:
             for boundary in range(len(self.choices) + 1)
         ]
         self._groups: dict[tuple[Variant, ...], Group] = {}
+        self._code_bytes = [0] * len(self.choices)  # known only once a plan with the layer is assembled
+
+    def note_code(self, sizes: Mapping[Op, int]) -> None:
+        for index, options in enumerate(self.choices):
+            self._code_bytes[index] = max(self._code_bytes[index], sizes.get(options[0].op, 0))
 
     def trade_offs(self, through: int = 0) -> list[Plan]:
         """Plans from the fastest to the smallest. One of the budgets tried is `through`."""
@@ -179,7 +189,8 @@ class _Search:
     ) -> Iterator[Group]:
         """For each start, nearest first, the fastest group that fits."""
         for first in range(end - 1, max(end - LONGEST_GROUP, 0) - 1, -1):
-            if first < end - 1 and not all(self.banded[first:end]):
+            is_cached = sum(self._code_bytes[first:end]) <= self.target.chip.instruction_cache.size
+            if first < end - 1 and not (is_cached and all(self.banded[first:end])):
                 return
             if first not in reached:
                 continue

@@ -4,12 +4,13 @@ After a change that is meant to move them, copy the new figures from the failure
 """
 
 import json
+from dataclasses import replace
 
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.convert.loading import load_graph
-from edgesmith.firmware_gen.compiler import compile_graph
+from edgesmith.firmware_gen.compiler import compile_graph, nearest_program
 from edgesmith.firmware_gen.targets.target import target_for
 from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.machine import OTHER_CORES, CortexM7
@@ -112,11 +113,21 @@ def test_flash_and_tcm_are_spent_on_speed(tmp_path):
         assert_same(machine.run(model, runs), run_tflm(graph, runs))
 
 
+def hot_bytes(program):
+    """The most assembly that takes turns."""
+    groups = (program.layers[each.first :][: len(each.layers)] for each in program.plan.groups)
+    names = ({name for _, layer in group for name in layer.routines} for group in groups if len(group) > 1)
+    return max((sum(program.kernels[name].assembly.code_bytes for name in each) for each in names), default=0)
+
+
 def test_layers_that_take_turns_fit_the_instruction_cache(measured):
     for model, _ in measured.values():
-        program = model.program
-        for group in program.plan.groups:
-            layers = program.layers[group.first : group.first + len(group.layers)]
-            names = {name for _, layer in layers for name in layer.routines}
-            code_bytes = sum(program.kernels[name].assembly.code_bytes for name in names)
-            assert code_bytes <= program.plan.target.chip.instruction_cache.size
+        assert hot_bytes(model.program) <= model.program.plan.target.chip.instruction_cache.size
+
+
+def test_a_smaller_cache_splits_the_layers_that_take_turns_unless_ram_forbids(measured):
+    model, target = measured["separable"][0], target_for()
+    cache = replace(target.chip.instruction_cache, size=hot_bytes(model.program) * 2 // 3)
+    target = replace(target, chip=replace(target.chip, instruction_cache=cache))
+    assert hot_bytes(nearest_program(model.graph, None, target)) <= cache.size < hot_bytes(model.program)
+    assert nearest_program(model.graph, model.ram_bytes, target).ram_bytes <= model.ram_bytes
