@@ -52,6 +52,9 @@ LAYERS: dict[str, Build] = {
     "ADD of a constant vector": lambda b: b.add(image(b, 16), b.constant((16,))),
     "MUL": lambda b: b.binary("MUL", image(b, 16), image(b, 16)),
     "MUL, squeeze and excite": lambda b: b.binary("MUL", image(b, 16), b.input((1, 1, 1, 16))),
+    "MUL by a value for each pixel": lambda b: b.binary("MUL", image(b, 16), image(b, 1)),
+    "SUB of a value for each pixel": lambda b: b.binary("SUB", image(b, 16), image(b, 1)),
+    "ADD of a mask": lambda b: b.add(image(b, 16), b.input((24, 16))),
     "MEAN, 6 channels": lambda b: b.reduce("MEAN", image(b, 6), (1, 2)),
     **{
         f"{kind}, {channels} channels": lambda b, k=kind, c=channels: b.pool(image(b, c), k, stride=(2, 2))

@@ -23,6 +23,8 @@ CASES |= {
     "unstaged": 12,
     "floats": 12,
     "quantization": 3,
+    "wide_pooling": 10,
+    "broadcast": 18,
 }
 GUARD = 64
 CALLED_FROM_C = {"product", "channel_product"}  # where the C compiler may merge accesses as it likes
@@ -122,6 +124,32 @@ def test_float_layers_give_the_very_bits_of_tflite_micro(tmp_path):
         for model in compiled:
             runs = random_runs(model.graph, 1)
             assert np.array_equal(runner.run(model, runs)[0][0], run_tflm(model.graph, runs)[0][0].ravel())
+
+
+def test_int16_averages_round_as_tflite_micro_does_at_the_ends_of_their_range(tmp_path):
+    compiled, runs = [], []
+    for rows, columns in ((1, 1), (1, 2), (3, 1), (2, 3), (7, 7), (46, 89), (64, 64)):
+        b, count = GraphBuilder(0, "int16"), rows * columns
+        b.pool(b.input((1, rows, columns, 12)), "AVERAGE_POOL_2D", (rows, columns), padding="VALID")
+        compiled.append(compile_graph(b.graph(), f"average{count}"))
+        assert compiled[-1].program.kernels
+        raised = np.arange(count)[:, None] < np.tile(count // 2 + np.arange(-1, 2), 4)  # around a half
+        values = np.repeat([-32768, -1, 0, 32766], 3) + raised
+        runs.append([[values.astype(np.int16).reshape(1, rows, columns, 12)]])
+    machine = CortexM7(compiled, tmp_path)
+    for model, inputs in zip(compiled, runs, strict=True):
+        assert_same(machine.run(model, inputs), run_tflm(model.graph, inputs))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize(
+    ("shape", "has_kernel"),
+    [((2, 4, 4, 1), True), ((4, 4), True), ((1, 4, 4, 4), True), ((4, 1), False), ((2, 1, 1, 4), False)],
+)
+def test_which_broadcasts_get_a_kernel(dtype, shape, has_kernel):
+    b = GraphBuilder(0, dtype)
+    b.add(b.input((2, 4, 4, 4)), b.input(shape))
+    assert bool(compile_graph(b.graph()).program.kernels) == has_kernel
 
 
 def test_floats_are_quantized_exactly_around_every_step(tmp_path):

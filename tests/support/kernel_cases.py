@@ -120,6 +120,27 @@ def dense(seed):
     return _harden(b)
 
 
+def wide_pooling(seed):
+    b = GraphBuilder(seed, "int16")
+    x = b.depthwise(_image(b, b.pick(1, 2, 3, 6, 8), largest=b.pick(9, 20)), (1, 1))
+    for kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D"):
+        kernel, window = b.random_window(x, largest=5, dilated=False)
+        b.pool(x, kind, *([kernel] if seed % 4 else [x.shape[1:3]]), **window)
+    return b.graph(*(op.output for op in b.ops[1:]))
+
+
+def broadcast(seed):
+    """The second operand has one value for each position, or lacks the first axes."""
+    b = GraphBuilder(seed, "int16" if seed % 3 == 2 else "int8", extreme=seed % 5 == 4)
+    x = b.input((1, b.between(2, 8), b.between(2, 7), b.pick(4, 8, 20, 100, 6)))
+    if seed % 2:
+        y = b.pick(b.input, b.constant, lambda _: b.conv(x, 1))((*x.shape[:3], 1))
+    else:
+        y = b.pick(b.input, b.constant)(b.pick(x.shape[2:], (1, 1, *x.shape[2:])))
+    b.binary(b.pick("ADD", "SUB", "MUL", "MUL"), *b.pick((x, y), (y, x)), b.pick(*ACTIVATIONS))
+    return b.graph()
+
+
 def pooling(seed):
     b = _builder(seed)
     x = _image(b, b.pick(3, 4, 6, 8, 12), largest=b.pick(9, 20))

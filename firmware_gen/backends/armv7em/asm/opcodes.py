@@ -127,6 +127,7 @@ OPCODES = {
     **_saturations("usat", 16),
     # The core keeps the comparison in its GE flags; C keeps it in the result, as a mask.
     "ssub8": _plain(Kind.SIMD, "ssub8 {d}, {a}, {b}", "bytes_at_least({a}, {b})", flags="write"),
+    "ssub16": _plain(Kind.SIMD, "ssub16 {d}, {a}, {b}", "halves_at_least({a}, {b})", flags="write"),
     "sel": _plain(Kind.SIMD, "sel {d}, {a}, {b}", "({a} & {c}) | ({b} & ~{c})", flags="read"),
     # A kernel chooses the FPU's registers itself, and its float instructions keep their order.
     "vldr": Opcode(

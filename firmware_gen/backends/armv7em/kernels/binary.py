@@ -1,8 +1,9 @@
-"""ADD, SUB and MUL of integer tensors, a word at a time. The second may be one vector for all positions."""
+"""ADD, SUB and MUL of integer tensors, a word at a time. One of the two may be broadcast."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import lcm
+from enum import Enum, auto
+from math import lcm, prod
 
 import numpy as np
 
@@ -23,8 +24,30 @@ from .requantize import find_requantizer
 UNROLL_BUDGET = 192
 REPEAT_CYCLES = 5  # for each value of a vector that C prepares
 
-# From the pointers to the two operands to a word's outputs. Constants are loaded before it is made.
-Step = Callable[[Variable, Variable], list[Variable]]
+# An operand's values for one word of the output, from a load's opcode and offset.
+Load = Callable[[str, int], Variable]
+# From the two operands to a word's outputs. Constants are loaded before it is made.
+Step = Callable[[Load, Load], list[Variable]]
+
+
+class Broadcast(Enum):
+    NONE = auto()
+    VECTOR = auto()  # one value, or one for each channel
+    BLOCK = auto()  # several last axes, as an attention mask has
+    PIXEL = auto()  # one value for all the channels of each position
+
+    @staticmethod
+    def of(other: Tensor, out: Tensor) -> "Broadcast | None":
+        if other.size == out.size:
+            return Broadcast.NONE
+        first = next((axis for axis, length in enumerate(other.shape) if length > 1), len(other.shape))
+        axes = len(other.shape) - first
+        if other.size == prod(out.shape[len(out.shape) - axes :]):
+            if axes <= 1:
+                return Broadcast.VECTOR
+            return None if other.nbytes % 4 else Broadcast.BLOCK
+        is_by_pixel = other.shape[-1] == 1 and other.size * out.shape[-1] == out.size
+        return Broadcast.PIXEL if is_by_pixel and out.nbytes // other.size % 4 == 0 else None
 
 
 @dataclass(frozen=True)
@@ -32,18 +55,23 @@ class Operands:
     op: Op
     whole: Tensor
     other: Tensor
-    is_vector: bool
+    broadcast: Broadcast
 
     @staticmethod
     def of(op: Op) -> "Operands | None":
         out = op.output
         whole, other = sorted((op.input(0), op.input(1)), key=lambda each: (each.is_constant, -each.size))
-        is_last_axis = other.size == 1 or other.shape[-1:] == out.shape[-1:] == (other.size,)
-        is_vector = is_last_axis and other.size < out.size
         if out.dtype == np.int8 and (other is whole or (other.is_constant and other.size == 1)):
             return None  # a table is faster
-        fits = not whole.is_constant and whole.size == out.size and (is_vector or other.size == out.size)
-        return Operands(op, whole, other, is_vector) if fits and out.quantization else None
+        if whole.is_constant or whole.size != out.size or not out.quantization:
+            return None
+        broadcast = Broadcast.of(other, out)
+        return broadcast and Operands(op, whole, other, broadcast)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether every row of the output takes all of `other`."""
+        return self.broadcast in (Broadcast.VECTOR, Broadcast.BLOCK)
 
     @property
     def have_zero_points(self) -> bool:
@@ -77,11 +105,11 @@ class Kernel:
         size = op.output.nbytes // bands
         sweep, code = Sweep(size, size), self._routine(size)
         is_plain = self.gain is None and self._period == other.nbytes
-        is_copied = self.operands.is_vector and not other.is_constant and not is_plain
+        is_copied = self.operands.repeats and not other.is_constant and not is_plain
 
         def build() -> Layer:
             layer = Layer()
-            second = self._copy_vector(layer) if is_copied else self._second_operand(layer, size)
+            second = self._copy_vector(layer) if is_copied else self._second_operand(layer, bands)
             layer.add_code(
                 f"{layer.call(code, bands)}({layer.read(whole)}, {second}, {layer.write(op.output)});"
             )
@@ -89,7 +117,8 @@ class Kernel:
 
         reads = {whole: sweep}
         if not other.is_constant:
-            reads[other] = Sweep(other.nbytes) if self.operands.is_vector else sweep
+            share = other.nbytes // bands
+            reads[other] = Sweep(other.nbytes) if self.operands.repeats else Sweep(share, share)
         cycles = (
             bands * (code.cycles(target.core) + staging.BAND_CYCLES)
             + is_copied * self._period * REPEAT_CYCLES
@@ -107,13 +136,13 @@ class Kernel:
             overlap_period=SAME_ADDRESS,
         )
 
-    def _second_operand(self, layer: Layer, band_bytes: int) -> str:
+    def _second_operand(self, layer: Layer, bands: int) -> str:
         other = self.operands.other
         if not other.is_constant:
             return layer.read(other)
-        if not self.operands.is_vector:
+        if not self.operands.repeats:
             table = layer.constant(np.resize(other.values, round_up(other.size)))
-            return f"{table} + band * {band_bytes // other.dtype.itemsize}u"
+            return f"{table} + band * {other.size // bands}u"
         values = np.resize(other.values, self._period // other.dtype.itemsize)
         if self.gain is not None:
             wide = values.astype(np.int16) - other.zero_point << self.gain
@@ -133,22 +162,38 @@ class Kernel:
 
     def _routine(self, size: int) -> Routine:
         code = Routine("multiply" if self.operands.op.kind == "MUL" else "add", UNROLL_BUDGET)
-        first, second, out = code.source("a"), code.source("b"), code.target("out", cold=True)
-        item = self.operands.op.output.dtype.itemsize
-        step, period = self.prepare(code), self._period if self.operands.is_vector else size
-        for count, length in staging.blocks_of(size, period):
+        operands, by_pixel = self.operands, self.operands.broadcast is Broadcast.PIXEL
+        first, second = code.source("a"), code.source("b", cold=by_pixel)
+        out, item = code.target("out", cold=True), operands.whole.dtype.itemsize
+        period = operands.whole.nbytes // operands.other.size if by_pixel else size
+        step = self.prepare(code)
+        for count, length in staging.blocks_of(size, self._period if operands.repeats else period):
             with code.repeat(count):
+                loads = _at(code, first), _one_value(code, second, item) if by_pixel else _at(code, second)
                 with code.repeat(length // 4):
-                    values = step(first, second)
+                    values = step(*loads)
                     word = join_bytes(code, values) if item == 1 else code.do("pkhbt", *values)
                     code.store("str", word, out)
                     code.advance(first, 4)
-                    code.advance(second, 4 * self._growth)
+                    code.advance(second, 0 if by_pixel else 4 * self._growth)
                     code.advance(out, 4)
                 if length % 4:
-                    store_items(code, step(first, second)[: length % 4 // item], item, out, 0, item)
-                code.advance(second, -length // 4 * 4 * self._growth * self.operands.is_vector)
+                    store_items(code, step(*loads)[: length % 4 // item], item, out, 0, item)
+                rewind = -length // 4 * 4 * self._growth * operands.repeats
+                code.advance(second, item if by_pixel else rewind)
         return code
+
+
+def _at(code: Routine, pointer: Variable) -> Load:
+    return lambda opcode, offset: code.do(opcode, pointer, n=offset)
+
+
+def _one_value(code: Routine, pointer: Variable, item: int) -> Load:
+    """The value at `pointer` stands for all, and a word is full of it."""
+    value = code.do("ldrb" if item == 1 else "ldrsh", pointer)
+    half = code.do("orr_lsl", value, value, n=8) if item == 1 else value
+    word = code.do("pkhbt", half, half)
+    return lambda opcode, _: word if opcode == "ldr" else value
 
 
 def byte_sum(operands: Operands) -> Kernel | None:
@@ -160,10 +205,10 @@ def byte_sum(operands: Operands) -> Kernel | None:
         factors = [code.number(factor) for factor in (line.factors[::-1] if swapped else line.factors)]
         offset, high_bytes = code.number(line.offset), code.number(0xFF00FF00)
 
-        def step(*pointers: Variable) -> list[Variable]:
+        def step(*loads: Load) -> list[Variable]:
             sums = [offset] * 4
-            for pointer, factor in zip(pointers, factors, strict=True):
-                word = code.do("ldr", pointer)
+            for load, factor in zip(loads, factors, strict=True):
+                word = load("ldr", 0)
                 even, odd = code.do("and_lsl", high_bytes, word, n=8), code.do("and", high_bytes, word)
                 for index, (half, values) in enumerate((("b", even), ("b", odd), ("t", even), ("t", odd))):
                     sums[index] = code.do(f"smlaw{half}", factor, values, sums[index])
@@ -175,7 +220,7 @@ def byte_sum(operands: Operands) -> Kernel | None:
 
 
 def byte_product(operands: Operands) -> Kernel | None:
-    scale, gain = product_requantization(operands.op), int(operands.is_vector)
+    scale, gain = product_requantization(operands.op), int(operands.broadcast is Broadcast.VECTOR)
     ends = np.outer(*(np.array([-128, 127]) - each.zero_point for each in (operands.whole, operands.other)))
     scaling = Scaling.of_one(scale, 0, ends.min(), ends.max())
     if (requantizer := find_requantizer(scaling, gain)) is None:
@@ -186,13 +231,13 @@ def byte_product(operands: Operands) -> Kernel | None:
         parameters = [code.number(int(word)) for word in requantizer.parameters[0]]
         centres = [staging.zero_pair(code, -each.zero_point) for each in (operands.whole, operands.other)]
 
-        def centred(pointer: Variable, centre: Variable) -> list[Variable]:
-            word = code.do("ldr", pointer)
+        def centred(load: Load, centre: Variable) -> list[Variable]:
+            word = load("ldr", 0)
             return [code.do(widen, centre, word) for widen in ("sxtab16", "sxtab16_odd")]
 
-        def step(first: Variable, second: Variable) -> list[Variable]:
+        def step(first: Load, second: Load) -> list[Variable]:
             left = centred(first, centres[0])
-            right = [code.do("ldr", second, n=at) for at in (0, 4)] if gain else centred(second, centres[1])
+            right = [second("ldr", at) for at in (0, 4)] if gain else centred(second, centres[1])
             factors = [(half * 2, a, b) for half in "bt" for a, b in zip(left, right, strict=True)]
             if requantizer.seeds[0]:
                 sums = [code.do(f"smla{halves}", a, b, seed) for halves, a, b in factors]
@@ -202,4 +247,4 @@ def byte_product(operands: Operands) -> Kernel | None:
 
         return step
 
-    return Kernel(operands, prepare, gain if operands.is_vector else None)
+    return Kernel(operands, prepare, gain or None)

@@ -27,9 +27,8 @@ def add_bytes(code: Routine, totals: Sequence[Variable], word: Variable) -> None
         code.update(total, opcode, total, word)
 
 
-def keep_greater(code: Routine, totals: Sequence[Variable], word: Variable) -> None:
-    (best,) = totals
-    code.update(best, "sel", best, word, code.do("ssub8", best, word))
+def keep_greater(code: Routine, best: Variable, word: Variable, bits: int = 8) -> None:
+    code.update(best, "sel", best, word, code.do(f"ssub{bits}", best, word))
 
 
 def join_bytes(code: Routine, values: Sequence[Variable]) -> Variable:
@@ -155,7 +154,7 @@ def _find_maxima(positions: int, channels: int) -> Routine:
     with code.repeat(channels // 4):
         best = code.do("ldr", maxima)
         with code.repeat(positions):
-            keep_greater(code, [best], code.do("ldr", source))
+            keep_greater(code, best, code.do("ldr", source))
             code.advance(source, channels)
         code.store("str", best, maxima)
         code.advance(source, 4 - positions * channels)

@@ -7,7 +7,7 @@ from .....convert.graph.operators.arithmetic import product_requantization
 from .....convert.graph.requantization import addition, adds_plainly
 from ..asm.routine import Routine
 from ..asm.statements import Variable
-from .binary import Kernel, Operands, Step
+from .binary import Kernel, Load, Operands, Step
 from .requantize import Clamp
 
 LONGEST_SHIFT = 30
@@ -23,8 +23,8 @@ def wide_product(operands: Operands) -> Kernel | None:
     def prepare(code: Routine) -> Step:
         finish = _rounding(code, scale.multiplier, clamp)
 
-        def step(*pointers: Variable) -> list[Variable]:
-            a, b = (code.do("ldr", pointer) for pointer in pointers)
+        def step(*loads: Load) -> list[Variable]:
+            a, b = (load("ldr", 0) for load in loads)
             return [finish(code.do(f"smul{half}{half}", a, b)) for half in "bt"]
 
         return step
@@ -50,13 +50,11 @@ def wide_sum(operands: Operands) -> Kernel | None:
         scalings = [scaling(code, multiplier) for multiplier in plan.multipliers]
         finish = _rounding(code, plan.output.multiplier, clamp)
 
-        def step(*pointers: Variable) -> list[Variable]:
-            in_order = pointers if operands.whole is op.input(0) else pointers[::-1]
+        def step(*loads: Load) -> list[Variable]:
+            in_order = loads if operands.whole is op.input(0) else loads[::-1]
             results = []
             for at in (0, 2):
-                terms = [
-                    scale(code.do("ldrsh", p, n=at)) for scale, p in zip(scalings, in_order, strict=True)
-                ]
+                terms = [scale(load("ldrsh", at)) for scale, load in zip(scalings, in_order, strict=True)]
                 results.append(finish(code.do(op.kind.lower(), *terms)))
             return results
 
