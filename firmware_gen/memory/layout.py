@@ -8,8 +8,9 @@ from typing import NamedTuple
 from ..layer import ALIGNMENT, round_up
 from .group import Buffer, Conflict
 
-PLACEMENT_BUDGET = 8_000  # buffers placed over all trials, which bounds the time on large models
+PLACEMENT_BUDGET = 8_000  # buffers placed in each search, which bounds the time on large models
 FEWEST_TRIALS, MOST_TRIALS = 4, 600
+SLACK_BYTES = 1024  # a layout that is no further from its floor gets no second search
 
 
 class Layout(NamedTuple):
@@ -33,17 +34,30 @@ class _Barred(NamedTuple):
 def lay_out(sizes: dict[Buffer, int], conflicts: Iterable[Conflict], floor: int) -> Layout:
     """The best of many greedy orders. The search is seeded, and stops early if it reaches `floor`."""
     placer = _Placer(sizes, conflicts)
-    in_time = list(sizes)
+    in_time, chance = list(sizes), placer.chance
+
+    def from_an_end(trial: int, least: int) -> tuple[list[Buffer], float]:
+        """Large buffers go first, as the chain that they form; small ones then fill the gaps."""
+        small = floor * chance.uniform(0, 0.6)
+        order = sorted(in_time[:: 1 if trial % 2 else -1], key=lambda buffer: -min(sizes[buffer], small))
+        return order, chance.choice([0, floor, (floor + least) // 2])
+
+    def from_within(_trial: int, least: int) -> tuple[list[Buffer], float]:
+        """The chain grows both ways from one of its large buffers."""
+        small = floor * chance.uniform(0, 0.2)
+        (centre,) = chance.choices(range(len(sizes)), [size**2 for size in sizes.values()])
+        ranks = {buffer: (-min(sizes[buffer], small), abs(at - centre)) for at, buffer in enumerate(in_time)}
+        return sorted(in_time, key=ranks.__getitem__), chance.uniform(floor, least)
+
     best = placer.place(sorted(sizes, key=lambda buffer: -sizes[buffer]), aim=0, limit=math.inf)
     assert best is not None
-    for trial in range(MOST_TRIALS):
-        if best.size <= round_up(floor) or (placer.placed > PLACEMENT_BUDGET and trial >= FEWEST_TRIALS):
-            break
-        # Large buffers go first, as the chain that they form; small ones then fill the gaps.
-        small = floor * placer.chance.uniform(0, 0.6)
-        order = sorted(in_time[:: 1 if trial % 2 else -1], key=lambda buffer: -min(sizes[buffer], small))
-        aim = placer.chance.choice([0, floor, (floor + best.size) // 2])
-        best = placer.place(order, round_up(aim), limit=best.size) or best
+    for propose, goal in ((from_an_end, round_up(floor)), (from_within, floor + SLACK_BYTES)):
+        for trial in range(MOST_TRIALS):
+            if best.size <= goal or (placer.placed > PLACEMENT_BUDGET and trial >= FEWEST_TRIALS):
+                break
+            order, aim = propose(trial, best.size)
+            best = placer.place(order, round_up(int(aim)), limit=best.size) or best
+        placer.placed = 0
     return best
 
 
