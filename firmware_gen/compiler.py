@@ -29,7 +29,7 @@ from .emit import Interface, emit
 from .layer import Variant, round_up
 from .lowering import c_variants
 from .memory.planner import Planner
-from .passes.addressing import fuse_padding, skip_flattening
+from .passes.addressing import fuse_padding, read_unsigned, skip_flattening
 from .passes.channels import remove_idle_channels
 from .passes.order import hoist_shortcuts
 from .passes.points import repeat_point_layers, share_global_features
@@ -52,6 +52,7 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
     partial(fuse_padding, is_taken=offers.takes),
     skip_flattening,
     partial(share_global_features, is_taken=offers.takes),
+    partial(read_unsigned, is_taken=offers.takes),
     hoist_shortcuts,
 )
 OPTIONAL_FILES = (*TASK_FILES, "_eiq.c", "_eiq.h", ".cmake", "_server.c", "_server.h", "_mcuxpresso.h")

@@ -7,7 +7,7 @@ import numpy as np
 from ..convert.graph.fixed_point import integer_range
 from ..convert.graph.geometry import windows
 from ..convert.graph.ir import Op
-from ..convert.graph.operators.fused import FUSED_PADDING
+from ..convert.graph.operators.fused import FROM_UINT8, FUSED_PADDING
 from ..convert.graph.requantization import weighted_requantization, weights_zero_point
 from .staircase import Scaling
 
@@ -39,7 +39,7 @@ class Axis:
 
 
 def is_int8_layer(op: Op) -> bool:
-    return is_integer_layer(op) and op.output.dtype == np.int8 and not weights_zero_point(op)
+    return is_integer_layer(op) and op.input().dtype == np.int8 and not weights_zero_point(op)
 
 
 def is_integer_layer(op: Op) -> bool:
@@ -49,7 +49,8 @@ def is_integer_layer(op: Op) -> bool:
     """
     if op.kind not in KINDS or op.input().is_constant:
         return False
-    if op.input().dtype != op.output.dtype or op.output.dtype.name not in ("int8", "int16"):
+    keeps_type = op.input().dtype == op.output.dtype or op.form == FROM_UINT8
+    if not keeps_type or op.output.dtype.name not in ("int8", "int16"):
         return False
     return all(tensor.is_constant for tensor in op.inputs[1:] if tensor)
 

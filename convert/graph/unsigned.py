@@ -47,7 +47,7 @@ def _computes_in_uint8(op: Op) -> bool:
         return False
     if op.kind == "CONCATENATION":
         return any(_differs(tensor, op.output) for tensor in operands)
-    results = DEFINITIONS[op.kind].types.get("uint8", ())
+    results = DEFINITIONS[op.form].types.get("uint8", ())
     return not op.subgraphs and any(tensor.dtype.name not in results for tensor in op.outputs)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...convert.graph.folding import remove_unused
 from ...convert.graph.ir import Graph, Op, Tensor
-from ...convert.graph.operators.fused import FUSED_PADDING, PADDED, PADDED_POOL
+from ...convert.graph.operators.fused import FROM_UINT8, FUSED_PADDING, PADDED, PADDED_POOL
 from ...convert.graph.operators.movement import fill_value
 from ...convert.graph.requantization import activation_range
 from ..int8_layers import is_int8_layer, map_axes
@@ -47,6 +47,25 @@ def _is_lowest(pad: Op, producers: Mapping[Tensor, Op]) -> bool:
     source = producers.get(pad.input())
     lowest = activation_range(source)[0] if source and is_int8_layer(source) else -128
     return bool(fill_value(pad) <= lowest)
+
+
+def read_unsigned(graph: Graph, is_taken: Callable[[Op], bool]) -> Graph:
+    """A QUANTIZE that only takes 128 off a picture's values and their zero point changes no product."""
+    producers, consumers = graph.producers(), graph.consumers()
+
+    def direct(op: Op) -> Op:
+        quantize = producers.get(op.input()) if op.kind == "CONV_2D" else None
+        if quantize is None or quantize.kind != "QUANTIZE" or quantize.has_state:
+            return op
+        unsigned, signed = quantize.input(), op.input()
+        is_moved = (unsigned.scale, unsigned.zero_point) == (signed.scale, signed.zero_point + 128)
+        if unsigned.dtype != np.uint8 or not is_moved or consumers[signed] != [op] or signed in graph.outputs:
+            return op
+        options = op.options | {"form": FROM_UINT8, FUSED_PADDING: tuple(axis.pad for axis in map_axes(op))}
+        candidate = replace(op, inputs=[unsigned, *op.inputs[1:]], options=options)
+        return candidate if is_taken(candidate) else op
+
+    return remove_unused(replace(graph, ops=[direct(op) for op in graph.ops]))
 
 
 def skip_flattening(graph: Graph) -> Graph:

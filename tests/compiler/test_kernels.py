@@ -25,8 +25,10 @@ CASES |= {
     "quantization": 3,
     "wide_pooling": 10,
     "broadcast": 18,
+    "camera": 15,
 }
 GUARD = 64
+FARTHEST = {"int8": -128, "uint8": 255, "int16": -32768, "float32": -1}
 CALLED_FROM_C = {"product", "channel_product"}  # where the C compiler may merge accesses as it likes
 
 
@@ -84,7 +86,7 @@ def test_assembly_and_portable_c_equal_tflite_micro(kind, tmp_path):
         print(model.name)
         assert_no_live_byte_is_lost(model.program)
         runs = random_runs(model.graph, 4)
-        runs.append([np.full_like(x, np.iinfo(x.dtype).min if x.dtype.kind == "i" else -1) for x in runs[0]])
+        runs.append([np.full_like(x, FARTHEST[x.dtype.name]) for x in runs[0]])
         expected = run_tflm(model.graph, runs)
         assert_same(run_guarded(machine, model, runs), expected)
         arena = np.zeros(model.program.arena_bytes // 4, np.uint32)

@@ -55,3 +55,10 @@ def test_one_large_tensor_does_not_push_the_others_out_of_dtcm(tmp_path):
 def test_a_real_shufflenet_takes_little_more_than_its_input(real_data):
     model = compile_graph(load_graph(real_data / "wild" / "nxp_dperson.tflite"))
     assert model.ram_bytes < 1.25 * model.graph.inputs[0].nbytes
+
+
+def test_a_real_mobilenet_is_laid_out_close_to_its_peak(real_data):
+    graph = load_graph(real_data / "models" / "mobilenet_v1_0.25_128_quant.tflite")
+    plan = nearest_program(graph, None).plan
+    assert plan.graph.ops[0].form == "FROM_UINT8"
+    assert plan.arena_bytes < 1.12 * graph.inputs[0].nbytes

@@ -32,6 +32,7 @@ def results(graph, runs):
     [
         (tangle, "PADDED"),
         (kernel_cases.shuffles, "PADDED_POOL"),
+        (kernel_cases.camera, "FROM_UINT8"),
         (kernel_cases.shuffles, "GATHER"),
         (kernel_cases.listener, "APPEND"),
         (kernel_cases.point_network, "SHARED_VECTOR"),

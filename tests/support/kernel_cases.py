@@ -87,6 +87,23 @@ def quantization(seed):
     return b.graph()
 
 
+def camera(seed):
+    """A first layer behind the QUANTIZE that uint8 pixels get, some with the shapes for Winograd."""
+    b = _builder(seed)
+    shape = (1, b.between(9, 14), b.pick(1, b.between(7, 12), 12), b.pick(1, 2, 3, 3, 3))
+    pixels = b.input((1, 13, 12, 3) if seed % 3 == 0 else shape, "uint8")
+    x = b.op("QUANTIZE", [pixels], b.tensor(pixels.shape, "int8", pixels.scale, pixels.zero_point - 128))
+    if seed % 3 == 0:
+        b.conv(x, 24, (b.pick(3, 5), 5))
+    elif seed % 3 == 1:
+        x = b.pad(x, [(0, 0), (1, 2), (b.between(0, 2), 0), (0, 0)]) if seed % 2 else x
+        kernel, window = b.random_window(x)
+        b.conv(x, b.between(1, 9), kernel, **window)
+    else:
+        b.conv(x, b.between(1, 4), (1, 1))
+    return b.graph()
+
+
 def unstaged(seed):
     """Depthwise layers of one tap, of a few taps down a sequence, or of one output; thin pointwise ones."""
     b = _builder(seed, may_be_int16=True)

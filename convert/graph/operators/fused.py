@@ -14,6 +14,7 @@ from .reductions import total_requantization
 TABLE, ROUTING, APPEND = "TABLE", "ROUTING", "APPEND"
 # Forms of a convolution or a dense layer, which keeps its kind.
 PADDED, SHARED_VECTOR = "PADDED", "SHARED_VECTOR"
+FROM_UINT8 = "FROM_UINT8"  # as PADDED, with an input whose values and zero point are 128 higher
 PADDED_POOL = "PADDED_POOL"  # a form of MAX_POOL_2D
 FUSED_PADDING = "fused_padding"  # an option: (top, left), once a PAD has been taken into the layer
 FUSED_PARTS = "parts"  # an option: the products that one operator stands for
@@ -53,6 +54,7 @@ def _macs_of_kind(op: Op) -> int:
 
 
 @operator(PADDED, types=("int8", "int16", "float32"), roles=_WEIGHTED, macs=_macs_of_kind)
+@operator(FROM_UINT8, types={"uint8": ("int8",)}, roles=_WEIGHTED, macs=_macs_of_kind)
 @operator(PADDED_POOL, types=("int8",))
 def padded(op: Op) -> Evaluator:
     """Windows start (top, left) before the input. Outside it they find the zero point, or a pool nothing."""

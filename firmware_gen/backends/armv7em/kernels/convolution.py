@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from .....convert.graph.ir import Op
 from ....int8_layers import Axis
 from ....layer import ANYWHERE, Layer, Sweep, Variant, round_up
@@ -30,9 +32,16 @@ def takes_convolution(op: Op) -> bool:
         return False
     if op.output.dtype.kind == "f":
         return takes_float(convolution)
+    if op.input().dtype == np.uint8 and not _is_staged_by_bytes(convolution):
+        return False
     if convolution.is_depthwise:
         return takes_depthwise(convolution)
     return pair_filters(convolution.weights, convolution.scaling, convolution.groups) is not None
+
+
+def _is_staged_by_bytes(conv: Convolution) -> bool:
+    """As grey and RGB pictures are, whose bytes can therefore be unsigned at no cost."""
+    return conv.groups == 1 and conv.channels % 4 != 0 and not conv.is_dense
 
 
 def convolution_variants(op: Op, target: Target) -> list[Variant]:

@@ -161,7 +161,7 @@ class _Planar:
                     [None if at is None else at + plane * item for at in (low, high)]
                     for plane in range(self.together)
                 )
-                pairs = [staging.pack_items(code, source, item, zero, *pair) for pair in offsets]
+                pairs = [staging.pack_items(code, source, conv.load, zero, *pair) for pair in offsets]
             for plane, pair in enumerate(pairs):
                 code.store("str", pair, target, plane * self.plane_bytes)
 

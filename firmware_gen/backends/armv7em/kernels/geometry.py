@@ -34,6 +34,11 @@ class Convolution:
         return self.op.output.dtype.itemsize
 
     @property
+    def load(self) -> str:
+        """The opcode that loads one value of the input."""
+        return {"int8": "ldrsb", "uint8": "ldrb", "int16": "ldrsh"}[self.op.input().dtype.name]
+
+    @property
     def macs(self) -> int:
         return self.weights.size * self.y.outputs * self.x.outputs
 

@@ -161,12 +161,11 @@ def pack_pairs(
 
 
 def pack_items(
-    code: Routine, source: Variable, item: int, padding: Variable, low: int | None, high: int | None
+    code: Routine, source: Variable, load: str, padding: Variable, low: int | None, high: int | None
 ) -> Variable:
-    """A word of the two values, of `item` bytes each, that lie at these offsets."""
+    """A word of the two values that the opcode `load` finds at these offsets."""
     if low is None and high is None:
         return padding
-    load = "ldrsb" if item == 1 else "ldrsh"
     return code.do("pkhbt", *(padding if at is None else code.do(load, source, n=at) for at in (low, high)))
 
 

@@ -129,7 +129,7 @@ class _Unstaged:
         return code
 
     def _value(self, code: Routine, source: Variable, position: int) -> Variable:
-        return code.do("ldrsb" if self.conv.item == 1 else "ldrsh", source, n=position * self._spacing)
+        return code.do(self.conv.load, source, n=position * self._spacing)
 
     def _filter(self, code: Routine, source: Variable, stream: Variable, out: Variable, axis: Axis) -> None:
         conv, first_weight = self.conv, 4 + self.requantizer.parameter_bytes

@@ -91,13 +91,13 @@ class WideRows:
                     pair = (
                         code.do("ldr", source)
                         if is_a_word
-                        else staging.pack_items(code, source, item, zero, 0, item)
+                        else staging.pack_items(code, source, conv.load, zero, 0, item)
                     )
                     code.store("str", pair, target)
                     code.advance(source, 2 * item)
                     code.advance(target, 4)
                 if not is_even:  # the upper half meets a zero weight
-                    code.store("str", code.do("ldrsb" if item == 1 else "ldrsh", source), target)
+                    code.store("str", code.do(conv.load, source), target)
                     code.advance(source, item)
                     code.advance(target, 4)
         pad(conv.x.span(conv.x.outputs) - before - present)
@@ -105,7 +105,7 @@ class WideRows:
 
     def _stage_halfwords(self, code: Routine, source: Variable, target: Variable) -> None:
         with code.repeat(self.channels):
-            value = code.do("ldrsb" if self.conv.item == 1 else "ldrsh", source)
+            value = code.do(self.conv.load, source)
             for copy in range(self.copies):
                 code.store("strh", value, target, copy * (self.copy_offset - 2))
             code.advance(source, self.conv.item)
@@ -117,7 +117,7 @@ class WideRows:
         item = self.conv.item
 
         def pack(low: int | None, high: int | None) -> None:
-            code.store("str", staging.pack_items(code, source, item, zero, low, high), target)
+            code.store("str", staging.pack_items(code, source, self.conv.load, zero, low, high), target)
 
         for copy in range(self.copies):
             runs = staging.pair_runs(-(-self.row_values // 2), pad - copy, present)

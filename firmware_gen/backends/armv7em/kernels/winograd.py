@@ -52,7 +52,7 @@ def winograd_variants(conv: Convolution, target: Target, direct_cycles: int) -> 
         if not 2 <= height <= y.outputs:
             continue
         matrices = transforms(height, taps)
-        if _fits_halfwords(matrices) and (requantizer := requantizer_for(matrices.gain)):
+        if _fits_halfwords(matrices, conv) and (requantizer := requantizer_for(matrices.gain)):
             kernel = _Winograd(target, conv, matrices, requantizer, lanes)
             found.append(kernel.variant(is_stored=False))
             # It shares the cache with its neighbours' weights.
@@ -63,8 +63,9 @@ def winograd_variants(conv: Convolution, target: Target, direct_cycles: int) -> 
     return [each for each in found if each.cycles + (each.bands - 1) * band_cycles < direct_cycles]
 
 
-def _fits_halfwords(matrices: Transforms) -> bool:
-    return all(128 * abs(matrix).sum(1).max() < LOW_SIGN for matrix in (matrices.inputs, matrices.weights))
+def _fits_halfwords(matrices: Transforms, conv: Convolution) -> bool:
+    largest = ((matrices.inputs, 255 if conv.op.input().dtype == np.uint8 else 128), (matrices.weights, 128))
+    return all(value * abs(matrix).sum(1).max() < LOW_SIGN for matrix, value in largest)
 
 
 @dataclass
