@@ -33,7 +33,7 @@ def open_source(
         from .keras_models import open_keras_model
 
         return open_keras_model(model, input_shape)
-    path = resolve_model(model, zoo_form)
+    path = resolve_model(model, zoo_form, or_tflite=True)
     if path.name == "saved_model.pb":
         path = path.parent
     if path.is_dir():
