@@ -155,7 +155,7 @@ def _finding(
     needed = min(share * solid.mesh.area, AMPLE_AREA)
     telling = _without_top(solid, own)
     weights = np.where(matcher.scan.flat[telling.points], 1, EDGE_WEIGHT)
-    is_fair = (
+    is_fair = bool(
         len(telling) >= MIN_POINTS
         and weights @ matcher.observed.areas[telling.points] >= needed
         and cover == "bare"
