@@ -12,7 +12,7 @@ from .machines import concrete_pump, excavator, road_vehicle
 from .scaffolds import scaffold_tower
 from .shapes import Shape
 from .stores import bars, bricks, container
-from .towns import detached, garden_fence, shrubbery, terrace
+from .towns import detached, garden_fence, shrubbery, square, terrace
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ KINDS = {
         {
             "terrace": (terrace, 1, 2),
             "building": (detached, 0, 3),
+            "square": (square, 1, 3),
             "shrubbery": (shrubbery, 1, 10),
             "fence": (garden_fence, 0, 5),
             "vehicle": (road_vehicle, 2, 12),

@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from .facades import facade
 from .roofs import flat_roof_fittings, pitched_roof
-from .shapes import BUILDING, CLUTTER, Builder, Shape
+from .shapes import BUILDING, CLUTTER, GROUND, Builder, Shape
 
 
 def terrace(rng: Generator) -> Shape:
@@ -25,7 +25,28 @@ def terrace(rng: Generator) -> Shape:
             extension = _finished(rng, rng.uniform(3, length), rng.uniform(2.5, 6), lower, rng.random() < 0.7)
             shapes.append(extension.placed((x, front + depth, 0)))
         x += length
+    if rng.random() < 0.7:
+        shapes += [_paved(rng, x, 3).placed((0, -3, 0)), _paved(rng, x, 9).placed((0, depth, 0))]
     return Shape.join(shapes)
+
+
+def square(rng: Generator) -> Shape:
+    """A pavement, a platform or a yard, perhaps with a shelter."""
+    parts, length, width = Builder(BUILDING), rng.uniform(8, 25), rng.uniform(3, 12)
+    if rng.random() < 0.5:
+        end, height = rng.uniform(0.4, 0.9) * length, rng.uniform(2.4, 3.5)
+        parts.box(1, end, 0.5, 2.5, height, height + 0.15)
+        parts.box(1, end, 0.5, 0.6, 0, height)
+    return Shape.join([_paved(rng, length, width), parts.shape()])
+
+
+def _paved(rng: Generator, length: float, width: float) -> Shape:
+    """Ground as flat as a floor, behind a kerb and sometimes between yard walls."""
+    paving, walls = Builder(GROUND), Builder(CLUTTER)
+    paving.box(0, length, 0, width, 0, rng.uniform(0.08, 0.45))
+    for x in np.arange(0, length, rng.uniform(5, 12)) if rng.random() < 0.5 else ():
+        walls.box(x, x + 0.2, 0, width, 0, rng.uniform(1, 2.2))
+    return Shape.join([paving.shape(), walls.shape()])
 
 
 def detached(rng: Generator) -> Shape:
@@ -46,7 +67,7 @@ def _finished(rng: Generator, length: float, width: float, storeys: int, is_flat
         else:
             front = facade(rng, float(np.linalg.norm(end - start)), storeys, storey)
             shapes.append(front.placed(start, side * np.pi / 2))
-    for level in np.linspace(0.1, top, storeys + 1):
+    for level in np.linspace(storey, top, storeys):
         parts.sheet(*[(x, y, level) for x, y, _ in corners[:4]])
     if not is_flat:
         shapes.append(pitched_roof(rng, parts, length, width, top))
