@@ -66,7 +66,7 @@ class Operands:
         if whole.is_constant or whole.size != out.size or not out.quantization:
             return None
         broadcast = Broadcast.of(other, out)
-        return broadcast and Operands(op, whole, other, broadcast)
+        return None if broadcast is None else Operands(op, whole, other, broadcast)
 
     @property
     def repeats(self) -> bool:
