@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ def fit_pointnet(
     recipe: Recipe,
     checkpoint: Path | None = None,
     start_from: Path | None = None,
+    inherited: bool = False,
 ) -> tuple[keras.Model, History]:
     def training_batch(numbers: np.ndarray, rng: np.random.Generator) -> tuple[Any, ...]:
         return batch([training[number] for number in numbers], settings, rng)
@@ -38,11 +40,15 @@ def fit_pointnet(
         for start in range(0, len(chosen), size):
             yield batch([validation[number] for number in chosen[start : start + size]], settings, rng)
 
-    identity = hashlib.sha256(repr((settings, list(names), start_from and start_from.name)).encode())
+    facts = repr((settings, list(names), start_from and start_from.name))
+    if inherited:
+        facts = facts.replace("preset='plain'", "preset='chip'", 1)  # its name up to 0.2.0
+    identity = hashlib.sha256(facts.encode())
     for example in training:
         identity.update(example.labels.tobytes())
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=IGNORED)
     task = Task(len(training), training_batch, validation_batches, loss, names, identity.hexdigest())
+    task = replace(task, is_inherited=inherited)
     keras.utils.set_random_seed(recipe.seed)
     model = build_pointnet(len(names), settings)
     # The running statistics must forget their start within the run, however short, yet span many scenes.
@@ -50,7 +56,7 @@ def fit_pointnet(
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = float(np.clip(1 - 15 / steps, 0, 0.97))
-    if start_from:
+    if start_from and not inherited:  # the checkpoint has the weights, and a zoo model may have changed
         _take_weights(model, start_from, names)
     return model, fit(model, task, recipe, checkpoint)
 

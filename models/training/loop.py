@@ -37,13 +37,13 @@ def fit(
         twin = _compiled_twin(model, task, recipe, recipe.steps(task.samples), bfloat16)
         state = [*twin.trainable_variables, *twin.non_trainable_variables, *twin.optimizer.variables]
         run = _fingerprint(task, recipe, state)
-        epochs, at = _resume(checkpoint, run, state, recipe)
+        epochs, at = _resume(checkpoint, run, state, task, recipe)
         devices = f"{gpu_count()} GPU(s)" if gpu_count() else f"Keras's {keras.backend.backend()} backend"
         note(f"Training {model.count_params():,} parameters on {devices}{', in bfloat16' * bfloat16}.")
 
         def keep(position: Position) -> None:
             if checkpoint:
-                save_checkpoint(checkpoint, run, epochs, position, state)
+                save_checkpoint(checkpoint, run, epochs, position, state, task.is_inherited)
             if pressed.is_set():
                 note(f"Stopped. The same command resumes after {_place(epochs, position)}.")
                 raise KeyboardInterrupt
@@ -69,11 +69,11 @@ def fit(
 
 
 def _resume(
-    checkpoint: Path | None, run: str, state: list[Any], recipe: Recipe
+    checkpoint: Path | None, run: str, state: list[Any], task: Task, recipe: Recipe
 ) -> tuple[list[Epoch], Position]:
     if not (checkpoint and checkpoint.exists()):
         return [], Position()
-    epochs, at = restore_checkpoint(checkpoint, run, state)
+    epochs, at = restore_checkpoint(checkpoint, run, state, may_start_anew=not task.is_inherited)
     if len(epochs) + bool(at.steps) > recipe.epochs:
         raise EdgesmithError(
             f"{checkpoint} is already at {_place(epochs, at)}.", "Give more epochs, or delete it."

@@ -31,6 +31,7 @@ class Task:
     labels: Sequence[str]
     identity: str  # changes with the data, so that a checkpoint never resumes on other data
     groups: np.ndarray | None = None  # numbers the recording or speaker of each validation sample
+    is_inherited: bool = False  # prepared as up to 0.2.0, and only to finish a run begun then
 
 
 class Lesson(Protocol):

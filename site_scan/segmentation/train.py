@@ -4,9 +4,11 @@ import math
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from ...models.pointnet.examples import Example, prepare
 from ...models.pointnet.segmenter import Segmenter
 from ...models.pointnet.settings import PRESETS, Settings
 from ...models.storage import read_metadata
+from ...models.training.checkpoint import OtherRun, checkpoint_path, is_inherited
 from ...models.training.run import check_outputs, finish_run
 from ...models.training.task import FINE_TUNING_RATE, History, Recipe
 from ...tasks.labels import labels_to_metadata
@@ -90,15 +93,28 @@ def train_pointnet(
         )
     scenes = scenes[:limit]
     note(f"{len(names)} classes. Scenes: {len(scenes):,} to train on, {len(held_out):,} held out.")
-    training = prepare_examples(scenes, names, settings, recipe.seed, workers)
-    if not training:
-        raise EdgesmithError("Too few points have a class to train on.", "Label more of them.")
-    checks = prepare_examples(held_out[:24], names, settings, recipe.seed, workers, augment=False)
+    checkpoint = checkpoint_path(output)
 
-    from ...models.pointnet.fitting import fit_pointnet
-    from ...models.training.checkpoint import checkpoint_path
+    def fit(settings: Settings, inherited: bool) -> tuple[Settings, list[Example], Any, History]:
+        training = prepare_examples(scenes, names, settings, recipe.seed, workers, inherited=inherited)
+        if not training:
+            raise EdgesmithError("Too few points have a class to train on.", "Label more of them.")
+        checks = prepare_examples(held_out[:24], names, settings, recipe.seed, workers, augment=False)
 
-    model, history = fit_pointnet(training, checks, names, settings, recipe, checkpoint_path(output), source)
+        from ...models.pointnet.fitting import fit_pointnet
+
+        model, history = fit_pointnet(
+            training, checks, names, settings, recipe, checkpoint, source, inherited
+        )
+        return settings, training, model, history
+
+    fitted = None
+    if is_inherited(checkpoint):
+        with suppress(OtherRun):  # then the usual rules apply to it
+            fitted = fit(replace(settings, preset="plain") if settings.preset == "chip" else settings, True)
+            if settings.preset == "chip":
+                note("An earlier release began this run, and its network is now called pointnet-plain.")
+    settings, training, model, history = fitted or fit(settings, False)
     trained = finish_run(model, output, settings.to_metadata() | labels_to_metadata(names), history)
     calibration = None if settings.has_context else _write_calibration(output.with_suffix(".npy"), training)
     scores = score_scenes(Segmenter(output), held_out, reader.names, workers) if held_out else None
@@ -150,17 +166,20 @@ def prepare_examples(
     seed: int,
     workers: int | None = None,
     augment: bool = True,
+    inherited: bool = False,
 ) -> list[Example]:
+    """`inherited` gives the views that 0.2.0 made, by which its checkpoints know their data."""
     is_varied = augment and not settings.has_coordinates  # slices of coordinates are turned batch by batch
-    views = min(MOST_VIEWS, math.ceil(LEAST_VIEWS / len(scenes))) if is_varied else 1
-    work = partial(_examples, names, settings, seed, views if augment else 0)
+    most_views = LEAST_VIEWS if inherited else MOST_VIEWS
+    views = min(most_views, math.ceil(LEAST_VIEWS / len(scenes))) if is_varied else 1
+    work = partial(_examples, names, settings, seed, views if augment else 0, inherited)
     useful_workers = min(len(scenes), 1 + len(scenes) * views // SCENES_WORTH_A_WORKER)
     prepared = map_in_order(work, enumerate(scenes), useful_workers, workers)
     return [example for examples in track(prepared, "preparing", len(scenes)) for example in examples]
 
 
 def _examples(
-    names: Sequence[str], settings: Settings, seed: int, views: int, job: tuple[int, Scene]
+    names: Sequence[str], settings: Settings, seed: int, views: int, inherited: bool, job: tuple[int, Scene]
 ) -> list[Example]:
     """With no `views`, the scene is taken as it is."""
     index, scene = job
@@ -176,16 +195,20 @@ def _examples(
         for view in range(max(1, math.ceil(views / len(blocks)))):
             seen = _varied(block, rng) if view else block
             if views and scene.generated and not settings.has_coordinates:
-                seen = _degraded(seen, names.index(CLASSES[GROUND]), rng)
+                seen = _degraded(seen, names.index(CLASSES[GROUND]), rng, inherited)
             examples += prepare(seen.points, seen.labels, seen.colours, settings, rng)
     return examples
 
 
-def _degraded(scene: LabelledPoints, ground: int, rng: np.random.Generator) -> LabelledPoints:
+def _degraded(
+    scene: LabelledPoints, ground: int, rng: np.random.Generator, inherited: bool
+) -> LabelledPoints:
     """Some generated scenes are seen as real scans come: without ground, sparse, or out of level."""
     chance = rng.random()
-    if chance < 0.07 and np.mean(scene.labels == ground) < 0.9:
+    if chance < 0.07 and (inherited or np.mean(scene.labels == ground) < 0.9):
         return scene.take(np.flatnonzero(scene.labels != ground))
+    if chance < 0.17 and inherited:
+        return scene.take(rng.integers(len(scene.points), size=rng.integers(8_000, 40_000)))
     if chance < 0.17:
         kept = max(2_000, len(scene.points) * rng.triangular(0.02, 0.02, 0.25))
         return scene.take(rng.integers(len(scene.points), size=round(kept)))
