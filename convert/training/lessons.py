@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...common.accuracy import Accuracy
 from ...common.console import note
 from ...common.data import Dataset
 from ...common.errors import EdgesmithError
@@ -29,6 +30,7 @@ class Lesson:
     samples: Samples  # one for each run of the model
     inputs: Batch
     labels: np.ndarray | None  # of the first output, as [samples, positions]; negative where there is none
+    files: np.ndarray  # numbers each sample's recording, log or picture
     trained: np.ndarray  # the numbers of the samples
     held_out: np.ndarray
     held_out_examples: Dataset | None  # those, as the data has them; None if they are not whole files
@@ -53,7 +55,7 @@ class Lesson:
         unseen = (
             None if np.isin(files[held_out], files[trained]).any() else examples.take(positions[held_out])
         )
-        return Lesson(samples, _read_inputs(samples), labels, trained, held_out, unseen)
+        return Lesson(samples, _read_inputs(samples), labels, files, trained, held_out, unseen)
 
     @property
     def are_pictures(self) -> bool:
@@ -72,13 +74,16 @@ class Lesson:
     def teacher_batch(self, numbers: np.ndarray) -> Batch:
         return _picked(self.teacher_inputs or self.inputs, numbers)
 
-    def share_right(self, graph: Graph, batch: Batch, numbers: np.ndarray) -> float:
+    def accuracy(self, graph: Graph, batch: Batch, numbers: np.ndarray) -> Accuracy:
         assert self.labels is not None
         labels = self.labels[numbers]
         (scores,) = Interpreter(replace(graph, outputs=learnt_tensors(graph)[0][:1])).run_batch(batch)
         rows = scores.reshape(*labels.shape, -1)
         answers = rows.argmax(axis=-1) if rows.shape[-1] > 1 else rows[..., 0] > 0.5
-        return float((answers == labels).sum() / max((labels >= 0).sum(), 1))
+        right, judged = (
+            np.bincount(self.files[numbers], x.sum(axis=1)) for x in (answers == labels, labels >= 0)
+        )
+        return Accuracy.of_groups(right, judged) if judged.any() else Accuracy(0.0, 0, (0.0, 1.0))
 
     def with_flips_if_harmless(self, graph: Graph) -> "Lesson":
         """Mirroring changes the answer for text or arrows, and `graph` shows whether it does here."""
@@ -86,7 +91,9 @@ class Lesson:
             return replace(self, flips=self.are_pictures)  # a teacher answers for the mirrored picture itself
         numbers = np.concatenate([self.held_out, self.trained])[: max(len(self.held_out), 32)][:200]
         (pictures,) = self.batch(numbers)
-        plain, mirrored = (self.share_right(graph, [x], numbers) for x in (pictures, pictures[:, :, :, ::-1]))
+        plain, mirrored = (
+            self.accuracy(graph, [x], numbers).value for x in (pictures, pictures[:, :, :, ::-1])
+        )
         return replace(self, flips=bool(mirrored > plain - _FLIP_TOLERANCE))
 
 

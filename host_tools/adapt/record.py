@@ -55,11 +55,12 @@ class Step:
     accuracy: float | None
     signal_db: float | None  # against the original, where there are no labels
     samples: int
+    accuracy_interval: tuple[float, float] | None = None
 
     def describe(self) -> str:
-        if self.accuracy is None:
+        if self.accuracy is None or self.accuracy_interval is None:
             return f"Signal {self.signal_db:.1f} dB over its difference from the original."
-        return f"Held-out accuracy {Accuracy.of(self.accuracy * self.samples, self.samples)}."
+        return f"Held-out accuracy {Accuracy(self.accuracy, self.samples, self.accuracy_interval)}."
 
 
 @dataclass(frozen=True)
@@ -115,13 +116,8 @@ def step_of(stage: "Stage") -> Step:
     lesson = stage.school.lesson
     batch, count = lesson.batch(lesson.held_out), len(lesson.held_out)
     if lesson.labels is not None and lesson.held_out_examples is not None:
-        return Step(
-            stage.name,
-            float(stage.use[0]),
-            lesson.share_right(stage.graph, batch, lesson.held_out),
-            None,
-            count,
-        )
+        accuracy = lesson.accuracy(stage.graph, batch, lesson.held_out)
+        return Step(stage.name, float(stage.use[0]), accuracy.value, None, count, accuracy.interval)
     results = RealValued(stage.graph)(batch)
     assert lesson.teacher is not None
     expected = RealValued(lesson.teacher)(lesson.teacher_batch(lesson.held_out))

@@ -202,6 +202,8 @@ def test_whole_logs_of_every_class_are_held_out(tmp_path, classes, logs, spared)
     held_out, trained = (set(lesson.batch(numbers)[0][:, 0, 0, 0]) for numbers in parts)
     assert len(held_out - trained) == spared
     assert len(material.test or ()) == 20 * spared
+    low, high = lesson.accuracy(material.start, lesson.batch(lesson.held_out), lesson.held_out).interval
+    assert high - low > 0.3  # a log's windows are alike, so they count as one
 
 
 def test_a_smaller_anomaly_model_gets_its_own_threshold(tmp_path):
