@@ -1,6 +1,7 @@
 """Imports run one way, and the base install needs no extra."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -122,6 +123,10 @@ def modules_after(*arguments):
 
 def test_help_loads_no_stage():
     assert not {"numpy", "jinja2", "serial"} & modules_after("--help")
+
+
+def test_the_version_is_named(edgesmith):
+    assert re.fullmatch(r"edgesmith \d+\.\d+\.\d+\n", edgesmith("--version").stdout)
 
 
 def test_the_demo_loads_no_extra():
