@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from ...common.console import note
 from ...models.training.hardware import has_bfloat16
 from ..graph.ir import Graph
 from ..graph.operators.definition import definition_of
@@ -52,18 +51,14 @@ class School:
         )
         if state:
             trainer.restore(state)
-        try:
-            loss = trainer.run(
-                steps,
-                rate,
-                name,
-                keeps_best,
-                save=lambda at: self.journal.pause(name, graph, at, trainer.state()),
-                at=at,
-            )
-        except KeyboardInterrupt:
-            note(f"Stopped. The same command resumes from {self.journal.path}.")
-            raise
+        loss = trainer.run(
+            steps,
+            rate,
+            name,
+            keeps_best,
+            save=lambda at: self.journal.pause(name, graph, at, trainer.state()),
+            at=at,
+        )
         self.journal.finish(name, network.graph(), loss)
         return self.train(name, graph, steps, rate)  # read back, as a resumed run will have it
 

@@ -1,6 +1,8 @@
 """`adapt`, top to bottom."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -74,14 +76,15 @@ def adapt_model(
 
     original = material.quantized or material.quantize(material.original, material.lesson)
     before = figures_of(original, meter, None if new_classes else material.test)
-    with quietly("convert"):
+    with _told_of_resuming(journal_path), quietly("convert"):
         with loading_tensorflow():
             from .job import Job
 
         job = Job(material, meter, journal, epochs, seed)
         adapted = job.run(original, before.use)
     content = write_tflite(adapted)
-    after = figures_of(read_tflite(content, output.stem), meter, material.test)
+    with _told_of_resuming(journal_path):
+        after = figures_of(read_tflite(content, output.stem), meter, material.test)
     result = Adaptation.of(output, page, before, after, job.steps, max_ms)
     if overs := meter.exceeded(after.use):
         marked = replace(adapted, metadata=adapted.metadata | {_UNFINISHED_KEY: b"1"})
@@ -115,6 +118,16 @@ def _check_request(
         raise EdgesmithError(
             "Budgets and epochs must be above zero, and the seed not below.", "Check the options."
         )
+
+
+@contextmanager
+def _told_of_resuming(journal: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if journal.exists():
+            note(f"Stopped. The same command resumes from {journal}.")
+        raise
 
 
 def _is_unfinished(content: bytes) -> bool:

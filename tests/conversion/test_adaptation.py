@@ -248,6 +248,17 @@ def test_an_ssd_is_pruned_behind_its_post_processing_to_fit_the_ram(tmp_path):
     assert Task.of(load_graph(output)).output.kind == "detect"
 
 
+def test_ctrl_c_between_runs_of_training_names_the_checkpoint(colours, monkeypatch, capsys):
+    def interrupted(job, graph, use):
+        job.school.journal.finish("run", graph, 0.0)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("edgesmith.host_tools.adapt.job.Job.run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        adapt_model(*colours, new_classes=True)
+    assert "resumes from" in capsys.readouterr().err
+
+
 def test_a_run_resumes_after_ctrl_c_as_if_unbroken(tmp_path, monkeypatch):
     model, graph = classifier(4)
     examples = wrap_arrays([128 * model.samples(100)], np.arange(100) % 7)
