@@ -83,10 +83,10 @@ class _Comparison:
 
     def add(self, actual: list[np.ndarray], expected: list[np.ndarray]) -> None:
         pairs = list(zip(actual, expected, strict=True))
-        self.powers += [
-            (wanted.size, np.count_nonzero(got != wanted)) if chooses else powers(got, wanted)
-            for (got, wanted), chooses in zip(pairs, self.are_choices, strict=True)
-        ]
+        for total, (got, wanted), chooses in zip(self.powers, pairs, self.are_choices, strict=True):
+            total += np.array(
+                (wanted.size, np.count_nonzero(got != wanted)) if chooses else powers(got, wanted)
+            )
         self.largest_errors = np.maximum(self.largest_errors, [np.abs(a - b).max() for a, b in pairs])
         if self.scores:
             picked = self.scores.classes(actual[0]) == self.scores.classes(expected[0])

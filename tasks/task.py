@@ -151,7 +151,7 @@ def check_recipe_labels(task: Task, run: Callable[[Batch], Runs]) -> None:
         return
     runs = run(Batch(signal=np.zeros(sound.front_end.window_samples, sound.sample_type)))
     chances = output.scores.probabilities(runs.outputs[0])[0, 0]
-    heard = output.labels[chances.argmax()]
+    heard = output.labels[int(chances.argmax())]
     if chances.max() > sound.recipe.threshold and loosely(heard) not in NO_EVENT:
         raise EdgesmithError(
             f"With this recipe's labels, {output.network.name} hears {heard!r} in silence, "

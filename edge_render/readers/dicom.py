@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def _slices_in(file: SliceFile, series: str | None = None) -> list[Slice]:
             if not head.startswith((b"\x08\x00", b"\x02\x00")):  # old files lack the mark
                 return []
             content.seek(0)
-        meta = read_dataset(content, False, True, stop_when=lambda tag, *_: tag.group != 2)
+        meta = read_dataset(cast(BinaryIO, content), False, True, stop_when=lambda tag, *_: tag.group != 2)
         if meta.get("TransferSyntaxUID") == DEFLATED:  # pydicom would unpack all of it, however large
             if series is not None:
                 return []
