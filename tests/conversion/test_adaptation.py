@@ -259,7 +259,7 @@ def test_ctrl_c_between_runs_of_training_names_the_checkpoint(colours, monkeypat
     assert "resumes from" in capsys.readouterr().err
 
 
-def test_a_run_resumes_after_ctrl_c_as_if_unbroken(tmp_path, monkeypatch):
+def test_a_run_resumes_after_ctrl_c_as_if_unbroken(tmp_path, monkeypatch, ctrl_c_works):
     model, graph = classifier(4)
     examples = wrap_arrays([128 * model.samples(100)], np.arange(100) % 7)
 

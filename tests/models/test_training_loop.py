@@ -65,13 +65,6 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(tmp_path):
         fit(small_model(), replace(TASK, identity="other"), Recipe(5), checkpoint)
 
 
-@pytest.fixture
-def ctrl_c_works():
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    yield
-    signal.signal(signal.SIGINT, earlier)
-
-
 def task_that(action, at_batch):
     """And the list of the batches that it was asked for."""
     asked = []

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from edgesmith.cli.main import app
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.edge_render.camera import Camera
 from edgesmith.edge_render.perf.learner import learn
@@ -20,6 +21,7 @@ from edgesmith.edge_render.perf.stage import Quality, Stage
 from edgesmith.edge_render.scene import Scene
 from PIL import Image
 from support.volumes import blobs
+from typer.testing import CliRunner
 
 GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "frame-rate.md"
 
@@ -165,14 +167,21 @@ def test_another_device_or_volume_is_flagged(predictor, device, monkeypatch, tmp
     assert worst_share(sizing) < 1
 
 
-def test_the_guide(edgesmith, device, tmp_path):
-    """Its commands on a small volume, with the real clock and a frame rate that any machine holds."""
+def test_the_guide(device, tmp_path, monkeypatch):
+    """Its commands on a small volume."""
     import nibabel
 
+    def edgesmith(*words):
+        result = CliRunner().invoke(app, words, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Stage, "frame_ms", modelled_ms)
     nibabel.save(nibabel.Nifti1Image(blobs(), np.eye(4)), tmp_path / "engine.nii.gz")
     smaller = {
-        "learn": ["--size", "64x64", "--budget", "10", "--grid", "24"],
-        "size": ["--fps", "0.05", "--seconds", "0.01"],
+        "learn": ["--size", "64x64", "--budget", "40", "--grid", "24"],
+        "size": ["--seconds", "0.001"],
     }
     commands = [
         shlex.split(line) for line in re.findall(r"^\$ edgesmith (.*)", GUIDE.read_text("utf-8"), re.M)
@@ -180,9 +189,9 @@ def test_the_guide(edgesmith, device, tmp_path):
     assert len(commands) >= 4
     for command in commands:
         extra = smaller.get(command[1], ["--size", "64x64"])
-        result = json.loads(edgesmith(*command, *extra, "--json", cwd=tmp_path).stdout)
+        result = json.loads(edgesmith(*command, *extra, "--json").stdout)
         if command[1] == "size":
             assert result["holds"]
-            edgesmith(*shlex.split(result["command"])[1:], cwd=tmp_path)
+            edgesmith(*shlex.split(result["command"])[1:])
             with Image.open(tmp_path / "frame.png") as frame:
                 assert frame.size == (result["settings"]["width"], result["settings"]["height"])

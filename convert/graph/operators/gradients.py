@@ -73,7 +73,7 @@ def pooling(tf: Any, op: Op, x: Any) -> Any:
 
 def bilinear(tf: Any, op: Op, x: Any) -> Any:
     options = {name: bool(op.option(name)) for name in ("align_corners", "half_pixel_centers")}
-    return tf.compat.v1.feature_map.resize_bilinear(_images(tf, x), op.output.shape[1:3], **options)
+    return tf.compat.v1.image.resize_bilinear(_images(tf, x), op.output.shape[1:3], **options)
 
 
 def _images(tf: Any, x: Any) -> Any:
