@@ -14,6 +14,7 @@ from support import kernel_cases
 from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.machine import SPARE, TOOLCHAINS, CortexM7, Host
 from support.plans import assert_no_live_byte_is_lost
+from support.programs import need_program
 
 
 def classifier(seed=0, size=16):
@@ -87,6 +88,7 @@ def test_two_models_share_one_arena(tmp_path):
 
 
 def test_the_header_is_cpp_too(tmp_path):
+    need_program("g++")
     (tmp_path / "model.h").write_text(compile_graph(classifier()).files["model.h"], encoding="utf-8")
     source = (
         '#include "model.h"\nint shape[] = MODEL_INPUT0_SHAPE; static_assert(MODEL_OUTPUT0_SIZE == 5, "");'

@@ -4,16 +4,15 @@ Many models go into one program, because starting a compiler costs more than a s
 """
 
 import ctypes
-import shutil
 import subprocess
 import sys
 
 import numpy as np
-import pytest
 import unicorn
 from edgesmith.host_tools.virtual.timing.core import CoreCycles
 from edgesmith.host_tools.virtual.timing.decode import decode
 from elftools.elf.elffile import ELFFile
+from support.programs import need_program
 from unicorn import arm_const
 
 WARNINGS = ["-std=c99", "-Wall", "-Wextra", "-Werror"]
@@ -50,8 +49,7 @@ PRESERVED = [getattr(arm_const, f"UC_ARM_REG_R{number}") for number in range(4, 
 
 def build(models, folder, command, output):
     """`models` are CompiledModels with different names."""
-    if not shutil.which(command[0]):
-        pytest.skip(f"{command[0]} is not installed")
+    need_program(command[0])
     folder.mkdir(parents=True, exist_ok=True)
     files = {name: text for model in models for name, text in model.files.items()}
     for name, text in files.items():
