@@ -35,6 +35,8 @@ LAYERS: dict[str, Build] = {
     "3x3 convolution, dilated, 3 channels": lambda b: b.conv(image(b, 3), 16, dilation=(2, 2)),
     "3x3 convolution, 3 channels a group": lambda b: b.conv(image(b, 48), 48, groups=16),
     "3x3 convolution to 1 channel": lambda b: b.conv(image(b, 16), 1),
+    "3x3 convolution, 256 channels": lambda b: b.conv(image(b, 256, 8), 32),
+    "dense, 4096 to 16": lambda b: b.dense(b.input((1, 4096)), 16),
     "1-D convolution of 5 taps": lambda b: b.conv(b.input((1, 128, 1, 9)), 32, (5, 1)),
     "pointwise, 64 channels": lambda b: b.conv(image(b, 64, 12), 64, (1, 1)),
     "pointwise from 8 to 16": lambda b: b.conv(image(b, 8), 16, (1, 1)),

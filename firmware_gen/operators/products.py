@@ -9,12 +9,12 @@ from ...convert.graph.fixed_point import INT32_MAX
 from ...convert.graph.ir import Tensor
 from ...convert.graph.operators.weighted import reach
 from ..backends.armv7em.kernels import vector_products
+from ..backends.armv7em.kernels.any_sums import SAFE_TERMS
 from ..layer import Layer, round_up
 from .c_code import loop, plus, times, unrolled
 from .scaling import centred
 
 FLOAT_BLOCK = 8
-SAFE_TERMS = 508  # products of int16 and int8 that always fit 32 bits
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ CASES |= {
     "wide_pooling": 10,
     "broadcast": 18,
     "camera": 15,
+    "extreme_sums": 12,
 }
 GUARD = 64
 FARTHEST = {"int8": -128, "uint8": 255, "int16": -32768, "float32": -1}

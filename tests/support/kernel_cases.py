@@ -56,6 +56,39 @@ def convolution(seed):
     return _harden(b)
 
 
+def extreme_sums(seed):
+    """Sums past 32 bits, biases that fill them, and scales far from the usual."""
+    b = GraphBuilder(seed, "int8" if seed % 4 == 3 else "int16", extreme=True)
+    is_long, activation = seed % 4 < 2, b.pick("NONE", *ACTIVATIONS)
+    if seed % 3 == 0:
+        x = b.input((1, 4, 5, b.pick(64, 131, 530) if is_long else 5))
+        b.conv(x, b.between(2, 5), dilation=(1, b.pick(1, 2)), activation=activation)
+    elif seed % 3 == 1:
+        b.dense(
+            b.input((b.pick(1, 1, 5), 1531 if is_long else 9)), 7, per_channel=True, activation=activation
+        )
+    else:
+        kernel = b.pick((24, 24), (1, 600), (600, 1)) if is_long else (3, 2)
+        x = b.input((1, kernel[0] + 1, kernel[1] + 2, 2))
+        b.depthwise(x, kernel, padding="VALID", activation=activation)
+    x, weights, bias = b.ops[0].inputs
+    filters = np.moveaxis(weights.data, weights.quantization.axis, 0)
+    scales, unit = weights.quantization.scales, b.ops[0].output.scale / x.scale
+    filters[0] = 127  # the inputs of one run are all at their lowest
+    if is_long:
+        scales[0] = unit * b.random.uniform(0.2, 1) / filters[0].size / 127
+    elif x.dtype == np.int16:
+        filters[1] //= 127
+        scales[1] = unit * b.pick(0.25, 0.37, 0.9, 3.3, 100)
+    if x.dtype == np.int8:
+        scales[0], bias.data[0] = unit * b.random.uniform(0.5, 40) / 2**31, b.pick(1, -1) * (2**31 - 2**20)
+        scales[1], filters[1], bias.data[1] = unit * b.pick(0.7, 2**22), filters[1] // 127, 0
+    elif b.between(0, 2) == 0:
+        scales[0], bias.data[0] = unit * b.random.uniform(1, 2) / 2**28, b.pick(1, -1) * 2**41
+    bias.quantization.scales[:] = scales * np.float32(x.scale)
+    return b.graph()
+
+
 def winograd(seed):
     """Deep enough for the transforms to pay."""
     b = _builder(seed)

@@ -82,6 +82,11 @@ class Routine:
             self.update(result, "movt", result, n=high)
         return result
 
+    def stacked_zero(self) -> Variable:
+        result = self.number(0)
+        result.on_stack = True
+        return result
+
     def add_number(self, value: Variable, addend: int) -> Variable:
         for part in immediates(abs(addend)):
             value = self.do("add_n" if addend > 0 else "sub_n", value, n=part)

@@ -9,6 +9,7 @@ class Variable:
     c_type: str = "uint32_t"
     cold: bool = False  # may live on the stack when registers are short
     float_register: int | None = None
+    on_stack: bool = field(default=False, repr=False)  # a value that is touched too seldom to hold a register
 
 
 @dataclass(frozen=True)

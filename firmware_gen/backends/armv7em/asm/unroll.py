@@ -92,13 +92,20 @@ class Unroller:
             immediate += self._offset[pointer]
             sources = (self._pointer(pointer), *(self._register[value] for value in stored))
         else:
-            sources = tuple(self._register[source] for source in statement.sources)
+            sources = tuple(map(self._value, statement.sources))
+        if result is not None and result.on_stack:
+            register = self._new(name, *sources, immediate=immediate)
+            self._slot[result] = self._spill(register, self._slot.get(result))
+            return
         is_new = result not in statement.sources or result in self._borrowed
         if result is not None and result.float_register is None and is_new:
             assert name not in READS_ITS_RESULT
             self._register[result] = next(self._fresh)
             self._borrowed.discard(result)
         self._append(name, None if result is None else self._register[result], sources, immediate)
+
+    def _value(self, value: Variable) -> int:
+        return self._new("reload", immediate=self._slot[value]) if value.on_stack else self._register[value]
 
     def _loop(self, loop: Loop) -> None:
         copies = loop_copies(loop, self._budget)
@@ -172,10 +179,11 @@ class Unroller:
     def _note_spill(self, what: Spillable) -> None:
         self.spilled[what] = self.spilled.get(what, 0) + self._turns
 
-    def _spill(self, register: int) -> int:
-        self._append("spill", None, (register,), 4 * self.slots)
-        self.slots += 1
-        return 4 * (self.slots - 1)
+    def _spill(self, register: int, slot: int | None = None) -> int:
+        if slot is None:
+            slot, self.slots = 4 * self.slots, self.slots + 1
+        self._append("spill", None, (register,), slot)
+        return slot
 
     def _new(self, opcode: str, *sources: int, immediate: int = 0) -> int:
         register = next(self._fresh)

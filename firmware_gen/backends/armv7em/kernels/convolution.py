@@ -1,6 +1,7 @@
 """Convolutions and dense layers of any shape: stage a band of rows, then run blocks of products over it."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from . import staging
+from .any_sums import Accumulation, has_long_sums
 from .dense import dense_variants
 from .depthwise import depthwise_variants, takes_depthwise
 from .float_convolution import float_variants, takes_float
@@ -23,7 +25,7 @@ from .winograd import winograd_variants
 
 MISS_CYCLES = 0.3  # a byte of staged rows; the arena is behind the cache only in some projects
 BLOCKS = ((4, 1), (3, 1), (2, 2), (1, 3))  # pixels by pairs of filters; eight sums fill the registers
-OFFSET_BLOCKS = ((3, 1), (2, 1), (1, 3))  # the weights' offset takes one
+SMALL_BLOCKS = ((3, 1), (2, 1), (1, 3))
 PIXEL_BANDS = (12, 24)  # for pointwise layers whose rows are no whole number of blocks
 
 
@@ -86,7 +88,7 @@ class Banded:
         width = self._width(self.height)
         blocks = [
             (min(pixels, width), pairs)
-            for pixels, pairs in (OFFSET_BLOCKS if self.filters.offset else BLOCKS)
+            for pixels, pairs in (SMALL_BLOCKS if self.filters.needs_registers else BLOCKS)
             if pixels * self.staged.pixel_values % 2 == 0 or pixels >= width
         ]
         self.block = min(blocks, key=lambda block: self._compute(self.height, block).cycles(self.target.core))
@@ -178,8 +180,9 @@ class Banded:
 
         pixels, pixel_bytes = len(sums[0]), len(self.conv.weights) * self.conv.item
         code.advance(stream, 4 * len(sums))
-        self.window.walk(code, staged, step)
-        finish(code, sums, self.filters, filters, stream, out, pixel_bytes)
+        adding = Accumulation(code, chain(*sums), has_long_sums(self.filters.requantizer))
+        self.window.walk(code, staged, step, adding)
+        finish(code, sums, self.filters.closing(adding), filters, stream, out, pixel_bytes)
         code.advance(stream, -self.filters.block_bytes(filters, self.window.steps))
         code.advance(staged, 2 * pixels * self.staged.pixel_values)
         code.advance(out, pixels * pixel_bytes)

@@ -1,5 +1,7 @@
 """A dense layer on one row: whole, or piece by piece as the layer before makes it."""
 
+from itertools import chain
+
 import numpy as np
 
 from ....layer import ANYWHERE, Layer, Sweep, Variant, round_up
@@ -8,6 +10,7 @@ from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from . import staging
+from .any_sums import Accumulation, has_long_sums
 from .geometry import Convolution
 from .products import MAC_CYCLES, Filters, Sums, finish, multiply, start_sums, unroll_budget
 
@@ -20,7 +23,7 @@ def dense_variants(conv: Convolution, filters: Filters, target: Target) -> list[
     variants = [_whole(conv, filters, target, widens_first=False)]
     if conv.item == 1:
         variants.append(_whole(conv, filters, target, widens_first=True))
-    if (axis := row_axis(source)) is not None:
+    if (axis := row_axis(source)) is not None and not has_long_sums(filters.requantizer):
         rows = source.shape[axis]
         heights = band_heights(rows, [source.nbytes // rows])
         variants += [_in_pieces(conv, filters, target, height, rows // height) for height in heights]
@@ -43,10 +46,10 @@ def _whole(dense: Convolution, filters: Filters, target: Target, widens_first: b
         with code.repeat(count):
             sums = start_sums(code, stream, block, 1)
             code.advance(stream, 4 * len(sums))
-            _accumulate(
+            adding = _accumulate(
                 code, sums, source, stream, filters, size << widens_first, widens_first or dense.item == 2
             )
-            finish(code, sums, filters, block, stream, out, 0)
+            finish(code, sums, filters.closing(adding), block, stream, out, 0)
             code.advance(out, block * dense.item)
 
     def build() -> Layer:
@@ -133,10 +136,12 @@ def _close(filters: Filters) -> Routine:
 
 def _accumulate(
     code: Routine, sums: Sums, source: Variable, stream: Variable, filters: Filters, size: int, is_wide: bool
-) -> None:
+) -> Accumulation:
     """Over `size` bytes of halfwords, or else of bytes that are widened on the way."""
     offset = filters.load_offset(code)
-    with code.repeat(size // 4):
+    adding = Accumulation(code, chain(*sums), has_long_sums(filters.requantizer))
+
+    def turn() -> None:
         word = code.do("ldr", source)
         if is_wide:
             multiply(code, sums, stream, filters.packed, lambda _: word, offset)
@@ -144,7 +149,10 @@ def _accumulate(
             multiply(code, sums, stream, filters.packed, lambda _: code.do("sxtb16", word), offset)
             multiply(code, sums, stream, filters.packed, lambda _: code.do("sxtb16_odd", word), offset)
         code.advance(source, 4)
+
+    adding.repeat(size // 4, 2 if is_wide else 4, turn)
     code.advance(source, -size)
+    return adding
 
 
 def word_taps(weights: np.ndarray, item: int) -> np.ndarray:

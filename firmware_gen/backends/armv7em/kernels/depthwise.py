@@ -10,6 +10,7 @@ from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from . import staging
+from .any_sums import Accumulation, general_requantizer, has_long_sums
 from .geometry import Convolution
 from .one_window import one_window_variants
 from .plane_rows import SEGMENT_TAPS, Row, block_pixels, padded_row, whole_row
@@ -23,11 +24,15 @@ SMALL_PLANES_BYTES = 768
 
 
 def takes_depthwise(conv: Convolution) -> bool:
-    return find_requantizer(conv.scaling) is not None
+    return _requantizer(conv) is not None
+
+
+def _requantizer(conv: Convolution) -> Requantizer | None:
+    return find_requantizer(conv.scaling) or general_requantizer(conv.scaling)
 
 
 def depthwise_variants(conv: Convolution, target: Target) -> list[Variant]:
-    if (requantizer := find_requantizer(conv.scaling)) is None:
+    if (requantizer := _requantizer(conv)) is None:
         return []
     heights = staging.candidate_heights(conv.y.outputs, is_column=conv.x.outputs == 1)
     orientations = [(conv, height) for height in heights]
@@ -206,13 +211,20 @@ class _Planar:
         sums = [code.do("mov", seed) for _ in range(row.pixels)]
         segment_pitch, pixel_bytes = 2 * self.segment.taps * x.dilation, len(conv.weights) * conv.item
         code.advance(stream, 4)
-        with code.repeat(y.taps):
-            with code.repeat(self.segments):
-                self._multiply_row(code, plane, stream, sums, row)
-                code.advance(plane, segment_pitch)
-                code.advance(stream, self.segment_bytes)
+        adding = Accumulation(code, sums, has_long_sums(self.requantizer))
+
+        def add_segment() -> None:
+            self._multiply_row(code, plane, stream, sums, row)
+            code.advance(plane, segment_pitch)
+            code.advance(stream, self.segment_bytes)
+
+        def add_row() -> None:
+            adding.repeat(self.segments, self.segment.taps, add_segment)
             code.advance(plane, y.dilation * self.pitch - self.segments * segment_pitch)
-        store_items(code, self.requantizer.apply(code, sums, stream), conv.item, out, 0, pixel_bytes)
+
+        adding.repeat(y.taps, self.segments * self.segment.taps, add_row)
+        results = adding.closed_by(self.requantizer).apply(code, sums, stream)
+        store_items(code, results, conv.item, out, 0, pixel_bytes)
         code.advance(stream, -self.filter_bytes)
         code.advance(plane, 2 * len(sums) * x.stride - y.taps * y.dilation * self.pitch)
         code.advance(out, len(sums) * pixel_bytes)

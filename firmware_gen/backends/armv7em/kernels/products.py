@@ -6,7 +6,7 @@ So a word costs one load and one unpacking, and a subtraction at the end separat
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -15,6 +15,7 @@ from ....layer import round_up
 from ....staircase import Scaling
 from ..asm.routine import Routine
 from ..asm.statements import Variable
+from .any_sums import Accumulation, general_requantizer
 from .requantize import PACKED_BITS, Requantizer, find_requantizer, uniform_requantizer
 
 Sums = list[list[Variable]]  # [filter][pixel]
@@ -39,6 +40,11 @@ class Filters:
     def pairs(self) -> int:
         return self.channels.shape[1] // 2
 
+    @property
+    def needs_registers(self) -> bool:
+        """For the weights' offset, or for a long requantization."""
+        return bool(self.offset) or self.requantizer.parameter_bytes > 12
+
     def blocks(self, pairs: int) -> list[tuple[int, int]]:
         """(count, filters) of the full blocks of `pairs` pairs in a group, and of the rest."""
         full, rest = divmod(self.per_group, 2 * pairs)
@@ -50,6 +56,9 @@ class Filters:
 
     def block_bytes(self, filters: int, steps: int) -> int:
         return round_up(filters, 2) * (4 + 2 * steps) + self.parameter_bytes(filters)
+
+    def closing(self, adding: Accumulation) -> "Filters":
+        return replace(self, requantizer=adding.closed_by(self.requantizer))
 
     def load_offset(self, code: Routine) -> Variable | None:
         return code.number((self.offset & 0xFFFF) * 0x10001) if self.offset else None
@@ -99,7 +108,8 @@ def pair_filters(weights: np.ndarray, scaling: Scaling, groups: int) -> Filters 
             return Filters(channels, per_group, uniform, packed, uniform=True, offset=offset)
         if own:
             return Filters(channels, per_group, own, packed, offset=offset)
-    return None
+    general = general_requantizer(by_lane)
+    return general and Filters(channels, per_group, general, packed=False, offset=offset)
 
 
 def start_sums(code: Routine, seeds: Variable, filters: int, pixels: int) -> Sums:

@@ -1,6 +1,7 @@
 """The rows of a convolution's input as halfwords in scratch memory, and how a window walks over them."""
 
 from collections.abc import Callable
+from math import prod
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from ....layer import round_up
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from . import staging
+from .any_sums import Accumulation
 from .geometry import Convolution
 
 
@@ -142,13 +144,22 @@ class Window:
             runs = runs.reshape(len(runs), -1, 4)[:, :, staging.QUAD_ORDER]
         return np.pad(runs, ((0, 0), (0, 0), (0, self._run % 2))).reshape(len(runs), -1)
 
-    def walk(self, code: Routine, staged: Variable, step: Callable[[], None], depth: int = 0) -> None:
+    def walk(
+        self, code: Routine, staged: Variable, step: Callable[[], None], adding: Accumulation | None = None
+    ) -> None:
         """`staged` points to each pair of values in turn as `step` is called, and ends where it began."""
-        count, distance = self._loops[depth]
-        with code.repeat(count):
-            if depth + 1 < len(self._loops):
-                self.walk(code, staged, step, depth + 1)
-            else:
-                step()
-            code.advance(staged, distance)
-        code.advance(staged, -count * distance)
+
+        def nest(loops: list[tuple[int, int]]) -> None:
+            (count, distance), *inner = loops
+
+            def turn() -> None:
+                if inner:
+                    nest(inner)
+                else:
+                    step()
+                code.advance(staged, distance)
+
+            (adding or Accumulation(code)).repeat(count, 2 * prod(turns for turns, _ in inner), turn)
+            code.advance(staged, -count * distance)
+
+        nest(self._loops)
