@@ -13,9 +13,9 @@ from ...convert.graph.ir import Graph, Tensor
 from ...convert.graph.reader import read_subgraphs, read_tflite
 from ..layer import round_up
 from . import kernel_memory as kernels
+from .kernel_memory import LAST_FIRST_KERNELS, LAST_OLDER_KERNELS, NEWEST_KERNELS
 from .releases import Release
 
-LAST_OLDER_KERNELS = Release(25, 3)
 ALIGNMENT = 16
 ALLOCATOR_BYTES = 124  # the arena's allocator, the planner and the allocator of options
 SUBGRAPH_BYTES = 8
@@ -44,7 +44,8 @@ class _Buffer:
 
 def arena_size(data: bytes, name: str = "model", oldest: Release = LAST_OLDER_KERNELS) -> int:
     """Enough for every release from `oldest` on."""
-    return max(_with_margin(arena_need(data, name, older)) for older in {False, oldest <= LAST_OLDER_KERNELS})
+    releases = [last for last in (LAST_FIRST_KERNELS, LAST_OLDER_KERNELS) if oldest <= last]
+    return max(_with_margin(arena_need(data, name, release)) for release in (*releases, NEWEST_KERNELS))
 
 
 def _with_margin(need: ArenaNeed) -> int:
@@ -53,13 +54,13 @@ def _with_margin(need: ArenaNeed) -> int:
     return round_up(max(need.used + margin, need.least + min(need.least // 7, 192)), ALIGNMENT)
 
 
-def arena_need(data: bytes, name: str = "model", older: bool = False) -> ArenaNeed:
+def arena_need(data: bytes, name: str = "model", release: Release = NEWEST_KERNELS) -> ArenaNeed:
     subgraphs = read_subgraphs(data, name)
     graph = read_tflite(data, name)
     stored_plan = graph.metadata.get(OFFLINE_PLAN_KEY, b"")
     offsets = np.frombuffer(stored_plan, "<i4", len(stored_plan) // 4)[3:].tolist()
     try:
-        return _follow_allocator(subgraphs, offsets, _resource_bytes(graph), older)
+        return _follow_allocator(subgraphs, offsets, _resource_bytes(graph), release)
     except (AssertionError, LookupError, TypeError, ValueError) as error:
         raise EdgesmithError(
             f"{name} has an operator whose operands are not what its kernel takes.",
@@ -74,7 +75,7 @@ def _resource_bytes(graph: Graph) -> int:
 
 
 def _follow_allocator(
-    subgraphs: list[tuple[Graph, list[Tensor]]], offsets: list[int], resource_bytes: int, older: bool
+    subgraphs: list[tuple[Graph, list[Tensor]]], offsets: list[int], resource_bytes: int, release: Release
 ) -> ArenaNeed:
     tensors = [tensor for _, stored in subgraphs for tensor in stored]
     ops = [op for graph, _ in subgraphs for op in graph.ops]
@@ -85,15 +86,15 @@ def _follow_allocator(
 
     least = requests = 0
     for op in ops:
-        tail += _aligned_sum(kernels.persistent_buffers(op, older))
-        requests += len(kernels.scratch_buffers(op, older))
+        tail += _aligned_sum(kernels.persistent_buffers(op, release))
+        requests += len(kernels.scratch_buffers(op, release))
         request_bytes = SCRATCH_REQUEST_BYTES * (requests + SPARE_SCRATCH_REQUESTS)
-        least = max(least, tail + request_bytes + kernels.preparation_bytes(op, older))
+        least = max(least, tail + request_bytes + kernels.preparation_bytes(op, release))
 
     tail = round_up(tail + kernels.WORD * requests, ALIGNMENT)
     tail += _aligned_sum([tensor.nbytes for tensor in tensors if tensor.is_variable])
     fixed = dict(zip(tensors, offsets, strict=False))
-    buffers = [_buffers(graph, stored, fixed, older) for graph, stored in subgraphs]
+    buffers = [_buffers(graph, stored, fixed, release) for graph, stored in subgraphs]
     planning = SCRATCH_REQUEST_BYTES * (requests + SPARE_SCRATCH_REQUESTS) + kernels.WORD * len(subgraphs)
     planning += ALLOCATION_INFO_BYTES * (len(tensors) + requests)
     least = max(least, tail + round_up(planning, ALIGNMENT) + PLANNER_ENTRY_BYTES * sum(map(len, buffers)))
@@ -110,7 +111,9 @@ def _aligned_sum(sizes: list[int]) -> int:
     return sum(round_up(size, ALIGNMENT) for size in sizes)
 
 
-def _buffers(graph: Graph, stored: list[Tensor], offsets: dict[Tensor, int], older: bool) -> list[_Buffer]:
+def _buffers(
+    graph: Graph, stored: list[Tensor], offsets: dict[Tensor, int], release: Release
+) -> list[_Buffer]:
     """Tensors in the file's order, then scratch. A tensor that nothing uses lives before the first step."""
     planned = {
         tensor: _Buffer(round_up(tensor.nbytes, ALIGNMENT), -1, -1, offsets.get(tensor, -1))
@@ -125,7 +128,7 @@ def _buffers(graph: Graph, stored: list[Tensor], offsets: dict[Tensor, int], old
     scratch = [
         _Buffer(round_up(size, ALIGNMENT), step, step)
         for step, op in enumerate(graph.ops, 1)
-        for size in kernels.scratch_buffers(op, older)
+        for size in kernels.scratch_buffers(op, release)
     ]
     return [*planned.values(), *scratch]
 

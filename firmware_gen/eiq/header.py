@@ -27,8 +27,9 @@ from ...tasks.task import Task
 from ..emit import TEMPLATES
 from ..targets.board import DEFAULT_BOARD, load_board
 from ..task_code import TASK_FILES, picture_values, task_declarations, task_parts, task_sources
-from .arena import LAST_OLDER_KERNELS, arena_size
+from .arena import arena_size
 from .example import example_problems
+from .kernel_memory import LAST_OLDER_KERNELS
 from .older_kernels import WITH_EXACT_KERNELS, beyond_older_kernels, for_older_kernels
 from .releases import Generation, Sdk, choose_sdk, first_release, resolver_method
 

@@ -1,7 +1,7 @@
 """What each kernel of TFLM with CMSIS-NN asks of the arena on a Cortex-M7.
 
-The sizes are those of TFLM 90b983c2 and CMSIS-NN 99f736a6, built by arm-none-eabi-gcc. With `older`,
-they are those of NXP's libraries up to 24.12.
+The sizes are those of TFLM 90b983c2 and CMSIS-NN 99f736a6, built by arm-none-eabi-gcc, except where an
+earlier `release` of NXP's asks for more.
 """
 
 from typing import Any
@@ -10,7 +10,9 @@ from flatbuffers import flexbuffers
 
 from ...convert.graph.ir import Op, Tensor
 from ..layer import round_up
+from .releases import Release
 
+LAST_FIRST_KERNELS, LAST_OLDER_KERNELS, NEWEST_KERNELS = Release(2, 13), Release(25, 3), Release(25, 9)
 WORD = 4
 TENSOR_BYTES = 32  # TfLiteTensor
 EVAL_TENSOR_BYTES = 12
@@ -50,10 +52,11 @@ def record_bytes(op: Op) -> tuple[int, int]:
     return _RECORDS.get(op.kind, _OTHER_RECORD)
 
 
-def persistent_buffers(op: Op, older: bool) -> list[int]:
+def persistent_buffers(op: Op, release: Release) -> list[int]:
     """What Prepare keeps for as long as the interpreter lives."""
+    older = release <= LAST_OLDER_KERNELS
     match op.kind:
-        case "CONV_2D" | "DEPTHWISE_CONV_2D" if _is_integer(op.input()):
+        case "CONV_2D" | "DEPTHWISE_CONV_2D" if _is_integer(op.input()) or release <= LAST_FIRST_KERNELS:
             return [WORD * op.output.shape[-1]] * 2  # a multiplier and a shift for each channel
         case "TRANSPOSE_CONV":
             return [WORD * op.output.shape[-1]] * 2
@@ -77,13 +80,14 @@ def persistent_buffers(op: Op, older: bool) -> list[int]:
     return []
 
 
-def scratch_buffers(op: Op, older: bool) -> list[int]:
+def scratch_buffers(op: Op, release: Release) -> list[int]:
     """What the kernel needs only while it runs."""
+    older = release <= LAST_OLDER_KERNELS
     match op.kind:
         case "CONV_2D" if _is_integer(op.input()):
-            return _convolution_scratch(op)
+            return _convolution_scratch(op, release)
         case "DEPTHWISE_CONV_2D" if op.input().dtype.name == "int8":
-            return _depthwise_scratch(op)
+            return _depthwise_scratch(op, release)
         case "TRANSPOSE_CONV" if older and op.input(2).dtype.name == "int8":
             _, height, width, _ = op.input(2).shape
             return [WORD * height * width * op.input(1).size // op.input(1).shape[3], WORD * op.output.size]
@@ -110,13 +114,13 @@ def scratch_buffers(op: Op, older: bool) -> list[int]:
     return []
 
 
-def preparation_bytes(op: Op, older: bool) -> int:
+def preparation_bytes(op: Op, release: Release) -> int:
     """Prepare opens each operand as a full tensor, and some kernels open some twice."""
     twice = {
         "CONV_2D": [*op.inputs, *op.outputs],  # it tries to open the bias twice, and one day may
         "DEPTHWISE_CONV_2D": [*op.inputs[:2], *op.outputs],
         "TRANSPOSE_CONV": [*op.inputs[1:3], *op.outputs],
-        "CONCATENATION": [*op.inputs * 3, *op.outputs] if older else op.inputs[:1],
+        "CONCATENATION": [*op.inputs * 3, *op.outputs] if release <= LAST_OLDER_KERNELS else op.inputs[:1],
     }
     opened = (*op.inputs, *op.outputs, *twice.get(op.kind, ()))
     return sum(tensor_record_bytes(tensor) for tensor in opened if tensor)
@@ -127,18 +131,22 @@ def tensor_record_bytes(tensor: Tensor) -> int:
     return TENSOR_BYTES + (QUANTIZATION_BYTES + WORD * scales if scales else 0)
 
 
-def _convolution_scratch(op: Op) -> list[int]:
+def _convolution_scratch(op: Op, release: Release) -> list[int]:
     """Two columns of 16-bit values, unless the filter is a single pixel."""
     _, height, width, depth = op.input(1).shape
     channels = op.input().shape[-1]
     is_pointwise = (height, width, depth) == (1, 1, channels) and not _is_dilated(op)
+    if release <= LAST_FIRST_KERNELS:
+        is_pointwise &= channels % 4 == 0 and (op.option("stride_h"), op.option("stride_w")) == (1, 1)
     if op.input().dtype.name == "int8" and is_pointwise:
         return []
     return [2 * 2 * round_up(height * width * channels, 4)]
 
 
-def _depthwise_scratch(op: Op) -> list[int]:
+def _depthwise_scratch(op: Op, release: Release) -> list[int]:
     _, height, width, channels = op.input(1).shape
+    if release <= LAST_FIRST_KERNELS:  # they ask for it whichever kernel then runs
+        return [2 * height * width * channels] if op.input().shape[-1] == channels else []
     is_optimised = op.input().shape[-1] == channels and op.input().shape[0] == 1 and not _is_dilated(op)
     # The 3x3 kernel, which needs no scratch, takes no 4-bit filters. The reader has widened those.
     may_be_int4 = op.input(1).is_constant and op.input(1).values.min() >= -8 and op.input(1).values.max() < 8

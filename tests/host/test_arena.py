@@ -54,6 +54,28 @@ def test_the_older_libraries_keep_more_for_a_dense_layer_over_a_sequence(real_da
     assert arena_size((real_data / "models" / "dtln_noise_suppression.tflite").read_bytes()) >= 15_920
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape", "layers", "least"),
+    [
+        ("int8", (1, 6, 6, 256), lambda b, x: b.depthwise(x), 25_536),
+        ("int8", (1, 2, 2, 1022), lambda b, x: b.conv(x, 8, (1, 1)), 8736),
+        ("int8", (1, 2, 2, 1024), lambda b, x: b.conv(x, 8, (1, 1), stride=(2, 2)), 8720),
+        (
+            "float32",
+            (1, 1, 1, 4),
+            lambda b, x: b.conv(b.depthwise(b.conv(x, 512, (1, 1))), 512, (1, 1)),
+            16_976,
+        ),
+    ],
+    ids=("depthwise", "odd channels", "strided", "float"),
+)
+def test_the_kernels_of_generation_2_ask_for_more(dtype, shape, layers, least):
+    """`least` is the greater of what NXP's sources of SDK 2.10 and 2.13 needed."""
+    b = GraphBuilder(0, dtype)
+    data = write_tflite(b.graph(layers(b, b.input(shape))))
+    assert arena_size(data) < least <= arena_size(data, oldest=Release(2, 10)) <= 1.2 * least
+
+
 def test_resource_variables_have_room_beside_their_copies():
     model = FloatModel(1000)
     state = Tensor("state", model.x.shape, model.x.dtype, is_variable=True)

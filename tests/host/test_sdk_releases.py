@@ -9,6 +9,7 @@ from edgesmith.convert.graph.reader import read_tflite
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.firmware_gen.eiq.arena import arena_need
 from edgesmith.firmware_gen.eiq.header import write_headers
+from edgesmith.firmware_gen.eiq.releases import Release
 from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.small_models import saved
 
@@ -74,4 +75,4 @@ def test_a_layer_with_no_other_form_stops_the_build_of_an_older_sdk(tmp_path):
 def test_older_kernels_keep_multipliers_for_each_dense_layer_over_a_sequence():
     build = GraphBuilder(0)
     data = write_tflite(build.graph(build.dense(build.dense(build.input((1, 1, 8)), 400), 400)))
-    assert arena_need(data, older=True).used > arena_need(data).used + 8 * 350
+    assert arena_need(data, release=Release(24, 12)).used > arena_need(data).used + 8 * 350
