@@ -169,6 +169,12 @@ static void uses_gpt(void)
     print_time();
 }
 
+static void clears_pin_flags(void)
+{
+    GPIO_ISR = 1 << 8;
+    board_print(GPIO_ISR ? "pressed\n" : "idle\n");
+}
+
 static void prints_a_time(void)
 {
     for (;;) board_print("Inference time: 12 us\r\nDetected: cat (90%)\r\n");
@@ -191,7 +197,7 @@ int main(void)
 """
 CASES = [
     *("sleeps", "spins", "polls", "counts_down", "counts_turns", "works", "nests", "switches", "echoes"),
-    *("uses_pit", "uses_gpt", "prints_a_time", "waits_for_i2c"),
+    *("uses_pit", "uses_gpt", "clears_pin_flags", "prints_a_time", "waits_for_i2c"),
 ]
 
 
@@ -272,6 +278,10 @@ def test_a_timer_blinks_a_pin(start):
     assert counted == pytest.approx(4 * 6_000_000, rel=1e-4)
     assert [change[:2] for change in changes] == [("GPIO1.8", True), ("GPIO1.8", False)] * 2
     assert changes[3][2] - changes[0][2] == pytest.approx(0.03, rel=1e-4)
+
+
+def test_clearing_a_pins_flag_does_not_set_it(start):
+    assert read_line(start("clears_pin_flags")) == "idle"
 
 
 def test_anyones_time_is_marked_as_an_estimate(start):

@@ -6,12 +6,13 @@ from ....firmware_gen.targets.imxrt import registers as reg
 from .peripherals import BLOCK_BYTES
 
 ALL_PINS = 0xFFFFFFFF
-_DR, _GDIR, _PSR, _SET, _CLEAR, _TOGGLE = (
+_DR, _GDIR, _PSR, _ISR, _SET, _CLEAR, _TOGGLE = (
     register.address % BLOCK_BYTES
     for register in (
         reg.GPIO_DR,
         reg.GPIO_GDIR,
         reg.GPIO_PSR,
+        reg.GPIO_ISR,
         reg.GPIO_DR_SET,
         reg.GPIO_DR_CLEAR,
         reg.GPIO_DR_TOGGLE,
@@ -28,7 +29,7 @@ class Gpio:
         offset = address % BLOCK_BYTES
         if offset in (_DR, _PSR):
             return self._words[_DR] | ~self._words[_GDIR] & ALL_PINS
-        return self._words.get(offset, 0)
+        return 0 if offset == _ISR else self._words.get(offset, 0)  # a write only clears flags; none is set
 
     def write(self, address: int, value: int, size: int = 4) -> None:
         offset, before = address % BLOCK_BYTES, self._words[_DR]
