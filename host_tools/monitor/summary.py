@@ -24,13 +24,15 @@ class Summary:
         self.latest: Inference | Report | None = None
         self.latest_text = ""
         self.classes: Counter[str] = Counter()
-        self.faults: list[str] = []
+        self.faults: list[str] = []  # the latest
+        self.fault_count = 0
         self._times: Counter[float] = Counter()
 
     def add(self, findings: Findings) -> None:
         self.damaged += findings.damaged
         self.starts += findings.starts
         self.estimated |= findings.estimated
+        self.fault_count += len(findings.faults)
         self.faults = [*self.faults, *findings.faults][-MAX_FAULTS:]
         if not findings.count:
             return
@@ -70,6 +72,7 @@ class Summary:
             "damaged": self.damaged,
             "starts": self.starts,
             "faults": self.faults,
+            "fault_count": self.fault_count,
         }
 
 

@@ -23,7 +23,7 @@ def summary_text(summary: Summary, classes: int = FINAL_CLASSES) -> str:
     for number, what in (
         (summary.damaged, "damaged"),
         (summary.starts, "start"),
-        (len(summary.faults), "fault"),
+        (summary.fault_count, "fault"),
     ):
         if number:
             counts.append(f"{number:,} {what}{'s' if number > 1 and what != 'damaged' else ''}")

@@ -69,7 +69,7 @@ def monitor(
             listeners.append(stack.enter_context(live_view(console, summary, raw)))
         for findings in stack.enter_context(closing(_findings(port, log, count, baud, timeout))):
             findings.faults = [explain(fault) for fault in findings.faults]
-            room = max(0, SHOWN_FAULTS - len(summary.faults)) if log else None
+            room = max(0, SHOWN_FAULTS - summary.fault_count) if log else None
             for listener in listeners:
                 listener(findings)
             for message in (*findings.faults[:room], *findings.advice):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.host_tools.monitor.log_parser import LogParser
+from edgesmith.host_tools.monitor.view import summary_text
 from edgesmith.host_tools.monitor.watch import monitor, read_inferences
 from hypothesis import given
 from hypothesis import strategies as st
@@ -166,3 +167,10 @@ def test_a_wrong_baud_rate_is_named(capsys):
 def test_a_silent_board_is_named():
     with serving(b"") as port, pytest.raises(EdgesmithError, match=r"silent.*boot switch"):
         monitor(port, count=1, timeout=0.2)
+
+
+def test_every_fault_is_counted_though_only_the_latest_are_kept(tmp_path):
+    log = tmp_path / "board.log"
+    log.write_text("FAULT: HardFault pc=0x00000400\n" * 250, encoding="utf-8")
+    summary = monitor(log=log)
+    assert summary.as_dict()["fault_count"] == 250 and "250 faults" in summary_text(summary)
