@@ -36,7 +36,7 @@ class BareStartUp:
             "CPACR_FULL_ACCESS": reg.CPACR["CP10"].mask | reg.CPACR["CP11"].mask,
             "CACHES_AND_COUNTER": c_pairs(writes),
         }
-        return shipped("bare_startup.c") | {"board_config.h": c_defines(settings)}
+        return shipped("start_up.h", "bare_startup.c") | {"board_config.h": c_defines(settings)}
 
     def finish(self, elf: bytes, placement: Placement) -> bytes:
         return elf
@@ -52,8 +52,8 @@ class ImxRtStartUp:
         assert placement.split is not None
         settings = startup_settings(board, placement.split, flash=not self.in_ram, sdram=with_sdram)
         header = f'.section .boot_header, "a"\n.space {len(self._header(placement, self.space))}\n'
-        files = chip_headers(board.chip, board.uart, settings) | shipped("startup.c", "uart.c", "fault.c")
-        return files | {"header.S": header}
+        code = shipped("start_up.h", "startup.c", "uart.c", "fault.c")
+        return chip_headers(board.chip, board.uart, settings) | code | {"header.S": header}
 
     def finish(self, elf: bytes, placement: Placement) -> bytes:
         """The boot header names the image's size and its entry, which only the linker knew."""

@@ -2,17 +2,9 @@
  * It is for estimates, and would not run on silicon. */
 #include "board.h"
 #include "board_config.h"
+#include "start_up.h"
 
 #define WORD_AT(address) (*(volatile uint32_t *)(address))
-
-typedef struct {
-    uint32_t *start, *end;
-    const uint32_t *source; /* null: fill with zeros */
-} ram_section;
-
-extern const ram_section ram_sections_start[], ram_sections_end[];
-extern char stack_top[];
-void Reset_Handler(void);
 
 const uint32_t board_clock_hz = CORE_HZ;
 const uint32_t board_console_baud = CONSOLE_BAUD;
@@ -21,12 +13,9 @@ const uint32_t board_console_baud = CONSOLE_BAUD;
 __attribute__((section(".vectors"), used)) const void *const vector_table[16] = {stack_top, Reset_Handler};
 
 /* Apart from Reset_Handler(), so that no use of the FPU can move ahead of enabling it. */
-__attribute__((noinline, no_builtin)) static void run(void)
+__attribute__((noinline)) static void run(void)
 {
-    for (const ram_section *section = ram_sections_start; section < ram_sections_end; section++) {
-        const uint32_t *source = section->source;
-        for (uint32_t *word = section->start; word < section->end; word++) *word = source ? *source++ : 0;
-    }
+    fill_ram();
     for (uint32_t i = 0; i < 4; i++) {
         static const uint32_t settings[][2] = {CACHES_AND_COUNTER};
         WORD_AT(settings[i][0]) = settings[i][1];

@@ -1,6 +1,7 @@
 /* From the boot ROM's hand-over to main(). All of it runs where the image lies. */
 #include "board.h"
 #include "chip.h"
+#include "start_up.h"
 
 #define TEXT(value) #value
 #define EXPANDED(value) TEXT(value)
@@ -10,14 +11,6 @@
     (CDHIPR_AHB_PODF_BUSY_MASK | CDHIPR_PERIPH2_CLK_SEL_BUSY_MASK | CDHIPR_PERIPH_CLK_SEL_BUSY_MASK | \
      CDHIPR_ARM_PODF_BUSY_MASK)
 
-typedef struct {
-    uint32_t *start, *end;
-    const uint32_t *source; /* null: fill with zeros */
-} ram_section;
-
-extern const ram_section ram_sections_start[], ram_sections_end[];
-extern char stack_top[];
-void Reset_Handler(void);
 void Fault_Handler(void);
 
 const uint32_t board_clock_hz = CORE_HZ;
@@ -115,19 +108,6 @@ static void start_caches(void)
     BARRIER();
     SET(CCR, DC, 1);
     BARRIER();
-}
-
-__attribute__((no_builtin)) static void fill_ram(void)
-{
-    for (const ram_section *section = ram_sections_start; section < ram_sections_end; section++) {
-        uint32_t *word = section->start, *const end = section->end;
-        const uint32_t *source = section->source;
-        if (source)
-            while (word < end) *word++ = *source++;
-        else
-            while (word < end) *word++ = 0;
-    }
-    BARRIER(); /* some of it is code */
 }
 
 static void start_cycle_counter(void)
