@@ -87,7 +87,7 @@ def monitor(
     port: options.Port = None,
     log: Annotated[Path | None, typer.Option(help="Read a saved log instead of a port.")] = None,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after this many results.")] = None,
-    baud: options.Baud = 115200,
+    baud: options.Baud = options.DEFAULT_BAUD,
     timeout: Annotated[
         float | None,
         typer.Option(min=0, help="Fail after so many seconds without a result. --count has a default."),
@@ -152,7 +152,7 @@ def profile(
     ram: options.Ram = None,
     weights_in_flash: options.WeightsInFlash = False,
     board: options.Board = options.DEFAULT_BOARD,
-    baud: options.Baud = 115200,
+    baud: options.Baud = options.DEFAULT_BAUD,
     calibration: options.Calibration = None,
     sample: Annotated[
         Path | None, typer.Option(help="Time it on this file; a decoder's time depends on what it finds.")

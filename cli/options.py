@@ -24,7 +24,8 @@ Image = Annotated[Path | None, typer.Option(help="A picture to embed as the samp
 Port = Annotated[str | None, typer.Option(help="Serial port or pyserial URL.")]
 Baud = Annotated[int, typer.Option(min=50, help="The rate of the board's console.")]
 Board = Annotated[str, typer.Option(help="A board's name, or your own board file (.toml).")]
-DEFAULT_BOARD = "mimxrt1060-evk"
+# Repeated from the stages, which --help must not import.
+DEFAULT_BOARD, DEFAULT_BAUD = "mimxrt1060-evk", 115200
 
 
 def _preprocessing(

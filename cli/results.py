@@ -41,7 +41,7 @@ def run(
     preprocessing: options.MeanStdBgr = None,
     calibration: options.Calibration = None,
     board: options.Board = options.DEFAULT_BOARD,
-    baud: options.Baud = 115200,
+    baud: options.Baud = options.DEFAULT_BAUD,
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
@@ -119,7 +119,7 @@ def validate(
     preprocessing: options.MeanStdBgr = None,
     calibration: options.Calibration = None,
     board: options.Board = options.DEFAULT_BOARD,
-    baud: options.Baud = 115200,
+    baud: options.Baud = options.DEFAULT_BAUD,
     as_json: options.Json = False,
 ) -> None:
     """Measure the compiled code on labelled data, and compare its outputs with the reference, bit for bit."""

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ..common.errors import needs_extra
-from .options import DEFAULT_BOARD, Baud, Board, Force, Json
+from .options import DEFAULT_BAUD, DEFAULT_BOARD, Baud, Board, Force, Json
 from .output import print_table, report
 
 app = typer.Typer()
@@ -83,7 +83,7 @@ def segment(
         str | None, typer.Option(help="Run the network on the board at this port, or on a 'virtual' one.")
     ] = None,
     board: Board = DEFAULT_BOARD,
-    baud: Baud = 115200,
+    baud: Baud = DEFAULT_BAUD,
     units: Annotated[str | None, typer.Option(help=f"The scan's unit: {UNIT_NAMES}.")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,

@@ -5,9 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 import serial
+from edgesmith.cli import options
 from edgesmith.common.errors import EdgesmithError
+from edgesmith.firmware_gen.targets.board import DEFAULT_BOARD
 from edgesmith.firmware_gen.targets.frames import Frame, FrameDecoder
 from edgesmith.host_tools import ports
+from edgesmith.host_tools.ports import DEFAULT_BAUD
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -74,3 +77,7 @@ def test_a_frame_is_found_after_any_noise(payload, noise, split):
     frame, decoder = Frame(5, 7, payload), FrameDecoder()
     stream = noise + frame.encode() + noise
     assert decoder.feed(stream[:split]) + decoder.feed(stream[split:]) == [frame]
+
+
+def test_the_command_line_has_the_defaults_of_the_functions():
+    assert (options.DEFAULT_BOARD, options.DEFAULT_BAUD) == (DEFAULT_BOARD, DEFAULT_BAUD)
