@@ -20,7 +20,16 @@ from edgesmith.host_tools.virtual.events import Halt
 from edgesmith.host_tools.virtual.nor_flash import NorFlash
 from edgesmith.host_tools.virtual.server import programmed_flash, serve_board
 from support.bench_link import Faults, cabled_board
-from support.firmware import EVK, board_file, c_firmware, dense_graph, eiq_firmware, read_line, used_flash
+from support.firmware import (
+    EVK,
+    board_file,
+    c_firmware,
+    dense_graph,
+    eiq_firmware,
+    read_line,
+    used_flash,
+    wear_flash,
+)
 
 SECTOR = 4096
 FAULTY_RUNS = int(os.environ.get("EDGESMITH_FAULTY_RUNS", "30"))
@@ -219,13 +228,7 @@ def test_a_link_that_cannot_go_faster_stays_slow(two_images):
 
 
 def test_worn_flash_is_no_success(two_images, monkeypatch):
-    erase = NorFlash.erase
-
-    def worn(self, offset, length):
-        erase(self, offset, length)
-        self.cells[0x2004] = 0
-
-    monkeypatch.setattr(NorFlash, "erase", worn)
+    wear_flash(monkeypatch)
     with (
         cabled_board(EVK, used_flash()) as (cable, board),
         pytest.raises(EdgesmithError, match="0x2000 did not"),

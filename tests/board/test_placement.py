@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 from dataclasses import replace
 
@@ -18,6 +17,7 @@ from edgesmith.firmware_gen.targets.chip import RamSplit, Region
 from edgesmith.firmware_gen.toolchain import Workspace
 from support.firmware import EVK, board_file, c_firmware, conv_graph, dense_graph, printed_numbers
 from support.graphs import GraphBuilder
+from support.programs import need_program
 from unicorn import arm_const
 
 K = 1024
@@ -212,8 +212,7 @@ def test_compile_fills_its_own_sections(tmp_path, flags):
     if compiler == "clang":
         elf = workspace.link(workspace.compile(files, options), PROJECT)
     else:
-        if not shutil.which(GCC[0]):
-            pytest.skip("no arm-none-eabi-gcc")
+        need_program(GCC[0])
         workspace.add(files | {"link.ld": PROJECT})
         sources = [name for name in files if name.endswith((".c", ".S"))]
         command = [

@@ -24,8 +24,7 @@ from edgesmith.host_tools.flash.flash import (
     run_from_ram,
 )
 from edgesmith.host_tools.virtual.imxrt.uart import Lpuart
-from edgesmith.host_tools.virtual.nor_flash import NorFlash
-from support.firmware import EVK, c_firmware, used_flash
+from support.firmware import EVK, c_firmware, used_flash, wear_flash
 from support.usb_rom import usb_board
 
 FAULTY_RUNS = int(os.environ.get("EDGESMITH_FAULTY_RUNS", "12"))
@@ -122,13 +121,7 @@ def test_the_wrong_board_is_named_before_flash_is_touched(two_images):
 
 
 def test_no_write_follows_one_that_failed(two_images, monkeypatch):
-    erase = NorFlash.erase
-
-    def worn(self, offset, length):
-        erase(self, offset, length)
-        self.cells[0x2004] = 0
-
-    monkeypatch.setattr(NorFlash, "erase", worn)
+    wear_flash(monkeypatch)
     with usb_board(EVK, used_flash()) as (_, board), pytest.raises(EdgesmithError, match="0x2000 did not"):
         flash_usb(two_images[0], verify=False)
     assert board.flash.read(0, 4) != b"FCFB"

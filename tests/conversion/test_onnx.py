@@ -11,9 +11,9 @@ from edgesmith.convert.loading import load_graph
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
-from onnxruntime.quantization import QuantType, quantize_static
+from onnxruntime.quantization import QuantType
 from support.conversions import converted, kinds
-from support.onnx_models import assert_matches_onnx_runtime, noise, sample_shape, saved
+from support.onnx_models import assert_matches_onnx_runtime, noise, qdq_model, sample_shape, saved
 
 EXPORTS = Path(__file__).parent / "pytorch"
 
@@ -101,14 +101,7 @@ def test_any_transpose_and_reshape(tmp_path, order, sizes, data):
 @pytest.mark.parametrize(("per_channel", "kind"), [(True, QuantType.QInt8), (False, QuantType.QUInt8)])
 @pytest.mark.parametrize("name", ["cnn", "mobile"])
 def test_a_qdq_model_keeps_its_own_scales(tmp_path, name, per_channel, kind):
-    class Reader:
-        batches = iter([{"x": noise(16, *sample_shape(EXPORTS / f"{name}.onnx"))}])
-
-        def get_next(self):
-            return next(self.batches, None)
-
-    path = tmp_path / "qdq.onnx"
-    quantize_static(EXPORTS / f"{name}.onnx", path, Reader(), per_channel=per_channel, activation_type=kind)
+    path = qdq_model(EXPORTS / f"{name}.onnx", tmp_path, per_channel=per_channel, activation_type=kind)
     _, graph = converted(path, tmp_path, None, least_db=30)
     (scale,) = (numpy_helper.to_array(x) for x in onnx.load(path).graph.initializer if x.name == "x_scale")
     assert graph.inputs[0].scale == scale

@@ -12,9 +12,9 @@ from edgesmith.convert.graph.ir import Graph, Op, Tensor
 from edgesmith.convert.quantization.rounding import round_weights
 from edgesmith.convert.weights import bias_of, with_weights
 from edgesmith.host_tools.validate import validate
-from onnxruntime.quantization import QuantType, quantize_static
+from onnxruntime.quantization import QuantType
 from support.conversions import FloatModel, converted, kinds
-from support.onnx_models import noise, sample_shape
+from support.onnx_models import noise, qdq_model, sample_shape
 
 EXPORTS = Path(__file__).parent / "pytorch"
 
@@ -102,14 +102,7 @@ def test_layers_are_ranked_by_what_the_output_loses(tmp_path):
 
 @pytest.mark.parametrize(("name", "kind"), [("cnn", QuantType.QUInt16), ("mobile", QuantType.QInt16)])
 def test_a_qdq_model_of_sixteen_bits(tmp_path, name, kind):
-    class Reader:
-        batches = iter([{"x": noise(16, *sample_shape(EXPORTS / f"{name}.onnx"))}])
-
-        def get_next(self):
-            return next(self.batches, None)
-
-    path = tmp_path / "qdq.onnx"
-    quantize_static(EXPORTS / f"{name}.onnx", path, Reader(), per_channel=True, activation_type=kind)
+    path = qdq_model(EXPORTS / f"{name}.onnx", tmp_path, per_channel=True, activation_type=kind)
     assert converted(path, tmp_path, None, least_db=40)[0].types == "int16"
     with pytest.raises(EdgesmithError, match="its own 16-bit scales"):
         convert_model(path, tmp_path / "m.tflite", activations="int8")

@@ -74,3 +74,14 @@ def used_flash(image=b"", board=EVK):
     flash.replace(0, random.Random(0).randbytes(256 * 1024))
     flash.replace(0, image)
     return flash
+
+
+def wear_flash(monkeypatch):
+    """One byte of the sector at 0x2000 no longer erases."""
+    erase = NorFlash.erase
+
+    def worn(self, offset, length):
+        erase(self, offset, length)
+        self.cells[0x2004] = 0
+
+    monkeypatch.setattr(NorFlash, "erase", worn)

@@ -6,6 +6,7 @@ from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.importers.onnx_file import start_session
 from edgesmith.convert.loading import load_graph
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.quantization import quantize_static
 
 RANDOM = np.random.default_rng(0)
 
@@ -16,6 +17,19 @@ def noise(*shape):
 
 def sample_shape(path):
     return [size.dim_value for size in onnx.load(path).graph.input[0].type.tensor_type.shape.dim[1:]]
+
+
+def qdq_model(source, folder, **options):
+    """Quantized by ONNX Runtime, on noise."""
+
+    class Reader:
+        batches = iter([{"x": noise(16, *sample_shape(source))}])
+
+        def get_next(self):
+            return next(self.batches, None)
+
+    quantize_static(source, folder / "qdq.onnx", Reader(), **options)
+    return folder / "qdq.onnx"
 
 
 def saved(folder, shape, *steps, opset=18, dtype=TensorProto.FLOAT):
