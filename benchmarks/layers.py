@@ -57,6 +57,10 @@ LAYERS: dict[str, Build] = {
     "MUL by a value for each pixel": lambda b: b.binary("MUL", image(b, 16), image(b, 1)),
     "SUB of a value for each pixel": lambda b: b.binary("SUB", image(b, 16), image(b, 1)),
     "ADD of a mask": lambda b: b.add(image(b, 16), b.input((24, 16))),
+    "ADD with ReLU": lambda b: b.add(image(b, 16), image(b, 16), "RELU"),
+    "ADD of a vector for each row": lambda b: b.add(image(b, 16), b.input((1, 24, 1, 16))),
+    "MUL of rows by columns": lambda b: b.binary("MUL", b.input((1, 1, 24, 16)), b.input((1, 24, 1, 16))),
+    "MUL of 3 channels by a value for each pixel": lambda b: b.binary("MUL", image(b, 3), image(b, 1)),
     "MEAN, 6 channels": lambda b: b.reduce("MEAN", image(b, 6), (1, 2)),
     **{
         f"{kind}, {channels} channels": lambda b, k=kind, c=channels: b.pool(image(b, c), k, stride=(2, 2))
@@ -87,8 +91,10 @@ def main() -> None:
     rows: dict[str, dict[str, str]] = {}
     for (name, dtype), model in chosen.items():
         op, cycles = model.graph.ops[0], core.cycles(model)
-        row = rows.setdefault(f"{name}, per {'MAC' if count_macs(op) else 'input'}", {})
-        row[dtype] = f"{cycles / (count_macs(op) or op.input().size):.2f} ({model.cycles / cycles:.2f})"
+        row = rows.setdefault(f"{name}, per {'MAC' if count_macs(op) else 'value'}", {})
+        row[dtype] = (
+            f"{cycles / (count_macs(op) or max(op.input().size, op.output.size)):.2f} ({model.cycles / cycles:.2f})"
+        )
     table = [(name, *(row.get(dtype, "") for dtype in options.types)) for name, row in rows.items()]
     title = "Modelled cycles with no wait states (and the compiler's estimate over them)"
     print_table(["layer", *(f">{dtype}" for dtype in options.types)], table, title)

@@ -58,6 +58,7 @@ COMPILER_ORDER = [
     "elf",
     "toolchain",
     "layer",
+    "strides",
     "staircase",
     "int8_layers",
     "lowering",

@@ -8,7 +8,8 @@ import numpy as np
 from ...convert.graph.ir import Op, Tensor
 from ...convert.graph.operators.fused import TABLE
 from ..layer import Layer, c_type
-from .c_code import add_statements, broadcast_axes, nest, offset, plus, unrolled
+from ..strides import broadcast_axes
+from .c_code import add_statements, nest, offset, plus, unrolled
 
 
 @dataclass(frozen=True)

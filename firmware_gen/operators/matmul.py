@@ -11,7 +11,8 @@ from ...convert.graph.requantization import weights_zero_point
 from ..backends.armv7em.kernels.matmul import DOT_ORDER, dot_products, scaled_rows
 from ..layer import Layer, c_type, round_up
 from ..lowering import lowering
-from .c_code import Axis, add_statements, broadcast_axes, loop, nest, offset, plus, times, unrolled
+from ..strides import Axis, broadcast_axes
+from .c_code import add_statements, loop, nest, offset, plus, times, unrolled
 from .scaling import centred, finisher
 
 TRANSPOSING_PAYS_FROM = 8  # rows that meet one right side

@@ -22,7 +22,8 @@ from ...convert.graph.operators.movement import (
 from ..emit import c_literal
 from ..layer import ALIGNMENT, Layer, c_type
 from ..lowering import lowering, row_axis
-from .c_code import Axis, add_statements, block, lines, loop, nest, plus, times, unrolled
+from ..strides import Axis
+from .c_code import add_statements, block, lines, loop, nest, plus, times, unrolled
 
 _STREAMING = ("CONCATENATION", "SPLIT", "SPLIT_V", "SLICE", "STRIDED_SLICE", "TRANSPOSE", "PAD", "PADV2")
 

@@ -13,7 +13,8 @@ from ...convert.graph.operators.weighted import reach
 from ..emit import c_literal
 from ..layer import Layer, c_type
 from ..lowering import lowering
-from .c_code import Axis, add_statements, broadcast_axes, loop, nest, offset, plus, times, unrolled
+from ..strides import Axis, broadcast_axes
+from .c_code import add_statements, loop, nest, offset, plus, times, unrolled
 from .scaling import UNBOUNDED, requantized
 
 _STEPS = {

@@ -24,7 +24,8 @@ CASES |= {
     "floats": 12,
     "quantization": 3,
     "wide_pooling": 10,
-    "broadcast": 18,
+    "broadcast": 28,
+    "odd_scales": 12,
     "camera": 15,
     "extreme_sums": 12,
 }
@@ -142,17 +143,6 @@ def test_int16_averages_round_as_tflite_micro_does_at_the_ends_of_their_range(tm
     machine = CortexM7(compiled, tmp_path)
     for model, inputs in zip(compiled, runs, strict=True):
         assert_same(machine.run(model, inputs), run_tflm(model.graph, inputs))
-
-
-@pytest.mark.parametrize("dtype", ["int8", "int16"])
-@pytest.mark.parametrize(
-    ("shape", "has_kernel"),
-    [((2, 4, 4, 1), True), ((4, 4), True), ((1, 4, 4, 4), True), ((4, 1), False), ((2, 1, 1, 4), False)],
-)
-def test_which_broadcasts_get_a_kernel(dtype, shape, has_kernel):
-    b = GraphBuilder(0, dtype)
-    b.add(b.input((2, 4, 4, 4)), b.input(shape))
-    assert bool(compile_graph(b.graph()).program.kernels) == has_kernel
 
 
 def test_floats_are_quantized_exactly_around_every_step(tmp_path):

@@ -180,14 +180,31 @@ def wide_pooling(seed):
 
 
 def broadcast(seed):
-    """The second operand has one value for each position, or lacks the first axes."""
-    b = GraphBuilder(seed, "int16" if seed % 3 == 2 else "int8", extreme=seed % 5 == 4)
-    x = b.input((1, b.between(2, 8), b.between(2, 7), b.pick(4, 8, 20, 100, 6)))
-    if seed % 2:
-        y = b.pick(b.input, b.constant, lambda _: b.conv(x, 1))((*x.shape[:3], 1))
+    """Either operand may lack any axes, and one may be constant."""
+    b = GraphBuilder(seed, ("int8", "int16", "int8", "float32")[seed % 4], extreme=seed % 5 == 4)
+    shape = (b.pick(1, 1, 2), b.between(2, 8), b.between(2, 7), b.pick(3, 4, 8, 21, 100, 6))
+
+    def thinned():
+        return tuple(b.pick(1, size) for size in shape)[b.pick(0, 0, 1, 2) :]
+
+    x = b.input(b.pick(shape, shape, thinned()))
+    y = b.pick(b.input, b.constant)(b.pick(thinned(), thinned(), (*shape[:3], 1), shape[3:]))
+    b.binary(b.pick("ADD", "SUB", "MUL"), *b.pick((x, y), (y, x)), b.pick(*ACTIVATIONS))
+    return b.graph()
+
+
+def odd_scales(seed):
+    """ADD, SUB and MUL at scales that are far apart, or all the same."""
+    b = GraphBuilder(seed, ("int8", "int16")[seed % 2])
+    x, y = b.input((1, 5, 3, 3)), b.input(b.pick((1, 5, 3, 3), (5, 1, 1), (3,)))
+    z = b.binary(("ADD", "SUB", "MUL")[seed // 2 % 3], x, y, b.pick("NONE", *ACTIVATIONS))
+    if z.dtype == np.int16 and seed % 3 == 0:
+        y.quantization = z.quantization = x.quantization
+    elif b.ops[0].kind == "MUL":
+        z.quantization.scales[:] = x.scale * y.scale * 2.0 ** b.pick(-1, 0.5, 24, 31)
     else:
-        y = b.pick(b.input, b.constant)(b.pick(x.shape[2:], (1, 1, *x.shape[2:])))
-    b.binary(b.pick("ADD", "SUB", "MUL", "MUL"), *b.pick((x, y), (y, x)), b.pick(*ACTIVATIONS))
+        y.quantization.scales[:] *= np.float32(2.0 ** b.pick(-31, -12, 0))
+        z.quantization.scales[:] = x.scale * 2.0 ** b.pick(-13, -12, 0, 9)
     return b.graph()
 
 

@@ -5,22 +5,25 @@ from collections.abc import Callable
 from ....convert.graph.ir import Op
 from ...layer import Variant
 from ...targets.target import Target
-from .kernels.binary import Operands, byte_product, byte_sum
+from .kernels.binary import byte_product, byte_sum, float_arithmetic
+from .kernels.broadcasts import Operands
 from .kernels.convolution import convolution_variants, takes_convolution
 from .kernels.pooling import pooling_variants, takes_pooling
 from .kernels.quantize import quantize_variants
 from .kernels.reduction import reduction_variants
 from .kernels.shared_vector import shared_vector_variants, takes_shared_vector
-from .kernels.wide_elementwise import wide_product, wide_sum
+from .kernels.stepwise import stepwise_product, stepwise_sum
 
 
 def binary_variants(op: Op, target: Target) -> list[Variant]:
-    by_type = {"int8": (byte_sum, byte_product), "int16": (wide_sum, wide_product)}
-    if op.output.dtype.name not in by_type or (operands := Operands.of(op)) is None:
+    dtype, operands = op.output.dtype.name, Operands.of(op)
+    if operands is None or dtype not in ("int8", "int16", "float32"):
         return []
-    add, multiply = by_type[op.output.dtype.name]
-    kernel = multiply(operands) if op.kind == "MUL" else add(operands)
-    return kernel.variants(target) if kernel else []
+    if dtype == "float32":
+        return float_arithmetic(operands).variants(target)
+    short, stepwise = (byte_product, stepwise_product) if op.kind == "MUL" else (byte_sum, stepwise_sum)
+    kernel = short(operands) if dtype == "int8" else None
+    return (kernel or stepwise(operands)).variants(target)
 
 
 FAMILIES: dict[str, tuple[Callable[[Op, Target], list[Variant]], ...]] = {

@@ -53,6 +53,6 @@ def _run_cycles(kinds: Counter[Kind], shifts: int, core: Core) -> float:
         units[Unit.MULTIPLY] + units[Unit.STORE],
         units[Unit.SIMD],
         shifts,
-        units[Unit.FLOAT] + kinds[Kind.FLOAT_LOAD] + kinds[Kind.FLOAT_STORE],
+        units[Unit.FLOAT] + (kinds[Kind.FLOAT_LOAD] + kinds[Kind.FLOAT_STORE]) * bool(kinds[Kind.FLOAT_MAC]),
         kinds[Kind.NARROW_STORE] * core.narrow_store_cycles / 2,
     )

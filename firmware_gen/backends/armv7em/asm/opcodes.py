@@ -84,6 +84,7 @@ OPCODES = {
     "sub": _plain(Kind.SIMPLE, "sub.w {d}, {a}, {b}", "{a} - {b}"),
     "add_n": _plain(Kind.SIMPLE, "add {d}, {a}, #{n}", "{a} + {n}u"),
     "sub_n": _plain(Kind.SIMPLE, "sub {d}, {a}, #{n}", "{a} - {n}u"),
+    "bic_n": _plain(Kind.ALU, "bic.w {d}, {a}, #{n}", "{a} & ~{n}u"),
     "eor_n": _plain(Kind.ALU, "eor.w {d}, {a}, #{n}", "{a} ^ {n}u"),
     "lsl": _plain(Kind.SHIFT, "lsl.w {d}, {a}, {b}", "{a} << ({b} & 31)"),
     "asr": _plain(Kind.SHIFT, "asr.w {d}, {a}, {b}", "ASR({a}, {b} & 31)"),
@@ -143,6 +144,7 @@ OPCODES = {
         "vmla.f32 {d}, {a}, {b}", "add_rounded({c}, {a} * {b})", Kind.FLOAT_MAC, _MULTIPLYING, flags="write"
     ),
     "vadd": _plain(Kind.FLOAT, "vadd.f32 {d}, {a}, {b}", "{a} + {b}", flags="write"),
+    "vsub": _plain(Kind.FLOAT, "vsub.f32 {d}, {a}, {b}", "{a} - {b}", flags="write"),
     "vmul": _plain(Kind.FLOAT, "vmul.f32 {d}, {a}, {b}", "{a} * {b}", flags="write"),
     # Its C is exact only where the sum fits a double.
     "vfma": Opcode(

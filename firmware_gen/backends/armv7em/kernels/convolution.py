@@ -15,7 +15,7 @@ from . import staging
 from .any_sums import Accumulation, has_long_sums
 from .dense import dense_variants
 from .depthwise import depthwise_variants, takes_depthwise
-from .float_convolution import float_variants, takes_float
+from .float_convolution import float_variants
 from .geometry import POINT, Convolution, describe
 from .products import MAC_CYCLES, Filters, Sums, finish, multiply, pair_filters, start_sums, unroll_budget
 from .staging import Bands
@@ -33,7 +33,7 @@ def takes_convolution(op: Op) -> bool:
     if (convolution := describe(op)) is None:
         return False
     if op.output.dtype.kind == "f":
-        return takes_float(convolution)
+        return True
     if op.input().dtype == np.uint8 and not _is_staged_by_bytes(convolution):
         return False
     if convolution.is_depthwise:

@@ -24,13 +24,7 @@ TAP_INSTRUCTIONS = 32  # about, in a block
 MOST_STRAIGHT_TAPS = 16
 
 
-def takes_float(conv: Convolution) -> bool:
-    return conv.op.option("fused_activation_function") in ("NONE", "RELU", "RELU6")
-
-
 def float_variants(conv: Convolution, target: Target) -> list[Variant]:
-    if not takes_float(conv):
-        return []
     heights = staging.candidate_heights(conv.y.outputs, is_column=conv.x.outputs == 1)
     return [_Blocked(target, conv, height).variant() for height in heights]
 
@@ -178,7 +172,10 @@ class _Blocked:
             code.set_float(bias, "vldr", stream, n=4 * lane)
             for total in range(lane, len(places), filters):
                 code.set_float(total, "vadd", code.float_register(total), code.float_register(bias))
-        results = [(out, 4 * (pixel * len(conv.weights) + lane)) for pixel, lane in places]
+        results = [
+            (code.float_register(at), (out, 4 * (pixel * len(conv.weights) + lane)))
+            for at, (pixel, lane) in enumerate(places)
+        ]
         store_activated(code, conv.op.option("fused_activation_function"), results)
         code.advance(stream, -4 * filters * conv.weights[0].size)
         code.advance(staged, pixels * self.pixel_step - y.taps * y.dilation * self.pitch)

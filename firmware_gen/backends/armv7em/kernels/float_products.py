@@ -4,12 +4,13 @@ On the M7 a multiply-accumulate issues beside no float load, but does beside an 
 are loaded as integers, for nothing, and moved into a pair of float registers in one cycle.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
+from .....convert.graph.requantization import ACTIVATION_BOUNDS
 from ..asm.routine import FLOAT_REGISTERS, Routine
 from ..asm.statements import Variable
-
-SIX = 0x40C00000
 
 Factor = tuple[Variable, int]  # a pointer and an offset
 Product = tuple[int, Factor, Factor]  # with the register of its sum
@@ -60,16 +61,26 @@ def _pairs(products: Sequence[Product]) -> dict[Factor, tuple[Factor, ...]]:
     return pair_of
 
 
-def store_activated(code: Routine, name: str, places: Sequence[Factor]) -> None:
-    """Floats that are not negative compare as their bits do, and the M4 has no VMAXNM."""
-    six = code.number(SIX)
-    for index, (pointer, offset) in enumerate(places):
+def store_activated(code: Routine, name: str, results: Iterable[tuple[Variable, Factor]]) -> None:
+    activated = activation_of_bits(code, name)
+    for value, (pointer, offset) in results:
         if name == "NONE":
-            code.store("vstr", code.float_register(index), pointer, offset)
-            continue
-        bits = code.do("vmov", code.float_register(index))
-        bits = code.do("bic_asr", bits, bits, n=31)
-        if name == "RELU6":
-            excess = code.do("sub", bits, six)
+            code.store("vstr", value, pointer, offset)
+        else:
+            code.store("str", activated(code.do("vmov", value)), pointer, offset)
+
+
+def activation_of_bits(code: Routine, name: str) -> Callable[[Variable], Variable]:
+    """The sizes of floats compare as their bits do, and the M4 has no VMAXNM."""
+    low, high = ACTIVATION_BOUNDS[name]
+    limit = code.number(int(np.float32(high).view(np.uint32)))
+
+    def activated(bits: Variable) -> Variable:
+        if low == 0:
+            bits = code.do("bic_asr", bits, bits, n=31)
+        if np.isfinite(high):
+            excess = code.do("sub", code.do("bic_n", bits, n=1 << 31) if low else bits, limit)
             bits = code.do("sub", bits, code.do("bic_asr", excess, excess, n=31))
-        code.store("str", bits, pointer, offset)
+        return bits
+
+    return activated
