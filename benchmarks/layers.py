@@ -92,9 +92,8 @@ def main() -> None:
     for (name, dtype), model in chosen.items():
         op, cycles = model.graph.ops[0], core.cycles(model)
         row = rows.setdefault(f"{name}, per {'MAC' if count_macs(op) else 'value'}", {})
-        row[dtype] = (
-            f"{cycles / (count_macs(op) or max(op.input().size, op.output.size)):.2f} ({model.cycles / cycles:.2f})"
-        )
+        units = count_macs(op) or max(op.input().size, op.output.size)
+        row[dtype] = f"{cycles / units:.2f} ({model.cycles / cycles:.2f})"
     table = [(name, *(row.get(dtype, "") for dtype in options.types)) for name, row in rows.items()]
     title = "Modelled cycles with no wait states (and the compiler's estimate over them)"
     print_table(["layer", *(f">{dtype}" for dtype in options.types)], table, title)

@@ -12,9 +12,8 @@ from . import (
     recurrent,
     reductions,
     resizing,
-    windows,
 )
-from .rewrites import rewrite_products
+from .rewrites import restate_operators
 from .tables import fuse_tables
 
 __all__ = [
@@ -28,10 +27,9 @@ __all__ = [
     "recurrent",
     "reductions",
     "resizing",
-    "windows",
 ]
 
 
 def prepare(graph: Graph) -> Graph:
     """Refuse what is not supported, fold constants, and restate operators in the forms that are lowered."""
-    return fuse_tables(rewrite_products(detection.read_integers(check_graph(graph))))
+    return fuse_tables(restate_operators(detection.read_integers(check_graph(graph))))

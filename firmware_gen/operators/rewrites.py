@@ -1,4 +1,4 @@
-"""Products restated as the convolutions and dense layers that they are, to get those layers' kernels."""
+"""Operators restated as the convolutions, dense layers and averages that they are, to get their kernels."""
 
 from dataclasses import replace
 
@@ -8,9 +8,26 @@ from ...convert.graph.geometry import Window, windows
 from ...convert.graph.ir import UNSIGNED, Graph, Op, Quantization, Tensor, integers
 
 
-def rewrite_products(graph: Graph) -> Graph:
-    rewrites = {"TRANSPOSE_CONV": _as_convolution, "BATCH_MATMUL": _turned}
+def restate_operators(graph: Graph) -> Graph:
+    rewrites = {"TRANSPOSE_CONV": _as_convolution, "BATCH_MATMUL": _turned, "L2_POOL_2D": _as_average}
     return replace(graph, ops=[new for op in graph.ops for new in rewrites.get(op.kind, lambda op: [op])(op)])
+
+
+def _as_average(op: Op) -> list[Op]:
+    """The root of the mean of the squares."""
+    squares, means, roots = (
+        replace(tensor, name=f"{op.output.name} {step}", is_variable=False)
+        for step, tensor in (("squares", op.input()), ("means", op.output), ("roots", op.output))
+    )
+    activation = op.option("fused_activation_function")
+    ops = [
+        Op("MUL", [op.input(), op.input()], [squares], name=op.name),
+        Op(
+            "AVERAGE_POOL_2D", [squares], [means], op.options | {"fused_activation_function": "NONE"}, op.name
+        ),
+        Op("SQRT", [means], op.outputs if activation == "NONE" else [roots], name=op.name),
+    ]
+    return ops if activation == "NONE" else [*ops, Op(activation, [roots], op.outputs, name=op.name)]
 
 
 def _turned(op: Op) -> list[Op]:

@@ -1,17 +1,16 @@
-"""Depthwise convolution and pooling of any type and shape: a few channels at a time over each window."""
+"""Depthwise convolution of a batch: a few channels at a time over each window."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ...convert.graph.fixed_point import INT32_MAX, integer_range
+from ...convert.graph.fixed_point import INT32_MAX
 from ...convert.graph.geometry import Window, windows
-from ...convert.graph.ir import UNSIGNED, Op
+from ...convert.graph.ir import Op
 from ...convert.graph.operators.weighted import reach
 from ..layer import Layer, c_type
-from ..lowering import lowering
 from .c_code import add_statements, loop, unrolled
-from .scaling import activated, centred, finisher
+from .scaling import centred, finisher
 
 
 def _over_windows(
@@ -84,23 +83,3 @@ def plain_depthwise(op: Op, layer: Layer) -> None:
         lambda total, channel: step.format(total, *factors(channel)),
         lambda total, channel: finish(biased.format(total, f"{offsets}[{channel}]"), channel),
     )
-
-
-@lowering("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
-def pool(op: Op, layer: Layer) -> None:
-    is_float = op.output.dtype == np.float32
-    count = "((top_end - top_first) * (left_end - left_first))"
-    first, step, end = (
-        "0",
-        "{0} + x[{1}]",
-        f"{{0}} / (float){count}" if is_float else f"divide_rounding({{0}}, {count})",
-    )
-    if op.kind == "MAX_POOL_2D":
-        first = "-3.40282347e38f" if is_float else str(integer_range(op.output.dtype)[0])
-        step, end = "x[{1}] > {0} ? x[{1}] : {0}", "{0}"
-    elif op.option(UNSIGNED):  # halves are rounded up
-        end = f"({{0}} + 128 * {count} + {count} / 2) / {count} - 128"
-    elif op.kind == "L2_POOL_2D":
-        step, end = "add_product({0}, x[{1}], x[{1}])", f"sqrt_float({end})"
-    start = ("float" if is_float else "int32_t", first)
-    _over_windows(op, layer, start, step.format, lambda total, _: activated(op, end.format(total)))

@@ -24,6 +24,7 @@ CASES |= {
     "floats": 12,
     "quantization": 3,
     "wide_pooling": 10,
+    "any_pooling": 24,
     "broadcast": 28,
     "odd_scales": 12,
     "camera": 15,
@@ -123,7 +124,8 @@ def test_every_variant_of_a_dense_layer_heeds_the_weights_zero_point(tmp_path):
 
 
 def test_float_layers_give_the_very_bits_of_tflite_micro(tmp_path):
-    compiled = [compile_graph(kernel_cases.floats(seed), f"floats{seed}") for seed in range(3)]
+    graphs = [*map(kernel_cases.floats, range(3)), *map(kernel_cases.any_pooling, (0, 3, 9, 15))]
+    compiled = [compile_graph(graph, f"floats{index}") for index, graph in enumerate(graphs)]
     for runner in (CortexM7(compiled, tmp_path, "clang -O2"), Host(compiled, tmp_path)):
         for model in compiled:
             runs = random_runs(model.graph, 1)
@@ -166,7 +168,7 @@ def test_the_cases_reach_every_kernel_and_every_opcode():
     ]
     assert {kernel.routine.kind for kernel in kernels} >= {
         *("widen", "fill", "convolve", "gather", "depthwise", "dense", "dense_piece", "dense_close"),
-        *("pool", "add_up", "find_maxima", "scale_totals", "add"),
+        *("pool", "pool_pixel", "divide_totals", "add_up", "find_maxima", "scale_totals", "add"),
         *("look_up", "agree", "logits", "weigh", "gather_votes"),
         *(
             "transform_rows",

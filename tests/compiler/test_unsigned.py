@@ -93,6 +93,7 @@ def test_every_variant_of_the_kernels_takes_nine_bits(tmp_path):
 
     makers = kernel_cases.convolution, kernel_cases.depthwise, kernel_cases.dense, many_classes
     made = [make(seed) for make in makers for seed in range(10)]
+    made += map(kernel_cases.any_pooling, (1, 4, 7, 10, 25, 31))
     graphs = [unsigned(graph, seed) for seed, graph in enumerate(made) if graph.inputs[0].dtype == np.int8]
     models = [compile_at_random(graph, f"model{index}", index) for index, graph in enumerate(graphs)]
     runner = Host(models, tmp_path, ("-O0",))

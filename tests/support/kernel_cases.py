@@ -179,6 +179,27 @@ def wide_pooling(seed):
     return b.graph(*(op.output for op in b.ops[1:]))
 
 
+def any_pooling(seed):
+    """Floats, batches, long windows, and windows that the borders cut in many ways."""
+    b = GraphBuilder(seed, ("float32", "int8", "int16")[seed % 3])
+    kind, activation = ("AVERAGE_POOL_2D", "MAX_POOL_2D")[seed // 12 % 2], b.pick("NONE", *ACTIVATIONS)
+    channels = b.pick(1, 3, 4, 6, 20)
+    match seed // 3 % 4:
+        case 0:
+            x = b.input((b.pick(1, 2), b.between(1, 9), b.between(2, 9), channels))
+            kernel, window = b.random_window(x, dilated=False)
+            b.pool(x, kind, kernel, **window)
+        case 1:
+            shape, kernel = b.pick(((22, 23), (21, 22)), ((1, 205), (1, 203)), ((205, 1), (204, 1)))
+            b.pool(b.input((b.pick(1, 1, 2), *shape, min(channels, 6))), kind, kernel, activation=activation)
+        case 2:
+            x = b.input((1, 66, 67, b.pick(3, 4, 4)))
+            b.pool(x, kind, x.shape[1:3], padding="VALID", activation=activation)
+        case _:
+            b.pool(b.input((1, 20, 40, channels)), kind, (17, 18), stride=(9, 11), activation=activation)
+    return b.graph()
+
+
 def broadcast(seed):
     """Either operand may lack any axes, and one may be constant."""
     b = GraphBuilder(seed, ("int8", "int16", "int8", "float32")[seed % 4], extreme=seed % 5 == 4)

@@ -91,6 +91,9 @@ OPCODES = {
     "asr_n": _plain(Kind.SHIFT, "asr.w {d}, {a}, #{n}", "ASR({a}, {n})"),
     "lsl_n": _plain(Kind.SHIFT, "lsl.w {d}, {a}, #{n}", "{a} << {n}"),
     "and": _plain(Kind.ALU, "and.w {d}, {a}, {b}", "{a} & {b}"),
+    "eor": _plain(Kind.ALU, "eor.w {d}, {a}, {b}", "{a} ^ {b}"),
+    "bic": _plain(Kind.ALU, "bic.w {d}, {a}, {b}", "{a} & ~{b}"),
+    "sdiv": _plain(Kind.DIVIDE, "sdiv {d}, {a}, {b}", "(int32_t){a} / (int32_t){b}"),
     "orr_lsl": _shifting(Kind.SHIFTED_ALU, "orr.w {d}, {a}, {b}, lsl #{n}", "{a} | {b} << {n}"),
     "add_asr": _shifting(Kind.SHIFTED_ALU, "add.w {d}, {a}, {b}, asr #{n}", "{a} + ASR({b}, {n})"),
     "add_lsr": _shifting(Kind.SHIFTED_ALU, "add.w {d}, {a}, {b}, lsr #{n}", "{a} + ({b} >> {n})"),
@@ -146,6 +149,9 @@ OPCODES = {
     "vadd": _plain(Kind.FLOAT, "vadd.f32 {d}, {a}, {b}", "{a} + {b}", flags="write"),
     "vsub": _plain(Kind.FLOAT, "vsub.f32 {d}, {a}, {b}", "{a} - {b}", flags="write"),
     "vmul": _plain(Kind.FLOAT, "vmul.f32 {d}, {a}, {b}", "{a} * {b}", flags="write"),
+    "vdiv": _plain(Kind.FLOAT_DIVIDE, "vdiv.f32 {d}, {a}, {b}", "{a} / {b}", flags="write"),
+    "vcopy": _plain(Kind.FLOAT_MOVE, "vmov.f32 {d}, {a}", "{a}", flags="write"),
+    "vcvt_to_float": _plain(Kind.FLOAT, "vcvt.f32.u32 {d}, {a}", "bits_of({a})", flags="write"),
     # Its C is exact only where the sum fits a double.
     "vfma": Opcode(
         "vfma.f32 {d}, {a}, {b}", "{c} + (double){a} * {b}", Kind.FLOAT_MAC, _MULTIPLYING, flags="write"

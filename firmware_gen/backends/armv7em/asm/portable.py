@@ -40,7 +40,7 @@ def _lines(body: Body, outer: dict[Variable, str], locals_: dict[str, None], dep
                 locals_[name] = None
             yield _statement(item, names)
         else:
-            turns = item.count.name if isinstance(item.count, Variable) else item.count
+            turns = names[item.count] if isinstance(item.count, Variable) else item.count
             yield f"for (uint32_t i{depth} = 0; i{depth} < {turns}; i{depth}++) {{"
             yield from (f"    {line}" for line in _lines(item.body, names, locals_, depth + 1))
             yield "}"

@@ -32,7 +32,13 @@ Body = list[Statement | Loop]
 
 
 def flatten(body: Body) -> list[Statement]:
-    return [s for item in body for s in (flatten(item.body) if isinstance(item, Loop) else [item])]
+    """A loop whose count is a variable adds a statement that reads it."""
+    statements = []
+    for item in body:
+        if isinstance(item, Loop) and isinstance(item.count, Variable):
+            statements.append(Statement("count", None, (item.count,)))
+        statements += flatten(item.body) if isinstance(item, Loop) else [item]
+    return statements
 
 
 @dataclass(frozen=True)

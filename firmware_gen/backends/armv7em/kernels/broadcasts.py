@@ -16,8 +16,7 @@ from ..asm.routine import Routine
 from ..asm.statements import Variable
 from . import staging
 from .float_products import store_activated
-from .products import store_items
-from .reduction import join_bytes
+from .products import join_bytes, store_items
 
 UNROLL_BUDGET = 192
 REPEAT_CYCLES = 5  # for each value of a vector that C prepares

@@ -16,6 +16,10 @@ Factor = tuple[Variable, int]  # a pointer and an offset
 Product = tuple[int, Factor, Factor]  # with the register of its sum
 
 
+def float_bits(value: float) -> int:
+    return int(np.float32(value).view(np.uint32))
+
+
 def clear_sums(code: Routine, count: int) -> None:
     zero = code.number(0)
     for index in range(0, count, 2):
@@ -73,7 +77,7 @@ def store_activated(code: Routine, name: str, results: Iterable[tuple[Variable, 
 def activation_of_bits(code: Routine, name: str) -> Callable[[Variable], Variable]:
     """The sizes of floats compare as their bits do, and the M4 has no VMAXNM."""
     low, high = ACTIVATION_BOUNDS[name]
-    limit = code.number(int(np.float32(high).view(np.uint32)))
+    limit = code.number(float_bits(high))
 
     def activated(bits: Variable) -> Variable:
         if low == 0:

@@ -6,7 +6,7 @@ from ....layer import Layer, Sweep, Variant
 from ....targets.target import Target
 from ..asm.routine import Routine
 from .geometry import Convolution
-from .reduction import join_bytes
+from .products import join_bytes
 from .requantize import Requantizer
 
 UNROLL_BUDGET = 192

@@ -174,6 +174,13 @@ def finish(
     code.advance(stream, filters.parameter_bytes(count))
 
 
+def join_bytes(code: Routine, values: Sequence[Variable]) -> Variable:
+    word, *others = values
+    for index, value in enumerate(others, 1):
+        code.update(word, "bfi", word, value, n=8 * index)
+    return word
+
+
 def store_items(
     code: Routine, values: Sequence[Variable], item: int, out: Variable, offset: int, spacing: int
 ) -> None:

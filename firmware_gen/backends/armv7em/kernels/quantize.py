@@ -14,8 +14,7 @@ from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from . import staging
-from .products import store_items
-from .reduction import join_bytes
+from .products import join_bytes, store_items
 from .requantize import find_requantizer
 
 TOGETHER = 8  # values in flight, which hide the FPU's latencies

@@ -1,10 +1,10 @@
 """One sum or maximum for each channel over all positions. Totals wait in scratch memory between bands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from .....convert.graph.ir import Op
+from .....convert.graph.ir import UNSIGNED, Op
 from .....convert.graph.operators.definition import reduced_axes
 from .....convert.graph.operators.reductions import total_requantization
 from .....convert.graph.requantization import activation_range
@@ -13,29 +13,15 @@ from ....lowering import CALL_CYCLES, band_heights, row_axis
 from ....staircase import Scaling
 from ....targets.target import Target
 from ..asm.routine import Routine
-from ..asm.statements import Variable
+from .any_sums import general_requantizer
+from .pool_arithmetic import DividedAverage, add_bytes, keep_greater
+from .products import join_bytes
 from .requantize import find_requantizer
 from .staging import fill_routine
 
 CHANNEL_CYCLES = 6  # to clear a total, and to turn it into an output
 HALFWORD_SUM = 256  # so many bytes can be added up in 16 bits
 LONGEST_AVERAGE = 2800  # up to here, a 31-bit reciprocal rounds as TFLite's division does
-
-
-def add_bytes(code: Routine, totals: Sequence[Variable], word: Variable) -> None:
-    for total, opcode in zip(totals, ("sxtab16", "sxtab16_odd"), strict=True):
-        code.update(total, opcode, total, word)
-
-
-def keep_greater(code: Routine, best: Variable, word: Variable, bits: int = 8) -> None:
-    code.update(best, "sel", best, word, code.do(f"ssub{bits}", best, word))
-
-
-def join_bytes(code: Routine, values: Sequence[Variable]) -> Variable:
-    word, *others = values
-    for index, value in enumerate(others, 1):
-        code.update(word, "bfi", word, value, n=8 * index)
-    return word
 
 
 def reduction_variants(op: Op, target: Target) -> list[Variant]:
@@ -55,16 +41,21 @@ def reduction_variants(op: Op, target: Target) -> list[Variant]:
 def global_pool_variants(op: Op, target: Target, count: int, rows: int) -> list[Variant]:
     """For a pooling whose one window covers the first `count` positions, which make up `rows` rows."""
     if op.kind == "MAX_POOL_2D":
-        return (
-            _variants(op, target, rows, count * op.output.size, None)
-            if activation_range(op) == (-128, 127)
-            else []
-        )
-    return (
-        _sums(op, target, rows, count, 0, (1 << 31) // count + 1, 0, 0)
-        if 1 < count <= LONGEST_AVERAGE
-        else []
-    )
+        is_unclamped = activation_range(op) == (-128, 127)
+        return _variants(op, target, rows, count * op.output.size, None) if is_unclamped else []
+    if 1 < count <= LONGEST_AVERAGE and not op.option(UNSIGNED):
+        return _sums(op, target, rows, count, 0, (1 << 31) // count + 1, 0, 0)
+
+    def close(layer: Layer) -> str:
+        code = Routine("divide_totals", unroll_budget=32)
+        totals, out, average = code.source("totals"), code.target("out"), DividedAverage(code, op, count)
+        with code.repeat(op.output.size // 4):
+            average.store([[code.do("ldr", totals, n=4 * index) for index in range(4)]], out)
+            code.advance(totals, 16)
+            code.advance(out, 4)
+        return f"{layer.call(code)}(scratch, {layer.write(op.output)});"
+
+    return _variants(op, target, rows, count * op.output.size, close)
 
 
 def _sums(
@@ -79,8 +70,7 @@ def _sums(
 ) -> list[Variant]:
     columns = np.array([bias, multiplier, shift, -128 * count, 127 * count], np.int64)[:, None]
     scaling = Scaling(*columns, zero_point, *activation_range(op))  # pyright: ignore[reportCallIssue]
-    requantizer = find_requantizer(scaling)
-    if requantizer is None:
+    if (requantizer := find_requantizer(scaling) or general_requantizer(scaling)) is None:
         return []
 
     def close(layer: Layer) -> str:
