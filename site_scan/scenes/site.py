@@ -10,7 +10,7 @@ from .houses import scaffolds_around
 from .kinds import KINDS, Kind
 from .scanner import sample_surface
 from .shapes import BUILDING, GROUND, Builder, Shape
-from .towns import tree
+from .towns import low_plants, tree
 
 OTHER_COUNT = (2, 4)
 MOST_FITTINGS = 150
@@ -85,11 +85,13 @@ def lay_out(
 
 def _planted(rng: Generator, site: Site) -> Site:
     """Only a tree's trunk needs room: its crown may hang over roofs and other trees."""
-    places = rng.uniform(-0.5, 0.5, (rng.integers(1, site.kind.trees + 1), 2)) * site.size
-    places = places[np.min([footprint.distance(places) for footprint in site.footprints], axis=0) > 0.5]
-    trees = [tree(rng).placed(np.append(place, site.ground_level(place))) for place in places]
-    trunks = [Footprint(place, np.zeros(2), 0.0) for place in places]
-    return replace(site, elements=site.elements + trees, footprints=site.footprints + trunks)
+    plants, stems = [], []
+    for plant, most in ((tree, site.kind.trees), (low_plants, 2 * site.kind.trees)):
+        places = rng.uniform(-0.5, 0.5, (rng.integers(1, most + 1), 2)) * site.size
+        places = places[np.min([footprint.distance(places) for footprint in site.footprints], axis=0) > 0.5]
+        plants += [plant(rng).placed(np.append(place, site.ground_level(place))) for place in places]
+        stems += [Footprint(place, np.zeros(2), 0.0) for place in places]
+    return replace(site, elements=site.elements + plants, footprints=site.footprints + stems)
 
 
 def _draw_shapes(

@@ -26,7 +26,7 @@ def terrace(rng: Generator) -> Shape:
             shapes.append(extension.placed((x, front + depth, 0)))
         x += length
     if rng.random() < 0.7:
-        shapes += [_paved(rng, x, 3).placed((0, -3, 0)), _paved(rng, x, 9).placed((0, depth, 0))]
+        shapes += [_yard(rng, x, 3).placed((0, -3, 0)), _yard(rng, x, 9).placed((0, depth, 0))]
     return Shape.join(shapes)
 
 
@@ -37,16 +37,23 @@ def square(rng: Generator) -> Shape:
         end, height = rng.uniform(0.4, 0.9) * length, rng.uniform(2.4, 3.5)
         parts.box(1, end, 0.5, 2.5, height, height + 0.15)
         parts.box(1, end, 0.5, 0.6, 0, height)
-    return Shape.join([_paved(rng, length, width), parts.shape()])
+    return Shape.join([_yard(rng, length, width), parts.shape()])
 
 
-def _paved(rng: Generator, length: float, width: float) -> Shape:
-    """Ground as flat as a floor, behind a kerb and sometimes between yard walls."""
-    paving, walls = Builder(GROUND), Builder(CLUTTER)
-    paving.box(0, length, 0, width, 0, rng.uniform(0.08, 0.45))
+def _yard(rng: Generator, length: float, width: float) -> Shape:
+    """Ground as flat as a floor behind a kerb. Walls and trees can enclose it as a room would."""
+    paving, walls, level = Builder(GROUND), Builder(CLUTTER), rng.uniform(0.08, 0.45)
+    paving.box(0, length, 0, width, 0, level)
     for x in np.arange(0, length, rng.uniform(5, 12)) if rng.random() < 0.5 else ():
         walls.box(x, x + 0.2, 0, width, 0, rng.uniform(1, 2.2))
-    return Shape.join([paving.shape(), walls.shape()])
+    plants = []
+    for _ in range(round(length * width * rng.choice([0, 0.02, 0.05]))):
+        chance, place = rng.random(), np.array([rng.uniform(0, length), rng.uniform(0.2, 0.8) * width, level])
+        if chance < 0.4:
+            plants.append(tree(rng).placed(place, scale=rng.uniform(0.4, 0.8)))
+        else:
+            plants.append(low_plants(rng, 0.5 if chance < 0.7 else 2).placed(place))
+    return Shape.join([paving.shape(), walls.shape(), *plants])
 
 
 def detached(rng: Generator) -> Shape:
@@ -105,6 +112,15 @@ def shrubbery(rng: Generator) -> Shape:
     waves = np.sin(leaves[:, :2] * size[:2] @ rng.normal(0, 1.2, (2, 3))).mean(axis=1)
     leaves[:, 2] = leaves[:, 2] ** 0.3 * (1 + rng.uniform(0, 0.8) * waves)
     _leaves(rng, parts, leaves * size, 0.6)
+    return parts.shape()
+
+
+def low_plants(rng: Generator, tallest: float = 0.5) -> Shape:
+    """A patch of weeds or flowers, through which the ground shows."""
+    parts, spread = Builder(CLUTTER), rng.uniform(0.2, 1, 2)
+    plan = rng.normal(0, spread, (int(spread.prod() * rng.uniform(100, 400)) + 5, 2))
+    heights = rng.uniform(0.1, rng.uniform(0.15, tallest), len(plan))
+    _leaves(rng, parts, np.column_stack([plan, heights]), 0.35 + 0.15 * tallest)
     return parts.shape()
 
 
