@@ -28,6 +28,7 @@ from ..scenes.shapes import CLASSES, GROUND
 from ..workers import map_in_order
 from .scores import SCENES_WORTH_A_WORKER, Scores, score_scenes
 from .training_data import LabelledPoints, Scene, SceneReader, data_files, held
+from .views import cut_out, degraded, varied
 
 CALIBRATION_SLICES = 200
 HELD_OUT = 0.1
@@ -193,35 +194,11 @@ def _examples(
     examples = []
     for block in blocks:
         for view in range(max(1, math.ceil(views / len(blocks)))):
-            seen = _varied(block, rng) if view else block
+            seen = varied(block, rng) if view else block
             if views and scene.generated and not settings.has_coordinates:
-                seen = _degraded(seen, names.index(CLASSES[GROUND]), rng, inherited)
+                seen = degraded(seen, names.index(CLASSES[GROUND]), rng, inherited)
             examples += prepare(seen.points, seen.labels, seen.colours, settings, rng)
+    if views and scene.generated and settings.preset == "chip":
+        for thing in cut_out(whole, names.index(CLASSES[GROUND]), rng):
+            examples += prepare(thing.points, thing.labels, thing.colours, settings, rng)
     return examples
-
-
-def _degraded(
-    scene: LabelledPoints, ground: int, rng: np.random.Generator, inherited: bool
-) -> LabelledPoints:
-    """Some generated scenes are seen as real scans come: without ground, sparse, or out of level."""
-    chance = rng.random()
-    if chance < 0.07 and (inherited or np.mean(scene.labels == ground) < 0.9):
-        return scene.take(np.flatnonzero(scene.labels != ground))
-    if chance < 0.17 and inherited:
-        return scene.take(rng.integers(len(scene.points), size=rng.integers(8_000, 40_000)))
-    if chance < 0.17:
-        kept = max(2_000, len(scene.points) * rng.triangular(0.02, 0.02, 0.25))
-        return scene.take(rng.integers(len(scene.points), size=round(kept)))
-    return _varied(scene, rng) if chance < 0.4 else scene
-
-
-def _varied(block: LabelledPoints, rng: np.random.Generator) -> LabelledPoints:
-    """Turned, stretched, tilted and thinned, so that it falls differently into the grid."""
-    block = block.take(
-        rng.permutation(len(block.points))[: math.ceil(len(block.points) * rng.uniform(0.6, 1))]
-    )
-    heading = rng.uniform(0, 2 * np.pi)
-    cos, sin = np.cos(heading), np.sin(heading)
-    change = np.array([[cos, sin, rng.normal(0, 0.02)], [-sin, cos, rng.normal(0, 0.02)], [0, 0, 1]])
-    change *= rng.uniform(0.85, 1.15, 3)
-    return replace(block, points=(block.points - block.points[0]) @ change + rng.uniform(0, 100, 3))

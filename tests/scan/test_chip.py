@@ -16,6 +16,8 @@ from edgesmith.site_scan.clouds.files import read_cloud, write_cloud
 from edgesmith.site_scan.scenes.site import lay_out
 from edgesmith.site_scan.scenes.survey import Sampling, survey
 from edgesmith.site_scan.segmentation.labelling import label_points
+from edgesmith.site_scan.segmentation.training_data import LabelledPoints
+from edgesmith.site_scan.segmentation.views import cut_out
 from edgesmith.tasks.labels import labels_to_metadata
 from support.graphs import random_runs, run_tflm
 from support.machine import CortexM7
@@ -103,3 +105,17 @@ def test_the_thesis_network_exports_and_compiles(tmp_path):
     convert_model(tmp_path / "thesis.keras", tmp_path / "thesis.tflite", slices)
     graph = load_graph(tmp_path / "thesis.tflite")
     assert_bit_exact(graph, random_runs(graph, 1), tmp_path)
+
+
+def test_things_are_cut_out_whole_and_without_their_ground():
+    rng = np.random.default_rng(0)
+    ground, pole, stack = (
+        rng.uniform(0, size, (4000, 3)) for size in ((20, 20, 0), (0.2, 0.2, 6), (1, 1, 1))
+    )
+    scene = LabelledPoints(
+        np.vstack([ground, np.add(pole, (5, 5, 0)), np.add(stack, (9, 5, 0))]),
+        np.repeat([0, 1, 2], 4000),
+        None,
+    )
+    things = sorted(thing.labels.tolist() for thing in cut_out(scene, 0, rng))
+    assert things == [[1] * 4000, [2] * 4000]
