@@ -15,7 +15,7 @@ from ...common.errors import EdgesmithError, needs_extra
 from ...common.files import staged
 from ...models.pointnet.grid import voxels
 from .source import COLOURS, Chunk, Destination, Source, damaged
-from .units import Check, unit_of
+from .units import unit_of
 
 WRITABLE = {".las": "las", ".laz": "las", ".ply": "ply", ".pcd": "pcd"}
 WRITABLE |= dict.fromkeys((".xyz", ".pts", ".txt", ".csv", ".asc"), "text")
@@ -38,8 +38,8 @@ class Cloud:
 class MetricChunks:
     """Iterates over a source's valid points in metres, and counts what it meets."""
 
-    def __init__(self, source: Source, units: str | None = None, in_feet: Check | None = None) -> None:
-        self.source, self.units, self.in_feet = source, units, in_feet
+    def __init__(self, source: Source, units: str | None = None) -> None:
+        self.source, self.units = source, units
         self.unit = np.ones(3)
         self.count = self.invalid = 0
 
@@ -50,7 +50,7 @@ class MetricChunks:
             valid = chunk.valid()
             points = chunk.xyz if valid.all() else chunk.xyz[valid]
             if len(points) and self.count == self.invalid:
-                self.unit = unit_of(self.source, self.units, points, self.in_feet)
+                self.unit = unit_of(self.source, self.units, points)
             self.count += len(valid)
             self.invalid += len(valid) - len(points)
             if len(points):
@@ -93,12 +93,10 @@ def read_cloud(
     units: str | None = None,
     voxel: float | None = None,
     fields: Iterable[str] | None = None,
-    *,
-    in_feet: Check | None = None,
 ) -> Cloud:
     """Read a cloud into memory. `voxel` keeps one measured point in each cube of that side as it reads."""
     source = open_cloud(Path(path))
-    chunks = MetricChunks(source, units, in_feet)
+    chunks = MetricChunks(source, units)
     wanted = None if fields is None else set(fields)
     parts: list[dict[str, np.ndarray]] = []
     merged_size = 0

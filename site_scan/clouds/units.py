@@ -1,7 +1,5 @@
 """How many metres a cloud's coordinates stand for."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ...common.console import note
@@ -17,8 +15,6 @@ SAMPLE_POINTS = 100_000
 MAYBE_DEGREES, SURELY_DEGREES = 20, 500
 NARROWEST = 1e-3  # width against the distance from the origin
 
-Check = Callable[[np.ndarray], bool]
-
 
 def metres_per(unit: str) -> float:
     if unit.strip().lower() not in UNITS:
@@ -30,9 +26,7 @@ def in_degrees(cause: str) -> EdgesmithError:
     return EdgesmithError(f"{cause}: degrees, not lengths.", "Reproject it, to UTM for instance.")
 
 
-def unit_of(
-    source: Source, units: str | None, sample: np.ndarray, in_feet: Check | None = None
-) -> np.ndarray:
+def unit_of(source: Source, units: str | None, sample: np.ndarray) -> np.ndarray:
     """Metres along x, y and z: as the user says, else as the file says, else 1 if `sample` allows it."""
     stated = (metres_per(units),) * 3 if units is not None else source.unit or _unit_of_crs(source)
     few = sample[:: max(1, len(sample) // SAMPLE_POINTS)]
@@ -50,11 +44,13 @@ def unit_of(
             f"{source.path} states no unit and spans {extent}, which looks like degrees, not metres.",
             "Reproject it, to UTM for instance. If those are lengths, give --units.",
         )
+    from .feet import sign_of_feet
+
     doubt = ""
     if size[2] > TALLEST_SITE or _spacing(few) > WIDEST_SPACING:
         doubt = "looks like millimetres, not metres"
-    elif in_feet and in_feet(sample):
-        doubt = "looks like feet, not metres"
+    elif sign := sign_of_feet(sample):
+        doubt = f"looks like feet: in metres, {sign}"
     if doubt:
         raise EdgesmithError(
             f"{source.path} states no unit and spans {extent}, which {doubt}.",

@@ -13,7 +13,6 @@ from ..clouds.files import MetricChunks, check_writable, colours_of, open_cloud,
 from ..clouds.source import Chunk, Destination
 from ..pictures import draw_cloud, is_our_picture
 from .labelling import Labeller
-from .scale import looks_like_feet
 
 CLASS_FIELD, CONFIDENCE_FIELD = "predicted_class", "predicted_confidence"
 NO_CLASS = 255  # for points that are withheld or have no coordinates
@@ -53,7 +52,7 @@ def segment_scan(
     source = open_cloud(scan)
     segmenter = Segmenter(model)
     names = segmenter.names
-    chunks = MetricChunks(source, units, looks_like_feet)
+    chunks = MetricChunks(source, units)
     counts = np.zeros(NO_CLASS + 1, np.int64)
     drawn: list[np.ndarray] = []
 

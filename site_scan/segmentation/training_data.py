@@ -17,7 +17,6 @@ from ...models.pointnet.settings import MAX_CLASSES
 from ..clouds.files import READABLE, colours_of, read_cloud
 from ..clouds.source import full_scale
 from ..scenes import dataset
-from .scale import looks_like_feet
 
 LABEL_FIELDS = ("label", "class", "scalar label", "scalar class", "classification", "scalar classification")
 # ASPRS's codes. Those for unclassified points, noise, key points and overlap name no kind of object.
@@ -119,7 +118,7 @@ class SceneReader:
         return self.names.index(name)
 
     def _cloud(self, path: Path) -> LabelledPoints:
-        cloud = read_cloud(path, self.units, in_feet=looks_like_feet)
+        cloud = read_cloud(path, self.units)
         fields = {fold(name): values for name, values in cloud.fields.items()}
         field = next((name for name in LABEL_FIELDS if name in fields), None)
         values = np.nan_to_num(fields[field], nan=-1) if field else None

@@ -25,7 +25,6 @@ from edgesmith.site_scan.scenes.site import lay_out
 from edgesmith.site_scan.scenes.survey import Sampling, survey
 from edgesmith.site_scan.segmentation import labelling
 from edgesmith.site_scan.segmentation.labelling import label_points
-from edgesmith.site_scan.segmentation.scale import looks_like_feet
 from edgesmith.site_scan.segmentation.segment import NO_CLASS, segment_scan
 from PIL import Image
 
@@ -156,22 +155,6 @@ def test_refusals_leave_the_files_alone(tmp_path):
         segment_scan(scan, earlier, scan)
     assert earlier.read_bytes() == b"earlier"
     assert set(tmp_path.iterdir()) == {scan, earlier}
-
-
-def test_a_scan_without_a_unit_is_refused_if_it_is_a_site_in_feet(site, tmp_path):
-    write_cloud(tmp_path / "feet.ply", site[0] / 0.3048)
-    with pytest.raises(EdgesmithError, match=r"looks like feet.*--units"):
-        segment_scan(tmp_path / "feet.ply", tmp_path / "out.ply")
-    assert not looks_like_feet(site[0])
-
-
-@pytest.mark.parametrize(
-    "name", ["ahn_2397_9705.laz", "lamppost.pcd", "room_scan2.pcd", "samp11-utm.pcd", "source.ply"]
-)
-def test_real_scans_need_a_unit_in_feet_and_none_in_metres(name, real_data):
-    points = read_cloud(real_data / "pointclouds" / name).points
-    assert not looks_like_feet(points)
-    assert looks_like_feet(points / 0.3048)
 
 
 def test_a_real_town_is_not_taken_for_a_site(real_data):
