@@ -1,6 +1,6 @@
 """The order in which channels go: always those that lose least for what they save."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,8 +16,9 @@ _BLOCKS = 16  # a wide layer loses more than a word at a time
 _LEAST_SHARE = 1 / 4  # of a layer's channels stay, in one round
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Cut:
+    group: int
     numbers: list[int]
     loss: float
     saving: np.ndarray
@@ -54,25 +55,41 @@ class Pruning:
         ]
         self._kept = np.ones(self.channels.count, bool)
         priced = {op for ops in self._touched for op in ops} | set(filter(is_weighted, graph.ops))
-        self._whole = self._left = self.prices.total([op for op in graph.ops if op in priced], self._kept)
+        self._priced = [op for op in graph.ops if op in priced]
+        self._whole = self._left = self.prices.total(self._priced, self._kept)
         self._offers: dict[int, list[_Cut]] = {}
-        self._cuts: list[list[int]] = []
+        self._cuts: list[_Cut] = []
         self._shares = [np.ones(3)]  # after each number of cuts
 
-    def cuts_for(self, goal: np.ndarray) -> int:
-        """The fewest that are expected to reach `goal`, or all that there are."""
+    def kept_for(self, goal: np.ndarray) -> np.ndarray:
+        """Whether each channel stays. They are expected to reach `goal`, unless too few can go."""
         count = 0
         while (self._shares[count] > goal).any() and (count < len(self._cuts) or self._cut_again(goal)):
             count += 1
-        return count
+        cuts = self._cuts[:count]
+        while spared := self._best_to_spare(cuts, goal):
+            cuts.remove(spared)
+        return self._kept_after(cuts)
 
-    def shares_after(self, count: int) -> np.ndarray:
-        return self._shares[count]
+    def shares_of(self, kept: np.ndarray) -> np.ndarray:
+        return shares(self.prices.total(self._priced, kept), self._whole)
 
-    def graph(self, count: int) -> Graph:
-        kept = np.ones(self.channels.count, bool)
-        kept[[number for cut in self._cuts[:count] for number in cut]] = False
+    def graph(self, kept: np.ndarray) -> Graph:
         return self.channels.narrowed(kept, lambda op, inputs: self.readers[op].refit(inputs))
+
+    def _kept_after(self, cuts: list[_Cut]) -> np.ndarray:
+        kept = np.ones(self.channels.count, bool)
+        kept[[number for cut in cuts for number in cut.numbers]] = False
+        return kept
+
+    def _best_to_spare(self, cuts: list[_Cut], goal: np.ndarray) -> _Cut | None:
+        """The last cut may save far more than was needed, so that earlier ones can be taken back."""
+        latest = {cut.group: cut for cut in cuts}.values()
+        for cut in sorted(latest, key=lambda cut: -cut.loss):
+            others = [other for other in cuts if other is not cut]
+            if (self.shares_of(self._kept_after(others)) <= goal).all():
+                return cut
+        return None
 
     def _cut_again(self, goal: np.ndarray) -> bool:
         now = self._shares[-1]
@@ -89,7 +106,7 @@ class Pruning:
         self._kept[cut.numbers], self._left = False, self._left - cut.saving
         for reader, precision in cut.precisions.items():
             reader.precision = precision
-        self._cuts.append(cut.numbers)
+        self._cuts.append(replace(cut, precisions={}))
         self._shares.append(shares(self._left, self._whole))
         changed = set(self._touched[chosen])
         self._offers = {i: cuts for i, cuts in self._offers.items() if changed.isdisjoint(self._touched[i])}
@@ -114,7 +131,8 @@ class Pruning:
                 for position in np.flatnonzero(self._read_by(reader.op) == number).tolist():
                     precisions[reader] = without_channel(precisions[reader], position)
             if (left.size - 1) % unit == 0:
-                cuts.append(_Cut(numbers, loss, before - self.prices.total(ops, kept), dict(precisions)))
+                saving = before - self.prices.total(ops, kept)
+                cuts.append(_Cut(index, numbers, loss, saving, dict(precisions)))
         return cuts
 
     def _read_by(self, op: Op) -> np.ndarray:

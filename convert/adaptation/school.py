@@ -10,13 +10,12 @@ from ..graph.ir import Graph
 from ..graph.operators.definition import definition_of
 from ..samples import Batch
 from ..training.journal import Journal
-from ..training.lessons import Lesson
+from ..training.lessons import MANY_SAMPLES, Lesson
 from ..training.loop import Trainer
 from ..training.network import Network
 from ..training.objective import TYPICAL_SAMPLES, Objective
 
 _BATCH_SIZES = (32, 64)  # for few samples and for many
-_MANY_SAMPLES = 5000
 _PLAIN_KINDS = ("CONV_2D", "FULLY_CONNECTED", "RESHAPE", "MEAN", "SOFTMAX", "PAD", "CONCATENATION")
 
 
@@ -29,7 +28,7 @@ class School:
     @property
     def batch_size(self) -> int:
         count = len(self.lesson.trained)
-        return min(count, _BATCH_SIZES[count >= _MANY_SAMPLES])
+        return min(count, _BATCH_SIZES[count >= MANY_SAMPLES])
 
     def steps(self, epochs: float) -> int:
         return max(1, round(epochs * len(self.lesson.trained) / self.batch_size))

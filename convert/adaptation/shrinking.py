@@ -10,6 +10,7 @@ from ...common.console import note
 from ..graph.ir import Graph
 from ..quantization.calibration import with_ranges
 from ..rewrites.pipeline import prepare_for_int8
+from ..training.lessons import MANY_SAMPLES
 from .prices import Cycles, rough_ranges
 from .pruning import Pruning
 from .school import School, usual_rate
@@ -20,8 +21,7 @@ _MOST_ROUNDS = 6
 _TRIAL_SHARE = 0.03  # of the steps, for each size of picture
 _ROUNDS_SHARE = 0.2  # for all the rounds but the last
 _LEAST_STEPS = 20
-_RATE = 0.6
-_AMPLE_SAMPLES = 20_000
+_RATE = 0.3
 _OBSERVED_SAMPLES = 512
 _OBSERVED_BYTES = 128 << 20
 _CORRECTIONS = 4
@@ -61,9 +61,9 @@ def shrink(start: Stage, budget: Budget, steps: int, report: Callable[[Stage], o
     for number in range(1, rounds):
         goal = budget.goal(stage.use) ** (1 / (rounds - number + 1))
         pruning = _pruning(stage, budget)
-        if not (count := pruning.cuts_for(goal)):
+        if (kept := pruning.kept_for(goal)).all():
             break
-        graph, few = pruning.graph(count), max(round(_ROUNDS_SHARE * steps / (rounds - 1)), _LEAST_STEPS)
+        graph, few = pruning.graph(kept), max(round(_ROUNDS_SHARE * steps / (rounds - 1)), _LEAST_STEPS)
         graph, _ = stage.school.train(f"Round {number} of {rounds}", graph, few, _rate(stage, steps))
         report(stage := measured(f"Round {number} of {rounds}", graph, stage.school, budget))
     return last_round(
@@ -85,7 +85,7 @@ def measured(name: str, graph: Graph, school: School, budget: Budget) -> Stage:
 
 def _rate(stage: Stage, steps: int) -> float:
     """Few samples cannot teach again what large steps make the model forget."""
-    return usual_rate(steps, _RATE * min(len(stage.school.lesson.trained) / _AMPLE_SAMPLES, 1) ** 0.5)
+    return usual_rate(steps, _RATE * min(len(stage.school.lesson.trained) / MANY_SAMPLES, 1) ** 0.5)
 
 
 def _pruning(stage: Stage, budget: Budget) -> Pruning:
@@ -94,24 +94,20 @@ def _pruning(stage: Stage, budget: Budget) -> Pruning:
 
 
 def _fitted(stage: Stage, budget: Budget) -> Stage:
-    """Prices are estimates, so the number of cuts is corrected by measurements."""
+    """Prices are estimates, so the goal is corrected by measurements. The closest fit wins."""
     if budget.is_met(stage.use):
         return stage
-    pruning, too_few, enough = _pruning(stage, budget), 0, None
-    count, best, corrections = pruning.cuts_for(budget.goal(stage.use)), stage, 0
-    while too_few < count and (enough is None or (count < enough and corrections <= _CORRECTIONS)):
-        tried = measured(stage.name, pruning.graph(count), stage.school, budget)
-        if budget.is_met(tried.use):
-            best, enough = tried, count
-        else:
-            best, too_few = (best if enough else tried), count
-        count, corrections = (
-            pruning.cuts_for(pruning.shares_after(count) * budget.goal(tried.use)),
-            corrections + 1,
-        )
-        if enough and count <= too_few:
-            count = (too_few + enough) // 2
-    return best
+    pruning, goal = _pruning(stage, budget), budget.goal(stage.use)
+    last, seen, fitting = stage, set(), []
+    while (kept := pruning.kept_for(goal)).tobytes() not in seen and (
+        len(seen) <= _CORRECTIONS or not fitting
+    ):
+        seen.add(kept.tobytes())
+        last = measured(stage.name, pruning.graph(kept), stage.school, budget)
+        fitting += [last] * budget.is_met(last.use)
+        corrected = pruning.shares_of(kept) * budget.goal(last.use)
+        goal = np.where(np.isinf(corrected), goal, corrected) if fitting else np.minimum(goal, corrected)
+    return min(fitting, key=lambda each: budget.goal(each.use).min(), default=last)
 
 
 def _best_size(start: Stage, budget: Budget, steps: int) -> Stage:
@@ -145,10 +141,10 @@ def _trial_loss(stage: Stage, budget: Budget, steps: int) -> float:
     )
     if (goal < 1).any():
         pruning = _pruning(stage, budget)
-        count = pruning.cuts_for(goal)
-        if (pruning.shares_after(count) > goal)[:2].any():
+        kept = pruning.kept_for(goal)
+        if (pruning.shares_of(kept) > goal)[:2].any():
             return math.inf
-        graph = pruning.graph(count)
+        graph = pruning.graph(kept)
     _, loss = stage.school.train(f"Trying {size} pictures", graph, steps, _rate(stage, steps))
     note(f"With {size} pictures, the held-out loss after a short trial is {loss:.3g}.")
     return loss

@@ -20,6 +20,7 @@ from ..samples import Batch, Samples
 from ..weights import is_weighted
 
 MAX_BYTES = 4 << 30  # of the samples in float32. Pictures are held in half of that
+MANY_SAMPLES = 5000  # from here on, a small model is slower to learn than to overfit
 _MOST_HELD_OUT = 1000
 _CHOOSING = ("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX")
 _FLIP_TOLERANCE = 0.15  # the share of answers that mirroring may spoil, in a task where sides do not matter

@@ -9,14 +9,14 @@ import tensorflow as tf
 from ..graph.interpreter import Interpreter
 from ..graph.ir import Graph, Tensor
 from ..weights import data_input, is_weighted
-from .lessons import Lesson, learnt_tensors
+from .lessons import MANY_SAMPLES, Lesson, learnt_tensors
 from .network import Network
 
 TYPICAL_SAMPLES = 32
 _TEMPERATURE = 2.0  # softens a teacher's answers, so that its second choices teach too
 _LABEL_WEIGHT = 0.25  # beside a teacher
 _SMOOTHING = 0.05  # of labels that stand alone
-_SHIFT = 1 / 8
+_SHIFTS = (1 / 8, 1 / 16)  # for few samples and for many
 _SMALLEST_ZOOMED = 64  # pixels; resampling would blur a smaller picture away
 _LEAST_CROP = 0.65
 
@@ -95,7 +95,8 @@ class Objective:
             ).clip(max=1)
             corners = random.uniform(size=(count, 2)) * (1 - sizes)
         else:
-            sizes, corners = 1, random.uniform(-_SHIFT, _SHIFT, (count, 2))
+            shift = _SHIFTS[len(self.lesson.trained) >= MANY_SAMPLES]
+            sizes, corners = 1, random.uniform(-shift, shift, (count, 2))
         boxes = np.hstack([corners, corners + sizes]).astype(np.float32)
         mirrored = (random.random(count) < 0.5) & self.lesson.flips
         boxes[mirrored] = boxes[mirrored][:, [0, 3, 2, 1]]

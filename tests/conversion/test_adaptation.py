@@ -87,9 +87,23 @@ def test_channels_that_others_predict_go_first_and_are_made_up_for():
     twice = model.windowed("CONV_2D", [model.x, constant(weights)], 16, fused_activation_function="RELU")
     graph = Graph(model.ops, [model.x], [model.conv(model.conv(twice, 16, activation="RELU"), 16)])
     pruning = Pruning(graph, [model.samples(256)[:, None]], macs)
-    narrow = pruning.graph(pruning.cuts_for(np.array([0.71, 1, 1])))
+    narrow = pruning.graph(pruning.kept_for(np.array([0.71, 1, 1])))
     assert [op.output.shape[3] for op in narrow.ops] == [8, 16, 16]
     assert agreement(graph, narrow, [model.samples(16)[:, None]]).signal_db > 40
+
+
+def test_no_more_channels_go_than_the_goal_needs():
+    model = FloatModel(16, 16, 4)
+    wide = model.conv(model.x, 8, activation="RELU")
+    graph = Graph(model.ops, [model.x], [model.conv(model.conv(model.conv(wide, 64), 64), 4)])
+    pruning = Pruning(graph, [model.samples(32)[:, None]], macs)
+    for share in np.linspace(0.3, 0.95, 14):
+        kept = pruning.kept_for(np.array([share, 1, 1]))
+        assert macs(pruning.graph(kept)) <= share * macs(graph)
+        for group in (group for group in pruning.groups if not kept[group].all()):
+            more = kept.copy()
+            more[group[~kept[group]][:8]] = True
+            assert macs(pruning.graph(more)) > share * macs(graph)
 
 
 @pytest.mark.parametrize("name", ["cnn", "mobile", "residual", "unet", "signal", "transformer"])
@@ -98,7 +112,7 @@ def test_pytorch_exports_can_be_pruned(name, monkeypatch):
     graph = trainable(load_graph(Path(__file__).parent / "pytorch" / f"{name}.onnx"))
     batch = [np.random.default_rng(0).normal(size=(32, *graph.inputs[0].shape)).astype(np.float32)]
     pruning = Pruning(graph, batch, macs)
-    narrow = pruning.graph(pruning.cuts_for(np.array([0.9, 1, 1])))
+    narrow = pruning.graph(pruning.kept_for(np.array([0.9, 1, 1])))
     assert macs(narrow) < macs(graph)
     assert agreement(graph, narrow, batch).signal_db > 8
 
