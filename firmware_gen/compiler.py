@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from ..common.console import progress
@@ -236,15 +236,24 @@ def plan_program(graph: Graph, ram: int | None = None, target: Target | None = N
 
 def nearest_program(graph: Graph, ram: int | None, target: Target | None = None) -> Program:
     """The fastest within `ram`, or else the smallest."""
-    target = target or target_for()
-    program = _planned(optimise(graph), ram, target)
-    if ram is None or program.ram_bytes <= ram:
+    return nearest_programs(graph, target or target_for())(ram)
+
+
+def nearest_programs(graph: Graph, target: Target) -> Callable[[int | None], Program]:
+    """`nearest_program` for any amount of RAM. The passes run once, and so does each layer's search."""
+    optimised, options = optimise(graph), cache(variants)
+
+    def nearest(ram: int | None) -> Program:
+        program = _planned(optimised, ram, options, target)
+        if ram is None or program.ram_bytes <= ram:
+            return program
+        if program.starts or any(op.kind == ROUTING for op in program.graph.ops):
+            # Rings take room, and with few capsules a round's scratch is more than the tensors that it saves.
+            plain = _planned(keep_windows(_rewritten(graph), ring_bytes=0), ram, options, target)
+            return min(program, plain, key=lambda each: each.ram_bytes)
         return program
-    if program.starts or any(op.kind == ROUTING for op in program.graph.ops):
-        # Rings take room, and with few capsules a round's scratch is more than the tensors that it saves.
-        plain = _planned(keep_windows(_rewritten(graph), ring_bytes=0), ram, target)
-        return min(program, plain, key=lambda each: each.ram_bytes)
-    return program
+
+    return nearest
 
 
 def _rewritten(graph: Graph) -> Graph:
@@ -254,9 +263,11 @@ def _rewritten(graph: Graph) -> Graph:
     return graph
 
 
-def _planned(graph: Graph, ram: int | None, target: Target) -> Program:
+def _planned(
+    graph: Graph, ram: int | None, options: Callable[[Op, Target], list[Variant]], target: Target
+) -> Program:
     """Code is measured only once it is assembled, so a plan that outgrows the cache is made again."""
-    planner = Planner([graph, *filter(None, [repeat_point_layers(graph)])], variants, target)
+    planner = Planner([graph, *filter(None, [repeat_point_layers(graph)])], options, target)
     fixed_bytes = FRAME_BYTES + sum(state_sizes(graph).values())
     program = _within_ram(planner, ram, fixed_bytes)
     while sizes := program.crowded_code():

@@ -22,7 +22,8 @@ def connect(graph: Graph, port: str, board: str | Path, baud: int) -> Iterator[B
         with Board(port, graph, baud=baud) as device:
             yield device
         return
-    with start_virtual(build_firmware(graph, application(graph), board), timed=False) as device:
+    firmware = build_firmware(graph, application(graph, runs_sample=False), board)
+    with start_virtual(firmware, timed=False) as device:
         yield device
 
 

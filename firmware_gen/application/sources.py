@@ -30,10 +30,13 @@ class Sample:
     frame: tuple[int, int] | None = None
 
 
-def application(graph: Graph, sample: Path | None = None) -> Callable[[CompiledModel], dict[str, str]]:
+def application(
+    graph: Graph, sample: Path | None = None, runs_sample: bool = True
+) -> Callable[[CompiledModel], dict[str, str]]:
     """Check the sample now, and return what `build_firmware` takes as its application.
 
-    `sample` is any file that the model's task takes. Without it the sample is all zeros.
+    `sample` is any file that the model's task takes. Without it the sample is all zeros. Firmware
+    that runs no sample only waits for a host.
     """
     task = Task.of(graph)
     embedded = _blank_sample(graph, task) if sample is None else _load_sample(task, sample)
@@ -45,6 +48,7 @@ def application(graph: Graph, sample: Path | None = None) -> Callable[[CompiledM
             name=c_string(graph.name),
             banner_line=EIQ_BANNER_LINE if isinstance(task.output, Classes) else f"{task.output.describe()}.",
             sample=embedded,
+            runs_sample=runs_sample,
             samples=[np.frombuffer(array.tobytes(), np.uint8) for array in embedded.arrays],
             protocol=protocol,
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...common.errors import EdgesmithError
 from ...convert.graph.ir import Graph
-from ..compiler import CompiledModel, compile_graph, nearest_program, plan_program
+from ..compiler import CompiledModel, compile_graph, nearest_programs, plan_program
 from ..elf import flatten, sections
 from ..layer import round_up
 from ..placement import Item, Kind, Placement, model_items, place_on_board, ram_spans
@@ -87,12 +87,12 @@ def _fastest_within(
     graph: Graph, max_ram: int, board: BoardSpec, space: Span, weights_in_flash: bool
 ) -> Program:
     """A smaller arena costs cycles, but leaves room for weights and code that would wait on flash."""
-    target = target_for(chip=board.chip)
-    least = nearest_program(graph, 0, target)
+    nearest = nearest_programs(graph, target_for(chip=board.chip))
+    least = nearest(0)
     if least.ram_bytes >= max_ram:
         return least
-    largest = nearest_program(graph, max_ram, target)
-    between = nearest_program(graph, isqrt(least.ram_bytes * largest.ram_bytes), target)
+    largest = nearest(max_ram)
+    between = nearest(isqrt(least.ram_bytes * largest.ram_bytes))
 
     def cycles(program: Program) -> float:
         placement = _place(program, model_items(program, board.chip), board, space, weights_in_flash, max_ram)

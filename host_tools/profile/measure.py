@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,7 @@ from .page import profile_page
 from .record import LayerProfile, LeastRam, Placed, Profile, Step, read_profile
 
 WORTH_A_PROCESS_MACS = 5_000_000  # below this, starting Python takes much of what overlapping would save
+COLD_START_MACS = 50_000_000  # from here on, filling the caches is too small a part of a run to warm them up
 
 
 def profile_model(
@@ -63,12 +65,11 @@ def profile_model(
     """
     graph = load_graph(model, calibration, preprocessing, task=task, labels=labels, data=sample)
     batch = None if sample is None else Task.of(graph).input.read(Path(sample))[0]
-    build = partial(build_firmware, graph, application(graph), board, weights_in_flash=weights_in_flash)
+    build = partial(_build, graph, board, weights_in_flash=weights_in_flash)
     with progress(f"Profiling {graph.name}"):
         if port is None or port == VIRTUAL:
             second = partial(_least_ram, graph, board, weights_in_flash, batch) if least_ram else lambda: None
-            is_large = sum(map(count_macs, graph.ops)) >= WORTH_A_PROCESS_MACS
-            overlaps = least_ram and is_large and (os.cpu_count() or 1) > 1
+            overlaps = least_ram and _macs(graph) >= WORTH_A_PROCESS_MACS and (os.cpu_count() or 1) > 1
             with started_aside(second) if overlaps else nullcontext(second) as least:
                 return replace(_estimate(build(ram=ram, max_ram=max_ram), batch), least_ram=least())
         with Board(port, graph, baud=baud) as device:
@@ -85,7 +86,7 @@ def profile_model(
 
 
 def estimate_graph(graph: Graph, board: str | Path = DEFAULT_BOARD, max_ram: int | None = None) -> Profile:
-    return _estimate(build_firmware(graph, application(graph), board, max_ram=max_ram))
+    return _estimate(_build(graph, board, max_ram=max_ram))
 
 
 def is_firmware(source: str | Path) -> bool:
@@ -99,14 +100,23 @@ def is_firmware(source: str | Path) -> bool:
     return start == ELF_MAGIC
 
 
+def _macs(graph: Graph) -> int:
+    return sum(map(count_macs, graph.ops))
+
+
+def _build(graph: Graph, board: str | Path, **limits: Any) -> Firmware:
+    """The firmware's run on its own sample is what warms the caches."""
+    sources = application(graph, runs_sample=_macs(graph) < COLD_START_MACS)
+    return build_firmware(graph, sources, board, **limits)
+
+
 def _estimate(firmware: Firmware, batch: Batch | None = None) -> Profile:
     with start_virtual(firmware) as device:
         return _measure(firmware, device, batch)
 
 
 def _least_ram(graph: Graph, board: str | Path, weights_in_flash: bool, batch: Batch | None) -> LeastRam:
-    firmware = build_firmware(graph, application(graph), board, weights_in_flash=weights_in_flash, max_ram=0)
-    least = _estimate(firmware, batch)
+    least = _estimate(_build(graph, board, weights_in_flash=weights_in_flash, max_ram=0), batch)
     return LeastRam(least.ram_bytes, least.cycles, least.ms)
 
 

@@ -83,6 +83,14 @@ def test_the_build_with_the_least_ram_runs_in_a_process_of_its_own(monkeypatch):
     assert (aside.ram_bytes, aside.cycles) == pytest.approx((here.ram_bytes, here.cycles), rel=0.02)
 
 
+def test_a_large_model_runs_only_once_and_its_figures_are_those_of_the_same_firmware(monkeypatch):
+    warm = profile_model("zoo:demo", least_ram=False)
+    monkeypatch.setattr(measure, "COLD_START_MACS", 0)
+    cold = profile_model("zoo:demo", least_ram=False)
+    assert cold.memory == warm.memory
+    assert warm.cycles < cold.cycles < warm.cycles + 500_000  # 2% of the shortest such run
+
+
 def test_a_call_that_fails_aside_gives_its_error_here():
     with started_aside(partial(int, "x")) as result, pytest.raises(ValueError, match="invalid literal"):
         result()

@@ -23,6 +23,7 @@ int main(void)
     board_print("\r\n" APP_MODEL_NAME BANNER "\r\n" APP_BANNER_LINE "\r\n"
                 "Model: " APP_MODEL_NAME "\r\n");
     model_server_start(&port);
+    while (!runs_sample) model_server_listen(PAUSE_MS);
     for (;;) {
         int has_reported = 0;
         start_sample();

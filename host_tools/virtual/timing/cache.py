@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterable
 from functools import cache
-from itertools import cycle
+from itertools import cycle, filterfalse
 
 from ....firmware_gen.targets.board import BoardSpec, LineCost
 from ....firmware_gen.targets.chip import CACHE_LINE, Region
@@ -59,8 +59,7 @@ class Cache:
         """Cycles lost to a run of touches, each 2 * line + 1 for a store, or 2 * line."""
         if not self.enabled:
             return sum(self._buses.move(touch >> 1) for touch in touches)
-        hits = self._hits
-        return sum(self._miss(touch) for touch in touches if touch not in hits)
+        return sum(map(self._miss, filterfalse(self._hits.__contains__, touches)))
 
     def each_stall(self, touches: Iterable[int]) -> list[float]:
         """As `stall`, touch by touch, which is slower."""

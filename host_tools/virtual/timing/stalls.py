@@ -89,22 +89,20 @@ class MemoryStalls:
     def _missed(
         self, streams: np.ndarray, origins: np.ndarray, owners: np.ndarray | None, ledger: Ledger | None
     ) -> float:
-        counts = streams[:, _COUNT]
-        distances = np.frombuffer(self._distances, np.int64)[_ranges(streams[:, _FIRST], counts)]
-        addresses = (np.repeat(origins, counts) + distances) & 0xFFFFFFFF
-        kinds = np.repeat(streams[:, _KIND], counts)
-        touches = addresses >> LINE_BITS << 1 | (kinds == STORE)
-        real = self._is_cached[addresses >> MEGABYTE_BITS]
-        cycles = 0.0
-        for cache, its in ((self.instruction_cache, kinds == FETCH), (self.data_cache, kinds != FETCH)):
-            run = touches[its & real]
+        cycles, fetches = 0.0, streams[:, _KIND] == FETCH
+        for cache, its in ((self.instruction_cache, fetches), (self.data_cache, ~fetches)):
+            kinds, first, counts = streams[its, _KIND:].T
+            distances = np.frombuffer(self._distances, np.int64)[_ranges(first, counts)]
+            addresses = (np.repeat(origins[its], counts) + distances) & 0xFFFFFFFF
+            real = self._is_cached[addresses >> MEGABYTE_BITS]
+            run = (addresses >> LINE_BITS << 1 | np.repeat(kinds == STORE, counts))[real]
             moves_on = np.diff(run, prepend=-1) != 0
             run = run[moves_on]
             if ledger is None or owners is None:
                 cycles += cache.stall(run.tolist())
                 continue
             stalls = np.array(cache.each_stall(run.tolist()))
-            blocks = np.repeat(owners, counts)[its & real][moves_on]
+            blocks = np.repeat(owners[its], counts)[real][moves_on]
             megabytes = run >> (1 + MEGABYTE_BITS - LINE_BITS)
             for megabyte in np.unique(megabytes[stalls > 0]).tolist():
                 there = megabytes == megabyte
@@ -115,18 +113,24 @@ class MemoryStalls:
     def _add_row(
         self, origin: int, kind: int, touched: Iterable[int], terms: list[tuple[int, int]], costs: list[int]
     ) -> None:
-        # The two ends of each line-sized stretch reach every line, wherever the pointer stands.
-        stretches: dict[int, list[int]] = {}
-        for distance in sorted(touched):
-            stretches.setdefault(distance >> LINE_BITS, []).append(distance)
-        ends = sorted({end for stretch in stretches.values() for end in (stretch[0], stretch[-1])})
+        probes = _probes(touched)
         positions, factors = zip(*terms, *[(0, 0)] * (MAX_TERMS - len(terms)), strict=True)
         factors = [factor & 0xFFFFFFFF for factor in factors]
         self._streams.extend(
-            (origin & 0xFFFFFFFF, kind, len(self._distances), len(ends), *positions, *factors)
+            (origin & 0xFFFFFFFF, kind, len(self._distances), len(probes), *positions, *factors)
         )
         self._streams.extend(costs)
-        self._distances.extend(ends)
+        self._distances.extend(probes)
+
+
+def _probes(touched: Iterable[int]) -> list[int]:
+    """The fewest of these distances that reach the same lines, wherever the pointer stands."""
+    probes: list[int] = []
+    for distance in sorted(set(touched)):
+        if len(probes) > 1 and distance - probes[-2] <= 1 << LINE_BITS:
+            probes.pop()
+        probes.append(distance)
+    return probes
 
 
 def _position(symbol: Symbol, window: range) -> int:
