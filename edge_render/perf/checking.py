@@ -73,6 +73,14 @@ def checked_quality(
 ) -> tuple[Quality, Check]:
     """Check a choice, correct the predictions by what the check showed, and choose again."""
     checks: list[tuple[Quality, Check]] = []
+
+    def passing(ceiling: float) -> list[tuple[Quality, Check]]:
+        return [
+            (quality, check)
+            for quality, check in checks
+            if check.p95_ms <= ceiling * budget_ms and check.memory_bytes <= limit_bytes
+        ]
+
     correction, allowed_bytes, quality = JITTER, limit_bytes, None
     for _ in range(MAX_CHECKS):
         limits = budget_ms * AIM / correction, allowed_bytes
@@ -88,6 +96,8 @@ def checked_quality(
         else:
             fitting = tradeoff.widest(tradeoff.choices, *limits, cautious=False) or [tradeoff.lowest]
             quality = _best_looking(stage, fitting)
+        if quality in dict(passing(HIGH)):  # it leaves time over, but nothing that fits looks better
+            break
         views = tradeoff.worst_views(quality)
         slowest = _slowest_view(stage, quality, views)
         views = [
@@ -119,12 +129,7 @@ def checked_quality(
             "Stop other work on the device, or use --no-check.",
         )
     for ceiling in (HIGH, 1):
-        passed = [
-            item
-            for item in checks
-            if item[1].p95_ms <= ceiling * budget_ms and item[1].memory_bytes <= limit_bytes
-        ]
-        if passed:
+        if passed := passing(ceiling):
             return min(passed, key=lambda item: tradeoff.loss(item[0]))
     fastest = min(result.p95_ms for _, result in checks)
     if checks[-1][0] == tradeoff.lowest:

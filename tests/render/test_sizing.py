@@ -12,6 +12,7 @@ import pytest
 from edgesmith.cli.main import app
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.edge_render.camera import Camera
+from edgesmith.edge_render.perf import checking
 from edgesmith.edge_render.perf.learner import learn
 from edgesmith.edge_render.perf.live_source import LiveSource
 from edgesmith.edge_render.perf.predict import predict_table
@@ -69,6 +70,15 @@ def test_holds_the_rate_at_every_zoom_and_uses_the_time(predictor, monkeypatch, 
     assert sizing.holds and not sizing.highest_quality and sizing.zoom_range == [1, 4]
     assert 0 < sizing.uncertainties[0] < sizing.predictions[0] < 1.2 * 1000 / 30
     assert 0.7 < slowdown * worst_share(sizing) < 0.95
+
+
+def test_settings_that_passed_are_not_checked_again(predictor, monkeypatch):
+    """The smallest picture looks best here, and leaves most of the frame time over."""
+    checked, run = [], checking.sustained_run
+    monkeypatch.setattr(Stage, "frame_ms", modelled_ms)
+    monkeypatch.setattr(checking, "_best_looking", lambda stage, _: stage.best.at_width(48, SCREEN))
+    monkeypatch.setattr(checking, "sustained_run", lambda *given: checked.append(given[1]) or run(*given))
+    assert size_workload(predictor, 10, seconds=0.001).holds and len(checked) == 1
 
 
 def test_a_stated_range_of_zoom(predictor):
