@@ -66,19 +66,21 @@ class Workspace:
         return (self.folder / "linked.elf").read_bytes()
 
     def run(self, arguments: Sequence[str]) -> None:
-        done = subprocess.run(
-            [_zig(), "cc", *self.target, *arguments],
-            cwd=self.folder,
-            env=os.environ | {"ZIG_LOCAL_CACHE_DIR": str(self.folder / "cache")},
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-        )
-        if done.returncode:
-            raise EdgesmithError(
-                f"The firmware did not build:\n{done.stderr.strip()[-1500:]}",
-                "If the message names no full disk or missing permission, please report it with the model.",
+        try:
+            subprocess.run(
+                [_zig(), "cc", *self.target, *arguments],
+                cwd=self.folder,
+                env=os.environ | {"ZIG_LOCAL_CACHE_DIR": str(self.folder / "cache")},
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                check=True,
             )
+        except subprocess.CalledProcessError as error:
+            raise EdgesmithError(
+                f"The firmware did not build:\n{error.stderr.strip()[-1500:]}",
+                "If the message names no full disk or missing permission, please report it with the model.",
+            ) from error
 
 
 @contextmanager

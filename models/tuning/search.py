@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import CalledProcessError
 from typing import Any
 
 import numpy as np
@@ -121,7 +122,8 @@ def _lesson(network: str, data: Path, seed: int, options: dict[str, Any]) -> Les
 
 def _pruning_reason(stop: BaseException) -> str | None:
     """None if the network is not to blame, as with a missing package, which would prune every trial."""
-    if isinstance(stop, EdgesmithError) and not isinstance(stop.__cause__, ImportError | OSError):
+    outside = ImportError | OSError | CalledProcessError
+    if isinstance(stop, EdgesmithError) and not isinstance(stop.__cause__, outside):
         return stop.cause
     return str(stop) if isinstance(stop, optuna.TrialPruned) else None
 

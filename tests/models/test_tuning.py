@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from edgesmith.common.errors import EdgesmithError, needs_extra
+from edgesmith.firmware_gen.toolchain import Workspace
 from edgesmith.models.rcnx import presets
 from edgesmith.models.rcnx.description import (
     describe,
@@ -135,7 +136,7 @@ def test_a_bad_storage_is_named():
         open_study("study.db", "name", "subject")
 
 
-def test_a_missing_package_or_ctrl_c_costs_no_trial(data, tmp_path):
+def test_a_missing_package_a_failed_build_or_ctrl_c_costs_no_trial(data, tmp_path):
     def search(estimate, trials):
         return tune("tiny", data, tmp_path / "out", estimate, trials=trials, max_ms=50).trials
 
@@ -152,6 +153,8 @@ def test_a_missing_package_or_ctrl_c_costs_no_trial(data, tmp_path):
 
     with pytest.raises(EdgesmithError, match="'convert' extra"):
         search(not_installed, 2)
+    with pytest.raises(EdgesmithError, match="did not build"):
+        search(lambda *_: Workspace(tmp_path).run(["-c", "absent.c"]), 2)
     with pytest.raises(KeyboardInterrupt):
         search(interrupted_later, 2)
     assert "slower than 50 ms" in (tmp_path / "out" / "tuning.html").read_text(encoding="utf-8")
