@@ -20,7 +20,7 @@ CASES |= {
     "table": 2,
     "routing": 16,
     "winograd": 16,
-    "unstaged": 12,
+    "unstaged": 20,
     "floats": 12,
     "quantization": 3,
     "wide_pooling": 10,

@@ -140,15 +140,17 @@ def camera(seed):
 def unstaged(seed):
     """Depthwise layers of one tap, of a few taps down a sequence, or of one output; thin pointwise ones."""
     b = _builder(seed, may_be_int16=True)
-    channels, rows, columns = b.pick(2, 3, 4, 8), b.between(5, 24), b.between(2, 5)
-    columns, kernel = b.pick((columns, (1, 1)), (1, (b.between(2, 4), 1)), (columns, (rows, columns)))
+    channels, rows, columns = b.pick(2, 3, 4, 5, 7, 8), b.between(5, b.pick(24, 90)), b.between(2, 5)
+    columns, kernel = b.pick((columns, (1, 1)), (1, (b.between(2, 5), 1)), (columns, (rows, columns)))
     stride = (b.pick(1, 2), 1) if columns == 1 else (1, 1)
     x = b.input((1, rows, columns, channels))
+    activation = b.pick("NONE", "NONE", *ACTIVATIONS)
     if seed % 4 == 0:
-        b.conv(x, b.between(1, 5), (1, 1), activation=b.pick(*ACTIVATIONS))
+        b.conv(x, b.between(1, 5), (1, 1), activation=activation)
     else:
         padding = b.pick("SAME", "VALID") if columns == 1 else "VALID"
-        b.depthwise(x, kernel, stride=stride, padding=padding, activation=b.pick(*ACTIVATIONS))
+        dilation = (b.pick(1, 2) if columns == 1 and kernel[0] < 4 else 1, 1)
+        b.depthwise(x, kernel, stride=stride, dilation=dilation, padding=padding, activation=activation)
     return _harden(b)
 
 

@@ -100,6 +100,7 @@ OPCODES = {
     "add_lsl": _shifting(Kind.SHIFTED_ALU, "add.w {d}, {a}, {b}, lsl #{n}", "{a} + ({b} << {n})"),
     "sub_lsl": _shifting(Kind.SHIFTED_ALU, "sub.w {d}, {a}, {b}, lsl #{n}", "{a} - ({b} << {n})"),
     "bic_asr": _shifting(Kind.SHIFTED_ALU, "bic.w {d}, {a}, {b}, asr #{n}", "{a} & ~ASR({b}, {n})"),
+    "bic_lsr": _shifting(Kind.SHIFTED_ALU, "bic.w {d}, {a}, {b}, lsr #{n}", "{a} & ~({b} >> {n})"),
     "and_asr": _shifting(Kind.SHIFTED_ALU, "and.w {d}, {a}, {b}, asr #{n}", "{a} & ASR({b}, {n})"),
     "and_lsl": _shifting(Kind.SHIFTED_ALU, "and.w {d}, {a}, {b}, lsl #{n}", "{a} & {b} << {n}"),
     "mul": Opcode("mul {d}, {a}, {b}", "{a} * {b}", Kind.MULTIPLY, _MULTIPLYING),

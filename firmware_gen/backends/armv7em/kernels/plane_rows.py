@@ -52,7 +52,7 @@ class Row:
 def padded_row(x: Axis, pixels: int) -> Row:
     """For a block anywhere in a row that is staged with its padding. Columns count from the block's first."""
     words = [(column, column + 1) for column in range(0, x.span(pixels), 2)]
-    return _row(x, pixels, 0, words)
+    return row_of_words(x, pixels, 0, words)
 
 
 @cache
@@ -67,7 +67,10 @@ def whole_row(x: Axis) -> Row | None:
     def inside(column: int) -> int | None:
         return column if 0 <= column < x.inputs else None
 
-    rows = [_row(x, x.outputs, x.pad, [(inside(at), inside(at + 1)) for at in starts]) for starts in layouts]
+    rows = [
+        row_of_words(x, x.outputs, x.pad, [(inside(at), inside(at + 1)) for at in starts])
+        for starts in layouts
+    ]
     best = min(rows, key=lambda row: (len(row.products), len(row.words)))
     return best if best.products and best.registers() <= FREE_REGISTERS else None
 
@@ -84,7 +87,7 @@ def block_pixels(x: Axis) -> int:
     return min(widths, key=lambda pixels: (-(-x.outputs // pixels) + 0.5 * bool(x.outputs % pixels), pixels))
 
 
-def _row(x: Axis, pixels: int, pad: int, words: Sequence[Halves]) -> Row:
+def row_of_words(x: Axis, pixels: int, pad: int, words: Sequence[Halves]) -> Row:
     products = []
     for pixel in range(pixels):
         wanted = {pixel * x.stride - pad + tap * x.dilation: tap for tap in range(x.taps)}

@@ -6,33 +6,34 @@ of a few channels.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import product
 from math import gcd
 
 import numpy as np
 
 from ....int8_layers import Axis
-from ....layer import SAME_ADDRESS, Layer, Sweep, Variant, round_up
+from ....layer import SAME_ADDRESS, Layer, Sweep, Variant
 from ....lowering import band_heights, row_axis
 from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from . import staging
+from .bent_line import fit_bent_line
 from .geometry import Convolution
 from .products import store_items
-from .requantize import Requantizer, find_requantizer
+from .requantize import Form, Requantizer, find_requantizer
+from .sequence import PERIOD, Windows
 
-PIXELS = 8  # in a block
-IN_FLIGHT = 2  # pixels whose products alternate, to hide latencies
-HELD_TAPS = 4  # so many stay in registers while a filter's outputs are made
-MOST_EDGE_PIXELS = 4
-UNROLL_BUDGET = 192
+FEWEST_PIXELS, PIXELS_A_TAP = 8, 21  # in a turn of the loop
+LEAST_RUNS = 32  # of the code for a pixel, in a longer turn
+HELD_TAPS = 5  # so many stay in registers while a filter's outputs are made
+THIN_CHANNELS, THIN_FILTERS = 8, 3  # more channels suit too, where few filters would share the staging
+MOST_EDGE_PIXELS = 5
 
 
 def thin_variants(conv: Convolution, target: Target) -> list[Variant]:
     is_pointwise = conv.y.is_plain and conv.x.is_plain and conv.groups == 1
-    if not is_pointwise or conv.channels > HELD_TAPS or not (kernel := _Unstaged.of(conv)):
+    most = THIN_CHANNELS if len(conv.weights) <= THIN_FILTERS else HELD_TAPS
+    if not is_pointwise or conv.channels > most or not (kernel := _Unstaged.of(conv)):
         return []
     # The channels of a pixel are the taps of a window on a sequence of single values.
     depth = conv.channels
@@ -66,18 +67,18 @@ class _Unstaged:
 
     conv: Convolution
     requantizer: Requantizer
-    gain: int
+    factors: np.ndarray  # by which each filter's weights are multiplied
 
     @staticmethod
     def of(conv: Convolution) -> "_Unstaged | None":
         gain = int(conv.item == 1)  # doubled weights save TFLite's rounding a shift
-        requantizer = find_requantizer(conv.scaling, gain)
-        return requantizer and _Unstaged(conv, requantizer, gain)
-
-    @property
-    def _spacing(self) -> int:
-        """The bytes from one value of the sequence to the next."""
-        return self.conv.groups * self.conv.item
+        if (requantizer := find_requantizer(conv.scaling, gain)) is None:
+            return None
+        if requantizer.form is Form.TWO_ROUNDINGS and requantizer.shift is None:
+            most_factor = ((1 << 15) - 1) // max(int(abs(conv.weights.astype(np.int16)).max()), 1)
+            if bent := fit_bent_line(conv.scaling, most_factor):
+                return _Unstaged(conv, *bent)
+        return _Unstaged(conv, requantizer, np.full(len(conv.weights), 1 << gain))
 
     def by_rows(self, axis_of: Callable[[int], Axis], target: Target, overlap: int | None) -> list[Variant]:
         """For a layer whose pixels do not meet, and which can therefore stream."""
@@ -91,10 +92,11 @@ class _Unstaged:
         return [replace(variant, rows=rows // variant.bands, overlap_period=overlap) for variant in variants]
 
     def variant(self, axis: Axis, bands: int, target: Target) -> Variant:
-        op, code = self.conv.op, self._routine(axis)
+        op, windows = self.conv.op, Windows(self.conv, axis)
+        code = self._routine(windows)
 
         def build() -> Layer:
-            layer, stream = Layer(), self._stream()
+            layer, stream = Layer(), self._stream(windows)
             weights = layer.constant(stream, "weights", bytes_read=stream.nbytes * bands)
             layer.add_code(
                 f"{layer.call(code, bands)}({layer.read(op.input())}, {weights}, {layer.write(op.output)});"
@@ -107,60 +109,58 @@ class _Unstaged:
             op, build, {op.input(): Sweep(read, read)}, {op.output: Sweep(written, written)}, cycles, bands
         )
 
-    def _stream(self) -> np.ndarray:
-        taps = self.conv.weights.reshape(len(self.conv.weights), -1)
-        words = (
-            np.pad(taps.astype("<i2") << self.gain, ((0, 0), (0, taps.shape[1] % 2))).copy("C").view("<u4")
-        )
+    def _stream(self, windows: Windows) -> np.ndarray:
+        taps = self.conv.weights.reshape(len(self.conv.weights), -1) * self.factors[:, None]
+        order = [-1 if tap is None else tap for pair in windows.weight_words for tap in pair]
+        words = np.pad(taps, ((0, 0), (0, 1)))[:, order].astype("<i2", "C").view("<u4")  # tap -1 is zero
         return np.column_stack([self.requantizer.seeds, self.requantizer.parameters, words]).astype(np.uint32)
 
-    def _routine(self, axis: Axis) -> Routine:
-        code, conv = Routine("unstaged", UNROLL_BUDGET), self.conv
-        source, stream, out = (
-            code.source("in"),
-            code.source("weights", cold=True),
-            code.target("out"),
-        )
+    def _routine(self, windows: Windows) -> Routine:
+        code, conv = Routine("unstaged", unroll_budget=0), self.conv
+        source, stream, out = code.source("in"), code.source("weights", cold=True), code.target("out")
         with code.repeat(len(conv.weights)):
-            self._filter(code, source, stream, out, axis)
+            self._filter(code, source, stream, out, windows)
             code.advance(source, conv.item * conv.is_depthwise)
             code.advance(out, conv.item)
-            code.advance(stream, 4 + self.requantizer.parameter_bytes + round_up(2 * axis.taps))
         return code
 
-    def _value(self, code: Routine, source: Variable, position: int) -> Variable:
-        return code.do(self.conv.load, source, n=position * self._spacing)
-
-    def _filter(self, code: Routine, source: Variable, stream: Variable, out: Variable, axis: Axis) -> None:
-        conv, first_weight = self.conv, 4 + self.requantizer.parameter_bytes
+    def _filter(
+        self, code: Routine, source: Variable, stream: Variable, out: Variable, windows: Windows
+    ) -> None:
+        conv, axis, pixel_bytes = self.conv, windows.axis, len(self.conv.weights) * self.conv.item
         seed, parameters = code.do("ldr", stream), self.requantizer.load(code, stream, 4)
-        weights = [code.do("ldr", stream, n=first_weight + 2 * tap) for tap in range(0, axis.taps, 2)]
-        pixel_bytes = len(conv.weights) * conv.item
+        code.advance(stream, 4 + self.requantizer.parameter_bytes)
+        weights = [code.do("ldr", stream, n=4 * index) for index in range(len(windows.weight_words))]
+        code.advance(stream, 4 * len(weights))
 
-        def block(first: int, pixels: int) -> None:
-            @cache
-            def value(position: int) -> Variable:
-                if 0 <= first * axis.stride + position < axis.inputs:
-                    return self._value(code, source, position)
-                return code.number(conv.op.input().zero_point & 0xFFFF)
-
-            for start in range(0, pixels, IN_FLIGHT):
-                sums = dict.fromkeys(range(start, min(start + IN_FLIGHT, pixels)), seed)
-                for tap, pixel in product(range(axis.taps), sums):
-                    factor = value(pixel * axis.stride + tap * axis.dilation - axis.pad)
-                    sums[pixel] = code.do(f"smlab{'bt'[tap % 2]}", factor, weights[tap // 2], sums[pixel])
-                results = self.requantizer.apply_loaded(code, list(sums.values()), parameters, self.gain)
-                store_items(code, results, conv.item, out, start * pixel_bytes, pixel_bytes)
-            code.advance(source, pixels * axis.stride * self._spacing)
+        def advance(pixels: int) -> None:
+            code.advance(source, pixels * axis.stride * windows.spacing)
             code.advance(out, pixels * pixel_bytes)
 
-        # The outputs whose windows reach the padding are straight code, at either end.
+        first = 0
+        for count, pixels in self._blocks(windows):
+            with code.repeat(count):
+                for at, total in enumerate(
+                    windows.sums(code, source, range(first, first + pixels), seed, weights)
+                ):
+                    result = self.requantizer.apply_loaded(code, [total], parameters, int(conv.item == 1))
+                    store_items(code, result, conv.item, out, at * pixel_bytes, pixel_bytes)
+                advance(pixels)
+            first += count * pixels
+        advance(-first)
+
+    def _blocks(self, windows: Windows) -> list[tuple[int, int]]:
+        """(count, pixels). The outputs whose windows reach the padding are straight code, at either end.
+
+        Each turn of the loop drains the pipeline, so turns are as long as the layer's work is worth.
+        """
+        axis, step = windows.axis, PERIOD if windows.in_words else 1
+        worth = min(self.conv.op.output.size // LEAST_RUNS, PIXELS_A_TAP * min(axis.taps, 3))
+        if axis.outputs <= max(worth, FEWEST_PIXELS):
+            return [(1, axis.outputs)]
         head = min(-(-axis.pad // axis.stride), axis.outputs)
-        inside = max((axis.inputs + axis.pad - axis.span(1)) // axis.stride + 1, 0)
-        blocks = max(min(inside, axis.outputs) - head, 0) // PIXELS
-        block(0, head)
-        with code.repeat(blocks):
-            block(head, PIXELS)
-        block(head + blocks * PIXELS, axis.outputs - head - blocks * PIXELS)
-        code.advance(source, -axis.outputs * axis.stride * self._spacing)
-        code.advance(out, -axis.outputs * pixel_bytes)
+        inside = (axis.inputs + axis.pad - axis.span(1)) // axis.stride + 1
+        length = max(min(inside, axis.outputs) - head, 0)
+        fitting = [size for size in range(step, worth + 1, step) if size + length % size <= worth]
+        pixels = max([FEWEST_PIXELS, *fitting])
+        return [(1, head), (length // pixels, pixels), (1, axis.outputs - head - length // pixels * pixels)]
