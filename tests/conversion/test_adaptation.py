@@ -35,9 +35,9 @@ from edgesmith.tasks.sound.recipe import AudioRecipe
 from edgesmith.tasks.task import Task
 from PIL import Image
 from support.conversions import FloatModel
-from support.graphs import GraphBuilder, run_tflm
-from support.operator_cases import post_process
+from support.graphs import run_tflm
 from support.small_models import saved
+from support.task_models import float_ssd
 
 
 def macs(graph):
@@ -242,12 +242,7 @@ def test_a_keyword_model_still_listens_with_new_classes(tmp_path):
 
 
 def test_an_ssd_is_pruned_behind_its_post_processing_to_fit_the_ram(tmp_path):
-    build = GraphBuilder(3, "float32")
-    features = build.conv(build.input((1, 16, 16, 3)), 32, stride=(2, 2), padding="SAME")
-    encodings, logits = (
-        build.reshape(build.conv(features, size, (3, 3), padding="SAME"), (1, 64, size)) for size in (4, 3)
-    )
-    post_process(build, encodings, build.op("LOGISTIC", [logits], build.like(logits)), use_regular_nms=True)
+    build = float_ssd(32, (3, 3))
     model = saved(build.graph(*build.outputs), tmp_path / "ssd.tflite")
     x, output = np.random.default_rng(0).random((60, 16, 16, 3), np.float32), tmp_path / "out.tflite"
     with pytest.raises(EdgesmithError, match="is a detector"):

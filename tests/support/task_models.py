@@ -6,6 +6,7 @@ import numpy as np
 from edgesmith.convert.describing import with_task
 from edgesmith.tasks.options import TaskOptions
 from support.graphs import GraphBuilder, run_tflm
+from support.operator_cases import post_process
 
 
 def passing_on(
@@ -31,3 +32,14 @@ def real_outputs(graph, inputs):
     (outputs,) = run_tflm(graph, [inputs])
     pairs = zip(outputs, graph.outputs, strict=True)
     return [(values.astype(np.float64) - y.zero_point) * (y.scale or 1) for values, y in pairs]
+
+
+def float_ssd(filters, kernel):
+    """A builder whose outputs are the boxes, classes, scores and count."""
+    build = GraphBuilder(3, "float32")
+    features = build.conv(build.input((1, 16, 16, 3)), filters, stride=(2, 2), padding="SAME")
+    encodings, logits = (
+        build.reshape(build.conv(features, size, kernel, padding="SAME"), (1, 64, size)) for size in (4, 3)
+    )
+    post_process(build, encodings, build.op("LOGISTIC", [logits], build.like(logits)), use_regular_nms=True)
+    return build

@@ -21,9 +21,8 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from support.graphs import GraphBuilder
-from support.operator_cases import post_process
 from support.small_models import noise, saved
-from support.task_models import passing_on, real_outputs
+from support.task_models import float_ssd, passing_on, real_outputs
 
 PICTURE = (1, 64, 96, 3)
 CELLS = 8 * 12 + 4 * 6 + 2 * 3
@@ -136,12 +135,7 @@ def test_boxes_are_those_that_tflms_outputs_give(tmp_path, name):
 
 
 def test_a_float_ssd_is_quantized_and_decoded(tmp_path):
-    build = GraphBuilder(3, "float32")
-    features = build.conv(build.input((1, 16, 16, 3)), 8, stride=(2, 2), padding="SAME")
-    encodings, logits = (
-        build.reshape(build.conv(features, size, (1, 1), padding="SAME"), (1, 64, size)) for size in (4, 3)
-    )
-    post_process(build, encodings, build.op("LOGISTIC", [logits], build.like(logits)), use_regular_nms=True)
+    build = float_ssd(8, (1, 1))
     boxes, classes, scores, count = build.outputs
     model = saved(
         build.graph(scores, boxes, count, classes), tmp_path / "float.tflite"
