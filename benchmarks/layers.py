@@ -29,6 +29,11 @@ def converted(b: Any, source: str, result: str) -> None:
     b.op("QUANTIZE", [x], b.tensor(x.shape, result))
 
 
+def doubled(b: Any, x: Any) -> None:
+    size = [2 * length for length in x.shape[1:3]]
+    b.op("RESIZE_BILINEAR", [x, b.integers(size)], b.like(x, (1, *size, x.shape[3])), half_pixel_centers=True)
+
+
 LAYERS: dict[str, Build] = {
     "3x3 convolution, 32 channels": lambda b: b.conv(image(b, 32), 32, activation="RELU"),
     "3x3 convolution of stride 2": lambda b: b.conv(image(b, 32), 32, stride=(2, 2)),
@@ -61,6 +66,8 @@ LAYERS: dict[str, Build] = {
     "ADD of a vector for each row": lambda b: b.add(image(b, 16), b.input((1, 24, 1, 16))),
     "MUL of rows by columns": lambda b: b.binary("MUL", b.input((1, 1, 24, 16)), b.input((1, 24, 1, 16))),
     "MUL of 3 channels by a value for each pixel": lambda b: b.binary("MUL", image(b, 3), image(b, 1)),
+    "RESIZE_BILINEAR by 2": lambda b: doubled(b, image(b, 16, 12)),
+    "MAX_POOL_2D, 13x13": lambda b: b.pool(image(b, 16, 13), kernel=(13, 13)),
     "MEAN, 6 channels": lambda b: b.reduce("MEAN", image(b, 6), (1, 2)),
     **{
         f"{kind}, {channels} channels": lambda b, k=kind, c=channels: b.pool(image(b, c), k, stride=(2, 2))
@@ -80,6 +87,7 @@ def main() -> None:
     sys.path.append(str(Path(compiler.__file__).parents[1] / "tests"))
     graphs, machine = (importlib.import_module(f"support.{name}") for name in ("graphs", "machine"))
     cases = [(name, dtype, build) for name, build in LAYERS.items() for dtype in options.types]
+    cases = [case for case in cases if case[:2] != ("RESIZE_BILINEAR by 2", "int16")]  # TFLite has none
     cases += [(f"QUANTIZE from {a}", to, lambda b, a=a, to=to: converted(b, a, to)) for a, to in CONVERSIONS]
     chosen, target = {}, compiler.target_for(options.cpu)
     for name, dtype, build in cases:

@@ -1,36 +1,35 @@
-"""RESIZE_BILINEAR, with the neighbours and weights of each row and column in tables."""
+"""RESIZE_BILINEAR of floats and uint8, with the neighbours and weights of each row and column in tables."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from ...convert.graph.ir import UNSIGNED, Op
-from ...convert.graph.operators.resizing import WEIGHT_BITS, bilinear_samples
+from ...convert.graph.operators.resizing import bilinear_samples
 from ..layer import Layer, c_type
 from ..lowering import lowering
 from .c_code import add_statements, loop, unrolled
 
+FLOAT_CYCLES, UINT8_CYCLES = 12, 40  # for an output
+
 
 @lowering("RESIZE_BILINEAR")
 def resize_bilinear(op: Op, layer: Layer) -> None:
-    source, element, is_float = op.input(), c_type(op.output.dtype), op.output.dtype == np.float32
+    source, element = op.input(), c_type(op.output.dtype)
     batch, height, width, depth = source.shape
     in_uint8 = op.option(UNSIGNED)  # which LiteRT interpolates in float32
-    held_as, unit = ("float", 1) if is_float or in_uint8 else ("int32_t", 1 << WEIGHT_BITS)
 
     def samples(axis: int, index: str, stride: int) -> tuple[str, ...]:
         low, high, weight = bilinear_samples(op, axis)
         offsets = ((side * stride).astype(np.int32) for side in (low, high))
-        tables = (*offsets, weight.astype(np.float32 if unit == 1 else np.int16))
+        tables = (*offsets, weight.astype(np.float32))
         return tuple(f"{layer.constant(table)}[{index}]" for table in tables)
 
     def channels(indices: list[str]) -> Iterator[str]:
         for lane, c in enumerate(indices):
             terms = (f"x{corner}[{c}] * w{corner}" for corner in range(4))
-            yield f"const {held_as} s{lane} = {' + '.join(terms)};"
-        for lane, c in enumerate(indices):
-            rounded = f"(int8_t)((s{lane} + {unit**2 // 2} - (s{lane} < 0)) >> {2 * WEIGHT_BITS})"
-            yield f"y[{c}] = {f's{lane}' if is_float else rounded};"
+            yield f"const float s{lane} = {' + '.join(terms)};"
+        yield from (f"y[{c}] = s{lane};" for lane, c in enumerate(indices))
 
     def uint8_channels(indices: list[str]) -> Iterator[str]:
         for lane, c in enumerate(indices):
@@ -44,10 +43,10 @@ def resize_bilinear(op: Op, layer: Layer) -> None:
     (top, bottom, down), (left, right, across) = samples(1, "row", width * depth), samples(2, "column", depth)
     corners = [
         (f"{row} + {column}", f"{row_weight} * {column_weight}")
-        for row, row_weight in ((top, f"({unit} - {down})"), (bottom, down))
-        for column, column_weight in ((left, f"({unit} - {across})"), (right, across))
+        for row, row_weight in ((top, f"(1 - {down})"), (bottom, down))
+        for column, column_weight in ((left, f"(1 - {across})"), (right, across))
     ]
-    weights = [f"const {held_as} w{n} = {weight};" for n, (_, weight) in enumerate(corners)]
+    weights = [f"const float w{n} = {weight};" for n, (_, weight) in enumerate(corners)]
     if in_uint8:
         weights = [f"const float down = {down}, up = 1 - down, across = {across}, back = 1 - across;"]
     pixel = [
@@ -61,4 +60,4 @@ def resize_bilinear(op: Op, layer: Layer) -> None:
         loop("row", op.output.shape[1], loop("column", op.output.shape[2], *pixel)),
     ]
     add_statements(layer, f"{element} *y = {layer.write(op.output)};", loop("n", batch, *feature_map))
-    layer.cycles = 8 * op.output.size
+    layer.cycles = (UINT8_CYCLES if in_uint8 else FLOAT_CYCLES) * op.output.size

@@ -1,4 +1,4 @@
-"""Operators restated as the convolutions, dense layers and averages that they are, to get their kernels."""
+"""Operators restated as the convolutions, dense layers and poolings that they are, to get their kernels."""
 
 from dataclasses import replace
 
@@ -7,10 +7,31 @@ import numpy as np
 from ...convert.graph.geometry import Window, windows
 from ...convert.graph.ir import UNSIGNED, Graph, Op, Quantization, Tensor, integers
 
+OUTPUT_LOADS = 2  # that take as long as a pooling's work for each output
+SEPARATION_GAIN = 1.5  # which is worth one more tensor
+
 
 def restate_operators(graph: Graph) -> Graph:
-    rewrites = {"TRANSPOSE_CONV": _as_convolution, "BATCH_MATMUL": _turned, "L2_POOL_2D": _as_average}
+    rewrites = {
+        "TRANSPOSE_CONV": _as_convolution,
+        "BATCH_MATMUL": _turned,
+        "L2_POOL_2D": _as_average,
+        "MAX_POOL_2D": _separated,
+    }
     return replace(graph, ops=[new for op in graph.ops for new in rewrites.get(op.kind, lambda op: [op])(op)])
+
+
+def _separated(op: Op) -> list[Op]:
+    """Where large windows overlap, the maximum of each row is taken first."""
+    (rows, columns), (batch, _, width, channels) = windows(op), op.output.shape
+    loads = rows.size * (columns.taps + OUTPUT_LOADS) + rows.outputs * (rows.taps + OUTPUT_LOADS)
+    if rows.outputs * rows.taps * columns.taps < SEPARATION_GAIN * loads:
+        return [op]
+    maxima = replace(op.output, name=f"{op.output.name} by rows", shape=(batch, rows.size, width, channels))
+    return [
+        replace(op, outputs=[maxima], options=op.options | {"filter_height": 1, "stride_h": 1}),
+        replace(op, inputs=[maxima], options=op.options | {"filter_width": 1, "stride_w": 1}),
+    ]
 
 
 def _as_average(op: Op) -> list[Op]:

@@ -25,6 +25,7 @@ CASES |= {
     "quantization": 3,
     "wide_pooling": 10,
     "any_pooling": 24,
+    "resizing": 10,
     "broadcast": 28,
     "odd_scales": 12,
     "camera": 15,

@@ -202,6 +202,16 @@ def any_pooling(seed):
     return b.graph()
 
 
+def resizing(seed):
+    b = GraphBuilder(seed)
+    x = b.input((b.pick(1, 1, 2), b.between(1, 7), b.between(1, 7), b.pick(1, 3, 4, 8, 42)))
+    size = b.pick([2 * x.shape[1], 2 * x.shape[2]], [b.between(1, 15), b.between(1, 15)])
+    options = b.pick({}, {"half_pixel_centers": True}, {"align_corners": True})
+    y = b.op("RESIZE_BILINEAR", [x, b.integers(size)], b.like(x, (x.shape[0], *size, x.shape[3])), **options)
+    b.pool(b.conv(y, 4) if seed % 2 else y, "MAX_POOL_2D", b.pick((1, 1), (5, 5), (6, 7)))
+    return b.graph()
+
+
 def broadcast(seed):
     """Either operand may lack any axes, and one may be constant."""
     b = GraphBuilder(seed, ("int8", "int16", "int8", "float32")[seed % 4], extreme=seed % 5 == 4)

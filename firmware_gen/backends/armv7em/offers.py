@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ....convert.graph.ir import Op
 from ...layer import Variant
 from ...targets.target import Target
+from .kernels.bilinear import bilinear_variants
 from .kernels.binary import byte_product, byte_sum, float_arithmetic
 from .kernels.broadcasts import Operands
 from .kernels.convolution import convolution_variants, takes_convolution
@@ -30,6 +31,7 @@ FAMILIES: dict[str, tuple[Callable[[Op, Target], list[Variant]], ...]] = {
     "CONV_2D": (convolution_variants, shared_vector_variants),
     "FULLY_CONNECTED": (convolution_variants, shared_vector_variants),
     "QUANTIZE": (quantize_variants,),
+    "RESIZE_BILINEAR": (bilinear_variants,),
     "DEPTHWISE_CONV_2D": (convolution_variants,),
     **dict.fromkeys(("ADD", "SUB", "MUL"), (binary_variants,)),
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D"), (pooling_variants,)),

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from itertools import groupby, product
+from math import prod
 
 import numpy as np
 
@@ -19,7 +20,8 @@ SEPARATE_ROWS = 3  # a window of more rows is read through one pointer, so it ca
 ROW_CYCLES = 25  # of the C around the routine
 STRAIGHT_WINDOW = 9  # values; a maximum over so few starts from the first
 MOST_WINDOW_SHAPES = 100  # that the borders cut and that get loops of their own; more share one routine
-OPEN_TOTALS = 4  # registers, in that routine
+FEW_WINDOW_SHAPES, UNROLL_BUDGET, LEAST_BUDGET = 9, 160, 40  # more shapes share the code of so many
+OPEN_TOTALS = 4  # registers, in the shared routine
 
 
 def pooling_variants(op: Op, target: Target) -> list[Variant]:
@@ -30,8 +32,7 @@ def pooling_variants(op: Op, target: Target) -> list[Variant]:
         rows = positions if y.inputs == 1 else positions // x.inputs
         if variants := global_pool_variants(op, target, positions, rows):
             return variants
-    heights, widths = ({size for _, size in _inside(axis)} for axis in (y, x))
-    variant = _by_rows if len(heights) * len(widths) <= MOST_WINDOW_SHAPES else _by_pixels
+    variant = _by_rows if _shapes(y, x) <= MOST_WINDOW_SHAPES else _by_pixels
     if y.inputs == 1 or x.inputs == 1:  # a sequence is faster as one row, but streams only as a column
         return [variant(op, target, y, x), variant(op, target, x, y)]
     return [variant(op, target, y, x)]
@@ -46,6 +47,10 @@ def _inside(axis: Axis) -> list[tuple[int, int]]:
     """Each window's first input and its number of inputs."""
     starts = [output * axis.stride - axis.pad for output in range(axis.outputs)]
     return [(max(start, 0), min(start + axis.taps, axis.inputs) - max(start, 0)) for start in starts]
+
+
+def _shapes(y: Axis, x: Axis) -> int:
+    return prod(len({size for _, size in _inside(axis)}) for axis in (y, x))
 
 
 def _bounds(name: str, index: str, axis: Axis) -> str:
@@ -96,7 +101,8 @@ def _variant(op: Op, y: Axis, cycles: float, may_wrap: bool, row_code: RowCode) 
 
 def _by_rows(op: Op, target: Target, y: Axis, x: Axis) -> Variant:
     heights, are_separate = Counter(rows for _, rows in _inside(y)), y.taps <= SEPARATE_ROWS
-    routines = {rows: _pool_row(op, x, rows, rows if are_separate else 1) for rows in sorted(heights)}
+    budget = max(UNROLL_BUDGET * FEW_WINDOW_SHAPES // max(_shapes(y, x), FEW_WINDOW_SHAPES), LEAST_BUDGET)
+    routines = {rows: _pool_row(op, x, rows, rows if are_separate else 1, budget) for rows in sorted(heights)}
 
     def row_code(layer: Layer, row: Callable[[int], str], out: str) -> str:
         cases = []
@@ -110,8 +116,8 @@ def _by_rows(op: Op, target: Target, y: Axis, x: Axis) -> Variant:
     return _variant(op, y, cycles, are_separate, row_code)
 
 
-def _pool_row(op: Op, x: Axis, rows: int, pointers: int) -> Routine:
-    code, pitch, lanes = Routine("pool", unroll_budget=160), pixel_bytes(op), lane_bytes(op)
+def _pool_row(op: Op, x: Axis, rows: int, pointers: int, unroll_budget: int) -> Routine:
+    code, pitch, lanes = Routine("pool", unroll_budget), pixel_bytes(op), lane_bytes(op)
     sources = [code.source(f"row{row}") for row in range(pointers)]
     out = code.target("out", cold=True)
 
