@@ -64,7 +64,9 @@ def shrink(start: Stage, budget: Budget, steps: int, report: Callable[[Stage], o
         if (kept := pruning.kept_for(goal)).all():
             break
         graph, few = pruning.graph(kept), max(round(_ROUNDS_SHARE * steps / (rounds - 1)), _LEAST_STEPS)
-        graph, _ = stage.school.train(f"Round {number} of {rounds}", graph, few, _rate(stage, steps))
+        graph, _ = stage.school.train(
+            f"Round {number} of {rounds}", graph, few, recovery_rate(stage.school, steps)
+        )
         report(stage := measured(f"Round {number} of {rounds}", graph, stage.school, budget))
     return last_round(
         f"Round {rounds} of {rounds}", stage, budget, round(steps * (1 - _ROUNDS_SHARE * (rounds > 1)))
@@ -73,7 +75,9 @@ def shrink(start: Stage, budget: Budget, steps: int, report: Callable[[Stage], o
 
 def last_round(name: str, stage: Stage, budget: Budget, steps: int, gently: bool = False) -> Stage:
     cut = _fitted(stage, budget)
-    graph, _ = stage.school.train(name, cut.graph, steps, _rate(stage, steps) / (10 if gently else 1))
+    graph, _ = stage.school.train(
+        name, cut.graph, steps, recovery_rate(stage.school, steps) / (10 if gently else 1)
+    )
     return Stage(name, graph, cut.use, stage.school)
 
 
@@ -83,9 +87,9 @@ def measured(name: str, graph: Graph, school: School, budget: Budget) -> Stage:
     return Stage(name, graph, budget.measure(quantized), school)
 
 
-def _rate(stage: Stage, steps: int) -> float:
+def recovery_rate(school: School, steps: int) -> float:
     """Few samples cannot teach again what large steps make the model forget."""
-    return usual_rate(steps, _RATE * min(len(stage.school.lesson.trained) / MANY_SAMPLES, 1) ** 0.5)
+    return usual_rate(steps, _RATE * min(len(school.lesson.trained) / MANY_SAMPLES, 1) ** 0.5)
 
 
 def _pruning(stage: Stage, budget: Budget) -> Pruning:
@@ -145,6 +149,6 @@ def _trial_loss(stage: Stage, budget: Budget, steps: int) -> float:
         if (pruning.shares_of(kept) > goal)[:2].any():
             return math.inf
         graph = pruning.graph(kept)
-    _, loss = stage.school.train(f"Trying {size} pictures", graph, steps, _rate(stage, steps))
+    _, loss = stage.school.train(f"Trying {size} pictures", graph, steps, recovery_rate(stage.school, steps))
     note(f"With {size} pictures, the held-out loss after a short trial is {loss:.3g}.")
     return loss
