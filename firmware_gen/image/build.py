@@ -31,6 +31,14 @@ KEPT_BYTES = {Region.ITCM: 512, Region.DTCM: 256, Region.OCRAM: 64, Region.SDRAM
 Application = Callable[[CompiledModel], Mapping[str, str]]
 
 
+class TooLittleRamError(EdgesmithError):
+    """The board cannot hold the model's working memory."""
+
+
+class TooLittleFlashError(EdgesmithError):
+    """The board cannot hold the image."""
+
+
 def build_firmware(
     graph: Graph,
     application: Application,
@@ -141,20 +149,20 @@ def _place(
             for split in board.chip.splits()
             for span in ram_spans(board, split, _lowest_ocram(board, space)).values()
         ]
-        raise EdgesmithError(
+        raise TooLittleRamError(
             f"{program.graph.name} needs {needed:,} bytes of RAM, and the largest stretch on the "
             f"{board.name} has {max(span.size for span in spans):,}.",
-            "Trade time for memory with --ram, shrink the model's input, or use a board with more SDRAM.",
+            "Trade time for memory with --ram, shrink the model (`adapt --max-ram`), or use more SDRAM.",
         )
     return placement
 
 
 def _check_image_size(graph: Graph, board: BoardSpec, space: Span, size: int) -> None:
     if size > space.size:
-        raise EdgesmithError(
+        raise TooLittleFlashError(
             f"{graph.name} needs about {size:,} bytes of {'loadable RAM' if _is_ram(space) else 'flash'}, "
             f"and the {board.name} has {space.size:,}.",
             "Build it for flash, without --run-from-ram."
             if _is_ram(space)
-            else "Use a smaller or int8 model (`edgesmith convert`), or a board with more flash.",
+            else "Make it int8 (`convert`) or smaller (`adapt --max-flash`), or use a board with more flash.",
         )

@@ -1,5 +1,6 @@
 """Time, RAM and flash of a model, as `profile` gives them, against the user's limits."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,12 @@ import numpy as np
 from ...convert.graph.ir import Graph
 from ...firmware_gen import operators
 from ...firmware_gen.compiler import variants
-from ...firmware_gen.targets.board import load_board
+from ...firmware_gen.image.build import TooLittleFlashError, TooLittleRamError
+from ...firmware_gen.targets.board import DEFAULT_BOARD, BoardSpec, load_board
 from ...firmware_gen.targets.target import target_for
 from ..profile.measure import estimate_graph
+
+_ROOMY_FLASH_BYTES = 64 << 20
 
 
 class Meter:
@@ -22,7 +26,21 @@ class Meter:
 
     def use(self, graph: Graph) -> np.ndarray:
         """Milliseconds, RAM and flash of one build: the fastest within the RAM, or else the smallest."""
-        profile = estimate_graph(graph, self.board, self.max_ram)
+        try:
+            return self._use_on(self.board, graph)
+        except (TooLittleRamError, TooLittleFlashError) as error:
+            # A model that the budget will shrink need not fit the board yet.
+            index = 1 if isinstance(error, TooLittleRamError) else 2
+            if np.isinf(self.limits[index]):
+                raise
+            evk = load_board(DEFAULT_BOARD)
+            use = self._use_on(replace(evk, flash=replace(evk.flash, size=_ROOMY_FLASH_BYTES)), graph)
+            if use[index] <= self.limits[index]:
+                raise
+            return use
+
+    def _use_on(self, board: str | Path | BoardSpec, graph: Graph) -> np.ndarray:
+        profile = estimate_graph(graph, board, self.max_ram)
         return np.array([profile.ms, profile.ram_bytes, profile.flash_bytes])
 
     def cycles(self, graph: Graph) -> float:

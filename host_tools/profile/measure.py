@@ -25,7 +25,7 @@ from ...firmware_gen.costs import LayerCost
 from ...firmware_gen.elf import ELF_MAGIC
 from ...firmware_gen.image.build import build_firmware
 from ...firmware_gen.image.firmware import Firmware
-from ...firmware_gen.targets.board import DEFAULT_BOARD
+from ...firmware_gen.targets.board import DEFAULT_BOARD, BoardSpec
 from ...firmware_gen.targets.imxrt.boot_header import FCB_TAG
 from ...tasks.options import TaskOptions
 from ...tasks.outputs import Classes, Raw
@@ -85,7 +85,9 @@ def profile_model(
     )
 
 
-def estimate_graph(graph: Graph, board: str | Path = DEFAULT_BOARD, max_ram: int | None = None) -> Profile:
+def estimate_graph(
+    graph: Graph, board: str | Path | BoardSpec = DEFAULT_BOARD, max_ram: int | None = None
+) -> Profile:
     return _estimate(_build(graph, board, max_ram=max_ram))
 
 
@@ -104,7 +106,7 @@ def _macs(graph: Graph) -> int:
     return sum(map(count_macs, graph.ops))
 
 
-def _build(graph: Graph, board: str | Path, **limits: Any) -> Firmware:
+def _build(graph: Graph, board: str | Path | BoardSpec, **limits: Any) -> Firmware:
     """The firmware's run on its own sample is what warms the caches."""
     sources = application(graph, runs_sample=_macs(graph) < COLD_START_MACS)
     return build_firmware(graph, sources, board, **limits)

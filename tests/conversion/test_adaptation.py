@@ -25,6 +25,7 @@ from edgesmith.convert.training.journal import Journal
 from edgesmith.convert.training.lessons import Lesson
 from edgesmith.convert.training.loop import Trainer
 from edgesmith.convert.weights import bias_of, with_weights
+from edgesmith.firmware_gen import targets
 from edgesmith.firmware_gen.targets.board import DEFAULT_BOARD
 from edgesmith.host_tools.adapt.adapt import adapt_model
 from edgesmith.host_tools.adapt.meter import Meter
@@ -255,6 +256,20 @@ def test_an_ssd_is_pruned_behind_its_post_processing_to_fit_the_ram(tmp_path):
     assert result.after.ram_bytes <= limit < result.before.ram_bytes
     assert result.steps[-1].signal_db > 10
     assert Task.of(load_graph(output)).output.kind == "detect"
+
+
+def test_a_model_that_is_too_large_for_the_board_can_be_shrunk_to_fit(tmp_path):
+    model = FloatModel(256)
+    hidden = model.unary("RELU", model.scores(model.x, 400))
+    path, board = model.save(tmp_path, model.scores(hidden, 4)), tmp_path / "small.toml"
+    shipped = Path(targets.__file__).parent / "boards" / f"{DEFAULT_BOARD}.toml"
+    board.write_text(shipped.read_text("utf-8").replace("size_kib = 8192", "size_kib = 128"), "utf-8")
+    job = (path, model.samples(), tmp_path / "out.tflite")
+    for budget in ({"max_ms": 0.01}, {"max_flash": 1 << 20}):
+        with pytest.raises(EdgesmithError, match=r"bytes of flash.*--max-flash"):
+            adapt_model(*job, board=board, **budget)
+    result = adapt_model(*job, board=board, max_flash=90_000, epochs=1)
+    assert profile_model(result.output, board=board, least_ram=False).flash_bytes <= 90_000
 
 
 def test_ctrl_c_between_runs_of_training_names_the_checkpoint(colours, monkeypatch, capsys):
