@@ -10,7 +10,7 @@ from ..layer import Layer, c_type
 from ..lowering import lowering
 from .c_code import add_statements, loop, unrolled
 
-FLOAT_CYCLES, UINT8_CYCLES = 12, 40  # for an output
+FLOAT_CYCLES, UINT8_CYCLES = 12, 44  # for an output
 
 
 @lowering("RESIZE_BILINEAR")

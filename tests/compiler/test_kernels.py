@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import unicorn
 from edgesmith.convert.graph.interpreter import Interpreter
-from edgesmith.firmware_gen.compiler import compile_graph
+from edgesmith.firmware_gen.backends.armv7em import offers
+from edgesmith.firmware_gen.compiler import compile_graph, optimise, target_for
+from edgesmith.firmware_gen.operators.tables import table_of
 from support import kernel_cases
 from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.machine import OTHER_CORES, SPARE, CortexM7, Host
@@ -110,6 +112,12 @@ def test_code_for_the_other_cores_equals_tflite_micro(cpu, tmp_path):
         machine.call(f"{model.name}_use_arena", SPARE)
         runs = random_runs(model.graph, 2)
         assert_same(machine.run(model, runs), run_tflm(model.graph, runs))
+
+
+@pytest.mark.parametrize("kind", ["extreme_sums", "any_pooling", "broadcast", "odd_scales", "floats"])
+def test_no_such_layer_is_left_to_c(kind):
+    for op in (op for seed in seeds(kind) for op in optimise(getattr(kernel_cases, kind)(seed)).ops):
+        assert offers.variants(op, target_for()) or table_of(op) or op.kind == "RESHAPE"
 
 
 def test_every_variant_of_a_dense_layer_heeds_the_weights_zero_point(tmp_path):

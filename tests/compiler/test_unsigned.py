@@ -104,6 +104,22 @@ def test_every_variant_of_the_kernels_takes_nine_bits(tmp_path):
         assert_same(runner.run(model, runs), [interpreter.run(inputs) for inputs in runs])
 
 
+def test_a_dense_layer_has_a_kernel_where_its_sums_round_at_exact_halves(tmp_path):
+    graphs = []
+    for scale in (1 / 64, 3 / 256, 0.5, 1.5):
+        b = GraphBuilder(0)
+        y = b.dense(b.input((50, 2), scale=1 / 16), 9)
+        b.ops[0].input(1).quantization.scales[:] = 1 / 128
+        b.ops[0].input(2).data //= 64
+        y.quantization = Quantization.per_tensor(1 / 2048 / scale, 5)
+        graphs.append(unsigned(b.graph()))
+    models = [compile_graph(graph, f"model{index}") for index, graph in enumerate(graphs)]
+    runner = CortexM7(models, tmp_path)
+    for graph, model in zip(graphs, models, strict=True):
+        assert {"convolve", "unstaged"} & {kernel.routine.kind for kernel in model.program.kernels.values()}
+        assert_same(runner.run(model, random_runs(graph)), run_litert(graph, random_runs(graph)))
+
+
 def test_a_detector_is_restated_in_int8_for_tflite_micro(tmp_path):
     b = GraphBuilder(0)
     features = b.conv(b.input((1, 16, 16, 3)), 8, stride=(2, 2), padding="SAME")

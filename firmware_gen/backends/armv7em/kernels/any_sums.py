@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .....convert.graph.fixed_point import INT32_MAX, INT32_MIN, Multiplier
+from .....convert.graph.fixed_point import INT32_MAX, INT32_MIN, Multiplier, high_multiply, rounding_shift
 from ....staircase import Scaling
 from ..asm.routine import Routine
 from ..asm.statements import Variable
@@ -21,20 +21,36 @@ _WORD = 1 << 32
 
 def general_requantizer(scaling: Scaling) -> Requantizer | None:
     """For sums with no gain."""
-    if scaling.in_double:
-        return None
     if scaling.rounds_once:
         return _rounding_once(scaling)
-    words = step_parameters(Multiplier(scaling.multipliers, scaling.shifts))
+    if (extra := _finer_steps(scaling) if scaling.in_double else 0) is None:
+        return None
+    words = step_parameters(Multiplier(scaling.multipliers, scaling.shifts), extra)
     return _RoundingTwice(Form.ANY_SCALE, _clamp(scaling), None, scaling.biases, words, scaling.zero_point)
 
 
-def step_parameters(multiplier: Multiplier) -> np.ndarray:
+def _finer_steps(scaling: Scaling) -> int | None:
+    """The bits by which to raise the sums, so that two roundings give what LiteRT's one in double does."""
+    low = max(int((scaling.lowest_sums + scaling.biases).min()), INT32_MIN)
+    high = min(int((scaling.highest_sums + scaling.biases).max()), INT32_MAX)
+    steps, mantissa, shift = scaling.step_positions()[0], scaling.multipliers[0], int(scaling.shifts[0])
+    sums = np.concatenate([steps - 1, steps]).clip(low, high)
+    wanted = np.searchsorted(steps, sums, "right") + scaling.lowest
+    room = 31 - max(max(~low, high).bit_length() + max(shift, 0), -shift)
+    for extra in range(room + 1):
+        products = high_multiply(sums << max(shift, 0) + extra, mantissa)
+        outputs = rounding_shift(products, max(-shift, 0) + extra) + scaling.zero_point
+        if np.array_equal(outputs.clip(scaling.lowest, scaling.highest), wanted):
+            return extra
+    return None
+
+
+def step_parameters(multiplier: Multiplier, extra: int = 0) -> np.ndarray:
     """[channel, word] for `take_steps`. The word of the left shift is also a mask for the sign."""
     mantissas, shifts = (np.ravel(part) for part in multiplier)
-    rounds = shifts < 0
-    lefts = np.maximum(shifts, 0) + rounds * (_WORD // 2)
-    return np.column_stack([2 * mantissas, lefts, np.maximum(-shifts - 1, 0), rounds])
+    lefts, rights = np.maximum(shifts, 0) + extra, np.maximum(-shifts, 0) + extra
+    rounds = rights > 0
+    return np.column_stack([2 * mantissas, lefts + rounds * (_WORD // 2), rights - rounds, rounds])
 
 
 def take_steps(code: Routine, value: Variable, parameters: Sequence[Variable]) -> Variable:
