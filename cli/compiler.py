@@ -118,6 +118,7 @@ def compile_command(
         "arena_bytes": program.arena_bytes,
         "state_bytes": program.state_bytes,
         "stack_bytes": program.stack_bytes,
+        "crowded_code_bytes": compiled.crowded_code_bytes,
         "task": described.output.kind,
         "task_ram_bytes": task_ram,
         "placement": placed,
@@ -144,6 +145,11 @@ def compile_command(
         print(f"Time:  an estimated {compiled.cycles:,} cycles on a {result['cpu']} with no wait states")
         for region, kinds in placed.items():
             print(f"{region:>12}: {', '.join(f'{kind} {size:,}' for kind, size in kinds.items())}")
+        if crowded := compiled.crowded_code_bytes:
+            print(
+                f"To fit --ram, {crowded:,} bytes of code take turns, more than the instruction cache "
+                "holds. From flash that is much slower: raise --ram, or give --place an itcm budget."
+            )
         for sentence in describe_departures(compiled.departures):
             print(sentence)
 

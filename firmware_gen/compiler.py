@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from ..common.console import progress
@@ -14,7 +14,7 @@ from ..convert.describing import Labels
 from ..convert.graph.checking import check_graph
 from ..convert.graph.departures import Departure, find_departures
 from ..convert.graph.ir import Graph, Op
-from ..convert.graph.operators.fused import ROUTING
+from ..convert.graph.operators.fused import CHAINS, ROUTING
 from ..convert.loading import load_graph
 from ..tasks.options import TaskOptions
 from ..tasks.task import Task
@@ -28,16 +28,16 @@ from .eiq.sdk import sdk_files
 from .emit import Interface, emit
 from .layer import Variant, round_up
 from .lowering import c_variants
-from .memory.planner import Planner
 from .passes.addressing import fuse_padding, read_unsigned, skip_flattening
 from .passes.channels import remove_idle_channels
 from .passes.order import hoist_shortcuts
-from .passes.points import repeat_point_layers, share_global_features
+from .passes.points import share_global_features
 from .passes.routing import fuse_routing
 from .passes.shuffles import pick_channels
 from .passes.state import keep_windows
 from .placement import Placement, check_budgets, dtcm_budget, place_in_project, spread_in_project
-from .program import FRAME_BYTES, Program, state_sizes
+from .planning import planning
+from .program import Program
 from .projects.arduino import ARDUINO, TEENSY
 from .projects.packaging import compile_project, without_edited_examples
 from .projects.project import Project
@@ -87,6 +87,12 @@ class CompiledModel:
     @property
     def stack_bytes(self) -> int:
         return self.program.stack_bytes
+
+    @property
+    def crowded_code_bytes(self) -> int:
+        """The most code that runs again and again from flash, if that outgrows the instruction cache."""
+        hot = self.program.hot_code_bytes(placed=self.placement.in_ram() if self.placement else ())
+        return hot if hot > self.program.plan.target.chip.instruction_cache.size else 0
 
     @property
     def layers(self) -> list[LayerCost]:
@@ -221,6 +227,8 @@ def variants(op: Op, target: Target) -> list[Variant]:
     """The ways to run an operator: the back end's kernels, or else its lowering to C."""
     if op.subgraphs:
         return control_variants(op, partial(plan_program, target=target))
+    if op.form in CHAINS:  # without a kernel, its parts stay apart
+        return offers.variants(op, target)
     return offers.variants(op, target) or c_variants(op, target)
 
 
@@ -241,15 +249,15 @@ def nearest_program(graph: Graph, ram: int | None, target: Target | None = None)
 
 def nearest_programs(graph: Graph, target: Target) -> Callable[[int | None], Program]:
     """`nearest_program` for any amount of RAM. The passes run once, and so does each layer's search."""
-    optimised, options = optimise(graph), cache(variants)
+    plan = planning(optimise(graph), target, variants)
 
     def nearest(ram: int | None) -> Program:
-        program = _planned(optimised, ram, options, target)
+        program = plan(ram)
         if ram is None or program.ram_bytes <= ram:
             return program
         if program.starts or any(op.kind == ROUTING for op in program.graph.ops):
             # Rings take room, and with few capsules a round's scratch is more than the tensors that it saves.
-            plain = _planned(keep_windows(_rewritten(graph), ring_bytes=0), ram, options, target)
+            plain = planning(keep_windows(_rewritten(graph), ring_bytes=0), target, variants)(ram)
             return min(program, plain, key=lambda each: each.ram_bytes)
         return program
 
@@ -261,31 +269,3 @@ def _rewritten(graph: Graph) -> Graph:
     for rewrite in PASSES:
         graph = rewrite(graph)
     return graph
-
-
-def _planned(
-    graph: Graph, ram: int | None, options: Callable[[Op, Target], list[Variant]], target: Target
-) -> Program:
-    """Code is measured only once it is assembled, so a plan that outgrows the cache is made again."""
-    planner = Planner([graph, *filter(None, [repeat_point_layers(graph)])], options, target)
-    fixed_bytes = FRAME_BYTES + sum(state_sizes(graph).values())
-    program = _within_ram(planner, ram, fixed_bytes)
-    while sizes := program.crowded_code():
-        planner.note_code(sizes)
-        cached = _within_ram(planner, ram, fixed_bytes)
-        if ram is not None and cached.ram_bytes > ram:  # slow code is better than none
-            break
-        program = cached
-    return program
-
-
-def _within_ram(planner: Planner, ram: int | None, fixed_bytes: int) -> Program:
-    """If none fits `ram`, the smallest."""
-    if ram is None:
-        return Program(planner.best_trade(fixed_bytes))
-    while True:  # the stack is known only once the layers are built
-        program = Program(planner.fastest_within(ram - fixed_bytes))
-        is_smallest = ram <= fixed_bytes
-        if is_smallest or program.ram_bytes <= ram or program.ram_bytes - program.arena_bytes <= fixed_bytes:
-            return program
-        fixed_bytes = program.ram_bytes - program.arena_bytes

@@ -175,6 +175,15 @@ class Variant:
     keeps_scratch: bool = False  # from one band to the next
     weight_bytes: int = 0  # read again by each band
     extra_flash_bytes: int = 0  # over the plainest variant, which is taken where flash is short
+    spends_ram: bool = False  # its scratch memory is large, so by default it is taken only where RAM is spare
     # A band may write over what it is the last to read, if the tensors lie a multiple of this apart.
     overlap_period: int | None = None
+    read_in_step: Tensor | None = None  # an input that is read value by value, as the output is written
     views: dict[Tensor, tuple[Tensor, int]] = field(default_factory=dict)
+    code: dict[str, int] = field(
+        default_factory=dict
+    )  # bytes by name, once it or its like has been assembled
+
+    def period_over(self, source: Tensor) -> int | None:
+        """The `overlap_period` that holds for one input."""
+        return SAME_ADDRESS if source is self.read_in_step else self.overlap_period

@@ -1,6 +1,6 @@
 """A planned model with its layers built and its kernels assembled: all that the C is printed from."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from copy import copy
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ import numpy as np
 from ..convert.graph.ir import Graph, Op, Tensor
 from ..convert.graph.operators.fused import APPEND
 from .layer import Assembly, Constant, Layer, Routine, Variant, round_up
-from .memory.group import Group
+from .memory.group import Group, joint_bytes
 from .memory.planner import Plan
 
 FRAME_BYTES = 256  # saved registers and nested helpers, as large as -O0 makes them
@@ -101,18 +101,22 @@ class Program:
         c_bytes = _c_bytes(self.support.values()) + sum(_layer_bytes(layer) for _, layer in self.layers)
         return c_bytes + sum(kernel.assembly.code_bytes for kernel in self.kernels.values())
 
-    def crowded_code(self) -> dict[Op, int]:
-        """The bytes of each layer that takes turns with more code than the instruction cache holds."""
-        crowded: dict[Op, int] = {}
-        for group in self.plan.groups:
-            sizes, seen = {}, set()
-            for variant, layer in self.layers[group.first : group.first + len(group.layers)]:
-                kernels = (self.kernels[name] for name in layer.routines.keys() - seen)
-                sizes[variant.op] = _layer_bytes(layer) + sum(each.assembly.code_bytes for each in kernels)
-                seen.update(layer.routines)
-            if len(sizes) > 1 and sum(sizes.values()) > self.plan.target.chip.instruction_cache.size:
-                crowded |= sizes
-        return crowded
+    def code_sizes(self) -> dict[Variant, dict[str, int]]:
+        """The bytes of each layer's C and of its kernels, by name."""
+        return {
+            variant: {f"layer{id(variant.op)}": _layer_bytes(layer)}
+            | {name: self.kernels[name].assembly.code_bytes for name in layer.routines}
+            for variant, layer in self.layers
+        }
+
+    def hot_code_bytes(self, placed: Container[str] = ()) -> int:
+        """The most code that runs again and again, band by band, less the kernels that are `placed`."""
+        sizes = {
+            layer: {name: size for name, size in code.items() if name not in placed}
+            for layer, code in self.code_sizes().items()
+        }
+        repeating = (group.layers for group in self.plan.groups if len(group.steps) > 1)
+        return max((joint_bytes(sizes[layer] for layer in layers) for layers in repeating), default=0)
 
     @property
     def flash_bytes(self) -> int:

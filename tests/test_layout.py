@@ -70,6 +70,7 @@ COMPILER_ORDER = [
     "backends",
     "operators",
     "passes",
+    "planning",
     "control_flow",
     "costs",
     "budgets",

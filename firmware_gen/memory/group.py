@@ -12,7 +12,7 @@ stays whole, and `low` and `high` then tell how closely another may follow it: s
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -27,6 +27,7 @@ from .storage import Storage, in_arena
 Buffer = Tensor | Variant  # a variant stands for its scratch memory
 
 REFETCH_CYCLES_PER_BYTE = 2.5  # between on-chip RAM and flash, since the weights may lie in either
+CODE_CYCLES_PER_BYTE = 10  # from QSPI flash, where code stays unless it is placed
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class _Access:
     starts: np.ndarray
     ends: np.ndarray
     covers_owner: bool
+    period: int | None  # see Variant.overlap_period
 
 
 class Group:
@@ -71,6 +73,7 @@ class Group:
     def __init__(self, layers: Sequence[Variant], first: int, storage: Storage) -> None:
         self.layers = list(layers)
         self.first = first
+        self.spends_ram = any(layer.spends_ram for layer in layers)
         self._storage = storage
         self._reads = self._accesses([layer.reads for layer in layers])
         self._writes = self._accesses([layer.writes for layer in layers])
@@ -97,7 +100,18 @@ class Group:
         if weight_bytes > target.chip.data_cache.size and not target.weights_in_tcm:
             refetched = sum((layer.bands - 1) * layer.weight_bytes for layer in self.layers)
             cycles += int(refetched * REFETCH_CYCLES_PER_BYTE)
-        return cycles
+        return cycles + self.refetched_code_bytes(target) * CODE_CYCLES_PER_BYTE
+
+    @property
+    def code_bytes(self) -> int:
+        """As far as they are known."""
+        return joint_bytes(layer.code for layer in self.layers)
+
+    def refetched_code_bytes(self, target: Target) -> int:
+        """In one inference, because the layers push each other's code out of the instruction cache."""
+        if not (miss_rate := target.chip.instruction_cache.miss_rate(self.code_bytes)):
+            return 0
+        return int(miss_rate * sum((layer.bands - 1) * sum(layer.code.values()) for layer in self.layers))
 
     @cached_property
     def peak_bytes(self) -> int:
@@ -112,7 +126,7 @@ class Group:
             used = np.maximum(live.high - live.low[:-1], 0)
             total += used if buffer in paired else (used > 0) * self.sizes[buffer]
         shared = np.zeros_like(total)
-        for source, target, index in self._overlaps():
+        for source, target, index, _ in self._overlaps():
             times, old, new = self._times[index], self._live[source], self._live[target]
             freed = np.minimum(old.low[times + 1], old.high[times]) - old.low[times]
             written = np.diff(new.high[times], prepend=0)
@@ -121,7 +135,9 @@ class Group:
 
     @cached_property
     def conflicts(self) -> list[Conflict]:
-        overlaps = {(source, target): index for source, target, index in self._overlaps()}
+        overlaps: dict[tuple[Buffer, Buffer], tuple[int, int]] = {
+            (source, target): (index, period) for source, target, index, period in self._overlaps()
+        }
         found: list[Conflict | None] = []
         reaches = {buffer: live.reach() for buffer, live in self._live.items()}
         buffers = dict.fromkeys([*self._storage.waiting(self.first), *self._live])
@@ -132,8 +148,7 @@ class Group:
                     found.append(Conflict(idle, used, -reach[1], self._idle[idle] - reach[0]))
                 continue
             old, new = self._live[first], self._live[second]
-            index = overlaps.get((first, second))  # pyright: ignore[reportArgumentType]
-            period = None if index is None else self.layers[index].overlap_period
+            index, period = overlaps.get((first, second), (None, None))
             found.append(_conflict(first, second, old.low[:-1], old.high, new, period))
             if index is not None:
                 after_reading = old.low[:-1].copy()
@@ -148,9 +163,8 @@ class Group:
                 if in_arena(tensor):
                     owner, offset = self._storage.locate(tensor)
                     starts, ends = sweep.spans(self.layers[index].bands, tensor.nbytes)
-                    access = _Access(
-                        index, sweep, starts + offset, ends + offset, tensor.nbytes == owner.nbytes
-                    )
+                    is_whole, period = tensor.nbytes == owner.nbytes, self.layers[index].period_over(tensor)
+                    access = _Access(index, sweep, starts + offset, ends + offset, is_whole, period)
                     accesses.setdefault(owner, []).append(access)
         return accesses
 
@@ -208,18 +222,25 @@ class Group:
         self.sizes[layer] = layer.scratch_bytes
         self._live[layer] = _Live(np.zeros(len(high) + 1, np.int64), high)
 
-    def _overlaps(self) -> Iterator[tuple[Tensor, Tensor, int]]:
-        """(source, target, layer) where the layer may write its target over what it reads."""
+    def _overlaps(self) -> Iterator[tuple[Tensor, Tensor, int, int]]:
+        """(source, target, layer, period) where the layer may write its target over what it reads."""
         for target, (write, *_) in self._writes.items():
             layer = self.layers[write.layer]
-            if layer.overlap_period is None or len(layer.writes) > 1 or target in self.rings:
+            if len(layer.writes) > 1 or target in self.rings:
                 continue
             for source, accesses in self._reads.items():
                 own = [access for access in accesses if access.layer == write.layer]
                 if not own or source in self.rings or not all(access.covers_owner for access in own):
                     continue
-                if layer.overlap_period != SAME_ADDRESS or all(access.sweep == write.sweep for access in own):
-                    yield source, target, write.layer
+                periods = [access.period or 0 for access in own]
+                in_step = all(access.sweep == write.sweep for access in own)
+                if all(periods) and (in_step or SAME_ADDRESS not in periods):
+                    yield source, target, write.layer, max(periods)
+
+
+def joint_bytes(codes: Iterable[Mapping[str, int]]) -> int:
+    """Code that several layers share counts once."""
+    return sum({name: size for code in codes for name, size in code.items()}.values())
 
 
 def _conflict(

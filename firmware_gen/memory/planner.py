@@ -3,8 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import combinations
+from math import inf
 
 from ...convert.graph.ir import Graph, Op, Tensor
 from ..layer import Variant
@@ -17,6 +18,8 @@ from .storage import Storage
 
 LONGEST_GROUP = 24
 RAM_EXPONENT = 0.2  # by default, half the RAM is worth 15% more cycles
+SPENDABLE_SHARE = 2 / 3  # of the RAM that whole tensors would take, as an interpreter keeps them
+WORTH_STREAMING = 1.1  # times a layer's least cycles; if it cannot do better alone, a stream may
 BUDGET_STEP = 0.96
 PLANS_LAID_OUT = 4
 
@@ -98,17 +101,31 @@ class Planner:
     """Plans for any of several graphs that give the same bits."""
 
     def __init__(
-        self, graphs: Sequence[Graph], variants: Callable[[Op, Target], list[Variant]], target: Target
+        self,
+        graphs: Sequence[Graph],
+        options: Callable[[Op], list[Variant]],
+        target: Target,
+        has_ram_limit: bool,
     ) -> None:
-        options = cache(variants)  # the graphs share most of their operators
+        """A user's limit on RAM is a reason to spend all of it, and also to outgrow the instruction cache."""
         self._searches = [
-            _Search(graph, [options(op, target) for op in graph.ops], target) for graph in graphs
+            _Search(graph, list(map(options, graph.ops)), target, has_ram_limit) for graph in graphs
         ]
+        self._options = options
+        self._measured: set[Variant] = set()
+        for variant in (variant for graph in graphs for op in graph.ops for variant in options(op)):
+            variant.code = {}  # so that no plan depends on those that were made before it
 
-    def note_code(self, sizes: Mapping[Op, int]) -> None:
-        """From now on, these layers stream together only while their code fits the instruction cache."""
-        for search in self._searches:
-            search.note_code(sizes)
+    def note_code(self, sizes: Mapping[Variant, dict[str, int]]) -> bool:
+        """A size also stands for the operator's unmeasured variants. False if all were known already."""
+        is_news = not self._measured.issuperset(sizes)
+        self._measured.update(sizes)
+        for measured, code in sizes.items():
+            for other in self._options(measured.op):
+                may_be_smaller = measured.extra_flash_bytes and not other.extra_flash_bytes
+                if other is measured or not (other in self._measured or may_be_smaller):
+                    other.code = code
+        return is_news
 
     def best_trade(self, fixed_bytes: int) -> Plan:
         """`fixed_bytes` is the RAM that no plan can change."""
@@ -135,7 +152,9 @@ class Planner:
 
 
 class _Search:
-    def __init__(self, graph: Graph, choices: Sequence[list[Variant]], target: Target) -> None:
+    def __init__(
+        self, graph: Graph, choices: Sequence[list[Variant]], target: Target, has_ram_limit: bool
+    ) -> None:
         self.graph, self.target = graph, target
         spare = target.spare_flash_bytes
         choices = within_spare_flash(choices, usual_spare_bytes(graph) if spare is None else spare)
@@ -148,12 +167,13 @@ class _Search:
             sum(tensor.nbytes for tensor in self.storage.waiting(boundary))
             for boundary in range(len(self.choices) + 1)
         ]
+        whole_bytes = (
+            waiting + sum(tensor.nbytes for tensor in options[0].writes)
+            for waiting, options in zip(self.waiting_bytes, self.choices, strict=False)
+        )
+        self._spendable_bytes = inf if has_ram_limit else SPENDABLE_SHARE * max(whole_bytes, default=0)
+        self._most_code_bytes = inf if has_ram_limit else target.chip.instruction_cache.size
         self._groups: dict[tuple[Variant, ...], Group] = {}
-        self._code_bytes = [0] * len(self.choices)  # known only once a plan with the layer is assembled
-
-    def note_code(self, sizes: Mapping[Op, int]) -> None:
-        for index, options in enumerate(self.choices):
-            self._code_bytes[index] = max(self._code_bytes[index], sizes.get(options[0].op, 0))
 
     def trade_offs(self, through: int = 0) -> list[Plan]:
         """Plans from the fastest to the smallest. One of the budgets tried is `through`."""
@@ -176,7 +196,8 @@ class _Search:
             for group in self._groups_ending(end, budget, reached):
                 cycles, earlier = reached[group.first]
                 options.append((cycles + self._cycles(group), [*earlier, group]))
-                if len(group.layers) == 1 or len(options) == 2:  # streaming more layers only costs cycles
+                is_fast = self._cycles(group) <= WORTH_STREAMING * self.choices[end - 1][0].cycles
+                if (len(group.layers) == 1 and is_fast) or len(options) == 2:  # more layers only cost cycles
                     break
             if options:
                 reached[end] = min(options, key=lambda option: option[0])
@@ -189,8 +210,7 @@ class _Search:
     ) -> Iterator[Group]:
         """For each start, nearest first, the fastest group that fits."""
         for first in range(end - 1, max(end - LONGEST_GROUP, 0) - 1, -1):
-            is_cached = sum(self._code_bytes[first:end]) <= self.target.chip.instruction_cache.size
-            if first < end - 1 and not (is_cached and all(self.banded[first:end])):
+            if first < end - 1 and not all(self.banded[first:end]):
                 return
             if first not in reached:
                 continue
@@ -198,15 +218,33 @@ class _Search:
                 groups = [self._group(first, (variant,)) for variant in self.choices[first]]
             else:
                 groups = list(self._streams(first, end, budget))
-            if fitting := [group for group in groups if group.peak_bytes <= budget]:
+            if fitting := [group for group in groups if self._fits(group, budget)]:
                 yield min(fitting, key=self._cycles)
 
     def _streams(self, first: int, end: int, budget: int) -> Iterator[Group]:
         for rows in BAND_ROWS:
             group = self._group(first, tuple(_nearest(options, rows) for options in self.banded[first:end]))
-            if group.peak_bytes > budget:
+            while not self._fits(group, budget) and (leaner := self._leaner(group)):
+                group = leaner
+            if not self._fits(group, budget):
                 return
-            yield group
+            groups = [group]
+            if group.refetched_code_bytes(self.target):  # the faster kernels are the longer ones
+                plain = (_nearest(_plainest(options), rows) for options in self.banded[first:end])
+                groups.append(self._group(first, tuple(plain)))
+            yield from (each for each in groups if each.code_bytes <= self._most_code_bytes)
+
+    def _fits(self, group: Group, budget: int) -> bool:
+        return group.peak_bytes <= (min(budget, self._spendable_bytes) if group.spends_ram else budget)
+
+    def _leaner(self, group: Group) -> Group | None:
+        """Where the most scratch memory is that of a faster kernel, with the next fastest that takes less."""
+        at, large = max(enumerate(group.layers), key=lambda each: each[1].scratch_bytes)
+        options = self.banded[group.first + at] if large.extra_flash_bytes else []
+        for variant in options:
+            if variant.rows <= large.rows and variant.scratch_bytes < large.scratch_bytes:
+                return self._group(group.first, (*group.layers[:at], variant, *group.layers[at + 1 :]))
+        return None
 
     def _cycles(self, group: Group) -> int:
         return group.cycles(self.target)
@@ -215,6 +253,10 @@ class _Search:
         if layers not in self._groups:
             self._groups[layers] = Group(layers, first, self.storage)
         return self._groups[layers]
+
+
+def _plainest(options: list[Variant]) -> list[Variant]:
+    return [variant for variant in options if not variant.extra_flash_bytes] or options
 
 
 def _nearest(options: list[Variant], rows: int) -> Variant:

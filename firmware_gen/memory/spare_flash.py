@@ -17,19 +17,27 @@ def usual_spare_bytes(graph: Graph) -> int:
 def within_spare_flash(choices: Sequence[list[Variant]], spare_bytes: int) -> list[list[Variant]]:
     """Each operator's variants, less those whose extra bytes were not granted."""
     granted = [0] * len(choices)
-    costly = [(at, each) for at, options in enumerate(choices) for each in options if each.extra_flash_bytes]
+    # What is left goes to the variants that stand in for those whose scratch memory finds no room.
+    for rivals in (choices, [[each for each in options if not each.spends_ram] for options in choices]):
+        while (offer := _best_offer(rivals, granted, spare_bytes))[0] > 0:
+            _, at, cost = offer
+            granted[at] += cost
+            spare_bytes -= cost
+    return [_allowed(options, most) for options, most in zip(choices, granted, strict=True)]
 
-    def allowed(at: int) -> list[Variant]:
-        return [each for each in choices[at] if each.extra_flash_bytes <= granted[at]]
 
-    while True:
-        offers = [
-            ((min(each.cycles for each in allowed(at)) - variant.cycles) / cost, at, cost)
-            for at, variant in costly
-            if 0 < (cost := variant.extra_flash_bytes - granted[at]) <= spare_bytes
-        ]
-        saving, at, cost = max(offers, default=(0, 0, 0))
-        if saving <= 0:
-            return [allowed(at) for at in range(len(choices))]
-        granted[at] += cost
-        spare_bytes -= cost
+def _best_offer(
+    choices: Sequence[list[Variant]], granted: list[int], spare_bytes: int
+) -> tuple[float, int, int]:
+    """(cycles saved by each byte, operator, bytes)"""
+    offers = (
+        ((min(each.cycles for each in _allowed(options, granted[at])) - variant.cycles) / cost, at, cost)
+        for at, options in enumerate(choices)
+        for variant in options
+        if 0 < (cost := variant.extra_flash_bytes - granted[at]) <= spare_bytes
+    )
+    return max(offers, default=(0, 0, 0))
+
+
+def _allowed(options: list[Variant], granted: int) -> list[Variant]:
+    return [each for each in options if each.extra_flash_bytes <= granted]

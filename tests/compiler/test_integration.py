@@ -35,6 +35,15 @@ def deep():
     return b.graph()
 
 
+def fused():
+    """Floats that are quantized as they are staged, then Winograd's tiles with an ADD in their ending."""
+    b = GraphBuilder(0)
+    x = b.input((1, 8, 8, 12), "float32")
+    y = b.conv(b.op("QUANTIZE", [x], b.tensor(x.shape)), 32, (1, 1))
+    b.add(b.conv(y, 16), b.input((1, 8, 8, 16)), "RELU")
+    return b.graph()
+
+
 @pytest.mark.parametrize(
     ("toolchain", "portable"), [*((toolchain, False) for toolchain in TOOLCHAINS), ("gcc -O0", True)]
 )
@@ -42,6 +51,8 @@ def test_each_toolchain_gives_the_same_bits_within_the_stated_stack(toolchain, p
     graphs = [classifier(), kernel_cases.network(5), kernel_cases.routing(1, (4, 5, 7, 3))]
     graphs += [deep(), kernel_cases.floats(1), kernel_cases.binary(2)]
     models = [compile_graph(graph, f"net{index}", selftest=True) for index, graph in enumerate(graphs)]
+    models.append(compile_graph(fused(), "fused", selftest=True, ram=1 << 20))
+    assert [op.form for op in models[-1].program.graph.ops] == ["FROM_FLOAT", "RESIDUAL"]
     flags = [f"-D{model.name.upper()}_PORTABLE" for model in models if portable]
     machine = CortexM7(models, tmp_path, toolchain, flags)
     for model in models:
@@ -52,13 +63,17 @@ def test_each_toolchain_gives_the_same_bits_within_the_stated_stack(toolchain, p
         assert machine.call(f"{model.name}_selftest") == 0
 
 
-@pytest.mark.parametrize(("graph", "kernel"), [(classifier(size=8), "depthwise"), (deep(), "winograd")])
+@pytest.mark.parametrize(
+    ("graph", "kernel"),
+    [(classifier(size=8), "depthwise"), (deep(), "winograd"), (fused(), "transform_tiles")],
+)
 def test_interrupts_anywhere_change_nothing(graph, kernel, tmp_path):
     model = compile_graph(graph, ram=1 << 20)
     assert kernel in {each.routine.kind for each in model.program.kernels.values()}
     machine, chance = CortexM7([model], tmp_path), random.Random(0)
     (run,), (result,) = random_runs(graph, 1), graph.outputs
-    machine.write(machine.call("model_input", 0), run[0].tobytes())
+    for index, values in enumerate(run):
+        machine.write(machine.call("model_input", index), values.tobytes())
     machine.call("model_run", interrupt=lambda: chance.randint(1, 12))
     output = np.frombuffer(machine.read(machine.call("model_output", 0), result.nbytes), result.dtype)
     assert_same([[output]], run_tflm(graph, [run]))

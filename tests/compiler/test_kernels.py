@@ -23,6 +23,9 @@ CASES |= {
     "routing": 16,
     "winograd": 16,
     "unstaged": 20,
+    "tiles": 6,
+    "shortcut": 12,
+    "float_input": 14,
     "floats": 12,
     "quantization": 3,
     "wide_pooling": 10,
@@ -181,6 +184,7 @@ def test_the_cases_reach_every_kernel_and_every_opcode():
         *("look_up", "agree", "logits", "weigh", "gather_votes"),
         *(
             "transform_rows",
+            "transform_tiles",
             "transform_weights",
             "winograd",
             "unstaged",

@@ -1,10 +1,13 @@
 """Every pass leaves a valid graph that gives the same bits, and printing a program changes nothing."""
 
+from functools import partial
+
 import pytest
 from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.firmware_gen import operators
 from edgesmith.firmware_gen.compiler import PASSES, plan_program
 from edgesmith.firmware_gen.emit import Interface, emit
+from edgesmith.firmware_gen.passes.neighbours import fuse_additions, fuse_quantization
 from edgesmith.firmware_gen.passes.points import repeat_point_layers
 from edgesmith.firmware_gen.passes.routing import fuse_routing
 from edgesmith.firmware_gen.passes.state import keep_windows
@@ -19,6 +22,8 @@ STEPS = (
     fuse_routing,
     keep_windows,
     lambda graph: repeat_point_layers(graph) or graph,
+    partial(fuse_additions, is_taken=lambda *_: True),
+    partial(fuse_quantization, is_taken=lambda *_: True),
 )
 
 
@@ -33,6 +38,8 @@ def results(graph, runs):
         (tangle, "PADDED"),
         (kernel_cases.shuffles, "PADDED_POOL"),
         (kernel_cases.camera, "FROM_UINT8"),
+        (kernel_cases.shortcut, "RESIDUAL"),
+        (kernel_cases.float_input, "FROM_FLOAT"),
         (kernel_cases.shuffles, "GATHER"),
         (kernel_cases.listener, "APPEND"),
         (kernel_cases.point_network, "SHARED_VECTOR"),

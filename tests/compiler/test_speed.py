@@ -10,10 +10,11 @@ import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.writer import write_tflite
 from edgesmith.convert.loading import load_graph
-from edgesmith.firmware_gen.compiler import compile_graph, nearest_program
+from edgesmith.firmware_gen.compiler import compile_graph, nearest_program, nearest_programs
 from edgesmith.firmware_gen.targets.target import target_for
 from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.machine import OTHER_CORES, CortexM7
+from support.plans import steps
 
 
 def residual(b, side=16):
@@ -46,12 +47,12 @@ GRAPHS = {
     "float32": lambda: graph_of(lambda b: residual(b, side=8), "float32"),
 }
 PINNED = {  # cycles, bytes of RAM
-    "residual": (675_240, 12_424),
+    "residual": (670_927, 11_184),
     "separable": (123_524, 3_944),
     "dense": (21_099, 672),
     "int16": (202_781, 6_328),
     "float32": (531_195, 8_504),
-    "rcnx": (17_791_216, 40_080),
+    "rcnx": (17_820_269, 30_448),
 }
 
 
@@ -113,21 +114,49 @@ def test_flash_and_tcm_are_spent_on_speed(tmp_path):
         assert_same(machine.run(model, runs), run_tflm(graph, runs))
 
 
-def hot_bytes(program):
-    """The most assembly that takes turns."""
-    groups = (program.layers[each.first :][: len(each.layers)] for each in program.plan.groups)
-    names = ({name for _, layer in group for name in layer.routines} for group in groups if len(group) > 1)
-    return max((sum(program.kernels[name].assembly.code_bytes for name in each) for each in names), default=0)
+def with_instruction_cache(size):
+    target = target_for()
+    cache = replace(target.chip.instruction_cache, size=size)
+    return replace(target, chip=replace(target.chip, instruction_cache=cache))
+
+
+def refetched_bytes(program, cache):
+    """By a cache that drops the code that was used longest ago."""
+    sizes, held, total = program.code_sizes(), {}, 0
+    for layer, _ in steps(program.plan):
+        for name, size in sizes[layer].items():
+            total += size * (held.pop(name, None) is None)
+            held[name] = size
+            while sum(held.values()) > cache:
+                del held[next(iter(held))]
+    return total
 
 
 def test_layers_that_take_turns_fit_the_instruction_cache(measured):
     for model, _ in measured.values():
-        assert hot_bytes(model.program) <= model.program.plan.target.chip.instruction_cache.size
+        assert model.program.hot_code_bytes() <= model.program.plan.target.chip.instruction_cache.size
 
 
-def test_a_smaller_cache_splits_the_layers_that_take_turns_unless_ram_forbids(measured):
-    model, target = measured["separable"][0], target_for()
-    cache = replace(target.chip.instruction_cache, size=hot_bytes(model.program) * 2 // 3)
-    target = replace(target, chip=replace(target.chip, instruction_cache=cache))
-    assert hot_bytes(nearest_program(model.graph, None, target)) <= cache.size < hot_bytes(model.program)
-    assert nearest_program(model.graph, model.ram_bytes, target).ram_bytes <= model.ram_bytes
+def test_a_smaller_cache_splits_the_layers_that_take_turns(measured):
+    model = measured["separable"][0]
+    size = model.program.hot_code_bytes() * 2 // 3
+    assert nearest_program(model.graph, None, with_instruction_cache(size)).hot_code_bytes() <= size
+
+
+def test_code_outgrows_the_cache_no_further_than_a_limit_on_ram_demands():
+    b = GraphBuilder(0)
+    x = b.input((1, 48, 12, 1))
+    for filters in (12, 16, 20, 2):
+        x = b.conv(x, filters)
+    graph, size = b.graph(), 8192
+    usual, small = (nearest_programs(graph, each) for each in (target_for(), with_instruction_cache(size)))
+    limits = [int(share * usual(0).ram_bytes) for share in (1, 1.7, 2.6)]
+    heedless, heedful = ([nearest(ram) for ram in limits] for nearest in (usual, small))
+    assert all(program.ram_bytes <= ram for program, ram in zip(heedful, limits, strict=True))
+    assert heedful[0].plan.cycles > 1.5 * heedless[0].plan.cycles  # the same turns, at their true cost
+    assert refetched_bytes(heedful[1], size) < 0.8 * refetched_bytes(heedless[1], size)
+    assert heedful[2].hot_code_bytes() <= size < heedless[2].hot_code_bytes()
+    crowded, placed = (
+        compile_graph(graph, program=heedful[0], place=place) for place in (None, {"itcm": 64 << 10})
+    )
+    assert crowded.crowded_code_bytes > size and not placed.crowded_code_bytes

@@ -100,6 +100,56 @@ def winograd(seed):
     return _harden(b)
 
 
+def tiles(seed):
+    """3x3 layers for Winograd in two dimensions, on maps that tiles seldom divide."""
+    b = _builder(seed)
+    x = b.input((1, b.between(6, 16), b.pick(4, 7, 8, 12, 15, 18, 22), b.pick(16, 20, 24)))
+    b.conv(x, b.between(15, 24), padding=b.pick("SAME", "SAME", "VALID"), activation=b.pick(*ACTIVATIONS))
+    return _harden(b)
+
+
+def shortcut(seed):
+    """A layer of each kind with an ADD or SUB after it, whose other operand comes from an earlier layer."""
+    b = _builder(seed)
+    channels, activation = b.pick(3, 6, 8, 16), b.pick(*ACTIVATIONS)
+    x = b.input((1, 9, b.pick(8, 10), 16)) if seed % 6 == 0 else _image(b, channels)
+    channels = x.shape[3]
+    x = b.conv(x, channels, (1, 1))
+    match seed % 6:
+        case 0 | 1:
+            y = b.conv(b.conv(x, b.pick(12, 16), b.pick((1, 1), (3, 1))), channels, activation=activation)
+        case 2:
+            y = b.conv(b.depthwise(x), channels, (1, 1), activation=activation)
+        case 3:
+            y = b.depthwise(b.conv(x, channels, (1, 1)), b.pick((3, 3), (5, 2)), activation=activation)
+        case 4:
+            x = b.dense(b.reshape(x, b.pick((1, -1), (1, -1), (-1, channels))), b.between(5, 14))
+            y = b.dense(b.dense(x, 9), x.shape[1], activation=activation)
+        case _:  # the layer reads the other operand too, in another shape
+            y = b.conv(x, channels, b.pick((1, 1), (3, 3)))
+            x, y = (b.reshape(each, (1, -1, channels)) for each in (x, y))
+    z = b.binary(b.pick("ADD", "ADD", "SUB"), *b.pick((x, y), (y, x)), b.pick(*ACTIVATIONS))
+    if len(z.shape) == 4 and b.between(0, 1):
+        b.depthwise(z)
+    return b.graph()
+
+
+def float_input(seed):
+    """A first layer behind the QUANTIZE that floats get."""
+    b = _builder(seed)
+    rows, columns, channels = b.between(5, 12), b.pick(1, b.between(2, 9), 8), b.pick(1, 2, 3, 4, 9)
+    shape = (1, 8, 8, 8) if seed % 8 == 0 else (1, rows, columns, channels)
+    floats = b.input(b.pick(shape, (1, int(np.prod(shape)))), "float32")
+    x = b.op("QUANTIZE", [floats], b.tensor(floats.shape))
+    if seed % 4 == 1:
+        b.dense(b.reshape(x, b.pick((1, -1), (1, -1), (-1, channels))), b.between(1, 9))
+    else:
+        x = x if x.shape == shape else b.reshape(x, shape)
+        kernel, window = ((3, 3), {}) if seed % 8 == 0 else b.random_window(x)
+        b.conv(x, 16 if seed % 8 == 0 else b.between(1, 9), kernel, **window)
+    return b.graph()
+
+
 def floats(seed):
     b = GraphBuilder(seed, "float32")
     groups = b.pick(1, 1, 2)

@@ -1,6 +1,7 @@
 """Compile a graph under a plan other than the one that the planner would pick, and check any plan."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from edgesmith.convert.graph.ir import Tensor
@@ -9,6 +10,7 @@ from edgesmith.firmware_gen.emit import Interface, emit
 from edgesmith.firmware_gen.memory.group import Group
 from edgesmith.firmware_gen.memory.planner import Plan
 from edgesmith.firmware_gen.memory.storage import Storage, in_arena
+from edgesmith.firmware_gen.passes.neighbours import fuse_additions, fuse_quantization
 from edgesmith.firmware_gen.passes.points import repeat_point_layers
 from edgesmith.firmware_gen.program import Program
 from edgesmith.firmware_gen.targets.target import target_for
@@ -19,9 +21,14 @@ def compile_at_random(graph, name, seed, cpu=None):
     random = np.random.default_rng(seed)
     lowered, target = optimise(graph), replace(target_for(cpu), weights_in_tcm=seed % 2 == 1)
     lowered = repeat_point_layers(lowered) or lowered
-    offered = [variants(op, target) for op in lowered.ops]
+    options_of = cache(lambda op: variants(op, target))
+    for fuse in (fuse_additions, fuse_quantization) if seed % 7 != 6 else ():
+        lowered = fuse(lowered, lambda fused, _: bool(options_of(fused)))
+    offered = [options_of(op) for op in lowered.ops]
     # Variants that cost flash are offered seldom, and so are taken when they are.
     offered = [[each for each in options if each.extra_flash_bytes] or options for options in offered]
+    if name.startswith("tiles"):
+        offered = [[each for each in options if each.spends_ram] or options for options in offered]
     if name.startswith("unstaged"):
         offered = [[each for each in options if not each.scratch_bytes] or options for options in offered]
     chosen = [options[random.integers(len(options))] for options in offered]
@@ -81,9 +88,9 @@ def assert_no_live_byte_is_lost(program):
             expect(*read, f"{layer.op.name} read it")
         for places, identities in writes:
             assert not np.isin(places, scratch).any()
-            for read_places, _ in reads:
+            for source, (read_places, _) in zip(filter(in_arena, layer.reads), reads, strict=True):
                 _, at_write, at_read = np.intersect1d(places, read_places, return_indices=True)
-                assert not at_write.size or not ((at_write - at_read) % layer.overlap_period).any()
+                assert not at_write.size or not ((at_write - at_read) % layer.period_over(source)).any()
             holds[places] = identities
     for tensor in filter(in_arena, graph.outputs):
         expect(*addresses(plan, tensor), "the end")

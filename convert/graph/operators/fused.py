@@ -16,8 +16,10 @@ TABLE, ROUTING, APPEND = "TABLE", "ROUTING", "APPEND"
 PADDED, SHARED_VECTOR = "PADDED", "SHARED_VECTOR"
 FROM_UINT8 = "FROM_UINT8"  # as PADDED, with an input whose values and zero point are 128 higher
 PADDED_POOL = "PADDED_POOL"  # a form of MAX_POOL_2D
+FROM_FLOAT, RESIDUAL = "FROM_FLOAT", "RESIDUAL"  # with the QUANTIZE before it; with the ADD or SUB after it
+CHAINS = (FROM_FLOAT, RESIDUAL)  # these are the sum of their parts
 FUSED_PADDING = "fused_padding"  # an option: (top, left), once a PAD has been taken into the layer
-FUSED_PARTS = "parts"  # an option: the products that one operator stands for
+FUSED_PARTS = "parts"  # an option: the products, or the chain, that one operator stands for
 
 _WEIGHTED = (Role.DATA, Role.CONSTANT, Role.OPTIONAL)
 
@@ -93,12 +95,32 @@ def shared_vector(op: Op) -> Evaluator:
     return run
 
 
+def _macs_of_parts(op: Op) -> int:
+    return sum(map(count_macs, op.options[FUSED_PARTS]))
+
+
+@operator(FROM_FLOAT, types={"float32": ("int8",)}, roles=_WEIGHTED, macs=_macs_of_parts)
 @operator(
-    ROUTING,
-    types=("int8",),
-    variadic=True,
-    macs=lambda op: sum(map(count_macs, op.options[FUSED_PARTS])),
+    RESIDUAL,
+    types=dict.fromkeys(("int8", "uint8"), ("int8",)),
+    roles=(*_WEIGHTED, Role.OTHER),
+    macs=_macs_of_parts,
 )
+def chain(op: Op) -> Evaluator:
+    """A fourth input is the other operand of the ADD or SUB."""
+    steps = [(part, DEFINITIONS[part.form].prepare(part)) for part in op.options[FUSED_PARTS]]
+
+    def run(*operands: np.ndarray | None) -> np.ndarray | None:
+        values = dict(zip(op.inputs, operands, strict=True))
+        for part, step in steps:
+            result = step(*map(values.get, part.inputs))
+            values[part.output] = result.astype(part.output.dtype).reshape(-1, *part.output.shape)
+        return values[op.output]
+
+    return run
+
+
+@operator(ROUTING, types=("int8",), variadic=True, macs=_macs_of_parts)
 def routing(op: Op) -> Evaluator:
     """A round of dynamic routing, on the capsules and, after the first round, the outputs so far.
 

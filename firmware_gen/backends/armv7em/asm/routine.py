@@ -21,7 +21,7 @@ FLOAT_REGISTERS = 32
 
 
 class Routine:
-    """A function of at most four parameters. Values that outlive a loop's turn change only in place."""
+    """A function of at most six parameters. Values that outlive a loop's turn change only in place."""
 
     def __init__(self, kind: str, unroll_budget: int = 128) -> None:
         self.kind = kind
@@ -31,6 +31,7 @@ class Routine:
         self._open = self.body
         self._values = 0
         self._floats: dict[int, Variable] = {}
+        self._followers: dict[Variable, Variable] = {}
 
     def source(self, name: str, cold: bool = False) -> Variable:
         return self._parameter(Variable(name, "const void *", cold))
@@ -71,6 +72,12 @@ class Routine:
     def advance(self, pointer: Variable, distance: int) -> None:
         if distance:
             self._open.append(Statement("advance", pointer, (pointer,), distance))
+        if follower := self._followers.get(pointer):
+            self.advance(follower, distance)
+
+    def move_together(self, pointer: Variable, follower: Variable) -> None:
+        """From now on, `follower` advances whenever `pointer` does."""
+        self._followers[pointer] = follower
 
     def fence(self) -> None:
         """No load after this goes before a store that precedes it."""
@@ -140,6 +147,6 @@ class Routine:
         return Function(self.parameters, self.live_body, self.unroll_budget, list(self._floats.values()))
 
     def _parameter(self, variable: Variable) -> Variable:
-        assert len(self.parameters) < 4
+        assert len(self.parameters) < 6
         self.parameters.append(variable)
         return variable

@@ -12,6 +12,8 @@ from .unroll import Instruction, Unroller
 
 REGISTER_NAMES = [*(f"r{number}" for number in range(13)), "lr"]
 SAVED_BYTES = 36
+REGISTER_PARAMETERS = 4
+STACKED_BYTES = 24  # two more parameters in the caller's frame, and in C without optimisation their copies
 CALLER_SAVED_FLOATS = 16
 FLOAT_LOCALS = 32  # in C, without optimisation; the assembly saves half as many
 SPARE_REGISTERS = 2  # beyond the least that the code needs, so that loads can run ahead
@@ -37,6 +39,9 @@ def assemble(routine: Function, core: Core) -> Thumb:
     saves_floats = any((each.float_register or 0) >= CALLER_SAVED_FLOATS for each in routine.floats)
     if saves_floats:
         lines.insert(1, "vpush {s16-s31}")
+    stacked = range(REGISTER_PARAMETERS, parameters)
+    above = frame + SAVED_BYTES + 4 * CALLER_SAVED_FLOATS * saves_floats
+    lines += [f"ldr.w {_name(each, real)}, [sp, #{above + 4 * at}]" for at, each in enumerate(stacked)]
     loop_starts = {block.branches_to for block in code.blocks}
     busiest = max(code.blocks, key=lambda block: block.turns)
     for index, block in enumerate(code.blocks):
@@ -52,7 +57,10 @@ def assemble(routine: Function, core: Core) -> Thumb:
         lines.append("vpop {s16-s31}")
     # A return through POP is never predicted.
     lines += ["pop.w {r4-r11, lr}", "bx lr"] if core.mispredict_cycles else ["pop.w {r4-r11, pc}"]
-    return Thumb(lines, 4 * _count(lines), SAVED_BYTES + frame + 4 * FLOAT_LOCALS * bool(routine.floats))
+    stack_bytes = (
+        SAVED_BYTES + frame + 4 * FLOAT_LOCALS * bool(routine.floats) + STACKED_BYTES * bool(stacked)
+    )
+    return Thumb(lines, 4 * _count(lines), stack_bytes)
 
 
 def _count(lines: list[str]) -> int:

@@ -17,13 +17,13 @@ from .dense import dense_variants
 from .depthwise import depthwise_variants, takes_depthwise
 from .float_convolution import float_variants
 from .geometry import POINT, Convolution, describe
+from .outputs import Ending
 from .products import MAC_CYCLES, Filters, Sums, finish, multiply, pair_filters, start_sums, unroll_budget
 from .staging import Bands
 from .unstaged import thin_variants
-from .wide_rows import WideRows
-from .winograd import winograd_variants
+from .wide_rows import WideRows, stages_floats
+from .winograd_forms import winograd_variants
 
-MISS_CYCLES = 0.3  # a byte of staged rows; the arena is behind the cache only in some projects
 BLOCKS = ((4, 1), (3, 1), (2, 2), (1, 3))  # pixels by pairs of filters; eight sums fill the registers
 SMALL_BLOCKS = ((3, 1), (2, 1), (1, 3))
 PIXEL_BANDS = (12, 24)  # for pointwise layers whose rows are no whole number of blocks
@@ -49,7 +49,14 @@ def _is_staged_by_bytes(conv: Convolution) -> bool:
 def convolution_variants(op: Op, target: Target) -> list[Variant]:
     if (conv := describe(op)) is None:
         return []
-    if op.output.dtype.kind == "f":
+    if conv.quantize and not stages_floats(conv):
+        return []
+    # A kernel that knows nothing of a residual does not read it.
+    return [each for each in _variants(conv, target) if not conv.residual or each.read_in_step]
+
+
+def _variants(conv: Convolution, target: Target) -> list[Variant]:
+    if conv.op.output.dtype.kind == "f":
         return float_variants(conv, target)
     if conv.is_depthwise:
         return depthwise_variants(conv, target)
@@ -66,7 +73,7 @@ def convolution_variants(op: Op, target: Target) -> list[Variant]:
             Banded(target, column, filters, count).variant() for count in PIXEL_BANDS if count < pixels
         )
         variants += [replace(variant, rows=Variant.rows) for variant in by_pixels]
-    variants += thin_variants(conv, target)
+    variants += [] if conv.quantize else thin_variants(conv, target)
     return [*variants, *winograd_variants(conv, target, min(variant.cycles for variant in variants))]
 
 
@@ -80,7 +87,7 @@ class Banded:
 
     def __post_init__(self) -> None:
         conv, x, y = self.conv, self.conv.x, self.conv.y
-        self.bands = Bands(y, self.height, x.inputs * conv.channels * conv.item)
+        self.bands = Bands(y, self.height, conv.row_bytes)
         self.staged = WideRows(conv, self.bands.rows)
         self.window = self.staged.window(y.taps, y.dilation)
         is_pointwise = y.taps == x.taps == y.stride == x.stride == 1 and self.staged.copies == 1
@@ -96,7 +103,7 @@ class Banded:
     def variant(self) -> Variant:
         layer = self.conv
         band_bytes = self.height * layer.x.outputs * len(layer.weights) * layer.item
-        return Variant(
+        variant = Variant(
             layer.op,
             lambda: self.build(Layer()),
             {layer.op.input(): self.bands.sweep},
@@ -108,6 +115,7 @@ class Banded:
             weight_bytes=layer.groups * self.filters.block_bytes(2, self.window.steps) * self.filters.pairs,
             overlap_period=ANYWHERE,
         )
+        return layer.outputs.completed(variant)
 
     def _width(self, height: int) -> int:
         """The pixels that blocks run along."""
@@ -115,8 +123,8 @@ class Banded:
 
     def _cycles(self) -> int:
         core, size, passes = self.target.core, self.staged.size, self.filters.pairs / self.block[1]
-        missed_bytes = self.bands.count * passes * size * self.target.chip.data_cache.miss_rate(size)
-        cycles = self.bands.cycles(core, self.staged.stage_routine(), size) + missed_bytes * MISS_CYCLES
+        cycles = self.bands.cycles(core, self.staged.stage_routine(), size)
+        cycles += self.bands.missed_cycles(self.target, size, passes)
         return int(cycles + self.bands.compute_cycles(core, self._compute))
 
     @property
@@ -128,10 +136,10 @@ class Banded:
         stream = self.filters.stream(self.window.taps(self.conv.weights), pairs)
         passes = self.conv.y.outputs * -(-self.conv.x.outputs // pixels)
         weights = layer.constant(stream, "weights", bytes_read=stream.nbytes * passes)
-        bands.write_start(layer, op.input().zero_point, self.staged.size)
+        bands.write_start(layer, self.conv.zero_point, self.staged.size)
         stage = layer.call(self.staged.stage_routine(), bands.count)
         layer.add_code(bands.stage_call(layer, stage, *layer.read_ring(op.input()), self.staged.pitch))
-        arguments = ["scratch", weights, layer.write(op.output)]
+        arguments = ["scratch", weights, self.conv.outputs.arguments(layer)]
         if self.seeds_in_scratch:
             arguments.append(self.seeds)
         layer.add_code(bands.compute_call(layer, self._compute, ", ".join(arguments)))
@@ -141,7 +149,8 @@ class Banded:
         """Filters are the outer loop, so that a band reads each weight from slow memory once."""
         conv, filters, (most, pairs) = self.conv, self.filters, block or self.block
         code = Routine("convolve", unroll_budget(conv.macs * MAC_CYCLES))
-        staged, stream, out = code.source("staged"), code.source("weights"), code.target("out", cold=True)
+        staged, stream = code.source("staged"), code.source("weights")
+        out, ending = conv.outputs.declare(code)
         seeds = code.source("seeds", cold=True) if self.seeds_in_scratch else None
         width, lines = self._width(height), 1 if self.is_flat else height
         line_pitch = conv.y.stride * self.staged.pitch
@@ -152,7 +161,7 @@ class Banded:
                         for blocks, pixels in self._blocks(width, most):
                             with code.repeat(blocks):
                                 sums = start_sums(code, seeds or stream, block_filters, pixels)
-                                self._block(code, staged, stream, out, sums, block_filters)
+                                self._block(code, staged, stream, out, ending, sums, block_filters)
                         code.advance(staged, line_pitch - 2 * width * self.staged.pixel_values)
                     code.advance(staged, -lines * line_pitch)
                     code.advance(out, (block_filters - lines * width * len(conv.weights)) * conv.item)
@@ -169,7 +178,14 @@ class Banded:
         return staging.blocks_of(width, most)
 
     def _block(
-        self, code: Routine, staged: Variable, stream: Variable, out: Variable, sums: Sums, filters: int
+        self,
+        code: Routine,
+        staged: Variable,
+        stream: Variable,
+        out: Variable,
+        ending: Ending,
+        sums: Sums,
+        filters: int,
     ) -> None:
         offset = self.filters.load_offset(code)
 
@@ -182,7 +198,7 @@ class Banded:
         code.advance(stream, 4 * len(sums))
         adding = Accumulation(code, chain(*sums), has_long_sums(self.filters.requantizer))
         self.window.walk(code, staged, step, adding)
-        finish(code, sums, self.filters.closing(adding), filters, stream, out, pixel_bytes)
+        finish(code, sums, self.filters.closing(adding), filters, stream, out, pixel_bytes, ending)
         code.advance(stream, -self.filters.block_bytes(filters, self.window.steps))
         code.advance(staged, 2 * pixels * self.staged.pixel_values)
         code.advance(out, pixels * pixel_bytes)

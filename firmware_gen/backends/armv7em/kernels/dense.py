@@ -13,6 +13,7 @@ from . import staging
 from .any_sums import Accumulation, has_long_sums
 from .geometry import Convolution
 from .products import MAC_CYCLES, Filters, Sums, finish, multiply, start_sums, unroll_budget
+from .quantize import float_converter, stage_floats
 
 PAIRS = 3  # a fourth would leave no registers to load ahead
 TURN_WEIGHT = 100  # a step is short here, so a loop's turn weighs more, and layers often share their code
@@ -20,6 +21,8 @@ TURN_WEIGHT = 100  # a step is short here, so a loop's turn weighs more, and lay
 
 def dense_variants(conv: Convolution, filters: Filters, target: Target) -> list[Variant]:
     source = conv.op.input()
+    if conv.quantize:
+        return [_whole(conv, filters, target, widens_first=True)]
     variants = [_whole(conv, filters, target, widens_first=False)]
     if conv.item == 1:
         variants.append(_whole(conv, filters, target, widens_first=True))
@@ -32,14 +35,20 @@ def dense_variants(conv: Convolution, filters: Filters, target: Target) -> list[
 
 def _whole(dense: Convolution, filters: Filters, target: Target, widens_first: bool) -> Variant:
     """Widening the input once, in scratch memory, saves doing so for each block of filters."""
-    op, size = dense.op, round_up(dense.op.input().nbytes)  # bytes past the end meet zero weights
+    op, size = dense.op, round_up(dense.layer.input().nbytes)  # bytes past the end meet zero weights
+    item = 2 if dense.quantize else dense.item  # floats become halfwords in their own order
+    read_bytes = round_up(2 * dense.channels) if dense.quantize else size << widens_first
     code = Routine("dense", _budget(dense.macs) * (2 if target.weights_in_tcm else 1))
     source, stream = code.source("in", cold=widens_first), code.source("weights")
-    out = code.target("out", cold=True)
+    out, ending = dense.outputs.declare(code)
     if widens_first:
         wide = code.target("wide")
-        staging.widen_quads(code, source, wide, size // 4)
-        code.advance(wide, -2 * size)
+        if dense.quantize:
+            stage_floats(code, float_converter(dense.quantize, code), source, wide, dense.channels)
+            code.advance(wide, -2 * dense.channels)
+        else:
+            staging.widen_quads(code, source, wide, size // 4)
+            code.advance(wide, -2 * size)
         code.fence()
         source = wide
     for count, block in filters.blocks(PAIRS):
@@ -47,19 +56,19 @@ def _whole(dense: Convolution, filters: Filters, target: Target, widens_first: b
             sums = start_sums(code, stream, block, 1)
             code.advance(stream, 4 * len(sums))
             adding = _accumulate(
-                code, sums, source, stream, filters, size << widens_first, widens_first or dense.item == 2
+                code, sums, source, stream, filters, read_bytes, widens_first or dense.item == 2
             )
-            finish(code, sums, filters.closing(adding), block, stream, out, 0)
+            finish(code, sums, filters.closing(adding), block, stream, out, 0, ending)
             code.advance(out, block * dense.item)
 
     def build() -> Layer:
         layer = Layer()
-        weights = layer.constant(filters.stream(word_taps(dense.weights, dense.item), PAIRS), "weights")
-        arguments = f"{layer.read(op.input())}, {weights}, {layer.write(op.output)}"
+        weights = layer.constant(filters.stream(word_taps(dense.weights, item), PAIRS), "weights")
+        arguments = f"{layer.read(op.input())}, {weights}, {dense.outputs.arguments(layer)}"
         layer.add_code(f"{layer.call(code)}({arguments}{', scratch' if widens_first else ''});")
         return layer
 
-    return Variant(
+    variant = Variant(
         op,
         build,
         {op.input(): Sweep(op.input().nbytes)},
@@ -68,6 +77,7 @@ def _whole(dense: Convolution, filters: Filters, target: Target, widens_first: b
         scratch_bytes=2 * size * widens_first,
         overlap_period=ANYWHERE if widens_first else None,
     )
+    return dense.outputs.completed(variant)
 
 
 def _in_pieces(dense: Convolution, filters: Filters, target: Target, height: int, bands: int) -> Variant:

@@ -13,6 +13,7 @@ from . import staging
 from .any_sums import Accumulation, general_requantizer, has_long_sums
 from .geometry import Convolution
 from .one_window import one_window_variants
+from .outputs import Ending
 from .plane_rows import SEGMENT_TAPS, Row, block_pixels, padded_row, whole_row
 from .products import store_items, unroll_budget
 from .requantize import Requantizer, find_requantizer
@@ -90,7 +91,7 @@ class _Planar:
             self.planes * self.plane_bytes,
         )
         cycles = self.bands.cycles(core, self._gather(), scratch_bytes, calls)
-        return Variant(
+        variant = Variant(
             conv.op,
             self._build,
             {conv.op.input(): self.bands.sweep},
@@ -104,6 +105,7 @@ class _Planar:
             if filters == conv.channels
             else None,  # a channel overwrites only itself
         )
+        return conv.outputs.completed(variant)
 
     def _build(self) -> Layer:
         layer, op, bands = Layer(), self.conv.op, self.bands
@@ -115,7 +117,7 @@ class _Planar:
         gather = layer.call(self._gather(), calls * bands.count)
         arguments = (
             f"scratch, {weights} + channel * {multiplier * self.filter_bytes // 4}u, "
-            f"{layer.write(op.output)} + channel * {multiplier}u"
+            + self.conv.outputs.arguments(layer, f" + channel * {multiplier}u")
         )
         bands.write_start(layer, op.input().zero_point - self.centre, self.planes * self.plane_bytes)
         layer.add_code(f"""
@@ -190,14 +192,15 @@ class _Planar:
     def _compute(self, height: int) -> Routine:
         conv, width, filters = self.conv, self.conv.x.outputs, len(self.conv.weights)
         code = Routine("depthwise", self._unroll_budget)
-        plane, stream, out = code.source("plane"), code.source("weights"), code.target("out", cold=True)
+        plane, stream = code.source("plane"), code.source("weights")
+        out, ending = conv.outputs.declare(code)
         line_pitch = conv.y.stride * self.pitch
         with code.repeat(self.planes):
             with code.repeat(filters // conv.channels):
                 with code.repeat(height):
                     for blocks, pixels in staging.blocks_of(width, self.pixels):
                         with code.repeat(blocks):
-                            self._block(code, plane, stream, out, self._row(pixels))
+                            self._block(code, plane, stream, out, ending, self._row(pixels))
                     code.advance(plane, line_pitch - 2 * width * conv.x.stride)
                 code.advance(plane, -height * line_pitch)
                 code.advance(out, (1 - height * width * filters) * conv.item)
@@ -205,7 +208,9 @@ class _Planar:
             code.advance(plane, self.plane_bytes)
         return code
 
-    def _block(self, code: Routine, plane: Variable, stream: Variable, out: Variable, row: Row) -> None:
+    def _block(
+        self, code: Routine, plane: Variable, stream: Variable, out: Variable, ending: Ending, row: Row
+    ) -> None:
         conv, x, y = self.conv, self.conv.x, self.conv.y
         seed = code.do("ldr", stream)
         sums = [code.do("mov", seed) for _ in range(row.pixels)]
@@ -224,6 +229,7 @@ class _Planar:
 
         adding.repeat(y.taps, self.segments * self.segment.taps, add_row)
         results = adding.closed_by(self.requantizer).apply(code, sums, stream)
+        results = ending(results, range(0, len(sums) * pixel_bytes, pixel_bytes))
         store_items(code, results, conv.item, out, 0, pixel_bytes)
         code.advance(stream, -self.filter_bytes)
         code.advance(plane, 2 * len(sums) * x.stride - y.taps * y.dilation * self.pitch)

@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from .....convert.graph.ir import Op
+from .....convert.graph.operators.fused import CHAINS, FROM_FLOAT, FUSED_PARTS
 from ....int8_layers import KINDS, Axis, filter_weights, is_integer_layer, layer_scaling, map_axes
 from ....staircase import Scaling
+from .outputs import Outputs, Residual
 
 POINT = Axis(1, 1)
 
@@ -19,6 +21,31 @@ class Convolution:
     x: Axis
     weights: np.ndarray  # [filter, row, column, channel of its group]
     groups: int
+    residual: Residual | None = None
+
+    @property
+    def layer(self) -> Op:
+        """The operator without the neighbours that are fused into it, for its scales."""
+        return next(part for part in _parts(self.op) if part.kind in KINDS)
+
+    @property
+    def quantize(self) -> Op | None:
+        """If the input is floats, which are quantized as they are staged."""
+        return _parts(self.op)[0] if self.op.form == FROM_FLOAT else None
+
+    @property
+    def outputs(self) -> Outputs:
+        return self.residual or Outputs(self.op.output)
+
+    @property
+    def zero_point(self) -> int:
+        """Of the input."""
+        return self.layer.input().zero_point
+
+    @property
+    def row_bytes(self) -> int:
+        """Of the input."""
+        return self.x.inputs * self.channels * self.op.input().dtype.itemsize
 
     @property
     def group_channels(self) -> int:
@@ -52,11 +79,15 @@ class Convolution:
 
     @cached_property
     def scaling(self) -> Scaling:
-        return layer_scaling(self.op, self.weights)
+        return layer_scaling(self.layer, self.weights)
 
     def transposed(self) -> "Convolution":
         """The same bytes seen the other way, which is right only if one axis is a point."""
         return replace(self, y=self.x, x=self.y, weights=self.weights.swapaxes(1, 2))
+
+
+def _parts(op: Op) -> list[Op]:
+    return op.options[FUSED_PARTS] if op.form in CHAINS else [op]
 
 
 def _is_float_layer(op: Op) -> bool:
@@ -67,6 +98,8 @@ def _is_float_layer(op: Op) -> bool:
 
 def describe(op: Op) -> Convolution | None:
     """None if the generated kernels do not take the layer."""
+    if op.form in CHAINS:
+        return _describe_chain(op)
     if not is_integer_layer(op) and not _is_float_layer(op):
         return None
     weights = filter_weights(op)
@@ -83,6 +116,15 @@ def describe(op: Op) -> Convolution | None:
             return None
         conv = replace(conv, y=Axis(batch * y.inputs, batch * y.inputs))
     return _flattened(conv)
+
+
+def _describe_chain(op: Op) -> Convolution | None:
+    first, *_, last = _parts(op)
+    if op.form == FROM_FLOAT:
+        conv = describe(last)
+        return conv and replace(conv, op=op)
+    conv, residual = describe(first), Residual.of(last, op.input(3))
+    return replace(conv, op=op, residual=residual) if conv and residual else None
 
 
 def _without_idle_taps(axis: Axis) -> tuple[Axis, slice]:

@@ -16,6 +16,7 @@ from ....staircase import Scaling
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from .any_sums import Accumulation, general_requantizer
+from .outputs import Ending, unchanged
 from .requantize import PACKED_BITS, Requantizer, find_requantizer, uniform_requantizer
 
 Sums = list[list[Variable]]  # [filter][pixel]
@@ -146,7 +147,14 @@ def multiply(
 
 
 def finish(
-    code: Routine, sums: Sums, filters: Filters, count: int, stream: Variable, out: Variable, pixel_bytes: int
+    code: Routine,
+    sums: Sums,
+    filters: Filters,
+    count: int,
+    stream: Variable,
+    out: Variable,
+    pixel_bytes: int,
+    ending: Ending = unchanged,
 ) -> None:
     """Requantize and store `count` filters. Pairs go out in one store where they are aligned."""
     requantizer, item = filters.requantizer, filters.requantizer.clamp.bits // 8
@@ -156,21 +164,24 @@ def finish(
         gain = PACKED_BITS if filters.packed and lane % 2 else 0
         return requantizer.apply_loaded(code, totals, parameters(lane % 2 if filters.uniform else lane), gain)
 
-    for first in range(0, count, 2):
-        low_sums, high_sums = sums[first : first + 2]
-        if filters.packed and first + 1 < count:
-            high_sums = [code.do("sub", high, low) for high, low in zip(high_sums, low_sums, strict=True)]
-        low = requantized(first, low_sums)
-        if filters.per_group % 2:
-            store_items(code, low, item, out, first * item, pixel_bytes)
-            if first + 1 < count:
-                store_items(
-                    code, requantized(first + 1, high_sums), item, out, (first + 1) * item, pixel_bytes
-                )
-            continue
-        for pixel, (pair, second) in enumerate(zip(low, requantized(first + 1, high_sums), strict=True)):
-            code.update(pair, "bfi" if item == 1 else "pkhbt", pair, second, n=8)
-            code.store("strh" if item == 1 else "str", pair, out, first * item + pixel * pixel_bytes)
+    # An ending has constants to load, so it takes the whole block at once.
+    pixels, batch = len(sums[0]), 2 if ending is unchanged else count
+    for start in range(0, count, batch):
+        lanes, values = range(start, min(start + batch, count)), []
+        for first in lanes[::2]:
+            low_sums, high_sums = sums[first : first + 2]
+            if filters.packed and first + 1 < count:
+                high_sums = [code.do("sub", high, low) for high, low in zip(high_sums, low_sums, strict=True)]
+            values += requantized(first, low_sums)
+            values += requantized(first + 1, high_sums) if first + 1 < count else []
+        offsets = [lane * item + pixel * pixel_bytes for lane in lanes for pixel in range(pixels)]
+        values = ending(values, offsets)
+        for at, (value, offset) in enumerate(zip(values, offsets, strict=True)):
+            if filters.per_group % 2:
+                code.store("strb" if item == 1 else "strh", value, out, offset)
+            elif at // pixels % 2 == 0:
+                code.update(value, "bfi" if item == 1 else "pkhbt", value, values[at + pixels], n=8)
+                code.store("strh" if item == 1 else "str", value, out, offset)
     code.advance(stream, filters.parameter_bytes(count))
 
 

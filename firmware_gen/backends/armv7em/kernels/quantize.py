@@ -1,6 +1,6 @@
 """QUANTIZE to int8, from floats or from int16."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,6 +24,8 @@ SMALLEST_REST = 2.0**-28  # of the leading part: a fused sum is then exact in do
 
 Convert = Callable[[Variable, int], list[Variable]]  # so many values at a pointer
 Prepare = Callable[[Routine], Convert]  # loads the constants
+# The offset of each copy of some halfwords, and 1 if it starts in mid-word, or None if that varies.
+Places = Sequence[tuple[int, int | None]]
 
 
 def quantize_variants(op: Op, target: Target) -> list[Variant]:
@@ -64,6 +66,40 @@ def _routine(prepare: Prepare, size: int, item: int) -> Routine:
     return code
 
 
+def float_converter(op: Op, code: Routine) -> Convert:
+    """For a QUANTIZE of floats whose scale `split_reciprocal` takes."""
+    prepare = _from_floats(op)
+    assert prepare is not None
+    return prepare(code)
+
+
+def stage_floats(
+    code: Routine,
+    convert: Convert,
+    source: Variable,
+    target: Variable,
+    count: int,
+    places: Places = ((0, 0),),
+) -> None:
+    """Quantize so many floats to halfwords. Both pointers move on."""
+    for blocks, together in staging.blocks_of(count, TOGETHER):
+        with code.repeat(blocks):
+            store_halfwords(code, convert(source, together), target, places)
+            code.advance(source, 4 * together)
+            code.advance(target, 2 * together)
+
+
+def store_halfwords(code: Routine, values: list[Variable], target: Variable, places: Places) -> None:
+    """Two at a time, where they are known to share a word."""
+    for offset, parity in places:
+        pairs = range(0) if parity is None else range(parity, len(values) - 1, 2)
+        for at, value in enumerate(values):
+            if at in pairs:
+                code.store("str", code.do("pkhbt", value, values[at + 1]), target, offset + 2 * at)
+            elif at - 1 not in pairs:
+                code.store("strh", value, target, offset + 2 * at)
+
+
 def _from_halfwords(op: Op) -> Prepare | None:
     scaling = Scaling.of_one(quantize_requantization(op), -op.input().zero_point, -(1 << 15), (1 << 15) - 1)
     if (requantizer := find_requantizer(scaling)) is None:
@@ -84,7 +120,7 @@ def _from_halfwords(op: Op) -> Prepare | None:
 
 def _from_floats(op: Op) -> Prepare | None:
     """Twice the quotient, cut to a whole number n, rounds halves away from zero as (n + (n >= 0)) >> 1."""
-    if (parts := split_reciprocal(op.output.scale, most_steps=256)) is None:
+    if (parts := split_reciprocal(op.output.scale)) is None:
         return None
     high, low = 2 * TOGETHER, 2 * TOGETHER + 1  # their registers, after the values' and the results'
 
@@ -112,7 +148,7 @@ def _from_floats(op: Op) -> Prepare | None:
     return prepare
 
 
-def split_reciprocal(scale: float, most_steps: int) -> tuple[float, float] | None:
+def split_reciprocal(scale: float, most_steps: int = 256) -> tuple[float, float] | None:
     """(high, low) such that fma(x, high, x * low) rounds as x / scale does, up to so many steps.
 
     Both rise with x, so they agree everywhere if they agree around each step. Neither part is negative, so an

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from .....convert.graph.ir import Op
+from .....convert.graph.operators.fused import SHARED_VECTOR
 from ....int8_layers import Axis, filter_weights, layer_scaling
 from ....layer import Layer, Sweep, Variant, round_up
 from ....targets.target import Target
@@ -15,13 +16,14 @@ from .staging import candidate_heights
 
 def takes_shared_vector(op: Op) -> bool:
     weights = filter_weights(op)
-    return bool(op.optional_input(3) and pair_filters(weights, layer_scaling(op, weights), groups=1))
+    return bool(op.form == SHARED_VECTOR and pair_filters(weights, layer_scaling(op, weights), groups=1))
 
 
 def shared_vector_variants(op: Op, target: Target) -> list[Variant]:
     """For the operators of `passes.points`, whose fourth input is the vector."""
-    if (vector := op.optional_input(3)) is None:
+    if op.form != SHARED_VECTOR:
         return []
+    vector = op.input(3)
     weights, (points, depth) = filter_weights(op), op.input().shape
     if (filters := pair_filters(weights, layer_scaling(op, weights), groups=1)) is None:
         return []

@@ -7,6 +7,7 @@ import numpy as np
 from ....int8_layers import Axis
 from ....layer import Layer, Sweep
 from ....targets.pipeline import Core
+from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 
@@ -14,6 +15,7 @@ QUAD_ORDER = (0, 2, 1, 3)  # the order in which two SXTB16 take the bytes of a w
 STAGE_BUDGET = 160
 BAND_CYCLES = 25  # of the C around a band's routines
 STAGE_CALL_CYCLES = 20  # of stage_rows()
+MISS_CYCLES = 0.3  # a byte of staged rows; the arena is behind the cache only in some projects
 SECOND_ROUTINE_COST = 1.01  # what a shorter last band is charged for its code
 
 _STAGE_ROWS = """
@@ -41,6 +43,7 @@ class Bands:
         self.axis, self.height, self.row_bytes = axis, height, row_bytes
         self.count = -(-axis.outputs // height)
         self.last_height = axis.outputs - (self.count - 1) * height
+        self._are_alike = self.count == 1 or self.last_height == height
         self.rows = axis.span(height)
         # Rows that only a shorter last band would read matter where a transform mixes them with the others.
         reached = axis.span(self.count * height if mixes_rows else axis.outputs)
@@ -59,7 +62,7 @@ class Bands:
             fill = layer.call(fill_routine(zero_point, scratch_bytes // 4), min(self.count, 2))
             layer.add_code(f"if (first < 0 || first + {self.rows} > {self.axis.inputs}) {fill}(scratch);")
 
-    def cycles(self, core: Core, stage: Routine, scratch_bytes: int, calls: int = 1) -> float:
+    def cycles(self, core: Core, stage: Routine, scratch_bytes: int, calls: float = 1) -> float:
         """Of all the staging, where each band calls `stage` so many times."""
         first_rows = np.arange(self.count) * self.height * self.axis.stride - self.axis.pad
         present = np.minimum(first_rows + self.rows, self.axis.inputs) - np.maximum(first_rows, 0)
@@ -67,23 +70,39 @@ class Bands:
         each = stage.cycles(core, max(round(present.mean()), 1)) + STAGE_CALL_CYCLES
         return fills + self.count * (BAND_CYCLES + calls * each)
 
-    def compute_cycles(self, core: Core, routine_for: Callable[[int], Routine]) -> float:
-        usual = routine_for(self.height).cycles(core)
-        if self.last_height == self.height:
-            return self.count * usual
-        return ((self.count - 1) * usual + routine_for(self.last_height).cycles(core)) * SECOND_ROUTINE_COST
+    def missed_cycles(self, target: Target, scratch_bytes: int, passes: float) -> float:
+        """Where each band passes so many times over staged rows that outgrow the cache."""
+        missed_bytes = self.count * passes * scratch_bytes * target.chip.data_cache.miss_rate(scratch_bytes)
+        return missed_bytes * MISS_CYCLES
 
-    def stage_call(self, layer: Layer, stage: str, source: str, ring: str, pitch: int) -> str:
+    def compute_cycles(self, core: Core, routine_for: Callable[[int], Routine]) -> float:
+        last = routine_for(self.last_height).cycles(core)
+        if self._are_alike:
+            return self.count * last
+        return ((self.count - 1) * routine_for(self.height).cycles(core) + last) * SECOND_ROUTINE_COST
+
+    def stage_call(
+        self,
+        layer: Layer,
+        stage: str,
+        source: str,
+        ring: str,
+        pitch: int,
+        part: range | None = None,
+        to: int = 0,
+    ) -> str:
+        """For the band's rows, or a `part` of them, which go so many bytes into the scratch memory."""
         layer.require("stage_rows", _STAGE_ROWS)
-        rows = f"{self.row_bytes}, {self.axis.inputs}, first, first + {self.rows}"
-        return f"stage_rows({stage}, (const int8_t *)({source}), {ring}, {rows}, scratch, {pitch});"
+        part = part or range(self.rows)
+        rows = f"{self.row_bytes}, {self.axis.inputs}, first + {part.start}, first + {part.stop}"
+        return f"stage_rows({stage}, (const int8_t *)({source}), {ring}, {rows}, scratch + {to}, {pitch});"
 
     def compute_call(
         self, layer: Layer, routine_for: Callable[[int], Routine], arguments: str, calls: int = 1
     ) -> str:
         """Call the routine for this band's height, which only the last band can have less of."""
-        if self.last_height == self.height:
-            return f"{layer.call(routine_for(self.height), calls * self.count)}({arguments});"
+        if self._are_alike:
+            return f"{layer.call(routine_for(self.last_height), calls * self.count)}({arguments});"
         usual = layer.call(routine_for(self.height), calls * (self.count - 1))
         last = layer.call(routine_for(self.last_height), calls)
         return f"if (band < {self.count - 1}) {usual}({arguments}); else {last}({arguments});"

@@ -31,6 +31,15 @@ class Transforms:
     factors: tuple[int, ...]
     gain: int
 
+    @property
+    def distinct_factors(self) -> list[int]:
+        """Those of zero and infinity, then one for each pair of points."""
+        return [*self.factors[:2], *self.factors[2::2]]
+
+    def growth(self) -> tuple[int, int]:
+        """How many times larger a transformed input, and a transformed weight, can be."""
+        return int(abs(self.inputs).sum(1).max()), int(abs(self.weights).sum(1).max())
+
 
 @cache
 def transforms(outputs: int, taps: int) -> Transforms:
@@ -59,33 +68,71 @@ def transform_halves(
     code: Routine,
     matrix: np.ndarray,
     values: Sequence[Variable],
-    bias: int,
+    biases: int | Sequence[int],
     put: Callable[[int, Variable], None],
+    as_numbers: bool = False,
 ) -> None:
     """Apply a matrix of `Transforms` to two halfwords at once, with plain 32-bit arithmetic.
 
-    Each value is low + bias + 65536 * high as a number. A result is made with a bias of 0x8000, which keeps a
-    negative low half from borrowing, and flipping that bit then leaves two signed halfwords.
+    Each value is low + its bias + 65536 * high as a number. A result is made with a bias of 0x8000, which
+    keeps a negative low half from borrowing, and flipping that bit then leaves two signed halfwords.
+    Results `as_numbers` have no bias, and are for another transform to take.
     """
-
-    def constant(row: int) -> int:
-        return LOW_SIGN - bias * int(matrix[row].sum())
+    constants = (0 if as_numbers else LOW_SIGN) - (matrix * np.asarray(biases)).sum(1)
 
     def part(row: int, columns: slice) -> list[tuple[int, Variable]]:
         return list(zip(matrix[row, columns].tolist(), values[columns], strict=True))
 
+    def finish(row: int, total: Variable) -> None:
+        put(row, total if as_numbers else code.do("eor_n", total, n=LOW_SIGN))
+
     for row in (0, 1):
-        total = code.add_number(combine(code, part(row, slice(None))), constant(row))
-        put(row, code.do("eor_n", total, n=LOW_SIGN))
+        finish(row, code.add_number(combine(code, part(row, slice(None))), int(constants[row])))
     for row in range(2, len(matrix), 2):
-        plus, minus = constant(row), constant(row + 1)
+        plus, minus = constants[row : row + 2].tolist()
         even = code.add_number(combine(code, part(row, slice(0, None, 2))), (plus + minus) // 2)
         odd_terms = part(row, slice(1, None, 2))
         common = 1 if plus != minus else int(np.gcd.reduce(matrix[row, 1::2]))
         odd = combine(code, [(factor // common, value) for factor, value in odd_terms])
         odd = code.add_number(odd, (plus - minus) // 2)
         for index, sign in ((row, 1), (row + 1, -1)):
-            put(index, code.do("eor_n", combine(code, [(1, even), (sign * common, odd)]), n=LOW_SIGN))
+            finish(index, combine(code, [(1, even), (sign * common, odd)]))
+
+
+def transform_products(
+    code: Routine,
+    matrices: Transforms,
+    product: Callable[[int], Variable],
+    factor: Callable[[int], Variable],
+    count: int,
+    seed: Callable[[], Variable] | None = None,
+) -> list[Variable]:
+    """The first `count` outputs, from each point's product. `factor` gives one of `distinct_factors`.
+
+    The points 1 and -1 reach each output once, and so carry the seed.
+    """
+    points, height = matrices.outputs.shape
+    totals: list[Variable] = []
+    for point in range(2, points, 2):
+        plus, minus = product(point), product(point + 1)
+        parts = [code.do("add", plus, minus), code.do("sub", plus, minus)]
+        start = seed() if seed and not totals else None
+        if matrices.factors[point] == 1:
+            parts = [code.do("add", part, start) if start else part for part in parts]
+        else:
+            scale = factor(1 + point // 2)
+            parts = [code.do("mla", x, scale, start) if start else code.do("mul", x, scale) for x in parts]
+        if totals:
+            weights = matrices.outputs[point].tolist()
+            totals = [combine(code, [(1, totals[at]), (weights[at], parts[at % 2])]) for at in range(count)]
+        else:
+            totals = [parts[at % 2] for at in range(count)]
+    for point, at in ((0, 0), (1, height - 1)):
+        if at < count and (small := matrices.factors[point]).bit_count() == 1:
+            totals[at] = combine(code, [(1, totals[at]), (small, product(point))])
+        elif at < count:
+            totals[at] = code.do("mla", product(point), factor(point), totals[at])
+    return totals
 
 
 def combine(code: Routine, terms: Terms) -> Variable:

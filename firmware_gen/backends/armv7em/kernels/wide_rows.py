@@ -11,6 +11,13 @@ from ..asm.statements import Variable
 from . import staging
 from .any_sums import Accumulation
 from .geometry import Convolution
+from .quantize import Convert, Places, float_converter, split_reciprocal, stage_floats, store_halfwords
+
+
+def stages_floats(conv: Convolution) -> bool:
+    """Whether the QUANTIZE that is fused into the layer can be done as its rows are staged."""
+    is_gapless = conv.groups == 1 and WideRows(conv, 1).depth == conv.channels
+    return is_gapless and split_reciprocal(conv.layer.input().scale) is not None
 
 
 class WideRows:
@@ -28,7 +35,7 @@ class WideRows:
         has_gaps = conv.groups > 1 or (y if self.is_column else x).dilation > 1
         self.depth = round_up(conv.group_channels, 2 if has_gaps else 1)  # staged values of a group
         self.channels = conv.groups * self.depth
-        self.in_quads = conv.item == 1 and conv.group_channels % 4 == 0
+        self.in_quads = conv.item == 1 and conv.group_channels % 4 == 0 and not conv.quantize
         self.row_values = x.span(x.outputs) * self.channels
         self.pixel_values = (y if self.is_column else x).stride * self.channels
         self.copies = 1 + self.pixel_values % 2
@@ -59,9 +66,12 @@ class WideRows:
         conv, x = self.conv, self.conv.x
         before = min(x.pad, x.span(x.outputs))
         present = min(x.inputs, x.span(x.outputs) - before)
-        zero = staging.zero_pair(code, conv.op.input().zero_point)
+        zero = staging.zero_pair(code, conv.zero_point)
+        convert = conv.quantize and float_converter(conv.quantize, code)
         with code.repeat(rows):
-            if self.channels % 2 == 0:
+            if convert:
+                self._stage_floats(code, convert, source, target, zero, before, present)
+            elif self.channels % 2 == 0:
                 self._stage_pixels(code, source, target, zero, before, present)
             elif self.is_column:
                 self._stage_halfwords(code, source, target)
@@ -104,6 +114,35 @@ class WideRows:
                     code.advance(target, 4)
         pad(conv.x.span(conv.x.outputs) - before - present)
         code.advance(source, (conv.x.inputs - present) * conv.channels * item)
+
+    def _stage_floats(
+        self,
+        code: Routine,
+        convert: Convert,
+        source: Variable,
+        target: Variable,
+        zero: Variable,
+        before: int,
+        present: int,
+    ) -> None:
+        """The second copy's first value lands at the end of the first copy, which is written later."""
+        x, channels = self.conv.x, self.channels
+
+        def places(pixel: int) -> Places:
+            starts = [copy * (self.copy_offset - 2) for copy in range(self.copies)]
+            return [(at, None if self.pitch % 4 else (at // 2 + pixel * channels) % 2) for at in starts]
+
+        def pad(first: int, end: int) -> None:
+            for count, together in staging.blocks_of((end - first) * channels, 4):
+                with code.repeat(count):
+                    store_halfwords(code, [zero] * together, target, places(first))
+                    code.advance(target, 2 * together)
+
+        pad(0, before)
+        stage_floats(code, convert, source, target, present * channels, places(before))
+        pad(before + present, x.span(x.outputs))
+        code.advance(source, 4 * (x.inputs - present) * channels)
+        code.advance(target, self.pitch - 2 * self.row_values)
 
     def _stage_halfwords(self, code: Routine, source: Variable, target: Variable) -> None:
         with code.repeat(self.channels):
