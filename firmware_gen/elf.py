@@ -24,6 +24,7 @@ class Section:
     is_code: bool
     is_writable: bool
     is_zeros: bool
+    alignment: int
 
 
 def sections(elf: bytes | Path) -> list[Section]:
@@ -38,6 +39,7 @@ def sections(elf: bytes | Path) -> list[Section]:
             bool(section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR),
             bool(section["sh_flags"] & SH_FLAGS.SHF_WRITE),
             section["sh_type"] == "SHT_NOBITS",
+            section["sh_addralign"],
         )
         for section in parsed.iter_sections()
         if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_size"]

@@ -85,7 +85,7 @@ def build_firmware(
         objects += workspace.compile(start_up.sources(placement), ["-Os"])
         stored = (part.size for path in objects for part in sections(path) if not part.is_zeros)
         _check_image_size(graph, spec, space, sum(round_up(size, 8) for size in stored) + RUNTIME_BYTES)
-        elf = workspace.link(objects, linker_script(placement, regions, _stack_bytes(program)))
+        elf = workspace.link(objects, linker_script(placement, of_model, regions, _stack_bytes(program)))
 
     elf = start_up.finish(elf, placement)
     return Firmware(flatten(elf, space.start), elf, spec, model, placement, regions)

@@ -155,6 +155,25 @@ def test_a_large_arena_runs_where_it_is_placed(side, region):
     assert printed_numbers(firmware, 1, timed=False) == [expected_sum(graph)]
 
 
+def test_the_applications_sections_take_no_room_that_was_planned_for_the_model():
+    """Whatever its files and sections are called, and however they are aligned."""
+    graph = dense_graph(64, 64)
+    main = SUM + "uint32_t extra(void);\nint main(void) { print_number(answer() + extra()); }"
+    alone = c_firmware(main + "uint32_t extra(void) { return 0; }", graph)
+    weights = max(
+        (item for item in alone.placement.regions if item.kind is Kind.WEIGHTS), key=lambda x: x.size
+    )
+    extra = f"""
+    __attribute__((section("{weights.name}"))) const char table[700 * 1024] = {{1}};
+    __attribute__((aligned(1024))) volatile char flag, other;
+    unsigned extra(void) {{ return table[flag + other]; }}
+    """
+    firmware = c_firmware(main, graph, more={"model_extra.c": extra})
+    assert printed_numbers(firmware, 1, timed=False) == [expected_sum(graph) + 1]
+    assert firmware.placement.copied_bytes == alone.placement.copied_bytes
+    assert 1024 < firmware.memory["SRAM_OC"] <= firmware.placement.bytes_in(Region.OCRAM)
+
+
 def test_a_small_constant_of_the_model_leaves_those_of_start_up_in_flash():
     builder = GraphBuilder(0)
     builder.binary("SQUARED_DIFFERENCE", builder.input((1, 4, 32)), builder.constant((32,)))

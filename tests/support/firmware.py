@@ -42,9 +42,9 @@ def eiq_firmware(graph, board=EVK, **options):
     return build_firmware(graph, application(graph), board, **options)
 
 
-def c_firmware(source, graph=None, board=EVK, **options):
-    """`source` holds main(), and may use the registers by name."""
-    files = chip_headers(board.chip, board.uart, {}) | {"main.c": PRELUDE + source}
+def c_firmware(source, graph=None, board=EVK, more=None, **options):
+    """`source` holds main(), and may use the registers by name. `more` are other files."""
+    files = chip_headers(board.chip, board.uart, {}) | {"main.c": PRELUDE + source} | (more or {})
     return build_firmware(graph or dense_graph(), lambda _: files, board, profile=False, **options)
 
 
