@@ -183,7 +183,8 @@ def powers(actual: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
 
 
 def decibels(signal: float, error: float) -> float:
+    if error == 0:
+        return MAX_DB
     with np.errstate(all="ignore"):
-        return float(
-            np.clip(np.nan_to_num(10 * np.log10(np.divide(signal, error)), nan=MAX_DB), -MAX_DB, MAX_DB)
-        )
+        ratio = 10 * np.log10(np.divide(signal, error))
+    return float(np.clip(np.nan_to_num(ratio, nan=-MAX_DB), -MAX_DB, MAX_DB))

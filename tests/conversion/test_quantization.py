@@ -7,7 +7,7 @@ import pytest
 from edgesmith.common.data import wrap_arrays
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.common.preprocessing import Preprocessing
-from edgesmith.convert.accuracy import agreement
+from edgesmith.convert.accuracy import agreement, decibels
 from edgesmith.convert.building import BOOL, FLOAT32, constant, integers
 from edgesmith.convert.conversion import convert_model
 from edgesmith.convert.graph.ir import Graph, Op, Quantization, Tensor
@@ -275,3 +275,10 @@ def test_a_pinned_softmax_is_compared_at_its_scores_in_both_forms():
     calibrated = quantizer.quantize_graph(graph, Samples(wrap_arrays([model.samples()]), graph))
     forms = (calibrated.graph, calibrated.quantized.graph)
     assert [compared_tensors(form)[1] for form in forms] == [[True], [True]]
+
+
+@pytest.mark.parametrize(
+    ("signal", "error", "expected"), [(100, 1, 20), (0, 0, 99), (1, 0, 99), (0, 1, -99), (1, np.nan, -99)]
+)
+def test_an_error_that_is_not_a_number_is_the_worst_signal(signal, error, expected):
+    assert decibels(signal, error) == expected
