@@ -19,6 +19,7 @@ from .staging import Bands
 
 BLOCKS = ((4, 6), (6, 4), (4, 4), (2, 10), (1, 16))  # pixels by filters
 DEPTHWISE_BLOCKS = ((8, 2), (7, 2), (4, 4), (1, 8))
+WIDE_RUN, BLOCK_PERIOD = 48, 12  # pixels; wider runs that leave the same rest suit the same block
 MAC_CYCLES = 1.3  # a first guess, from which the layer's budget of code follows
 TAP_INSTRUCTIONS = 32  # about, in a block
 MOST_STRAIGHT_TAPS = 16
@@ -26,7 +27,8 @@ MOST_STRAIGHT_TAPS = 16
 
 def float_variants(conv: Convolution, target: Target) -> list[Variant]:
     heights = staging.candidate_heights(conv.y.outputs, is_column=conv.x.outputs == 1)
-    return [_Blocked(target, conv, height).variant() for height in heights]
+    best_blocks: dict[int, tuple[int, int]] = {}
+    return [_Blocked(target, conv, height, best_blocks).variant() for height in heights]
 
 
 @dataclass
@@ -36,6 +38,7 @@ class _Blocked:
     target: Target
     conv: Convolution
     height: int
+    best_blocks: dict[int, tuple[int, int]]  # by width; the heights of a layer share the search
 
     def __post_init__(self) -> None:
         conv, x, y = self.conv, self.conv.x, self.conv.y
@@ -49,11 +52,18 @@ class _Blocked:
         self.by_channel = conv.is_depthwise and len(conv.weights) == conv.channels
         self.groups = 1 if self.by_channel else conv.groups
         self.per_group = len(conv.weights) // self.groups
+        width = self._width(self.height)
+        like_width = min(width, WIDE_RUN + width % BLOCK_PERIOD)
+        if like_width not in self.best_blocks:
+            self.best_blocks[like_width] = self._best_block(width)
+        self.block = self.best_blocks[like_width]
+
+    def _best_block(self, width: int) -> tuple[int, int]:
         blocks = {
-            (min(pixels, self._width(self.height)), min(filters, self.per_group)): None
+            (min(pixels, width), min(filters, self.per_group)): None
             for pixels, filters in (DEPTHWISE_BLOCKS if self.by_channel else BLOCKS)
         }
-        self.block = min(blocks, key=lambda block: self._compute(self.height, block).cycles(self.target.core))
+        return min(blocks, key=lambda block: self._compute(self.height, block).cycles(self.target.core))
 
     def _width(self, height: int) -> int:
         return self.conv.x.outputs * (height if self.is_flat else 1)
