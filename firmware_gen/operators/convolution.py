@@ -1,4 +1,4 @@
-"""Convolutions and dense layers of any type: each window is staged as a vector, then multiplied."""
+"""Batches of convolutions, and what else no kernel takes: each window is staged, then multiplied."""
 
 from collections.abc import Iterator
 
@@ -39,9 +39,6 @@ def _store(op: Op, layer: Layer, product: Product, filters: int, first: str = "0
 
 
 def _by_rows(op: Op, axis: int) -> list[int] | None:
-    if op.kind == "CONV_2D":
-        rows, _ = windows(op)
-        return [0] if axis == 1 and rows.taps == rows.stride == 1 else None
     return [0] if op.input().shape[:-1] == op.output.shape[:-1] else None
 
 
@@ -63,7 +60,7 @@ def fully_connected(op: Op, layer: Layer) -> None:
     layer.in_place = True  # a row is staged before it is overwritten
 
 
-@lowering("CONV_2D", by_rows=_by_rows)
+@lowering("CONV_2D")
 def conv_2d(op: Op, layer: Layer) -> None:
     groups = op.input().shape[3] // op.input(1).shape[3]
     _convolve(op, layer, _product(op, layer, groups), groups)

@@ -11,7 +11,7 @@ from ...convert.graph.operators.conversions import quantize_requantization
 from ...convert.graph.operators.definition import DEFINITIONS, is_quantized
 from ...convert.graph.operators.fused import TABLE
 from ...convert.graph.operators.weighted import reach
-from ...convert.graph.requantization import activation_range, addition, adds_plainly, quantized_range
+from ...convert.graph.requantization import addition, quantized_range
 from ..emit import c_literal
 from ..layer import Layer
 from ..lowering import lowering
@@ -49,9 +49,6 @@ _GENERIC = {
     "SIGN": "({0} > 0) - ({0} < 0)",
 }
 _FLOAT = {
-    "ADD": "{0} + {1}",
-    "SUB": "{0} - {1}",
-    "MUL": "{0} * {1}",
     "DIV": "{0} / {1}",
     "SQUARED_DIFFERENCE": "({0} - {1}) * ({0} - {1})",
     "FLOOR_DIV": "floor_double((double){0} / {1})",
@@ -110,10 +107,8 @@ def elementwise(op: Op, layer: Layer) -> None:
         compute = _GENERIC[op.kind].format
         if op.kind in arithmetic.COMPARISONS and op.input().dtype == np.int8:
             sources = [_comparable(op, layer, index) for index in (0, 1)]
-    elif op.kind in ("ADD", "SUB") and adds_plainly(op):
-        compute = clamped("{} + {}" if op.kind == "ADD" else "{} - {}", *activation_range(op)).format
-    elif op.kind in ("ADD", "SUB", "SQUARED_DIFFERENCE") and is_quantized(op.output):
-        sources, compute = [_addend(op, layer, index) for index in (0, 1)], _sum(op, layer)
+    elif op.kind == "SQUARED_DIFFERENCE" and is_quantized(op.output):
+        sources, compute = [_addend(op, layer, index) for index in (0, 1)], _squared_difference(op, layer)
     elif is_quantized(op.output):
         sources = [Source(s.tensor, lambda x, tensor=s.tensor: centred(x, tensor)) for s in sources]
         compute = _quantized(op, layer)
@@ -167,27 +162,21 @@ def _addend(op: Op, layer: Layer, index: int) -> Source:
     if tensor.dtype == np.int8 and tensor.size >= _TABLE_PAYS_FROM:
         table = layer.constant(plan.scaled(index, every_value(tensor.dtype)).astype(np.int32))
         return Source(tensor, lambda x: f"{table}[(uint8_t){x}]")
-    # -2**30 is the one value at this bound, and doubling it still fits.
-    bound = min(reach(tensor) * gain, (1 << 30) - 1)
+    bound = reach(tensor) * gain
     return Source(tensor, lambda x: multiplied(layer, f"{centred(x, tensor)} * {gain}", multiplier, bound))
 
 
-def _sum(op: Op, layer: Layer) -> Expression:
+def _squared_difference(op: Op, layer: Layer) -> Expression:
     plan, a, b = addition(op), op.input(0), op.input(1)
     spread = (reach(a) * a.scale + reach(b) * b.scale) / (2 * max(a.scale, b.scale))
     bound = int(spread * (1 << plan.left_shift)) + 2
-    if op.kind == "SQUARED_DIFFERENCE":
-        return lambda x, y: requantized(layer, f"({x} - {y}) * ({x} - {y})", plan.output, bound**2)
-    return lambda x, y: requantized(layer, f"{x} {'+' if op.kind == 'ADD' else '-'} {y}", plan.output, bound)
+    return lambda x, y: requantized(layer, f"({x} - {y}) * ({x} - {y})", plan.output, bound**2)
 
 
 def _quantized(op: Op, layer: Layer) -> Expression:
     """On values whose zero points have been taken off."""
     bound = reach(op.input())
     match op.kind:
-        case "MUL":
-            scale = arithmetic.product_requantization(op)
-            return lambda a, b: requantized(layer, f"{a} * {b}", scale, bound * reach(op.input(1)))
         case "DIV":
             scale = arithmetic.quotient_requantization(op)
             factors = f"{scale.multiplier.mantissa}, {scale.multiplier.shift}"

@@ -14,13 +14,9 @@ from .scaling import centred, finisher
 
 
 def _over_windows(
-    op: Op,
-    layer: Layer,
-    start: tuple[str, str],
-    step: Callable[[str, str], str],
-    end: Callable[[str, str], str],
+    op: Op, layer: Layer, held_as: str, step: Callable[[str, str], str], end: Callable[[str, str], str]
 ) -> None:
-    """`start` is a sum's type and first value. `step` and `end` get its name and its channel, and give C."""
+    """`held_as` is a sum's type. `step` and `end` get its name and its channel, and give C."""
     source, (rows, columns), element = op.input(), windows(op), c_type(op.output.dtype)
 
     def channels(indices: list[str]) -> Iterator[str]:
@@ -28,7 +24,7 @@ def _over_windows(
         position = f"(top + ky * {rows.dilation}) * {columns.size} + left + kx * {columns.dilation}"
         tap = [f"const {element} *const x = image + ({position}) * {source.shape[3]};"]
         tap += [f"{total} = {step(total, channel)};" for total, channel in sums]
-        yield f"{start[0]} {', '.join(f'{total} = {start[1]}' for total, _ in sums)};"
+        yield f"{held_as} {', '.join(f'{total} = 0' for total, _ in sums)};"
         yield loop("ky", "top_end", loop("kx", "left_end", *tap, start="left_first"), start="top_first")
         yield from (f"y[{channel}] = ({element})({end(total, channel)});" for total, channel in sums)
 
@@ -79,7 +75,7 @@ def plain_depthwise(op: Op, layer: Layer) -> None:
     _over_windows(
         op,
         layer,
-        (held_as, "0"),
+        held_as,
         lambda total, channel: step.format(total, *factors(channel)),
         lambda total, channel: finish(biased.format(total, f"{offsets}[{channel}]"), channel),
     )

@@ -44,12 +44,25 @@ def fused():
     return b.graph()
 
 
+def awkward():
+    """Long int16 sums, a thin layer, a resize, and floats that are pooled and broadcast."""
+    b = GraphBuilder(0, "int16", extreme=True)
+    x = b.dense(b.input((2, 600)), 3)
+    x = b.reshape(b.op("QUANTIZE", [x], b.tensor(x.shape, "int8", zero_point=0)), (1, 1, 2, 3))
+    b.dtype, b.extreme = x.dtype, False
+    x = b.conv(b.op("RESIZE_BILINEAR", [x, b.integers([11, 11])], b.like(x, (1, 11, 11, 3))), 2, (1, 1))
+    x = b.op("DEQUANTIZE", [x], b.tensor(x.shape, "float32"))
+    x = b.pool(b.pool(x, "AVERAGE_POOL_2D", (3, 3), stride=(2, 2)))
+    b.binary("SUB", x, b.constant((6, 1, 2), "float32"), "RELU_N1_TO_1")
+    return b.graph()
+
+
 @pytest.mark.parametrize(
     ("toolchain", "portable"), [*((toolchain, False) for toolchain in TOOLCHAINS), ("gcc -O0", True)]
 )
 def test_each_toolchain_gives_the_same_bits_within_the_stated_stack(toolchain, portable, tmp_path):
     graphs = [classifier(), kernel_cases.network(5), kernel_cases.routing(1, (4, 5, 7, 3))]
-    graphs += [deep(), kernel_cases.floats(1), kernel_cases.binary(2)]
+    graphs += [deep(), awkward(), kernel_cases.floats(1), kernel_cases.binary(2)]
     models = [compile_graph(graph, f"net{index}", selftest=True) for index, graph in enumerate(graphs)]
     models.append(compile_graph(fused(), "fused", selftest=True, ram=1 << 20))
     assert [op.form for op in models[-1].program.graph.ops] == ["FROM_FLOAT", "RESIDUAL"]
@@ -65,7 +78,12 @@ def test_each_toolchain_gives_the_same_bits_within_the_stated_stack(toolchain, p
 
 @pytest.mark.parametrize(
     ("graph", "kernel"),
-    [(classifier(size=8), "depthwise"), (deep(), "winograd"), (fused(), "transform_tiles")],
+    [
+        (classifier(size=8), "depthwise"),
+        (deep(), "winograd"),
+        (fused(), "transform_tiles"),
+        (awkward(), "blend_rows"),
+    ],
 )
 def test_interrupts_anywhere_change_nothing(graph, kernel, tmp_path):
     model = compile_graph(graph, ram=1 << 20)

@@ -75,6 +75,27 @@ def test_the_estimate_is_within_10_percent_of_the_clock(measured):
     assert ratios == pytest.approx(dict.fromkeys(ratios, 1), abs=0.1)
 
 
+def test_awkward_layers_keep_their_speed_and_a_fair_estimate(tmp_path):
+    """With the most cycles for each output."""
+    picture = 1, 24, 24, 3
+    layers = [
+        (lambda b: b.conv(b.input(picture), 3, (1, 1)), 4.9),
+        (lambda b: b.depthwise(b.input((1, 128, 1, 32)), (3, 1)), 4.4),
+        (lambda b: b.binary("MUL", b.input(picture), b.input(picture)), 4.6),
+        (lambda b: b.op("QUANTIZE", [b.input(picture, "float32")], b.tensor(picture)), 7.6),
+        (lambda b: b.pool(b.input((1, 13, 13, 16)), kernel=(13, 13)), 10.5),
+    ]
+    models = []
+    for add_layer, _ in layers:
+        add_layer(builder := GraphBuilder(0))
+        models.append(compile_graph(builder.graph(), f"layer{len(models)}"))
+    machine = CortexM7(models, tmp_path, "clang -O2")
+    for model, (_, most) in zip(models, layers, strict=True):
+        cycles = machine.cycles(model)
+        assert cycles / model.graph.outputs[0].size < most
+        assert model.cycles == pytest.approx(cycles, rel=0.1)
+
+
 @pytest.mark.parametrize("cpu", OTHER_CORES)
 def test_another_core_gets_a_schedule_and_an_estimate_of_its_own(cpu, tmp_path):
     target = target_for(cpu)

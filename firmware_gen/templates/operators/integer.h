@@ -21,11 +21,6 @@ HELPER int32_t floor_divide_int(int32_t a, int32_t b)
     return divide_int(a, b) - (floor_mod_int(a, b) != 0 && (a < 0) != (b < 0));
 }
 
-HELPER int32_t divide_rounding(int32_t total, int32_t count)
-{
-    return (total > 0 ? total + count / 2 : total - count / 2) / count;
-}
-
 HELPER int leading_zeros(uint32_t x)
 {
 #if defined(__GNUC__)

@@ -13,6 +13,7 @@ TURN_INSTRUCTIONS = 5  # the counter, the branch and the pointers
 RESTART_CYCLES = 2  # in which a turn's first loads arrive
 DRAIN_CYCLES = 4  # in which a block's last results go from unit to unit
 IMPERFECTION = 0.025  # the share of a cycle that each instruction costs where the issue slots are nearly full
+PHASE_OVERLAP_CYCLES = 3
 LOADS_IN_A_ROW = 2
 
 
@@ -26,7 +27,7 @@ def estimate_cycles(function: Function, core: Core, turns: int) -> float:
         stores = any(core.rules[kind].unit is Unit.STORE for kind in kinds)
         drain = DRAIN_CYCLES if core.pairs and stores and kinds[Kind.MULTIPLY] and loops else 0
         shifts = sum(OPCODES[statement.opcode].uses_shifter for statement in statements)
-        return _run_cycles(kinds, shifts, core) + drain + sum(map(loop_cycles, loops))
+        return _run_cycles(kinds, shifts, core, not loops) + drain + sum(map(loop_cycles, loops))
 
     def loop_cycles(loop: Loop) -> float:
         count = turns if isinstance(loop.count, Variable) else loop.count
@@ -40,7 +41,7 @@ def estimate_cycles(function: Function, core: Core, turns: int) -> float:
     return call + 2 * core.taken_branch_cycles + body_cycles(function.body)
 
 
-def _run_cycles(kinds: Counter[Kind], shifts: int, core: Core) -> float:
+def _run_cycles(kinds: Counter[Kind], shifts: int, core: Core, is_innermost: bool) -> float:
     units: Counter[Unit] = Counter()
     for kind, count in kinds.items():
         units[core.rules[kind].unit] += count
@@ -48,11 +49,19 @@ def _run_cycles(kinds: Counter[Kind], shifts: int, core: Core) -> float:
     if not core.pairs:
         waits = sum(count * max(core.rules[kind].alone - 1, 0) for kind, count in kinds.items())
         return total + waits + units[Unit.LOAD] * core.load_tail_cycles / LOADS_IN_A_ROW
+    floats = units[Unit.FLOAT] + (kinds[Kind.FLOAT_LOAD] + kinds[Kind.FLOAT_STORE]) * bool(
+        kinds[Kind.FLOAT_MAC]
+    )
+    if kinds[Kind.FLOAT_MAC] and kinds[Kind.SATURATE]:  # values are converted first, and then rounded
+        floats += (total - floats) / core.issue_width
+    # The values of one word are unpacked, multiplied and packed in turn, with no registers for the next.
+    is_one_word = is_innermost and units[Unit.STORE] == 1 and kinds[Kind.SATURATE]
     return max(
+        (units[Unit.SIMD] + units[Unit.MULTIPLY] - PHASE_OVERLAP_CYCLES) if is_one_word else 0,
         total * (1 / core.issue_width + IMPERFECTION),
         units[Unit.MULTIPLY] + units[Unit.STORE],
         units[Unit.SIMD],
         shifts,
-        units[Unit.FLOAT] + (kinds[Kind.FLOAT_LOAD] + kinds[Kind.FLOAT_STORE]) * bool(kinds[Kind.FLOAT_MAC]),
+        floats,
         kinds[Kind.NARROW_STORE] * core.narrow_store_cycles / 2,
     )

@@ -55,8 +55,10 @@ class Routine:
         self._open.append(Statement(opcode, result, sources, n))
 
     def float_register(self, index: int) -> Variable:
-        assert 0 <= index < FLOAT_REGISTERS
-        return self._floats.setdefault(index, Variable(f"s{index}", "float", float_register=index))
+        if index not in self._floats:
+            assert 0 <= index < FLOAT_REGISTERS
+            self._floats[index] = Variable(f"s{index}", "float", float_register=index)
+        return self._floats[index]
 
     def set_float(self, index: int, opcode: str, *sources: Variable, n: int = 0) -> None:
         self._open.append(Statement(opcode, self.float_register(index), sources, n))

@@ -68,7 +68,8 @@ class Operands:
     @staticmethod
     def of(op: Op) -> "Operands | None":
         larger, other = sorted((op.input(0), op.input(1)), key=lambda each: (-each.size, each.is_constant))
-        if op.output.dtype == np.int8 and (other is larger or (other.is_constant and other.size == 1)):
+        is_alone = other is larger or (other.is_constant and other.size == 1)
+        if op.output.dtype == np.int8 and is_alone and not (larger.is_constant or larger.is_variable):
             return None  # a table is faster
         return Operands(op, larger, other)
 
