@@ -18,7 +18,7 @@ from edgesmith.convert.loading import load_graph
 from edgesmith.firmware_gen import compiler
 
 RANDOM_KINDS = ("convolution", "depthwise", "dense", "pooling", "binary", "network", "point_network")
-RANDOM_KINDS += ("table", "routing", "winograd", "unstaged")
+RANDOM_KINDS += ("table", "routing", "winograd", "unstaged", "few_taps")
 
 Files = dict[str, str]
 

@@ -122,10 +122,10 @@ def _integer_product(
     # An int16 layer's sum may need 64 bits: it is then made of pieces that each fit 32.
     wide = bound > INT32_MAX and source.dtype == np.int16
     pieces = -(-terms // SAFE_TERMS) if wide and sizes.max() > INT32_MAX else 1
-    length, lanes = round_up(-(-terms // pieces), 2), round_up(filters, 2)
+    packed = source.dtype.itemsize == 1 and bound < 1 << 23 and weights.min() > -128
+    length, lanes = round_up(-(-terms // pieces), 4 if packed else 2), round_up(filters, 2)
     padded = np.pad(weights, [(0, 0), (0, lanes - filters), (0, pieces * length - terms)])
     seeds = np.pad((biases * (not wide)).reshape(groups, filters), [(0, 0), (0, lanes - filters)])
-    packed = bound < 1 << 23 and weights.min() > -128
     parts = [
         vector_products.matrix_stream(part, seed, packed)
         for group, seed in zip(padded, seeds, strict=True)
@@ -134,7 +134,7 @@ def _integer_product(
     table = layer.constant(np.concatenate(parts), "weights", bytes_read=calls * pieces * parts[0].nbytes)
     cycles = vector_products.matrix_cycles(pieces * lanes, length, packed)
     routine = layer.call(
-        vector_products.matrix_routine(lanes, length, packed, calls * cycles), calls * pieces
+        vector_products.matrix_routine(lanes, terms, length, packed, calls * cycles), calls * pieces
     )
     vector, sums = layer.scratch(np.int16, pieces * length), layer.scratch(np.int32, pieces * lanes)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cache
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from edgesmith.firmware_gen.operators.tables import table_of
 from support import kernel_cases
 from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.machine import OTHER_CORES, SPARE, CortexM7, Host
-from support.plans import assert_no_live_byte_is_lost, compile_at_random, steps, touched
+from support.plans import assert_no_live_byte_is_lost, compile_at_random, compiled_as, steps, touched
 
 FIRST_SEED = int(os.environ.get("EDGESMITH_SEED", 0))  # for a longer search by hand
 CASES = {"convolution": 48, "depthwise": 32, "dense": 16, "pooling": 24, "binary": 30, "network": 12}
@@ -23,6 +24,7 @@ CASES |= {
     "routing": 16,
     "winograd": 16,
     "unstaged": 20,
+    "few_taps": 15,
     "tiles": 6,
     "shortcut": 12,
     "float_input": 14,
@@ -45,6 +47,7 @@ def seeds(kind):
     return range(FIRST_SEED, FIRST_SEED + CASES[kind])
 
 
+@cache
 def models(kind):
     return [
         compile_at_random(getattr(kernel_cases, kind)(seed), f"{kind}{seed}", seed) for seed in seeds(kind)
@@ -133,6 +136,21 @@ def test_every_variant_of_a_dense_layer_heeds_the_weights_zero_point(tmp_path):
     for model in compiled:
         machine.call(f"{model.name}_use_arena", SPARE)
         assert_same(machine.run(model, runs), run_tflm(model.graph, runs))
+
+
+@pytest.mark.parametrize("terms", [64, 67])
+def test_every_dense_variant_is_exact_where_inputs_and_weights_add_up_to_most(terms, tmp_path):
+    b = GraphBuilder(0, extreme=True)
+    b.dense(b.input((1, terms)), 7, per_channel=True)
+    weights = b.ops[0].input(1).data
+    weights[0], weights[1], weights[2] = -128, 127, 127
+    graph, ways = b.graph(), offers.variants(b.ops[0], target_for())
+    compiled = [compiled_as(graph, f"dense{at}", variant) for at, variant in enumerate(ways)]
+    assert sum("sxtab16" in model.files[f"{model.name}_kernels.S"] for model in compiled) == 2
+    runs = [*random_runs(graph, 3), *([np.full((1, terms), end, np.int8)] for end in (-128, 127))]
+    machine = CortexM7(compiled, tmp_path)
+    for model in compiled:
+        assert_same(machine.run(model, runs), run_tflm(graph, runs))
 
 
 def test_float_layers_give_the_very_bits_of_tflite_micro(tmp_path):

@@ -47,12 +47,12 @@ GRAPHS = {
     "float32": lambda: graph_of(lambda b: residual(b, side=8), "float32"),
 }
 PINNED = {  # cycles, bytes of RAM
-    "residual": (670_927, 11_184),
-    "separable": (123_524, 3_944),
-    "dense": (21_099, 672),
-    "int16": (202_781, 6_328),
-    "float32": (531_195, 8_504),
-    "rcnx": (17_820_269, 30_448),
+    "residual": (670_925, 11_184),
+    "separable": (117_086, 3_944),
+    "dense": (19_450, 672),
+    "int16": (201_595, 6_216),
+    "float32": (529_119, 8_504),
+    "rcnx": (17_820_076, 30_448),
 }
 
 
@@ -80,6 +80,7 @@ def test_awkward_layers_keep_their_speed_and_a_fair_estimate(tmp_path):
     picture = 1, 24, 24, 3
     layers = [
         (lambda b: b.conv(b.input(picture), 3, (1, 1)), 4.9),
+        (lambda b: b.conv(b.input((1, 24, 24, 8)), 16, (1, 1)), 7.5),
         (lambda b: b.depthwise(b.input((1, 128, 1, 32)), (3, 1)), 4.4),
         (lambda b: b.binary("MUL", b.input(picture), b.input(picture)), 4.6),
         (lambda b: b.op("QUANTIZE", [b.input(picture, "float32")], b.tensor(picture)), 7.6),

@@ -5,23 +5,14 @@ from edgesmith.firmware_gen.backends.armv7em.kernels.geometry import describe
 from edgesmith.firmware_gen.backends.armv7em.kernels.transforms import transforms
 from edgesmith.firmware_gen.backends.armv7em.kernels.winograd_forms import winograd_kernels
 from edgesmith.firmware_gen.compiler import compile_graph
-from edgesmith.firmware_gen.memory.group import Group
-from edgesmith.firmware_gen.memory.planner import Plan
-from edgesmith.firmware_gen.memory.storage import Storage
-from edgesmith.firmware_gen.program import Program
 from edgesmith.firmware_gen.targets.target import target_for
 from support.graphs import GraphBuilder, assert_same, run_tflm
 from support.machine import CortexM7, Host
+from support.plans import compiled_as
 
 
 def tiled_kernels(graph):
     return [each for each in winograd_kernels(describe(graph.ops[0]), target_for()) if each.width > 1]
-
-
-def compiled_as(graph, name, variant):
-    storage = Storage(graph, [variant])
-    plan = Plan(graph, [Group([variant], 0, storage)], storage, target_for())
-    return compile_graph(graph, name, program=Program(plan))
 
 
 def test_every_tile_is_exact_where_its_transforms_grow_most(tmp_path):

@@ -100,6 +100,20 @@ def winograd(seed):
     return _harden(b)
 
 
+def few_taps(seed):
+    """Layers whose weights are worth storing as halfwords: few products to an output, and many pixels."""
+    b = _builder(seed)
+    channels, kernel = b.pick((8, (1, 1)), (6, (1, 1)), (1, (3, 3)), (2, (2, 3)))
+    x = b.input((1, 40, 18, channels) if seed % 5 == 0 else (1, b.between(11, 14), b.pick(10, 11), channels))
+    activation = "RELU" if seed % 5 == 0 else b.pick("NONE", "NONE", "RELU_N1_TO_1")
+    if seed % 3 == 2:
+        b.depthwise(x, multiplier=b.pick(1, 2), activation=activation)
+    else:
+        groups = 2 if channels == 6 else 1
+        b.conv(x, groups * b.between(4, 7), kernel, groups=groups, activation=activation)
+    return _harden(b) if seed % 2 else b.graph()
+
+
 def tiles(seed):
     """3x3 layers for Winograd in two dimensions, on maps that tiles seldom divide."""
     b = _builder(seed)

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 from edgesmith.convert.graph.ir import Tensor
-from edgesmith.firmware_gen.compiler import CompiledModel, optimise, variants
+from edgesmith.firmware_gen.compiler import CompiledModel, compile_graph, optimise, variants
 from edgesmith.firmware_gen.emit import Interface, emit
 from edgesmith.firmware_gen.memory.group import Group
 from edgesmith.firmware_gen.memory.planner import Plan
@@ -41,6 +41,13 @@ def compile_at_random(graph, name, seed, cpu=None):
     groups = [Group(layers, sum(map(len, runs[:index])), storage) for index, layers in enumerate(runs)]
     program = Program(Plan(lowered, groups, storage, target))
     return CompiledModel(name, graph, program, emit(program, Interface(name, external_arena=True)))
+
+
+def compiled_as(graph, name, variant):
+    """A graph of one layer, as that variant of it."""
+    storage = Storage(graph, [variant])
+    plan = Plan(graph, [Group([variant], 0, storage)], storage, target_for())
+    return compile_graph(graph, name, program=Program(plan))
 
 
 def addresses(plan, tensor, sweep=None, band=0):

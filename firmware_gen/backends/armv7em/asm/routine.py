@@ -91,8 +91,9 @@ class Routine:
             self.update(result, "movt", result, n=high)
         return result
 
-    def stacked_zero(self) -> Variable:
-        result = self.number(0)
+    def stacked(self, value: Variable) -> Variable:
+        """A copy that lies on the stack between its uses."""
+        result = self.do("add_n", value)
         result.on_stack = True
         return result
 

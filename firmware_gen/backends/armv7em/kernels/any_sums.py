@@ -145,7 +145,7 @@ class Accumulation:
 
     def __init__(self, code: Routine, totals: Iterable[Variable] = (), is_long: bool = False) -> None:
         self._code = code
-        self._carried = {total: code.stacked_zero() for total in totals if is_long}
+        self._carried = {total: code.stacked(code.number(0)) for total in totals if is_long}
 
     def closed_by(self, requantizer: Requantizer) -> Requantizer:
         """The layer's requantizer, knowing what was carried out of these sums."""

@@ -29,8 +29,10 @@ class BentLine(Requantizer):
         self, code: Routine, sums: Sequence[Variable], parameters: Sequence[Variable], gain: int = 0
     ) -> list[Variable]:
         multiplier, offset = parameters
-        offsets = [code.do("bic_lsr", offset, total, n=32 - self.gap_bits) for total in sums]
-        values = [code.do("smmla", total, multiplier, own) for total, own in zip(sums, offsets, strict=True)]
+        values = [
+            code.do("smmla", total, multiplier, code.do("bic_lsr", offset, total, n=32 - self.gap_bits))
+            for total in sums
+        ]
         return [self.clamp.apply(code, value, self.shift or 0) for value in values]
 
 

@@ -1,6 +1,7 @@
 """Convolutions and dense layers of any shape: stage a band of rows, then run blocks of products over it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -18,10 +19,22 @@ from .depthwise import depthwise_variants, takes_depthwise
 from .float_convolution import float_variants
 from .geometry import POINT, Convolution, describe
 from .outputs import Ending
-from .products import MAC_CYCLES, Filters, Sums, finish, multiply, pair_filters, start_sums, unroll_budget
+from .products import (
+    MAC_CYCLES,
+    Filters,
+    Sums,
+    finish,
+    multiply,
+    pair_filters,
+    start_sums,
+    unroll_budget,
+    wide_filters,
+)
+from .requantize import Form
 from .staging import Bands
 from .unstaged import thin_variants
 from .wide_rows import WideRows, stages_floats
+from .wide_weights import pays_to_widen
 from .winograd_forms import winograd_variants
 
 BLOCKS = ((4, 1), (3, 1), (2, 2), (1, 3))  # pixels by pairs of filters; eight sums fill the registers
@@ -64,6 +77,8 @@ def _variants(conv: Convolution, target: Target) -> list[Variant]:
         return []
     if conv.is_dense:
         return dense_variants(conv, filters, target)
+    if pays_to_widen(conv, is_line=filters.packed and filters.requantizer.form is Form.LINE):
+        filters = wide_filters(conv.weights, conv.scaling, filters) or filters
     heights = staging.candidate_heights(conv.y.outputs, is_column=conv.x.outputs == 1)
     variants = [Banded(target, conv, filters, height).variant() for height in heights]
     if conv.y.is_plain and conv.x.is_plain and conv.x != POINT and conv.x.outputs % 4:
@@ -190,9 +205,8 @@ class Banded:
         offset = self.filters.load_offset(code)
 
         def step() -> None:
-            multiply(
-                code, sums, stream, self.filters.packed, lambda at: self.staged.load(code, staged, at), offset
-            )
+            inputs, is_wide = partial(self.staged.load, code, staged), self.filters.factors is not None
+            multiply(code, sums, stream, self.filters.packed, inputs, offset, is_wide)
 
         pixels, pixel_bytes = len(sums[0]), len(self.conv.weights) * self.conv.item
         code.advance(stream, 4 * len(sums))

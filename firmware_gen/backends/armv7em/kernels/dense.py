@@ -1,6 +1,6 @@
 """A dense layer on one row: whole, or piece by piece as the layer before makes it."""
 
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 
@@ -11,21 +11,24 @@ from ..asm.routine import Routine
 from ..asm.statements import Variable
 from . import staging
 from .any_sums import Accumulation, has_long_sums
+from .crossed_products import PAIRS, CrossedInputs, crossed_filters
 from .geometry import Convolution
 from .products import MAC_CYCLES, Filters, Sums, finish, multiply, start_sums, unroll_budget
 from .quantize import float_converter, stage_floats
 
-PAIRS = 3  # a fourth would leave no registers to load ahead
 TURN_WEIGHT = 100  # a step is short here, so a loop's turn weighs more, and layers often share their code
 
 
 def dense_variants(conv: Convolution, filters: Filters, target: Target) -> list[Variant]:
     source = conv.op.input()
+    widenings = [True] if conv.quantize else [False, True] if conv.item == 1 else [False]
+    # Halfwords after the last float are never written, and a sum with one of them could wrap.
+    may_cross = filters.packed and not (conv.quantize and conv.channels % 4)
+    variants = [
+        _whole(conv, filters, target, *ways) for ways in product(widenings, sorted({False, may_cross}))
+    ]
     if conv.quantize:
-        return [_whole(conv, filters, target, widens_first=True)]
-    variants = [_whole(conv, filters, target, widens_first=False)]
-    if conv.item == 1:
-        variants.append(_whole(conv, filters, target, widens_first=True))
+        return variants
     if (axis := row_axis(source)) is not None and not has_long_sums(filters.requantizer):
         rows = source.shape[axis]
         heights = band_heights(rows, [source.nbytes // rows])
@@ -33,7 +36,9 @@ def dense_variants(conv: Convolution, filters: Filters, target: Target) -> list[
     return variants
 
 
-def _whole(dense: Convolution, filters: Filters, target: Target, widens_first: bool) -> Variant:
+def _whole(
+    dense: Convolution, filters: Filters, target: Target, widens_first: bool, is_crossed: bool
+) -> Variant:
     """Widening the input once, in scratch memory, saves doing so for each block of filters."""
     op, size = dense.op, round_up(dense.layer.input().nbytes)  # bytes past the end meet zero weights
     item = 2 if dense.quantize else dense.item  # floats become halfwords in their own order
@@ -51,19 +56,24 @@ def _whole(dense: Convolution, filters: Filters, target: Target, widens_first: b
             code.advance(wide, -2 * size)
         code.fence()
         source = wide
+    crossed = CrossedInputs(code, source, size, widens_first) if is_crossed else None
+    is_wide = widens_first or dense.item == 2
     for count, block in filters.blocks(PAIRS):
         with code.repeat(count):
             sums = start_sums(code, stream, block, 1)
             code.advance(stream, 4 * len(sums))
-            adding = _accumulate(
-                code, sums, source, stream, filters, read_bytes, widens_first or dense.item == 2
-            )
-            finish(code, sums, filters.closing(adding), block, stream, out, 0, ending)
+            if crossed:
+                sums, closing = crossed.accumulate(sums, stream), filters
+            else:
+                adding = _accumulate(code, sums, source, stream, filters, read_bytes, is_wide)
+                closing = filters.closing(adding)
+            finish(code, sums, closing, block, stream, out, 0, ending)
             code.advance(out, block * dense.item)
 
     def build() -> Layer:
-        layer = Layer()
-        weights = layer.constant(filters.stream(word_taps(dense.weights, item), PAIRS), "weights")
+        layer, taps = Layer(), word_taps(dense.weights, item)
+        seeded = crossed_filters(filters, taps) if is_crossed else filters
+        weights = layer.constant(seeded.stream(taps, PAIRS), "weights")
         arguments = f"{layer.read(op.input())}, {weights}, {dense.outputs.arguments(layer)}"
         layer.add_code(f"{layer.call(code)}({arguments}{', scratch' if widens_first else ''});")
         return layer

@@ -16,9 +16,10 @@ from .one_window import one_window_variants
 from .outputs import Ending
 from .plane_rows import SEGMENT_TAPS, Row, block_pixels, padded_row, whole_row
 from .products import store_items, unroll_budget
-from .requantize import Requantizer, find_requantizer
+from .requantize import Form, Requantizer, find_requantizer
 from .staging import Bands
 from .unstaged import unstaged_variants
+from .wide_weights import WideWeights, pays_to_widen, widen_weights
 
 MAC_CYCLES = 1.1  # a first guess, from which the layer's budget of code follows
 SMALL_PLANES_BYTES = 768
@@ -39,7 +40,12 @@ def depthwise_variants(conv: Convolution, target: Target) -> list[Variant]:
     orientations = [(conv, height) for height in heights]
     if conv.x.inputs == conv.x.outputs == 1:  # a sequence is faster as one row, but cannot stream so
         orientations.append((conv.transposed(), 1))
-    planar = [_Planar(target, oriented, requantizer, height).variant() for oriented, height in orientations]
+    is_worth_widening = requantizer.form is not Form.LINE and pays_to_widen(conv, is_line=False)
+    wide = widen_weights(conv.scaling, conv.weights) if is_worth_widening else None
+    planar = [
+        _Planar(target, oriented, wide.requantizer if wide else requantizer, height, wide).variant()
+        for oriented, height in orientations
+    ]
     return [*planar, *unstaged_variants(conv, target), *one_window_variants(conv, requantizer, target)]
 
 
@@ -51,6 +57,7 @@ class _Planar:
     conv: Convolution
     requantizer: Requantizer
     height: int
+    wide: WideWeights | None
 
     def __post_init__(self) -> None:
         conv, x = self.conv, self.conv.x
@@ -71,7 +78,8 @@ class _Planar:
         most = max(SMALL_PLANES_BYTES // self.plane_bytes, self.together)
         self.planes = max(n for n in range(self.together, most + 1, self.together) if conv.channels % n == 0)
         self.words = self._row(self.pixels).weight_words()
-        self.has_wide_weights = conv.weights.dtype != np.int8 or self.target.weights_in_tcm  # saves SXTB16
+        # Halfwords save the SXTB16.
+        self.has_wide_weights = bool(self.wide) or conv.weights.dtype != np.int8 or self.target.weights_in_tcm
         self.segment_bytes = round_up(len(self.words) * (4 if self.has_wide_weights else 2))
         weight_bytes = conv.y.taps * self.segments * self.segment_bytes
         self.filter_bytes = 4 + weight_bytes + self.requantizer.parameter_bytes
@@ -129,6 +137,8 @@ class _Planar:
 
     def _stream(self) -> np.ndarray:
         weights, taps = self.conv.weights[..., 0], self.segment.taps
+        if self.wide:
+            weights = weights * self.wide.factors[:, None, None]
         padded = np.pad(weights, ((0, 0), (0, 0), (0, self.segments * taps - weights.shape[2])))
         segments = np.pad(padded.reshape(len(weights), -1, taps), ((0, 0), (0, 0), (0, 1)))  # tap -1 is zero
         order = [-1 if tap is None else tap for pair in self.words for tap in pair]
@@ -228,7 +238,8 @@ class _Planar:
             code.advance(plane, y.dilation * self.pitch - self.segments * segment_pitch)
 
         adding.repeat(y.taps, self.segments * self.segment.taps, add_row)
-        results = adding.closed_by(self.requantizer).apply(code, sums, stream)
+        gain = self.wide.gain if self.wide else 0
+        results = adding.closed_by(self.requantizer).apply(code, sums, stream, gain)
         results = ending(results, range(0, len(sums) * pixel_bytes, pixel_bytes))
         store_items(code, results, conv.item, out, 0, pixel_bytes)
         code.advance(stream, -self.filter_bytes)

@@ -18,6 +18,7 @@ from ..asm.statements import Variable
 from .any_sums import Accumulation, general_requantizer
 from .outputs import Ending, unchanged
 from .requantize import PACKED_BITS, Requantizer, find_requantizer, uniform_requantizer
+from .wide_weights import widen_weights
 
 Sums = list[list[Variable]]  # [filter][pixel]
 
@@ -36,6 +37,7 @@ class Filters:
     packed: bool  # False where 256 times a sum might not fit 32 bits
     uniform: bool = False  # all pairs have the same parameters, which a block then holds once
     offset: int = 0  # weights of nine bits are stored less this, which unpacking adds again
+    factors: np.ndarray | None = None  # by lane, where the weights are `WideWeights`
 
     @property
     def pairs(self) -> int:
@@ -56,7 +58,13 @@ class Filters:
         return self.requantizer.parameter_bytes * (2 if self.uniform else round_up(filters, 2))
 
     def block_bytes(self, filters: int, steps: int) -> int:
-        return round_up(filters, 2) * (4 + 2 * steps) + self.parameter_bytes(filters)
+        return round_up(filters, 2) * (4 + (2 if self.factors is None else 4) * steps) + self.parameter_bytes(
+            filters
+        )
+
+    def gain(self, lane: int) -> int:
+        """The bits by which its sums are too large."""
+        return PACKED_BITS * (lane % 2) if self.packed else int(self.factors is not None)
 
     def closing(self, adding: Accumulation) -> "Filters":
         return replace(self, requantizer=adding.closed_by(self.requantizer))
@@ -73,8 +81,11 @@ class Filters:
         return self.requantizer.parameters.astype(np.uint32).reshape(len(self.channels), self.pairs, -1)
 
     def words(self, taps: np.ndarray) -> np.ndarray:
-        """[group, pair, step] from weights [filter, 2 * steps]."""
+        """[group, pair, step], or if wide [group, pair, filter, step], from weights [filter, 2 * steps]."""
         lanes = taps[self.channels].astype(np.int32) - self.offset
+        if self.factors is not None:
+            halves = (lanes * self.factors.reshape(len(lanes), -1, 1)).astype("<i2", "C")
+            return halves.view("<u4").reshape(len(lanes), self.pairs, 2, -1)
         low, high = lanes[:, 0::2], lanes[:, 1::2]
         halves = high * 256 + (low if self.packed else low & 0xFF)
         return np.ascontiguousarray(halves.astype("<i2")).view("<u4")
@@ -85,7 +96,7 @@ class Filters:
         for seeds, words, parameters in zip(self.seeds(), self.words(taps), self.parameters(), strict=True):
             for at in range(0, self.pairs, pairs):
                 block = slice(at, at + pairs)
-                weights = words[block].T.ravel()
+                weights = np.moveaxis(words[block], -1, 0).ravel()
                 ends = (
                     seeds[2 * at : 2 * (at + pairs)],
                     parameters[block][: 1 if self.uniform else None].ravel(),
@@ -113,6 +124,14 @@ def pair_filters(weights: np.ndarray, scaling: Scaling, groups: int) -> Filters 
     return general and Filters(channels, per_group, general, packed=False, offset=offset)
 
 
+def wide_filters(weights: np.ndarray, scaling: Scaling, paired: Filters) -> Filters | None:
+    """The same int8 filters in twice the bytes, with less to do for each output."""
+    lanes = paired.channels.ravel()
+    if (wide := widen_weights(scaling.select(lanes), weights[lanes])) is None:
+        return None
+    return Filters(paired.channels, paired.per_group, wide.requantizer, packed=False, factors=wide.factors)
+
+
 def start_sums(code: Routine, seeds: Variable, filters: int, pixels: int) -> Sums:
     """Load a block's accumulators. The pointer stays where it is."""
     loaded = [code.do("ldr", seeds, n=4 * lane) for lane in range(filters + filters % 2)]
@@ -126,6 +145,7 @@ def multiply(
     packed: bool,
     inputs: Callable[[int], Variable],
     offset: Variable | None = None,
+    is_wide: bool = False,
 ) -> None:
     """One step: two taps of every filter, on the pair of values that `inputs` loads for each pixel."""
     pixels = range(len(sums[0]))
@@ -137,7 +157,10 @@ def multiply(
         for pixel in pixels:
             if pixel not in loaded:
                 loaded[pixel] = inputs(pixel)
-            if pixel == 0 and offset is not None:
+            if pixel == 0 and is_wide:
+                high = code.do("ldr", stream)
+                code.advance(stream, 4)
+            elif pixel == 0 and offset is not None:
                 low, high = code.do("sxtab16", offset, word), code.do("sxtab16_odd", offset, word)
             elif pixel == 0:
                 low = code.do("sxtb16", word)
@@ -161,8 +184,8 @@ def finish(
     parameters = cache(lambda lane: requantizer.load(code, stream, lane * requantizer.parameter_bytes))
 
     def requantized(lane: int, totals: list[Variable]) -> list[Variable]:
-        gain = PACKED_BITS if filters.packed and lane % 2 else 0
-        return requantizer.apply_loaded(code, totals, parameters(lane % 2 if filters.uniform else lane), gain)
+        own = parameters(lane % 2 if filters.uniform else lane)
+        return requantizer.apply_loaded(code, totals, own, filters.gain(lane))
 
     # An ending has constants to load, so it takes the whole block at once.
     pixels, batch = len(sums[0]), 2 if ending is unchanged else count

@@ -8,7 +8,8 @@ from ....int8_layers import Axis, filter_weights, layer_scaling
 from ....layer import Layer, Sweep, Variant, round_up
 from ....targets.target import Target
 from .convolution import Banded
-from .dense import PAIRS, add_piece, word_taps
+from .crossed_products import PAIRS
+from .dense import add_piece, word_taps
 from .geometry import POINT, Convolution
 from .products import pair_filters
 from .staging import candidate_heights

@@ -17,11 +17,10 @@ from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from . import staging
-from .bent_line import fit_bent_line
 from .geometry import Convolution
 from .products import store_items
-from .requantize import Form, Requantizer, find_requantizer
 from .sequence import PERIOD, Windows
+from .wide_weights import WideWeights, widen_weights
 
 FEWEST_PIXELS, PIXELS_A_TAP = 8, 21  # in a turn of the loop
 LEAST_RUNS = 32  # of the code for a pixel, in a longer turn
@@ -66,19 +65,12 @@ class _Unstaged:
     """A filter's stream is its seed, its parameters and its weights as halfwords."""
 
     conv: Convolution
-    requantizer: Requantizer
-    factors: np.ndarray  # by which each filter's weights are multiplied
+    wide: WideWeights
 
     @staticmethod
     def of(conv: Convolution) -> "_Unstaged | None":
-        gain = int(conv.item == 1)  # doubled weights save TFLite's rounding a shift
-        if (requantizer := find_requantizer(conv.scaling, gain)) is None:
-            return None
-        if requantizer.form is Form.TWO_ROUNDINGS and requantizer.shift is None:
-            most_factor = ((1 << 15) - 1) // max(int(abs(conv.weights.astype(np.int16)).max()), 1)
-            if bent := fit_bent_line(conv.scaling, most_factor):
-                return _Unstaged(conv, *bent)
-        return _Unstaged(conv, requantizer, np.full(len(conv.weights), 1 << gain))
+        wide = widen_weights(conv.scaling, conv.weights)
+        return wide and _Unstaged(conv, wide)
 
     def by_rows(self, axis_of: Callable[[int], Axis], target: Target, overlap: int | None) -> list[Variant]:
         """For a layer whose pixels do not meet, and which can therefore stream."""
@@ -110,10 +102,11 @@ class _Unstaged:
         )
 
     def _stream(self, windows: Windows) -> np.ndarray:
-        taps = self.conv.weights.reshape(len(self.conv.weights), -1) * self.factors[:, None]
+        requantizer, factors, _ = self.wide
+        taps = self.conv.weights.reshape(len(factors), -1) * factors[:, None]
         order = [-1 if tap is None else tap for pair in windows.weight_words for tap in pair]
         words = np.pad(taps, ((0, 0), (0, 1)))[:, order].astype("<i2", "C").view("<u4")  # tap -1 is zero
-        return np.column_stack([self.requantizer.seeds, self.requantizer.parameters, words]).astype(np.uint32)
+        return np.column_stack([requantizer.seeds, requantizer.parameters, words]).astype(np.uint32)
 
     def _routine(self, windows: Windows) -> Routine:
         code, conv = Routine("unstaged", unroll_budget=0), self.conv
@@ -128,8 +121,9 @@ class _Unstaged:
         self, code: Routine, source: Variable, stream: Variable, out: Variable, windows: Windows
     ) -> None:
         conv, axis, pixel_bytes = self.conv, windows.axis, len(self.conv.weights) * self.conv.item
-        seed, parameters = code.do("ldr", stream), self.requantizer.load(code, stream, 4)
-        code.advance(stream, 4 + self.requantizer.parameter_bytes)
+        requantizer, _, gain = self.wide
+        seed, parameters = code.do("ldr", stream), requantizer.load(code, stream, 4)
+        code.advance(stream, 4 + requantizer.parameter_bytes)
         weights = [code.do("ldr", stream, n=4 * index) for index in range(len(windows.weight_words))]
         code.advance(stream, 4 * len(weights))
 
@@ -143,7 +137,7 @@ class _Unstaged:
                 for at, total in enumerate(
                     windows.sums(code, source, range(first, first + pixels), seed, weights)
                 ):
-                    result = self.requantizer.apply_loaded(code, [total], parameters, int(conv.item == 1))
+                    result = requantizer.apply_loaded(code, [total], parameters, gain)
                     store_items(code, result, conv.item, out, at * pixel_bytes, pixel_bytes)
                 advance(pixels)
             first += count * pixels

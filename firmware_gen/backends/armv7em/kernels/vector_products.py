@@ -4,11 +4,12 @@ import numpy as np
 
 from ..asm.routine import Routine
 from ..asm.statements import Variable
+from .crossed_products import PAIRS, CrossedInputs, weight_products
 from .products import multiply, unroll_budget
+from .staging import blocks_of
 
-PAIRS = 4  # of filters in a block: eight sums, and just enough registers left to feed them
 LONGEST_LOOP = 512  # instructions
-PACKED_MAC_CYCLES, UNPACKED_MAC_CYCLES, SUM_CYCLES, CALL_CYCLES = 0.55, 0.66, 3, 30
+PACKED_MAC_CYCLES, UNPACKED_MAC_CYCLES, SUM_CYCLES, CALL_CYCLES = 0.51, 0.7, 3, 30
 
 
 def matrix_cycles(sums: int, length: int, packed: bool) -> int:
@@ -23,25 +24,37 @@ def matrix_stream(weights: np.ndarray, seeds: np.ndarray, packed: bool) -> np.nd
     starts = seeds.reshape(-1, 2).copy()
     if packed:
         starts[:, 1] = starts[:, 0] + 256 * starts[:, 1]
+        starts[:, 0] -= weight_products(low)
     blocks = [slice(at, at + PAIRS) for at in range(0, len(words), PAIRS)]
     return np.concatenate(
         [part.ravel() for at in blocks for part in (starts[at].astype(np.uint32), words[at].T)]
     )
 
 
-def matrix_routine(lanes: int, length: int, packed: bool, total_cycles: int) -> Routine:
-    """(vector, weights, sums), for a layer that takes about `total_cycles` in all."""
+def matrix_routine(lanes: int, terms: int, length: int, packed: bool, total_cycles: int) -> Routine:
+    """(vector, weights, sums), for a layer that takes about `total_cycles` in all.
+
+    The vector is padded from `terms` to `length` values, a multiple of four if the filters are packed.
+    """
     code = Routine("product", min(unroll_budget(total_cycles), LONGEST_LOOP))
-    vector, stream, out = code.source("vector"), code.source("weights"), code.target("sums", cold=True)
-    full, rest = divmod(lanes, 2 * PAIRS)
-    for count, width in filter(all, ((full, 2 * PAIRS), (1, rest))):
+    vector, stream, out = code.target("vector"), code.source("weights"), code.target("sums", cold=True)
+    if packed and terms < length:  # weights are added to the padding, which must not wrap
+        zero = code.number(0)
+        for at in range(terms, length):
+            code.store("strh", zero, vector, 2 * at)
+        code.fence()
+    crossed = CrossedInputs(code, vector, length, is_wide=True) if packed else None
+    for count, width in blocks_of(lanes, 2 * PAIRS):
         with code.repeat(count):
             sums = [[code.do("ldr", stream, n=4 * lane)] for lane in range(width)]
             code.advance(stream, 4 * width)
-            with code.repeat(length // 2):
-                multiply(code, sums, stream, packed, lambda _: code.do("ldr", vector))
-                code.advance(vector, 4)
-            code.advance(vector, -2 * length)
+            if crossed:
+                sums = crossed.accumulate(sums, stream)
+            else:
+                with code.repeat(length // 2):
+                    multiply(code, sums, stream, False, lambda _: code.do("ldr", vector))
+                    code.advance(vector, 4)
+                code.advance(vector, -2 * length)
             for lane, (total,) in enumerate(sums):
                 if packed and lane % 2:
                     total = code.do("asr_n", code.do("sub", total, sums[lane - 1][0]), n=8)

@@ -12,13 +12,14 @@ from ....targets.target import Target
 from .geometry import Convolution
 from .requantize import find_requantizer
 from .transforms import LOW_SIGN, Transforms, transforms
+from .wide_weights import FLASH_BYTE_CYCLES
 from .winograd import Winograd
 from .winograd_tiles import TAPS, TiledWinograd
 
 PRODUCT_COUNTS = (4, 6, 8)
 TILE_SIDES = (2, 4)
 FEWEST_STEPS = 6  # in a product; with fewer, the transforms cost more than they save
-FLASH_BYTE_CYCLES = 10  # of QSPI
+FEWEST_STEPS_IN_TCM = 4  # where the weights can be stored transformed
 
 
 def winograd_variants(conv: Convolution, target: Target, direct_cycles: int) -> list[Variant]:
@@ -40,7 +41,8 @@ def winograd_kernels(conv: Convolution, target: Target) -> Iterator[Winograd]:
     taps = -(-y.taps // y.stride)
     if conv.item > 1 or conv.groups > 1 or y.dilation > 1 or taps < 2 or x.outputs < 2:
         return
-    if abs(conv.weights.astype(int)).max() > 127 or y.stride * conv.weights[0, 0].size < 2 * FEWEST_STEPS:
+    fewest_steps = FEWEST_STEPS_IN_TCM if target.weights_in_tcm else FEWEST_STEPS
+    if abs(conv.weights.astype(int)).max() > 127 or y.stride * conv.weights[0, 0].size < 2 * fewest_steps:
         return
     lanes = np.minimum(np.arange(len(conv.weights) + len(conv.weights) % 2), len(conv.weights) - 1)
     requantizer_for = cache(lambda gain: find_requantizer(conv.scaling.select(lanes), gain))
