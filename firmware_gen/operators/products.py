@@ -134,7 +134,8 @@ def _integer_product(
     table = layer.constant(np.concatenate(parts), "weights", bytes_read=calls * pieces * parts[0].nbytes)
     cycles = vector_products.matrix_cycles(pieces * lanes, length, packed)
     routine = layer.call(
-        vector_products.matrix_routine(lanes, terms, length, packed, calls * cycles), calls * pieces
+        vector_products.matrix_routine(lanes, terms, length, packed, calls * cycles, layer.target),
+        calls * pieces,
     )
     vector, sums = layer.scratch(np.int16, pieces * length), layer.scratch(np.int32, pieces * lanes)
 

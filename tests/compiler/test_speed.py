@@ -80,7 +80,7 @@ def test_awkward_layers_keep_their_speed_and_a_fair_estimate(tmp_path):
     picture = 1, 24, 24, 3
     layers = [
         (lambda b: b.conv(b.input(picture), 3, (1, 1)), 4.9),
-        (lambda b: b.conv(b.input((1, 24, 24, 8)), 16, (1, 1)), 7.5),
+        (lambda b: b.conv(b.input((1, 24, 24, 8)), 16, (1, 1)), 7.7),
         (lambda b: b.depthwise(b.input((1, 128, 1, 32)), (3, 1)), 4.4),
         (lambda b: b.binary("MUL", b.input(picture), b.input(picture)), 4.6),
         (lambda b: b.op("QUANTIZE", [b.input(picture, "float32")], b.tensor(picture)), 7.6),
@@ -128,6 +128,7 @@ def test_flash_and_tcm_are_spent_on_speed(tmp_path):
     placed = compile_graph(graph, "placed", place={"dtcm": 128 * 1024})
     assert small.flash_bytes <= least < between.flash_bytes <= usual.flash_bytes - 4000
     assert small.cycles > between.cycles > usual.cycles >= placed.cycles
+    assert max(kernel.routine.unroll_budget for kernel in small.program.kernels.values()) <= 160
     assert set(placed.placement.summary()) == {"BOARD_FLASH", "SRAM_DTC"}
     assert "weights" not in placed.placement.summary()["BOARD_FLASH"]
     runs = random_runs(graph, 2)

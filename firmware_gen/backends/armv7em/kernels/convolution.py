@@ -163,7 +163,7 @@ class Banded:
     def _compute(self, height: int, block: tuple[int, int] | None = None) -> Routine:
         """Filters are the outer loop, so that a band reads each weight from slow memory once."""
         conv, filters, (most, pairs) = self.conv, self.filters, block or self.block
-        code = Routine("convolve", unroll_budget(conv.macs * MAC_CYCLES))
+        code = Routine("convolve", unroll_budget(conv.macs * MAC_CYCLES, self.target))
         staged, stream = code.source("staged"), code.source("weights")
         out, ending = conv.outputs.declare(code)
         seeds = code.source("seeds", cold=True) if self.seeds_in_scratch else None

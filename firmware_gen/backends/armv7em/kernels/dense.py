@@ -43,7 +43,7 @@ def _whole(
     op, size = dense.op, round_up(dense.layer.input().nbytes)  # bytes past the end meet zero weights
     item = 2 if dense.quantize else dense.item  # floats become halfwords in their own order
     read_bytes = round_up(2 * dense.channels) if dense.quantize else size << widens_first
-    code = Routine("dense", _budget(dense.macs) * (2 if target.weights_in_tcm else 1))
+    code = Routine("dense", _budget(dense.macs, target) * (2 if target.weights_in_tcm else 1))
     source, stream = code.source("in", cold=widens_first), code.source("weights")
     out, ending = dense.outputs.declare(code)
     if widens_first:
@@ -183,5 +183,5 @@ def word_taps(weights: np.ndarray, item: int) -> np.ndarray:
     )
 
 
-def _budget(macs: int) -> int:
-    return unroll_budget(TURN_WEIGHT * MAC_CYCLES * macs)
+def _budget(macs: int, target: Target | None = None) -> int:
+    return unroll_budget(TURN_WEIGHT * MAC_CYCLES * macs, target)

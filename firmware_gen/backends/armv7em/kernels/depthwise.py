@@ -86,7 +86,7 @@ class _Planar:
 
     @property
     def _unroll_budget(self) -> int:
-        return unroll_budget(self.conv.macs * MAC_CYCLES)
+        return unroll_budget(self.conv.macs * MAC_CYCLES, self.target)
 
     def _row(self, pixels: int) -> Row:
         return self.whole_row or padded_row(self.segment, pixels)

@@ -122,7 +122,7 @@ class _Blocked:
 
     def _compute(self, height: int, block: tuple[int, int] | None = None) -> Routine:
         conv, (most_pixels, most_filters) = self.conv, block or self.block
-        code = Routine("float_convolve", unroll_budget(conv.macs * MAC_CYCLES))
+        code = Routine("float_convolve", unroll_budget(conv.macs * MAC_CYCLES, self.target))
         staged, stream, out = code.source("staged"), code.source("weights"), code.target("out")
         width, lines = self._width(height), 1 if self.is_flat else height
         line_pitch = conv.y.stride * self.pitch

@@ -13,6 +13,7 @@ import numpy as np
 
 from ....layer import round_up
 from ....staircase import Scaling
+from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from .any_sums import Accumulation, general_requantizer
@@ -223,6 +224,8 @@ def store_items(
         code.store("strb" if item == 1 else "strh", value, out, offset + index * spacing)
 
 
-def unroll_budget(cycles: float) -> int:
-    """The more time a layer takes, the more code its loops are worth."""
+def unroll_budget(cycles: float, target: Target | None = None) -> int:
+    """The more time a layer takes, the more code its loops are worth, unless no flash is left for it."""
+    if target and target.spare_flash_bytes == 0:
+        return UNROLL_BUDGETS[0][1]
     return next(budget for limit, budget in UNROLL_BUDGETS if cycles < limit)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ....targets.target import Target
 from ..asm.routine import Routine
 from ..asm.statements import Variable
 from .crossed_products import PAIRS, CrossedInputs, weight_products
@@ -31,12 +32,14 @@ def matrix_stream(weights: np.ndarray, seeds: np.ndarray, packed: bool) -> np.nd
     )
 
 
-def matrix_routine(lanes: int, terms: int, length: int, packed: bool, total_cycles: int) -> Routine:
+def matrix_routine(
+    lanes: int, terms: int, length: int, packed: bool, total_cycles: int, target: Target
+) -> Routine:
     """(vector, weights, sums), for a layer that takes about `total_cycles` in all.
 
     The vector is padded from `terms` to `length` values, a multiple of four if the filters are packed.
     """
-    code = Routine("product", min(unroll_budget(total_cycles), LONGEST_LOOP))
+    code = Routine("product", min(unroll_budget(total_cycles, target), LONGEST_LOOP))
     vector, stream, out = code.target("vector"), code.source("weights"), code.target("sums", cold=True)
     if packed and terms < length:  # weights are added to the padding, which must not wrap
         zero = code.number(0)
