@@ -12,6 +12,7 @@ import argparse
 import tempfile
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -25,17 +26,18 @@ from edgesmith.site_scan.progress.results import ElementResult
 from edgesmith.site_scan.progress.simulation.authoring import author_ifc
 from edgesmith.site_scan.progress.simulation.surveys import Survey, simulate_survey
 from edgesmith.site_scan.scenes.scanner import Scanner
-from progress_sites import Truth, clutter, frame_building, untidy
+from progress_sites import Truth, clutter, frame_building, masonry_building, untidy
 
-# A name without files is generated anew from each seed.
+# A building is a pattern of files, or is generated anew from each seed.
 DEVELOPMENT = {
     "house": "simple_house_4d.ifc",
     "tower": "TallBuilding.ifc",
     "FZK house": "AC20-FZK-Haus.ifc",
     "duplex": "duplex.ifc",
-    "frames": None,
+    "frames": frame_building,
+    "flats": masonry_building,
 }
-FINAL = {"apartments": "schependomlaan_*.ifc", "other frames": None}
+FINAL = {"apartments": "schependomlaan_*.ifc", "other frames": frame_building}
 FINAL_SEED = 2001
 MODES = ("given", "withheld", "thinned")
 VISIBLE_POINTS, VISIBLE_SHARE = 30, 0.03
@@ -96,11 +98,15 @@ def score(row: ElementResult, truth: Truth, is_visible: bool) -> tuple[Counter[s
     return tally, account if wrong else ""
 
 
-def trial(files: list[Path], seed: int, mode: str, options: argparse.Namespace, folder: Path) -> Counter[str]:
+def trial(
+    building: str | Callable, seed: int, mode: str, options: argparse.Namespace, folder: Path
+) -> Counter[str]:
     rng = np.random.default_rng(seed)
-    if not files:
-        files = [folder / "frame.ifc"]
-        files[0].write_text(author_ifc(frame_building(rng)).to_string(), encoding="utf-8")
+    if callable(building):
+        files = [folder / "generated.ifc"]
+        files[0].write_text(author_ifc(building(rng)).to_string(), encoding="utf-8")
+    elif not (files := sorted(options.folder.glob(building))):
+        raise SystemExit(f"{options.folder} has no {building}")
     design = read_design(files)
     elements = [element for element in design.elements if element.mesh]
     meshes = [mesh.moved(design.origin) for mesh in design.meshes]
@@ -201,12 +207,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name in options.only or buildings:
             print(name, flush=True)
-            files = sorted(options.folder.glob(pattern)) if (pattern := buildings[name]) else []
-            if pattern and not files:
-                parser.error(f"{options.folder} has no {pattern}")
             for seed in range(first, first + options.seeds):
                 mode = MODES[seed % len(MODES)]
-                tally = trial(files, seed, mode, options, Path(folder))
+                tally = trial(buildings[name], seed, mode, options, Path(folder))
                 by_building[name] += tally
                 by_mode[f"stations {mode}"] += tally
     print(

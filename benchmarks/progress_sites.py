@@ -1,6 +1,7 @@
 """Untidy sites for benchmarks/progress.py, with the truth about each element."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from edgesmith.site_scan.progress.design.elements import Element
@@ -91,6 +92,39 @@ def frame_building(rng: Generator) -> list[Piece]:
                     level,
                     (x[0] + half, x[1] - half, y[0] - 0.15, y[0] + 0.15, top - 0.35, top),
                 )
+    return pieces
+
+
+def masonry_building(rng: Generator) -> list[Piece]:
+    """Two storeys of flats: block walls that abut, piers, a cavity wall and thin floor planks."""
+    xs, ys = (np.cumsum([0, *rng.uniform(2.6, 5.5, count)]).round(2) for count in (4, 3))
+    pieces: list[Piece] = []
+
+    def wall(level: int, axis: int, line: float, start: float, end: float, thickness: float) -> None:
+        spans = [(start, end)]
+        if end - start > 3 and rng.random() < 0.4:  # a doorway of full height leaves a pier
+            door = start + rng.uniform(0.4, 1.2)
+            spans = [(start, door), (door + 1, end)]
+        for span in spans:
+            across = (line - thickness / 2, line + thickness / 2)
+            plan = (*across, *span) if axis else (*span, *across)
+            box: tuple = tuple(map(float, (*plan, 3 * level, 3 * level + 2.7)))
+            pieces.append(Piece("IfcWall", f"Wall {len(pieces)}", f"Level {level}", box))
+
+    for level in range(2):
+        for i, x in enumerate(xs):
+            for start, end in pairwise(ys):
+                for line in (x - 0.09, x + 0.09) if i == 2 else (x,):
+                    if i % 2 == 0 or rng.random() < 0.7:
+                        wall(level, 1, line, start, end, 0.12 if i == 2 else 0.2)
+        for i, (start, end) in enumerate(pairwise(xs)):
+            for j, y in enumerate(ys):
+                if rng.random() < (0.8 if j in (0, 3) else 0.4):
+                    ends = start + (0.15 if i == 2 else 0.1), end - (0.15 if i == 1 else 0.1)
+                    wall(level, 0, y + 0.11 * (1 if j < 2 else -1), *ends, rng.choice([0.1, 0.12, 0.21]))
+            for near, far in pairwise(np.linspace(0, ys[-1 - (i == 3)], 5)) if level == 0 else ():
+                box: tuple = tuple(map(float, (start, end, near, far, 2.7, 2.76)))
+                pieces.append(Piece("IfcSlab", f"Plank {len(pieces)}", "Level 1", box))
     return pieces
 
 
