@@ -2,8 +2,11 @@
 
 from datetime import date
 
+import numpy as np
 import pytest
 from edgesmith import check_progress
+from edgesmith.site_scan.clouds.files import read_cloud, write_cloud
+from edgesmith.site_scan.progress.geometry.poses import apply, pose
 
 
 @pytest.fixture
@@ -39,3 +42,14 @@ def test_an_untidy_house(cases):
     off = {element.name: element.deviation for element in result.elements if (element.deviation or 0) > 0.01}
     metres = {"Upper north wall": 0.09, "Garage east wall": 0.08, "Porch column 1": 0.07, "Partition": 0.15}
     assert off == pytest.approx(metres, abs=0.005)
+
+
+def test_a_real_room_in_feet_aligns_as_it_does_in_metres(real_data, cases, tmp_path):
+    moved = pose(2.1, np.array([40.0, -17.0, 3.0]))
+    points = read_cloud(real_data / "pointclouds" / "room_scan1.pcd").points
+    write_cloud(tmp_path / "feet.ply", apply(moved, points) / 0.3048)
+    result = check_progress(tmp_path / "feet.ply", cases / "room.ifc", model=None)
+    assert result.units == "ft"
+    # The room was modelled around the scan as it came, from a scanner at the origin.
+    np.testing.assert_allclose(apply(result.transform, moved[:3, 3] / 0.3048), 0, atol=0.1)
+    np.testing.assert_allclose(result.stations, [[0, 0, 0]], atol=0.3)

@@ -108,15 +108,29 @@ class _Placer:
         attempts = []
         for units, start in self.starts(guess):
             if surfels := self.prepared(units, start):
-                station = lone_station(
-                    apply(start, self.scan.sample[:: len(self.scan.sample) // 100_000 + 1])
-                )
-                attempts.append(
-                    _Attempt(start, self.aligner.locate(surfels, guess is not None, station), units)
-                )
+                attempts.append(self._attempt(units, start, surfels, guess is not None))
                 if attempts[-1].fit.is_convincing and attempts[-1].fit.rival is None:
                     break
-        return max(attempts, key=_merit, default=None)
+        best = max(attempts, key=_merit, default=None)
+        if best and not best.fit.poor and (surfels := self._with_its_floor(best)):
+            return self._attempt(best.units, best.start, surfels, guess is not None)
+        return best
+
+    def _attempt(self, units: str, start: np.ndarray, surfels: Surfels, guessed: bool) -> _Attempt:
+        station = lone_station(apply(start, self.scan.sample[:: len(self.scan.sample) // 100_000 + 1]))
+        return _Attempt(start, self.aligner.locate(surfels, guessed, station), units)
+
+    def _with_its_floor(self, attempt: _Attempt) -> Surfels | None:
+        """The scan as if it stated its unit, if a floor was taken for the ground while that was in doubt."""
+        if self._shrinkage(attempt.start) > 0.99:
+            return None
+        without = self.prepared(attempt.units, attempt.start)
+        surfels = prepare(apply(attempt.start, self.scan.sample), self.aligner.width)
+        return surfels if surfels and without and len(surfels) != len(without) else None
+
+    def _shrinkage(self, start: np.ndarray) -> float:
+        """The scale of `start`, against the largest unit that the scan may have."""
+        return scale_of(start) / max(scale_of(start), *(np.max(scale) for scale in self.scales().values()))
 
     def unmoved(self) -> _Attempt | None:
         """The scan refined from where it lies, if that is already its place in the design's coordinates."""
@@ -151,8 +165,7 @@ class _Placer:
         """The scan's surfaces under `start`. They are fitted once for each unit."""
         if units not in self._prepared:
             # What is the ground in one unit is the ground in all; shrunk, it would pass for a floor.
-            largest = max(scale_of(start), *(np.max(scale) for scale in self.scales().values()))
-            surfels = prepare(apply(start, self.scan.sample), self.aligner.width * scale_of(start) / largest)
+            surfels = prepare(apply(start, self.scan.sample), self.aligner.width * self._shrinkage(start))
             self._prepared[units] = start, surfels
         first, surfels = self._prepared[units]
         return surfels.moved(start @ np.linalg.inv(first)) if surfels else None
