@@ -43,9 +43,10 @@ def findings(
     standing,
     stations=STATIONS,
     labelled=False,
-    thinned=False,
+    thinned=0.0,
     design=ELEMENTS,
     highest=90,
+    step=0.7,
     scanned_from=STATIONS,
 ):
     """`labelled` is whether the network calls every point temporary, or the meshes that it calls formwork."""
@@ -53,8 +54,8 @@ def findings(
     site = Mesh.joined([one if isinstance(one, Mesh) else box(one) for one in [GROUND, *standing]])
     scaffold = scaffold_along(rng, (0, -0.3, 0), (6, -0.3, 0), 4).triangles
     triangles = np.concatenate([site.vertices[site.faces], scaffold])
-    points = simulate_scan(triangles, scanned_from, Scanner(step=0.7, highest=highest), rng).points
-    points = points[thin(points, 0.12)] if thinned else points
+    points = simulate_scan(triangles, scanned_from, Scanner(step=step, highest=highest), rng).points
+    points = points[thin(points, thinned)] if thinned else points
     scan = fit_surfels(points[thin(points, 0.04)])
     if isinstance(labelled, Mesh):
         marked = lengths(MeshIndex(labelled).closest(scan.points)[0] - scan.points) < 0.03
@@ -95,8 +96,9 @@ def test_the_stations_are_recovered_from_the_density():
     assert lengths(STATIONS[:, None] - viewpoints).min(axis=1).max() < 0.5
 
 
-def test_what_is_hidden_stays_unseen_in_a_thinned_scan_without_stations():
-    found = statuses(findings(STANDING, stations=None, thinned=True)[0])
+@pytest.mark.parametrize("step", [0.7, 0.3])  # the finer scan is even all over, once it is thinned
+def test_what_is_hidden_stays_unseen_in_a_thinned_scan_without_stations(step):
+    found = statuses(findings(STANDING, stations=None, thinned=0.12, step=step)[0])
     assert [found[name] for name in ("front", "post", "behind", "buried")] == [
         "built",
         "missing",
@@ -110,8 +112,8 @@ def test_a_network_that_calls_everything_temporary_changes_nothing():
 
 
 def test_what_is_above_the_field_of_view_is_unseen():
-    found = statuses(findings([ELEMENTS["front"], ELEMENTS["upper"]], highest=5)[0])
-    assert (found["front"], found["upper"]) == ("built", "unseen")
+    found = findings([ELEMENTS["front"], ELEMENTS["upper"]], highest=5)[0]
+    assert (found["front"].note, found["upper"].status) == ("only its foot was seen", "unseen")
 
 
 def test_a_container_hides_a_post():
@@ -135,6 +137,53 @@ def test_a_wall_that_is_begun_is_partial(stations):
 def test_a_wall_with_only_the_sky_above_it_is_partial():
     verdict = findings([(0, 6, 0, 0.2, 0, 2.1), ELEMENTS["side"]])[0]["front"]
     assert (verdict.status, verdict.complete) == ("partial", pytest.approx(0.7, abs=0.07))
+
+
+SCREEN = (-1, 7, -1.6, -1.5, 1.95, 4)  # hides the front wall from 2.1 m up
+
+
+@pytest.mark.parametrize("height", [2.3, 3])
+def test_a_wall_whose_top_is_hidden_is_not_called_built(height):
+    verdict = findings([(0, 6, 0, 0.2, 0, height), SCREEN])[0]["front"]
+    assert (verdict.status, verdict.note) == ("unseen", "only its foot was seen")
+
+
+def test_a_wall_goes_on_behind_the_ceiling_that_it_meets():
+    design = {
+        "front": ELEMENTS["front"],
+        "ceiling": (-1, 7, -2, 0, 2.2, 2.25),
+        "fascia": (-1, 7, -2.1, -2, 2.2, 4),
+    }
+    assert findings(list(design.values()), design=design)[0]["front"].status == "built"
+
+
+def test_a_beam_in_the_face_of_a_begun_wall_does_not_finish_it():
+    verdict = findings([(0, 6, 0, 0.2, 0, 1.5), (0, 6, 0, 0.2, 2.8, 3), ELEMENTS["side"]])[0]["front"]
+    assert (verdict.status, verdict.complete) == ("partial", pytest.approx(0.5, abs=0.1))
+
+
+def test_a_floor_whose_far_half_is_hidden_is_not_called_built():
+    floor, hoarding = (0, 6, 0, 4, 3, 3.2), (3, 9, -1.6, -1.5, 0, 4)
+    station = np.array([[3.0, -5, 1.6]])
+    verdicts, _ = findings([(0, 3.5, *floor[2:]), hoarding], station, scanned_from=station)
+    assert verdicts["floor"].status == "unseen"
+
+
+def test_a_wall_moved_back_by_more_than_its_thickness_is_not_missing():
+    verdicts, _ = findings([(0, 6, 0.13, 0.23, 0, 3)], design={"front": (0, 6, 0, 0.1, 0, 3)})
+    assert verdicts["front"].status != "missing"
+
+
+@pytest.mark.parametrize("fault", ["shift", "lean"])
+def test_a_column_between_two_walls_shows_how_far_it_is_off(fault):
+    walls = {"left": (0, 2.8, 0, 0.2, 0, 3), "right": (3.16, 6, 0, 0.2, 0, 3)}
+    column = (2.8, 3.16, -0.08, 0.28, 0, 3)
+    moved = box(column).vertices
+    moved[:, 0] += 0.08 * (moved[:, 2] / 3 if fault == "lean" else 1)
+    verdicts, _ = findings(
+        [*walls.values(), Mesh(moved, box(column).faces)], design=walls | {"column": column}, step=0.3
+    )
+    np.testing.assert_allclose(verdicts["column"].deviation.vector, [0.08, 0, 0], atol=0.01)
 
 
 def test_an_opening_that_the_design_lacks_does_not_make_a_wall_partial():

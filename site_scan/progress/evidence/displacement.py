@@ -26,7 +26,7 @@ class Displacement:
     solid: Solid
     amounts: np.ndarray = field(default_factory=lambda: np.zeros(10))
 
-    def _modes(self, points: np.ndarray) -> np.ndarray:
+    def modes(self, points: np.ndarray) -> np.ndarray:
         """[point, amount, axis], in the solid's own axes, and without the swell."""
         half, local = self.solid.size / 2, self.solid.local(points)
         modes = np.zeros((len(points), 9, 3))
@@ -42,12 +42,12 @@ class Displacement:
     def at(self, points: np.ndarray) -> np.ndarray:
         if not self.amounts[:SWELL].any():
             return np.zeros_like(points)
-        return self.amounts[:SWELL] @ self._modes(points) @ self.solid.axes
+        return self.amounts[:SWELL] @ self.modes(points) @ self.solid.axes
 
     def terms(self, claim: Claim) -> np.ndarray:
         """[point, amount]: how much each amount adds to each gap."""
         normals = claim.normals @ self.solid.axes.T
-        return np.column_stack([dot(self._modes(claim.feet), normals[:, None]), np.abs(normals[:, 0]) > 0.9])
+        return np.column_stack([dot(self.modes(claim.feet), normals[:, None]), np.abs(normals[:, 0]) > 0.9])
 
     def unbowed(self) -> "Displacement":
         """The rigid part, which a coarse mesh can follow. A bow is replaced by its mean."""
@@ -69,6 +69,9 @@ class Displacement:
         terms, amounts = self.terms(claim), self.amounts.copy()
         facing = claim.normals @ self.solid.axes[0]
         free = np.ones(10, bool)
+        for axis in (axis for axis in (1, 2) if self.solid.size[axis] > SLENDER):
+            ends = claim.normals @ self.solid.axes[axis]
+            free[axis] = min(np.sum(ends > 0.7), np.sum(ends < -0.7)) >= MIN_INFORMATION
         free[BOW] = (self.solid.size[[1, 1, 2]] > SLENDER) & (self.solid.size[[1, 2, 2]] > SLENDER)
         free[BOW] &= bows and len(claim) > 10 * MIN_POINTS
         free[SWELL] = min(np.mean(facing > 0.9), np.mean(facing < -0.9)) > 0.25
@@ -161,7 +164,7 @@ class Locator:
     def _trusted(self, claim: Claim) -> Claim:
         """A point at an edge may be given to the wrong face, so those count only on slender things."""
         flat = self.matcher.scan.flat[claim.points]
-        return claim[flat] if flat.sum() > 0.7 * len(flat) else claim
+        return claim[flat if flat.sum() > 0.7 * len(flat) else flat | ~self.solid.is_rim(claim.normals)]
 
     def _shifts(self, current: Displacement, found: Claim, axis: int) -> list[float]:
         """Where along an axis the points crowd that are not yet explained."""
@@ -179,11 +182,13 @@ class Locator:
     def _is_better(self, rival: Displacement, rivals: Claim, found: Claim, axis: int) -> bool:
         """Judged on the faces that look along `axis`, since the others fit either way."""
         direction, shift, size = self.solid.axes[axis], rival.amounts[axis], self.solid.size[axis]
+        is_lengthwise = axis > 0 and size > SLENDER
+        if is_lengthwise and len(rivals) <= len(found):
+            return False  # its broad faces must go with it
         rivals, found = (claim[np.abs(claim.normals @ direction) > 0.7] for claim in (rivals, found))
         areas = self.scale * self.matcher.observed.areas[rivals.points]
         front, back = (areas[way * rivals.normals @ direction > 0].sum() for way in (1, -1))
         both_sides = min(front, back) > 0.1 * (front + back) and size > 2 * self.band
-        is_lengthwise = axis > 0 and size > SLENDER
         if abs(shift) > MAX_DISPLACEMENT + self.band or (is_lengthwise and not both_sides):
             return False
         # One surface at the element's back is what it would be fixed to, and one far in front is another's.

@@ -9,8 +9,11 @@ from ....common.console import track
 from ..geometry.meshes import Mesh, MeshIndex
 from ..geometry.solids import Solid
 from ..geometry.surfels import MAX_RADIUS, nearest, tree_of
+from .columns import is_plain_column, relocated
 from .displacement import MAX_DISPLACEMENT, Displacement, Locator
-from .formwork import THINNEST_BOARD, Cover, Labels, cover_of, is_proud
+from .ends import abuts, glimpses_of, is_glimpsed
+from .extents import THICK, body_of, cut_back, falls_short, is_cut_short
+from .formwork import FACE, THINNEST_BOARD, Cover, Labels, cover_of, has_surface_behind, is_proud
 from .layers import sort_out_layers
 from .matching import Claim, Matcher
 
@@ -20,8 +23,9 @@ MIN_POINTS = 6
 FAIR_IN_PLACE, FAIR_DISPLACED, FAIR_PROUD = 0.02, 0.08, 0.2
 AMPLE_AREA = 8.0  # square metres that are a fair part of any element
 EDGE_WEIGHT = 0.4  # a point at an edge is weaker evidence than one on a flat surface
-SPAN = 0.88
-THICK, DEPTH_SCALE = 0.65, 0.1
+SHEET_WEIGHT = 0.25  # the more so on a wall or floor, which should have flat ones
+RIM_WEIGHT = 0.12  # and on its narrow end, where the point may be of whatever it is to meet
+DEPTH_SCALE = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Finding:
     is_proud: bool
     is_in_place: bool
     is_fair: bool  # whether its own points are evidence enough that it stands
+    open_ends: dict[int, Claim]  # on each side that it is not known to reach, the rim of its points
+    may_have_moved: bool = False  # further than one face can prove
 
     @cached_property
     def present(self) -> np.ndarray:
@@ -59,23 +65,21 @@ class Finding:
     @cached_property
     def spans(self) -> bool:
         """Whether its points reach from end to end and from foot to top."""
-        return self.is_fair and not _falls_short(self.solid, self.core).any()
+        return self.is_fair and not falls_short(self.solid, self.core).any()
 
     @cached_property
     def is_cut_short(self) -> bool:
         return self.is_fair and is_cut_short(self.solid, self.core, self.area)
+
+    @property
+    def ends_early(self) -> bool:
+        return self.is_cut_short or bool(self.open_ends)
 
     @cached_property
     def mesh(self) -> Mesh:
         """As far as it is known to stand."""
         mesh = self.displacement.mesh()
         return cut_back(mesh, self.solid, self.core) if self.is_cut_short else mesh
-
-    @property
-    def top(self) -> float:
-        """How far up its points reach, as a share of its height."""
-        highest = np.quantile(self.core.feet[:, 2], 0.99)
-        return float((highest - self.solid.mesh.bounds[0, 2]) / self.solid.height)
 
 
 def core_of(solid: Solid, own: Claim) -> Claim:
@@ -93,26 +97,6 @@ def _without_top(solid: Solid, own: Claim) -> Claim:
     return own[own.normals[:, 2] < 0.9] if is_wall else own
 
 
-def _extent(solid: Solid, core: Claim) -> np.ndarray:
-    return np.quantile(solid.local(core.few(3000).feet), [0.003, 0.997], axis=0)
-
-
-def _falls_short(solid: Solid, core: Claim) -> np.ndarray:
-    return (np.ptp(_extent(solid, core), axis=0) < SPAN * solid.size - 0.05) & (solid.size > THICK)
-
-
-def is_cut_short(solid: Solid, core: Claim, area: float) -> bool:
-    """Whether its points fill it up to a straight edge, and end there."""
-    filled = np.prod(np.ptp(_extent(solid, core), axis=0)[1:])
-    return bool(_falls_short(solid, core).any() and area > 0.6 * filled)
-
-
-def cut_back(mesh: Mesh, solid: Solid, core: Claim) -> Mesh:
-    local = solid.local(mesh.vertices)
-    local = np.where(_falls_short(solid, core), local.clip(*_extent(solid, core)), local)
-    return Mesh(solid.centre + local @ solid.axes, mesh.faces)
-
-
 def points_in_place(matcher: Matcher, solids: list[Solid]) -> list[Claim]:
     """A first idea of each element's points, for a scan whose stations are yet to be found."""
     return matcher.own(solids, _claims(matcher, solids, matcher.observed.band))
@@ -128,25 +112,39 @@ def gather(matcher: Matcher, solids: list[Solid], labels: Labels) -> list[Findin
         claims.append(matcher.facing_a_station(locator.claim_all(displacements[-1], near)))
     owns = matcher.own(solids, claims)
     spare = (matcher.counts(owns) == 0) & ~matcher.observed.on_ground
+    for number in (number for number, solid in enumerate(solids) if is_plain_column(solid)):
+        moved = relocated(matcher, displacements[number], owns[number], spare)
+        if moved is not displacements[number]:
+            claim = Locator(matcher, solids[number], pools[number]).claim_all(moved, nearby[number])
+            claim = matcher.facing_a_station(claim[claim.in_face])
+            spare[owns[number].points] = True
+            displacements[number], owns[number] = moved, claim[spare[claim.points]]
+            spare[owns[number].points] = False
     gaps = np.concatenate([own.gaps for own in owns])
     # How closely this site follows its design, with the scan's own errors.
     spread = float(np.median(np.abs(gaps))) if len(gaps) else 0.0
-    findings = [
-        _finding(matcher, displacement, own, cover_of(matcher, solid, own, pool, spare, labels), spread)
-        for solid, displacement, own, pool in zip(solids, displacements, owns, pools, strict=True)
-    ]
+    findings = []
+    for solid, displacement, own, pool in zip(solids, displacements, owns, pools, strict=True):
+        cover = cover_of(matcher, solid, own, pool, spare, labels)
+        findings.append(_finding(matcher, displacement, own, pool[spare[pool.points]], cover, spread))
+    for number, base in bases.items():
+        # One of a wall's shutters lies in the place of its lining, and the other passes for the wall.
+        if findings[number].cover != "bare" and findings[base].is_fair and findings[base].is_proud:
+            findings[base] = replace(findings[base], cover=findings[number].cover, is_fair=False)
     mistaken = {n for n, base in bases.items() if _may_be_its_base(findings[n], findings[base], spread)}
     mistaken |= {n for n, finding in enumerate(findings) if _may_be_ground(matcher, finding, findings)}
-    return [
-        replace(finding, is_fair=False, displacement=Displacement(finding.solid))
-        if number in mistaken or not finding.is_fair
-        else finding
-        for number, finding in enumerate(findings)
-    ]
+    for number, finding in enumerate(findings):
+        if number in mistaken or not finding.is_fair:
+            findings[number] = replace(finding, is_fair=False, displacement=Displacement(finding.solid))
+        is_shown = findings[number].is_fair and finding.area > 1.5 * FACE * finding.solid.mesh.area
+        if number not in bases and not is_shown:
+            moved = has_surface_behind(matcher, finding.solid, pools[number], spare)
+            findings[number] = replace(findings[number], may_have_moved=moved)
+    return _without_abutting_ends(findings)
 
 
 def _finding(
-    matcher: Matcher, displacement: Displacement, own: Claim, cover: Cover, spread: float
+    matcher: Matcher, displacement: Displacement, own: Claim, loose: Claim, cover: Cover, spread: float
 ) -> Finding:
     solid, area, core = displacement.solid, matcher.area(own), core_of(displacement.solid, own)
     is_in_place = bool(len(own) and np.median(np.abs(own.gaps)) < max(THINNEST_BOARD, 1.5 * spread))
@@ -154,20 +152,37 @@ def _finding(
     share = FAIR_IN_PLACE if is_in_place else FAIR_PROUD if is_proud(own) else FAIR_DISPLACED
     needed = min(share * solid.mesh.area, AMPLE_AREA)
     telling = _without_top(solid, own)
-    weights = np.where(matcher.scan.flat[telling.points], 1, EDGE_WEIGHT)
+    weak = np.where(
+        solid.is_rim(telling.normals), RIM_WEIGHT, SHEET_WEIGHT if solid.is_sheet else EDGE_WEIGHT
+    )
+    weights = np.where(matcher.scan.flat[telling.points], 1, weak)
     is_fair = bool(
         len(telling) >= MIN_POINTS
         and weights @ matcher.observed.areas[telling.points] >= needed
         and cover == "bare"
     )
+    core, rims = body_of(solid, core, matcher.observed.areas[core.points]) if is_fair else (core, {})
+    glimpses = glimpses_of(matcher, solid, own, loose)
+    ends = {side: rim for side, rim in rims.items() if not is_glimpsed(solid, side, glimpses)}
     radii = np.maximum(0.06, 0.7 * matcher.scan.radius[core.points])
-    return Finding(solid, displacement, own, core, radii, area, cover, is_proud(own), is_in_place, is_fair)
+    proud = is_proud(own)
+    return Finding(solid, displacement, own, core, radii, area, cover, proud, is_in_place, is_fair, ends)
+
+
+def _without_abutting_ends(findings: list[Finding]) -> list[Finding]:
+    standing = [one.solid for one in findings if one.is_fair]
+
+    def still_open(one: Finding) -> dict[int, Claim]:
+        return {side: rim for side, rim in one.open_ends.items() if not abuts(one.solid, side, rim, standing)}
+
+    return [replace(one, open_ends=still_open(one)) for one in findings]
 
 
 def _may_be_its_base(finish: Finding, base: Finding, spread: float) -> bool:
     """Whether a finish's points could as well be those of the wall under it, or of that wall's formwork."""
     is_too_thin = finish.solid.size[0] < 3 * spread
-    return is_too_thin or base.cover != "bare" or not (finish.is_in_place or base.is_fair)
+    is_twin = finish.solid.size[0] > 0.9 * base.solid.size[0]  # the other leaf of a cavity wall
+    return is_too_thin or base.cover != "bare" or not (finish.is_in_place or base.is_fair or is_twin)
 
 
 def _claims(matcher: Matcher, solids: list[Solid], reach: float) -> list[Claim]:

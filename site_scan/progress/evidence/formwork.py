@@ -18,6 +18,7 @@ RIB_DEPTH = 0.06
 MIN_RIBBED = 0.6  # of the cells; furniture and scaffolds leave more of a wall clear
 PROP_CELL, PROP_DEPTH = 0.3, 1.3
 AREA_OF_A_PROP = 6.0
+FACE = 0.1  # of the whole surface, which shows that a face is there
 THIN_FINISH = 0.06
 FAR_OFF, MIN_OFF = 0.07, 0.15
 
@@ -53,7 +54,10 @@ def cover_of(
     # deck lies right in the soffit.
     is_off = np.sum((own.gaps > THINNEST_BOARD) | (own.gaps < -FAR_OFF)) >= MIN_OFF * len(own)
     is_covered = bool(ribbed) and (is_off or solid.size[0] < THIN_FINISH)
-    is_covered = is_covered or (is_off and _is_propped(matcher, solid, own, spare))
+    # A struck slab may be propped too, but a guessed station cannot tell its soffit from the top of a deck.
+    may_be_deck = is_off or bool(ribbed) or not matcher.sight.is_sure
+    is_covered = is_covered or (may_be_deck and _is_propped(matcher, solid, own, spare))
+    is_covered = is_covered or _is_seen_from_inside(matcher, solid, own)
     if not is_covered and not is_proud(own):
         return "bare"
     is_covered = is_covered or _is_encased(matcher, solid, own, ribs)
@@ -62,6 +66,17 @@ def cover_of(
     if formwork > (0.25 if is_covered else 0.5):
         return "shuttered"
     return "covered" if is_covered or temporary > 0.4 else "bare"
+
+
+def has_surface_behind(matcher: Matcher, solid: Solid, pool: Claim, spare: np.ndarray) -> bool:
+    """Whether a wall's outline is filled by a surface that is nobody's, as if the wall had moved back.
+
+    One right in its far face is a shutter's.
+    """
+    behind = pool[pool.in_face & spare[pool.points] & matcher.scan.flat[pool.points]]
+    is_apart = np.abs(behind.gaps + solid.size[0]) > THINNEST_BOARD
+    behind = behind[is_apart & (behind.gaps < -0.5 * solid.size[0]) & ~solid.is_rim(behind.normals)]
+    return solid.is_upright and matcher.area(behind) > 0.25 * solid.mesh.area
 
 
 def is_proud(own: Claim) -> bool:
@@ -73,14 +88,42 @@ def is_proud(own: Claim) -> bool:
 
 
 def _shows_itself(matcher: Matcher, solid: Solid, own: Claim, ribbed: list[int]) -> bool:
-    """Whether it has a face where no board would be: set back, or in place opposite a deck not yet struck."""
-    area, own = matcher.area(own), own[matcher.sides[own.points] != 0]
+    """Whether it has a face where no board would be: set back, or in place opposite another or a deck."""
+
+    def share(chosen: np.ndarray) -> float:
+        return matcher.area(own[chosen]) / solid.mesh.area
+
+    sides, is_sided = solid.side_of(own.normals), matcher.sides[own.points] != 0
+    is_in_place = is_sided & (np.abs(own.gaps) < THINNEST_BOARD)
     opposite = [(side + 3) % 6 for side in ribbed if (side + 3) % 6 not in ribbed]
-    is_in_place = np.isin(solid.side_of(own.normals), opposite) & (np.abs(own.gaps) < THINNEST_BOARD)
-    is_set_back = (own.gaps < -THINNEST_BOARD) & (own.gaps > -0.6 * solid.size[0])
-    return (
-        matcher.area(own[is_in_place]) > 0.1 * solid.mesh.area or matcher.area(own[is_set_back]) > 0.15 * area
-    )
+    if share(is_in_place & np.isin(sides, opposite)) > FACE:
+        return True
+    if min(share(is_in_place & (sides == side)) for side in (0, 3)) > FACE:
+        return True
+    is_set_back = own.gaps < -THINNEST_BOARD
+    # No part of a shutter lies in the midst of its wall, whichever side that was seen from.
+    is_within = is_set_back & (own.gaps > THINNEST_BOARD - 0.6 * solid.size[0]) & (sides % 3 == 0)
+    if solid.is_sheet and solid.is_upright and is_within.sum() > 100 and share(is_within) > 0.3 * FACE:
+        return True
+    # Both faces of a wall that has moved show, which those of a board could not so far apart.
+    is_two_faced = min(share(is_sided & (sides == side)) for side in (0, 3)) > FACE
+    is_set_back &= is_sided & ((own.gaps > -0.6 * solid.size[0]) | is_two_faced)
+    return matcher.area(own[is_set_back]) > 0.15 * matcher.area(own)
+
+
+def _is_seen_from_inside(matcher: Matcher, solid: Solid, own: Claim) -> bool:
+    """Whether a wall's face is that of its first shutter, scanned from where the wall is yet to be."""
+    if not (solid.is_upright and solid.is_sheet and len(own)):
+        return False
+    if np.mean(matcher.sides[own.points] != 0) > 0.5 or np.median(np.abs(own.gaps)) > THINNEST_BOARD:
+        return False
+    near = matcher.near(solid, THINNEST_BOARD)
+    local = solid.local(matcher.scan.smoothed[near])
+    in_face = np.abs(np.abs(local[:, 0]) - solid.size[0] / 2) < THINNEST_BOARD
+    near, outwards = near[in_face], np.sign(local[in_face, :1]) * solid.axes[0]
+    sides = matcher.sight.sides(matcher.scan.points[near], outwards)
+    front, back = (matcher.observed.area(near[sides == side]) for side in (1, -1))
+    return back > max(3 * front, FACE * solid.mesh.area)
 
 
 def _ribbed_sides(matcher: Matcher, solid: Solid, own: Claim, ribs: Claim) -> list[int]:

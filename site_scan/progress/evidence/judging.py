@@ -16,7 +16,8 @@ from ..visibility.sides import Sight
 from ..visibility.sight import Site, Viewpoint
 from ..visibility.sky import Sky
 from ..visibility.viewpoints import GIVEN, Trust, infer_viewpoints
-from .findings import MIN_POINTS, REACH, Finding, core_of, cut_back, gather, is_cut_short, points_in_place
+from .extents import cut_back, is_cut_short
+from .findings import MIN_POINTS, REACH, Finding, core_of, gather, points_in_place
 from .formwork import Labels
 from .matching import Matcher
 from .verdicts import Verdict, decide, places_to_try

@@ -30,6 +30,12 @@ class Claim:
     def __getitem__(self, keep: np.ndarray | slice) -> "Claim":
         return Claim(*(getattr(self, column.name)[keep] for column in fields(self)))
 
+    @staticmethod
+    def joined(*parts: "Claim") -> "Claim":
+        return Claim(
+            *(np.concatenate([getattr(one, column.name) for one in parts]) for column in fields(Claim))
+        )
+
     def few(self, count: int) -> "Claim":
         return self[:: len(self) // count + 1]
 
@@ -100,7 +106,7 @@ class Matcher:
         rows = np.flatnonzero(claim.in_face & ~self.scan.flat[claim.points])
         is_kept = np.ones(len(claim), bool)
         places = self.scan.points[claim.points[rows]]
-        is_kept[rows] = self.sight.sides(places, claim.normals[rows], front_first=True) >= 0
+        is_kept[rows] = self.sight.sides(places, claim.normals[rows]) >= 0
         return claim[is_kept]
 
     def own(self, solids: list[Solid], claims: list[Claim]) -> list[Claim]:

@@ -21,7 +21,6 @@ AMPLE_POINTS = 30
 MIN_AGREED = 0.12  # of the surface, seen through from two guessed places
 AMPLE_VOID = 1.0  # square metres that are evidence enough, however large the element
 BEGUN, FINISHED = 0.08, 0.9
-LOWEST_TOP = 0.6  # a wall of which nothing shows above this share of its height may end anywhere
 MAX_CONTRARY = 0.4  # surface seen through, for each part that is there, of an element called built
 AMPLY_SEEN = 0.2
 NARROW_FACE = 0.25
@@ -47,7 +46,7 @@ def places_to_try(finding: Finding) -> np.ndarray:
 
 
 def decide(finding: Finding, void: Void, trust: Trust, in_one_piece: bool) -> Verdict:
-    if not finding.is_fair:
+    if not finding.is_fair or finding.may_have_moved:
         return _without_points(finding, void, trust)
     present = finding.present
     empty = unbuilt_places(finding, void.entered)
@@ -55,7 +54,7 @@ def decide(finding: Finding, void: Void, trust: Trust, in_one_piece: bool) -> Ve
         empty[:] = False
     seen = float(np.mean(present | empty))
     coverage = float(present.sum() / max(1, np.sum(present | empty)))
-    complete = completeness(finding, empty) if coverage < FINISHED or finding.is_cut_short else 1.0
+    complete = completeness(finding, empty) if coverage < FINISHED or finding.ends_early else 1.0
     has_frame = False
     if in_one_piece:  # glass returns no points, and a door may stand open
         has_frame = finding.is_in_place and finding.area > FRAME_SHARE * finding.solid.mesh.area
@@ -77,8 +76,9 @@ def decide(finding: Finding, void: Void, trust: Trust, in_one_piece: bool) -> Ve
         is_contradicted = np.sum(void.entered & ~finding.backed) > MAX_CONTRARY * present.sum()
         if is_contradicted and not has_frame and present.mean() < AMPLY_SEEN:
             return Verdict("unseen", seen=seen, note="the evidence conflicts")
-        if finding.solid.is_upright and finding.top < LOWEST_TOP and not in_one_piece:
-            return Verdict("unseen", seen=seen, note="only its foot was seen")
+        if finding.open_ends and not in_one_piece:  # it may end anywhere beyond them
+            part = "its foot" if finding.solid.is_upright else "part of it"
+            return Verdict("unseen", seen=seen, note=f"only {part} was seen")
         return Verdict("built", 1.0, coverage, seen, measure(finding.displacement, finding.own, True))
     if complete < BEGUN or _is_something_else(finding, complete):
         return Verdict("missing", 0.0, coverage, seen)
@@ -97,6 +97,8 @@ def _without_points(finding: Finding, void: Void, trust: Trust) -> Verdict:
     if empty.mean() <= finding.area / finding.solid.mesh.area:
         empty = empty & finding.backed & (not is_bare)
     is_absent = _is_ample(finding, void, empty, trust, against)
+    if finding.may_have_moved and is_bare:
+        return Verdict("unseen", seen=seen, note="something stands beside its place")
     if is_absent or finding.cover == "shuttered":
         return Verdict("missing", 0.0, share / max(seen, 1e-9), seen, note=note)
     return Verdict("unseen", seen=seen, note=note)
@@ -106,12 +108,15 @@ def _is_outweighed(finding: Finding, void: Void) -> bool:
     """Whether its points are too few, beside the rays that went in, to be more than its neighbours' edges."""
     expected = _expected_points(finding, void, void.entered & ~finding.backed)
     share = finding.area / finding.solid.mesh.area
-    return len(finding.own) < min(AMPLE_POINTS, expected) or share < 0.2 * void.entered.mean()
+    is_begun = finding.is_cut_short and finding.is_in_place and len(finding.core) > 5 * AMPLE_POINTS
+    return len(finding.own) < min(AMPLE_POINTS, expected) or (
+        share < 0.2 * void.entered.mean() and not is_begun
+    )
 
 
 def _is_gap(finding: Finding, void: Void, empty: np.ndarray, trust: Trust) -> bool:
     """Whether so much was seen through that the element is unfinished, and not merely in a shadow."""
-    if finding.is_cut_short:
+    if finding.ends_early:
         trust = GIVEN  # the straight edge at which its points end bears the rays out
     return _is_ample(finding, void, empty, trust) and empty.sum() >= trust.least_gap * finding.present.sum()
 
@@ -133,12 +138,17 @@ def _bare_faces(finding: Finding) -> np.ndarray:
     """The samples on sides that have next to no points, and would have if the element were solid."""
     solid = finding.solid
     sides = solid.side_of(solid.samples[1])
-    points = np.bincount(solid.side_of(finding.own.normals), minlength=6)
+    # Points at the very ends of a face may be a neighbour's.
+    is_inner = np.all(
+        (np.abs(solid.local(finding.own.feet)) < solid.size / 2 - 0.06) | (solid.size < 1), axis=1
+    )
+    own = finding.own[is_inner | solid.is_rim(finding.own.normals)]
+    points = np.bincount(solid.side_of(own.normals), minlength=6)
     density = points / np.bincount(sides, minlength=6).clip(min=1)
     widths = np.tile([np.delete(solid.size, axis).min() for axis in range(3)], 2)
     # A narrow edge has few points of its own at best, so it counts only beside a lone face.
     is_telling = (widths > NARROW_FACE) | (points.max() > 0.9 * points.sum())
-    is_massive = solid.size[0] > 0.07 and solid.volume > 0.4 * np.prod(solid.size)
+    is_massive = solid.size[0] > 0.045 and solid.volume > 0.4 * np.prod(solid.size)
     return ((density < 0.15 * density[points.argmax()]) & is_telling & is_massive)[sides]
 
 

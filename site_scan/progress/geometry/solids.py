@@ -62,6 +62,11 @@ class Solid:
         """A wall or a column, which is raised from its foot."""
         return abs(self.axes[0, 2]) < 0.3 and self.height > 0.8
 
+    @property
+    def is_sheet(self) -> bool:
+        """Like a wall or a floor, and not like a column or a beam."""
+        return bool(self.size[0] < 0.4 * self.size[1:].min())
+
     @cached_property
     def samples(self) -> tuple[np.ndarray, np.ndarray]:
         """Places spread evenly over its surface, and their normals."""
@@ -71,6 +76,10 @@ class Solid:
     def side_of(self, normals: np.ndarray) -> np.ndarray:
         """Which of the six sides of its box each normal is nearest to. Side 3 is opposite side 0."""
         return np.argmax(normals @ np.vstack([self.axes, -self.axes]).T, axis=1)
+
+    def is_rim(self, normals: np.ndarray) -> np.ndarray:
+        """Whether each normal is of a narrow side of a wall or floor. A column has none."""
+        return self.is_sheet & (self.side_of(normals) % 3 > 0)
 
     def local(self, points: np.ndarray) -> np.ndarray:
         """Metres from its centre, along `axes`."""

@@ -25,16 +25,17 @@ class Sight:
 
     stations: np.ndarray
     blockers: MeshIndex
+    is_sure: bool = True  # or some stations are guesses
 
-    def sides(self, points: np.ndarray, normals: np.ndarray, front_first: bool = False) -> np.ndarray:
+    def sides(self, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
         """For each point, 1 if it was seen from where its normal points, -1 from behind, and 0 if unknown."""
         sides = np.zeros(len(points), np.int8)
         for start in range(0, len(points) if len(self.stations) else 0, BATCH):
             part = slice(start, start + BATCH)
-            sides[part] = self._sides(points[part], normals[part], front_first)
+            sides[part] = self._sides(points[part], normals[part])
         return sides
 
-    def _sides(self, points: np.ndarray, normals: np.ndarray, front_first: bool) -> np.ndarray:
+    def _sides(self, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
         """The stations are tried in order of the points that each would leave there."""
         stations = self.stations
         heights = normals @ stations.T - dot(points, normals)[:, None]
@@ -42,8 +43,6 @@ class Sight:
         squares = squares.clip(min=0.01).astype(np.float32)
         facing = np.abs(heights).astype(np.float32) / np.sqrt(squares)
         density = (facing > GRAZING) * facing / squares
-        if front_first:
-            density[heights < 0] *= 1e-9
         sides = np.zeros(len(points))
         rows = np.arange(len(points))
         for _ in range(min(MAX_TRIES, len(stations))):
