@@ -107,6 +107,12 @@ def test_what_is_hidden_stays_unseen_in_a_thinned_scan_without_stations(step):
     ]
 
 
+def test_the_stations_are_recovered_from_a_thinned_scan():
+    verdicts, viewpoints = findings(STANDING, stations=None, thinned=0.06)
+    assert statuses(verdicts) == EXPECTED
+    assert lengths(STATIONS[:, None] - viewpoints).min(axis=1).max() < 0.5
+
+
 def test_a_network_that_calls_everything_temporary_changes_nothing():
     assert statuses(findings(STANDING, labelled=True)[0]) == EXPECTED
 

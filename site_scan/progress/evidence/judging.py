@@ -13,10 +13,10 @@ from ..geometry.surfels import Surfels
 from ..survey.observations import Observations
 from ..visibility.clutter import Clutter
 from ..visibility.sides import Sight
-from ..visibility.sight import Site, Viewpoint
+from ..visibility.sight import Probes, Site, Viewpoint
 from ..visibility.sky import Sky
-from ..visibility.viewpoints import GIVEN, Trust, infer_viewpoints
-from .extents import cut_back, is_cut_short
+from ..visibility.viewpoints import GIVEN, Viewpoints, fitted_viewpoints, plausible_viewpoints
+from .extents import as_deck, cut_back, is_cut_short
 from .findings import MIN_POINTS, REACH, Finding, core_of, gather, points_in_place
 from .formwork import Labels
 from .matching import Matcher
@@ -52,7 +52,7 @@ def judge(
 
     with progress("Finding the scanner's positions"):
         inspection = _Inspection(Observations(scan, ground), solids, stations, returns)
-        matcher = inspection.matcher(inspection.positions)
+        matcher = inspection.matcher(inspection.positions, bool(inspection.is_sure.all()))
     findings = gather(matcher, solids, labels)
     verdicts = inspection.verdicts(findings, [number in one_piece for number in numbers])
 
@@ -81,11 +81,13 @@ class _Inspection:
         self.is_limited = False
         self.clutter = Clutter(observed.scan)
         self.blockers = MeshIndex(self.clutter.tiles(np.ones(len(observed.scan), bool)))
-        self.positions, self.trust = self._inferred(returns) if stations is None else (stations, GIVEN)
+        self.positions, self.is_sure, self.trust = (
+            self._inferred(returns) if stations is None else (stations, np.ones(len(stations), bool), GIVEN)
+        )
         sight = Sight(self.positions, self.blockers)
         self.highest = sight.highest_view(observed.scan) if self.trust.are_stations else -1.0
 
-    def _inferred(self, returns: np.ndarray) -> tuple[np.ndarray, Trust]:
+    def _inferred(self, returns: np.ndarray) -> Viewpoints:
         matcher = self.matcher(np.empty((0, 3)))
         owns = points_in_place(matcher, self.solids)
         standing = [
@@ -93,13 +95,19 @@ class _Inspection:
             for number, (solid, own) in enumerate(zip(self.solids, owns, strict=True))
             if len(own) >= MIN_POINTS and matcher.area(own) >= min(0.05 * solid.mesh.area, 3.0)
         ]
-        meshes = {}
+        meshes, sheets = {}, {}
         for number in standing:
             solid, core = self.solids[number], core_of(self.solids[number], owns[number])
             is_short = len(core) >= MIN_POINTS and is_cut_short(solid, core, matcher.area(core))
             meshes[number] = cut_back(solid.mesh, solid, core) if is_short else solid.mesh
-        site = self._site(meshes, [owns[number].points for number in standing])
-        return infer_viewpoints(site, site.probes(list(meshes.values()), self.bounds), self.bounds, returns)
+            sheets[number] = as_deck(meshes[number], solid, core)
+        explained = [owns[number].points for number in standing]
+
+        def scene(shapes: dict[int, Mesh]) -> tuple[Site, Probes]:
+            site = self._site(shapes, explained)
+            return site, site.probes(list(shapes.values()), self.bounds)
+
+        return fitted_viewpoints(*scene(sheets), returns) or plausible_viewpoints(*scene(meshes), self.bounds)
 
     def _site(self, meshes: dict[int, Mesh], explained: list[np.ndarray]) -> Site:
         spare = np.ones(len(self.observed.scan), bool)
@@ -107,11 +115,11 @@ class _Inspection:
             spare[points] = False
         return Site(self.observed, meshes, self.clutter.tiles(spare))
 
-    def matcher(self, stations: np.ndarray) -> Matcher:
+    def matcher(self, stations: np.ndarray, is_sure: bool = True) -> Matcher:
         near = np.zeros(len(self.observed.scan), bool)
         for solid in self.solids if len(stations) else ():
             near[self.observed.around(solid.mesh, REACH)] = True
-        return Matcher(self.observed, Sight(stations, self.blockers), near)
+        return Matcher(self.observed, Sight(stations, self.blockers, is_sure), near)
 
     def verdicts(self, findings: list[Finding], one_piece: list[bool]) -> list[Verdict]:
         """What is whole blocks the view as designed, and all else only where it has points.
@@ -147,7 +155,10 @@ class _Inspection:
     def _views(self, site: Site, standing: list[Finding]) -> list[Viewpoint]:
         meshes = [one.displacement.mesh() if self.trust.are_stations else one.mesh for one in standing]
         probes = site.probes(meshes, self.bounds)
-        views = [site.viewpoint(position, probes) for position in self.positions]
+        views = [
+            replace(site.viewpoint(position, probes), is_sure=is_sure)
+            for position, is_sure in zip(self.positions, self.is_sure, strict=True)
+        ]
         # Unscanned walls overhead mean a limited field of view, unless points show that it reached further.
         self.is_limited |= self.trust.are_stations and any(view.highest < 1 for view in views)
         return [replace(view, highest=self.highest) for view in views] if self.is_limited else views
@@ -165,7 +176,6 @@ class _Inspection:
             return Verdict("unseen", note="outside the scan")
         # An element that is partly there is itself among the probes, and would speak against every viewpoint.
         if self.trust != GIVEN and (look or not finding.is_fair):
-            least = 0 if self.trust.are_stations else 1
-            views = [view for view in views if view.is_borne_out(finding.solid.mesh.bounds, least)]
+            views = [view for view in views if view.is_borne_out(finding.solid.mesh.bounds)]
         void = find_void(site, number, finding, places_to_try(finding), views, self.trust, self._sky)
         return decide(finding, void, self.trust, in_one_piece)

@@ -15,6 +15,7 @@ from .findings import Finding
 NEAREST_VIEWPOINTS = 24
 SKIN = 0.005
 MAX_DEPTH = 0.15  # a ray that gets this far into an element has not merely met a face that is a little off
+LEAST_FROM_A_GUESS = 0.12  # of its surface
 DENSEST = 600.0  # points a square metre, after thinning
 
 
@@ -84,6 +85,11 @@ def find_void(
     chord, _ = own.first_hits(points[sample] + 0.001 * directions, directions)
     needed = np.minimum(0.6 * np.where(np.isfinite(chord), chord, 0), MAX_DEPTH / facing)
     through &= run - SKIN > np.maximum(needed, site.observed.noise / facing)
+
+    # A station that is only guessed may look round a corner, so it needs a good look at the element.
+    if trust.are_stations:
+        shares = np.bincount(view[through], minlength=len(views)) / count
+        through &= (np.array([one.is_sure for one in views]) | (shares > LEAST_FROM_A_GUESS))[view]
 
     density = np.zeros(count)
     (np.add if trust.are_stations else np.maximum).at(density, sample[through], returns[through])

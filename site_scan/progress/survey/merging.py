@@ -10,7 +10,7 @@ from ..geometry.poses import apply
 from ..geometry.surfels import NEIGHBOURS
 from .scans import Scan, thinned
 
-RETURNS = 10_000
+RETURNS = 500_000
 MAX_STATION_DISTANCE = 300.0
 
 

@@ -42,7 +42,7 @@ class Scan:
         return self.source.crs
 
     def random_points(self, count: int) -> np.ndarray:
-        return self.sample[np.random.default_rng(0).integers(len(self.sample), size=count)]
+        return self.sample[np.random.default_rng(0).permutation(len(self.sample))[:count]]
 
     def stations(self) -> np.ndarray | None:
         """The file's poses, unless they are only the origin or the offset of a merged cloud.

@@ -35,14 +35,15 @@ class Viewpoint:
     rays: float  # a steradian
     probes: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # those in view
     scanned: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
+    is_sure: bool = True
 
-    def is_borne_out(self, bounds: np.ndarray, least: int) -> bool:
+    def is_borne_out(self, bounds: np.ndarray) -> bool:
         """Whether the scan has what would be seen from here in the neighbourhood of a box.
 
-        `least` places there must be in view and scanned.
+        A guess needs at least one place there that is in view and scanned.
         """
         near = self.scanned[lengths(self.probes - self.probes.clip(*bounds)) < NEIGHBOURHOOD]
-        return bool(np.sum(~near) <= 1 + 0.1 * np.sum(near) and np.sum(near) >= least)
+        return bool(np.sum(~near) <= 1 + 0.1 * np.sum(near) and (self.is_sure or near.any()))
 
 
 class Site:

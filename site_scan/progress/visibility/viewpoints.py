@@ -5,6 +5,7 @@ from behind the building, one would see walls that have no points; so what is hi
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,18 +42,28 @@ FITTED = Trust(0.02, 0.35, 0.08, are_stations=True)
 PLAUSIBLE = Trust(0.09, 0.25, 0.3, are_stations=False)
 
 
-def infer_viewpoints(
-    site: Site, probes: Probes, bounds: np.ndarray, returns: np.ndarray
-) -> tuple[np.ndarray, Trust]:
-    """The stations that the density of `returns` gives away, or else places that see what the scan saw."""
-    stations = fit_stations(site, returns)
+class Viewpoints(NamedTuple):
+    positions: np.ndarray
+    is_sure: np.ndarray  # the others are guesses
+    trust: Trust
+
+
+def fitted_viewpoints(site: Site, probes: Probes, returns: np.ndarray) -> Viewpoints | None:
+    """The stations that the density of `returns` gives away."""
+    stations, is_sure = fit_stations(site, probes, returns)
     hits, misses = _views(site, probes, stations)
     plausible = misses <= MAX_UNSCANNED_FROM_STATION * hits.sum(axis=1)
     if len(stations) == 1 and plausible.all():  # every point helps to fix it
-        return stations, GIVEN
+        return Viewpoints(stations, is_sure, GIVEN)
     if plausible.sum() > len(stations) / 2:
-        return stations[plausible], FITTED
-    return _cover(site, probes, bounds), PLAUSIBLE
+        return Viewpoints(stations[plausible], is_sure[plausible], FITTED)
+    return None
+
+
+def plausible_viewpoints(site: Site, probes: Probes, bounds: np.ndarray) -> Viewpoints:
+    """Places that see what the scan saw."""
+    places = _cover(site, probes, bounds)
+    return Viewpoints(places, np.zeros(len(places), bool), PLAUSIBLE)
 
 
 def _cover(site: Site, probes: Probes, bounds: np.ndarray) -> np.ndarray:
