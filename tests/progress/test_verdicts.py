@@ -35,8 +35,8 @@ def box(sides):
     return Mesh(np.array(shape.vertices), np.array(shape.faces))
 
 
-def solid(sides):
-    return solid_of(box(sides))
+def solid(shape):
+    return solid_of(shape if isinstance(shape, Mesh) else box(shape))
 
 
 def findings(
@@ -163,6 +163,19 @@ def test_a_wall_goes_on_behind_the_ceiling_that_it_meets():
     assert findings(list(design.values()), design=design)[0]["front"].status == "built"
 
 
+def test_a_wall_may_have_stopped_at_a_ceiling_that_is_half_way_up():
+    design = {"ceiling": (-1, 7, -2, 0, 2.2, 2.25), "fascia": (-1, 7, -2.1, -2, 2.2, 8)}
+    standing = [*design.values(), (0, 6, 0, 0.2, 0, 2.25)]
+    assert findings(standing, design=design | {"front": (0, 6, 0, 0.2, 0, 5)})[0]["front"].status != "built"
+
+
+def test_a_floor_whose_edge_shows_all_along_is_built():
+    floor, screen = (0, 6, 0, 4, 3, 3.4), (3, 9, -0.2, -0.1, 0, 2.95)
+    station = np.array([[3.0, -5, 1.6]])
+    verdicts, _ = findings([floor, screen], station, design={"floor": floor}, step=0.4, scanned_from=station)
+    assert verdicts["floor"].status == "built"
+
+
 def test_a_beam_in_the_face_of_a_begun_wall_does_not_finish_it():
     verdict = findings([(0, 6, 0, 0.2, 0, 1.5), (0, 6, 0, 0.2, 2.8, 3), ELEMENTS["side"]])[0]["front"]
     assert (verdict.status, verdict.complete) == ("partial", pytest.approx(0.5, abs=0.1))
@@ -222,6 +235,20 @@ def test_the_network_tells_formwork_from_any_other_cover(rng):
     formwork = works.shutters(solid(ELEMENTS["front"]), "timber", rng)
     verdict = findings([formwork, ELEMENTS["side"]], labelled=formwork)[0]["front"]
     assert (verdict.status, verdict.note) == ("missing", "in formwork")
+
+
+def test_a_leaning_wall_is_not_formwork_whatever_the_network_says():
+    wall = box(ELEMENTS["front"])
+    wall = Mesh(wall.vertices - np.outer(wall.vertices[:, 2] / 3, [0, 0.07, 0]), wall.faces)
+    verdict = findings([wall], labelled=True)[0]["front"]
+    assert (verdict.status, verdict.deviation.plumb) == ("built", pytest.approx(0.07, abs=0.01))
+
+
+def test_a_board_across_an_opening_is_not_its_window():
+    frame = [(2, 2.1, 0, 0.2, 1, 2.5), (3.4, 3.5, 0, 0.2, 1, 2.5), (2.1, 3.4, 0.09, 0.11, 1, 2.5)]
+    design = {"window": Mesh.joined([box(part) for part in frame])}
+    assert findings([(0, 6, 0.05, 0.07, 0, 3)], design=design)[0]["window"].status != "built"
+    assert findings(frame, design=design)[0]["window"].status == "built"
 
 
 @pytest.mark.parametrize("has_joists", [True, False])

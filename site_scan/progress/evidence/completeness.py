@@ -51,5 +51,7 @@ def completeness(finding: Finding, empty: np.ndarray) -> float:
     to_built, to_gap = (nearest(tree_of(known), points * scale, np.inf)[0] for known in (built, gaps))
     # A sample counts as empty only at a distance from the points, so the true edge lies nearer to them.
     is_built = to_built < 0.4 * to_gap
+    if not solid.is_upright:  # whole rooms of a floor may be out of sight
+        is_built |= to_built < to_gap - NARROW_GAP / 2
     main = np.abs(normals @ solid.axes[0]) > 0.7
     return float(is_built[main].mean() if main.mean() > 0.4 else is_built.mean())

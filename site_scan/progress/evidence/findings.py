@@ -13,7 +13,17 @@ from .columns import is_plain_column, relocated
 from .displacement import MAX_DISPLACEMENT, Displacement, Locator
 from .ends import abuts, glimpses_of, is_glimpsed
 from .extents import THICK, body_of, cut_back, falls_short, is_cut_short
-from .formwork import FACE, THINNEST_BOARD, Cover, Labels, cover_of, has_surface_behind, is_proud
+from .formwork import (
+    FACE,
+    THINNEST_BOARD,
+    Cover,
+    Labels,
+    cover_of,
+    has_surface_behind,
+    is_boarded_over,
+    is_proud,
+    share_of,
+)
 from .layers import sort_out_layers
 from .matching import Claim, Matcher
 
@@ -41,6 +51,7 @@ class Finding:
     is_in_place: bool
     is_fair: bool  # whether its own points are evidence enough that it stands
     open_ends: dict[int, Claim]  # on each side that it is not known to reach, the rim of its points
+    is_like_formwork: bool = False  # to the network
     may_have_moved: bool = False  # further than one face can prove
 
     @cached_property
@@ -126,14 +137,20 @@ def gather(matcher: Matcher, solids: list[Solid], labels: Labels) -> list[Findin
     findings = []
     for solid, displacement, own, pool in zip(solids, displacements, owns, pools, strict=True):
         cover = cover_of(matcher, solid, own, pool, spare, labels)
-        findings.append(_finding(matcher, displacement, own, pool[spare[pool.points]], cover, spread))
+        finding = _finding(matcher, displacement, own, pool[spare[pool.points]], cover, spread)
+        findings.append(
+            replace(finding, is_like_formwork=share_of(matcher, own.points, labels.formwork) > 0.8)
+        )
     for number, base in bases.items():
         # One of a wall's shutters lies in the place of its lining, and the other passes for the wall.
         if findings[number].cover != "bare" and findings[base].is_fair and findings[base].is_proud:
             findings[base] = replace(findings[base], cover=findings[number].cover, is_fair=False)
     mistaken = {n for n, base in bases.items() if _may_be_its_base(findings[n], findings[base], spread)}
     mistaken |= {n for n, finding in enumerate(findings) if _may_be_ground(matcher, finding, findings)}
+    unexplained = matcher.counts([finding.own for finding in findings if finding.is_fair]) == 0
     for number, finding in enumerate(findings):
+        if finding.is_fair and is_boarded_over(matcher, finding.solid, finding.own, unexplained):
+            mistaken.add(number)
         if number in mistaken or not finding.is_fair:
             findings[number] = replace(finding, is_fair=False, displacement=Displacement(finding.solid))
         is_shown = findings[number].is_fair and finding.area > 1.5 * FACE * finding.solid.mesh.area

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy import ndimage
 
 from ....models.pointnet.grid import voxels
 from ..geometry.solids import Solid
@@ -55,17 +56,23 @@ def cover_of(
     is_off = np.sum((own.gaps > THINNEST_BOARD) | (own.gaps < -FAR_OFF)) >= MIN_OFF * len(own)
     is_covered = bool(ribbed) and (is_off or solid.size[0] < THIN_FINISH)
     # A struck slab may be propped too, but a guessed station cannot tell its soffit from the top of a deck.
-    may_be_deck = is_off or bool(ribbed) or not matcher.sight.is_sure
-    is_covered = is_covered or (may_be_deck and _is_propped(matcher, solid, own, spare))
+    if is_off or ribbed or not matcher.sight.is_sure:
+        is_covered = is_covered or _is_propped(matcher, solid, own, spare, singly=not (is_off or ribbed))
     is_covered = is_covered or _is_seen_from_inside(matcher, solid, own)
     if not is_covered and not is_proud(own):
         return "bare"
     is_covered = is_covered or _is_encased(matcher, solid, own, ribs)
-    areas = matcher.observed.areas[near]
-    formwork, temporary = (areas @ kind[near] / areas.sum() for kind in (labels.formwork, labels.temporary))
+    if not is_covered and _leans_from_its_place(solid, own):
+        return "bare"
+    formwork, temporary = (share_of(matcher, near, kind) for kind in (labels.formwork, labels.temporary))
     if formwork > (0.25 if is_covered else 0.5):
         return "shuttered"
     return "covered" if is_covered or temporary > 0.4 else "bare"
+
+
+def share_of(matcher: Matcher, points: np.ndarray, kind: np.ndarray) -> float:
+    """Of the surface that `points` stand for, the share that is of that kind."""
+    return matcher.observed.area(points[kind[points]]) / max(matcher.observed.area(points), 1e-9)
 
 
 def has_surface_behind(matcher: Matcher, solid: Solid, pool: Claim, spare: np.ndarray) -> bool:
@@ -77,6 +84,20 @@ def has_surface_behind(matcher: Matcher, solid: Solid, pool: Claim, spare: np.nd
     is_apart = np.abs(behind.gaps + solid.size[0]) > THINNEST_BOARD
     behind = behind[is_apart & (behind.gaps < -0.5 * solid.size[0]) & ~solid.is_rim(behind.normals)]
     return solid.is_upright and matcher.area(behind) > 0.25 * solid.mesh.area
+
+
+def is_boarded_over(matcher: Matcher, solid: Solid, own: Claim, unexplained: np.ndarray) -> bool:
+    """Whether the surface that is taken for a window or door runs on past it, as its wall's shutter does."""
+    if not (solid.is_upright and solid.is_sheet and solid.volume < 0.6 * np.prod(solid.size)):
+        return False
+    depth = np.median(solid.local(matcher.scan.smoothed[own.points])[:, 0])
+    near = matcher.near(solid, 0.3)
+    near = near[unexplained[near]]
+    local = solid.local(matcher.scan.smoothed[near])
+    is_beyond = np.any(np.abs(local[:, 1:]) > solid.size[1:] / 2 + 0.05, axis=1)
+    in_plane = np.abs(local[:, 0] - depth) < matcher.observed.band / 2
+    outline = 2 * solid.size[1:].sum()
+    return matcher.observed.area(near[is_beyond & in_plane]) > 0.06 * outline
 
 
 def is_proud(own: Claim) -> bool:
@@ -102,13 +123,25 @@ def _shows_itself(matcher: Matcher, solid: Solid, own: Claim, ribbed: list[int])
         return True
     is_set_back = own.gaps < -THINNEST_BOARD
     # No part of a shutter lies in the midst of its wall, whichever side that was seen from.
-    is_within = is_set_back & (own.gaps > THINNEST_BOARD - 0.6 * solid.size[0]) & (sides % 3 == 0)
-    if solid.is_sheet and solid.is_upright and is_within.sum() > 100 and share(is_within) > 0.3 * FACE:
+    is_within = is_set_back & (own.gaps > 2 * THINNEST_BOARD - solid.size[0]) & (sides % 3 == 0)
+    needed = 0.3 * FACE if np.all(own.gaps[is_within] > -0.6 * solid.size[0]) else 1.5 * FACE
+    if solid.is_sheet and solid.is_upright and is_within.sum() > 100 and share(is_within) > needed:
         return True
     # Both faces of a wall that has moved show, which those of a board could not so far apart.
     is_two_faced = min(share(is_sided & (sides == side)) for side in (0, 3)) > FACE
     is_set_back &= is_sided & ((own.gaps > -0.6 * solid.size[0]) | is_two_faced)
     return matcher.area(own[is_set_back]) > 0.15 * matcher.area(own)
+
+
+def _leans_from_its_place(solid: Solid, own: Claim) -> bool:
+    """Whether its face is one plane that starts in its place. A board is off it by its thickness at least."""
+    sides = solid.side_of(own.normals)
+    face = own[sides == np.bincount(sides, minlength=1).argmax()]
+    if len(face) < 100:
+        return False
+    nearest, furthest = np.quantile(face.gaps - face.misfits, [0.03, 0.97])
+    scatter = np.quantile(np.abs(face.misfits), 0.75)
+    return bool(nearest < THINNEST_BOARD and furthest - nearest > max(2 * THINNEST_BOARD, 6 * scatter))
 
 
 def _is_seen_from_inside(matcher: Matcher, solid: Solid, own: Claim) -> bool:
@@ -162,8 +195,11 @@ def _is_encased(matcher: Matcher, solid: Solid, own: Claim, ribs: Claim) -> bool
     return False
 
 
-def _is_propped(matcher: Matcher, solid: Solid, own: Claim, spare: np.ndarray) -> bool:
-    """Whether unbroken lines of points run down from the soffit, as many as a deck needs."""
+def _is_propped(matcher: Matcher, solid: Solid, own: Claim, spare: np.ndarray, singly: bool) -> bool:
+    """Whether unbroken lines of points run down from the soffit, as many as a deck needs.
+
+    Counted `singly`, lines that stand side by side are one, as those of a shutter or a scaffold are.
+    """
     soffit = own[own.normals[:, 2] < -0.9]
     if len(soffit) <= 0.5 * len(own) or np.quantile(soffit.gaps, 0.1) < -THINNEST_BOARD:
         return False
@@ -175,4 +211,10 @@ def _is_propped(matcher: Matcher, solid: Solid, own: Claim, spare: np.ndarray) -
         return False
     columns = voxels(points[:, :2], PROP_CELL).index
     levels = np.bincount(np.unique(4 * columns + (4 * depth).astype(int)) // 4)
-    return np.sum(levels == 4) >= max(3, matcher.area(soffit) / AREA_OF_A_PROP)
+    count = np.sum(levels == 4)
+    if singly and count:
+        cells = ((points[:, :2] - points[:, :2].min(axis=0)) / PROP_CELL).astype(int)
+        plan = np.zeros(cells.max(axis=0) + 1, bool)
+        plan[*cells[levels[columns] == 4].T] = True
+        count = len(ndimage.find_objects(ndimage.label(plan, np.ones((3, 3)))[0]))
+    return count >= max(3, matcher.area(soffit) / AREA_OF_A_PROP)

@@ -23,6 +23,7 @@ from .matching import Matcher
 from .verdicts import Verdict, decide, places_to_try
 from .voids import find_void
 
+MIN_BLOCKING = 0.02  # of its surface
 CROPPED = 1.0  # with no point this near in plan, at any height, the scan was cut short of an element
 
 
@@ -67,6 +68,10 @@ def judge(
 def _fingerprint(mesh: Mesh) -> bytes:
     corners = np.unique(np.rint(1000 * mesh.vertices).astype(int), axis=0)
     return corners.tobytes()
+
+
+def _may_block(finding: Finding) -> bool:
+    return finding.area > MIN_BLOCKING * finding.solid.mesh.area and not finding.is_cut_short
 
 
 class _Inspection:
@@ -129,14 +134,19 @@ class _Inspection:
         verdicts = [Verdict("unseen")] * len(findings)
         standing = {number for number, finding in enumerate(findings) if finding.is_fair}
         possible = {number for number, finding in enumerate(findings) if len(finding.core) >= MIN_POINTS}
+        if self.trust.are_stations:  # from there, what blocks the view has more than a few points
+            possible = {number for number in possible if _may_block(findings[number])}
         # Rays slip between the tiles of a ribbed surface.
         covered = {number for number, finding in enumerate(findings) if finding.cover != "bare"}
         whole = {number for number in standing if findings[number].spans}
         whole = whole if self.trust.are_stations else possible
+        begun = {
+            n: one.mesh for n, one in enumerate(findings) if one.is_cut_short and self.trust.are_stations
+        }
         doubtful = list(range(len(findings)))
         for look in range(2):
             meshes = {number: findings[number].displacement.mesh() for number in sorted(whole | covered)}
-            site = self._site(meshes, [findings[number].own.points for number in whole & standing])
+            site = self._site(begun | meshes, [findings[number].own.points for number in whole & standing])
             views = self._views(site, [findings[number] for number in sorted(standing)])
             for number in track(doubtful, "Judging elements", len(doubtful)):
                 verdicts[number] = self._verdict(
@@ -174,8 +184,10 @@ class _Inspection:
     ) -> Verdict:
         if not len(self.observed.around(finding.solid.mesh, np.array([CROPPED, CROPPED, np.inf]))):
             return Verdict("unseen", note="outside the scan")
+        if self.trust.are_stations and finding.is_cut_short:  # the straight edge of its points bears them out
+            views = [replace(view, is_sure=True) for view in views]
         # An element that is partly there is itself among the probes, and would speak against every viewpoint.
-        if self.trust != GIVEN and (look or not finding.is_fair):
+        elif self.trust != GIVEN and (look or not finding.is_fair):
             views = [view for view in views if view.is_borne_out(finding.solid.mesh.bounds)]
         void = find_void(site, number, finding, places_to_try(finding), views, self.trust, self._sky)
         return decide(finding, void, self.trust, in_one_piece)

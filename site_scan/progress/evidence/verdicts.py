@@ -13,7 +13,7 @@ from ..visibility.viewpoints import GIVEN, Trust
 from .completeness import completeness, unbuilt_places
 from .deviation import Deviation, measure
 from .findings import Finding
-from .formwork import THINNEST_BOARD
+from .formwork import FACE, THINNEST_BOARD
 from .voids import Void
 
 MIN_EXPECTED_POINTS = 12  # below this, an element that is there could have slipped between the rays
@@ -63,6 +63,10 @@ def decide(finding: Finding, void: Void, trust: Trust, in_one_piece: bool) -> Ve
     if not has_frame and _is_outweighed(finding, void):
         return _without_points(finding, void, trust)
 
+    # The network alone is not believed against a face in its place, nor are rays that got in among studs.
+    is_open = np.mean(_bare_faces(finding) & finding.backed & void.entered) > FACE / 2
+    if finding.is_like_formwork and finding.solid.is_sheet and is_open and not in_one_piece:
+        return Verdict("missing", 0.0, 0.0, seen, note=COVER_NOTES["shuttered"])
     if not in_one_piece and _is_hollow(finding, void):
         if trust == GIVEN or (trust.are_stations and finding.is_proud) or complete < 0.25:
             return Verdict("missing", 0.0, 0.0, seen, note="only a sheet is there")

@@ -38,6 +38,7 @@ class Gauges:
         self.density = np.append(density[chosen], np.zeros(len(empty))).astype(np.float32)
         self.limit = CLEAR_OF_CEILING * self.ceiling  # a density above this says only that it is above
         self.is_telling = (self.density > 0) & (self.density < self.limit)
+        self.is_thinned = self.is_telling.sum() < 0.85 * len(chosen)
         self._level = self._logarithm(self.density)
 
     def _logarithm(self, density: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ def fit_stations(site: Site, probes: Probes, returns: np.ndarray) -> tuple[np.nd
             return np.append(lone[:2], fit.places[distance.argmin(), 2])[None], np.ones(1, bool)
     # Too high a one is made up for with stations that are further off.
     for factor in (0.7, 0.4, 0.8):
-        if fit.explained < WELL_EXPLAINED:
+        if fit.explained < (WELL_EXPLAINED if gauges.is_thinned else MIN_EXPLAINED):
             fit = min(fit, rough.at(factor * fit.rays).settled(), key=_Fit.penalised_cost)
     if fit.explained < MIN_EXPLAINED:
         return NONE_FOUND
