@@ -170,6 +170,15 @@ def test_the_basement_is_not_the_first_floor(saved, house):
     assert {guid: task.finish.month for guid, task in due.items()} == {"R-1": 3, "R+1": 6}
 
 
+@pytest.mark.parametrize("first", ["Walls.", "Ｗａｌｌｓ", "walls"])
+def test_a_task_that_is_typed_a_little_differently_is_still_an_occurrence(saved, house, first):
+    tasks = read_schedule(saved("plan.csv", f"Task,Finish\n{first},2026-03-01\nWalls,2026-06-01\n"))
+    rules = read_mapping(saved("map.csv", "task,occurrence,type\nWalls,1,Wall\n"))
+    assert {task.finish.month for task in join(tasks, rules, house.elements).due.values()} == {3}
+    with pytest.raises(EdgesmithError, match="2 tasks are called 'Walls'"):
+        join(tasks, read_mapping(saved("map.csv", "task,type\nWalls,Wall\n")), house.elements)
+
+
 def test_a_planners_own_columns_do_not_pick_elements_unasked(saved, house):
     elements = [replace(element, storey="2") for element in house.elements]
     text = "Task,Finish,Level,Type\nWalls,2026-03-01,1,\nPaint,2026-06-01,2,\nClean,2026-07-01,,Wall\n"

@@ -10,7 +10,7 @@ from ....common.errors import EdgesmithError
 from ....common.tables import Table, fold, parse_number
 from ..design.elements import Element
 from .reading import ID_COLUMNS, NAME_COLUMNS
-from .tasks import SELECTOR_COLUMNS, Selector, Task, closest_names, selectors_of
+from .tasks import SELECTOR_COLUMNS, Selector, Task, closest_names, selectors_of, spelling_of
 from .workbooks import read_rows
 
 TASK_COLUMNS = (*NAME_COLUMNS[:5], *ID_COLUMNS)
@@ -137,7 +137,7 @@ def _named(rule: Rule, tasks: list[Task]) -> list[int]:
     if rule.occurrence:
         return named[rule.occurrence - 1 : rule.occurrence]
     repeats = [tasks[number] for number in named]
-    if len({task.finish for task in repeats}) > 1 and len({task.name for task in repeats}) == 1:
+    if len({task.finish for task in repeats}) > 1 and len({spelling_of(task.name) for task in repeats}) == 1:
         raise EdgesmithError(
             f"{rule.place}: {len(named)} tasks are called {rule.task!r}, finishing on "
             f"{', '.join(str(task.finish) for task in repeats[:6])}.",

@@ -38,9 +38,14 @@ def closest_names(pattern: str, names: set[str]) -> set[str]:
     """Those that match. A name spelled in full stands for itself alone, so that R+1 is not also R-1."""
     found = set()
     for option in pattern.split("|"):
-        exact = {name for name in names if name.casefold().split() == option.casefold().split()}
+        exact = {name for name in names if spelling_of(name) == spelling_of(option)}
         found |= exact or {name for name in names if name_matches(option, name)}
     return found
+
+
+def spelling_of(text: str) -> str:
+    """Its words, whatever their case and width, and without a mark that ends a sentence."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(" .,;:").split())
 
 
 def _plain(text: str) -> str:
