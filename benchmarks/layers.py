@@ -34,6 +34,12 @@ def doubled(b: Any, x: Any) -> None:
     b.op("RESIZE_BILINEAR", [x, b.integers(size)], b.like(x, (1, *size, x.shape[3])), half_pixel_centers=True)
 
 
+def attention(b: Any) -> None:
+    x, y = b.input((2, 24, 32)), b.input((2, 24, 32))
+    scale = x.scale * y.scale * 2 * 256**x.dtype.itemsize if x.quantization else None
+    b.op("BATCH_MATMUL", [x, y], b.tensor((2, 24, 24), scale=scale), adj_y=True)
+
+
 LAYERS: dict[str, Build] = {
     "3x3 convolution, 32 channels": lambda b: b.conv(image(b, 32), 32, activation="RELU"),
     "3x3 convolution of stride 2": lambda b: b.conv(image(b, 32), 32, stride=(2, 2)),
@@ -47,6 +53,7 @@ LAYERS: dict[str, Build] = {
     "pointwise from 8 to 16": lambda b: b.conv(image(b, 8), 16, (1, 1)),
     "pointwise from 3 to 3": lambda b: b.conv(image(b, 3), 3, (1, 1)),
     "dense, 256 to 128": lambda b: b.dense(b.input((1, 256)), 128),
+    "BATCH_MATMUL of two tensors": attention,
     "3x3 depthwise": lambda b: b.depthwise(image(b, 32)),
     "3x3 depthwise of stride 2": lambda b: b.depthwise(image(b, 32), stride=(2, 2)),
     "3x3 depthwise, 6 channels": lambda b: b.depthwise(image(b, 6)),

@@ -8,7 +8,13 @@ import numpy as np
 from ...convert.graph.ir import Op
 from ...convert.graph.operators.weighted import reach
 from ...convert.graph.requantization import weights_zero_point
-from ..backends.armv7em.kernels.matmul import DOT_ORDER, dot_products, scaled_rows
+from ..backends.armv7em.kernels.matmul import (
+    DOT_ORDER,
+    PIECE_TERMS,
+    dot_products,
+    long_dot_products,
+    scaled_rows,
+)
 from ..layer import Layer, c_type, round_up
 from ..lowering import lowering
 from ..strides import Axis, broadcast_axes
@@ -16,6 +22,7 @@ from .c_code import add_statements, loop, nest, offset, plus, times, unrolled
 from .scaling import centred, finisher
 
 TRANSPOSING_PAYS_FROM = 8  # rows that meet one right side
+FEWEST_PRODUCTS = 24  # in a call of the int16 kernel
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,11 @@ class Matmul:
         return Matmul(
             op, batches, rows, terms, columns, op.option("adj_x"), op.option("adj_y") or columns == 1
         )
+
+    @property
+    def has_columns_in_order(self) -> bool:
+        """A constant can be stored so."""
+        return self.right_transposed or self.op.input(1).is_constant
 
     def left(self, term: str) -> str:
         """In the row that `a` points to."""
@@ -78,8 +90,21 @@ def _by_rows(op: Op, axis: int) -> list[int] | None:
 @lowering("BATCH_MATMUL", by_rows=_by_rows)
 def batch_matmul(op: Op, layer: Layer) -> None:
     product = Matmul.of(op)
-    add_statements(layer, _in_bytes(product, layer) if op.output.dtype == np.int8 else _plain(product, layer))
-    layer.cycles = op.output.size * (product.terms + 8)
+    if op.output.dtype == np.int8:
+        lower, product_cycles, output_cycles = _in_bytes, 1, 8
+    elif op.output.dtype == np.int16 and _pays_in_halfwords(product):
+        copy_cycles = 0 if product.has_columns_in_order else 3 / product.rows
+        lower, product_cycles, output_cycles = _in_halfwords, 1.1 + copy_cycles, 12
+    else:
+        lower, product_cycles, output_cycles = _plain, 4 if op.output.dtype == np.int16 else 2.2, 12
+    add_statements(layer, lower(product, layer))
+    layer.cycles = int(op.output.size * (product.terms * product_cycles + output_cycles))
+
+
+def _pays_in_halfwords(product: Matmul) -> bool:
+    """Copying a matrix for one row takes as long as the kernel saves, and so does a call for few products."""
+    is_long = product.terms * product.columns >= FEWEST_PRODUCTS
+    return is_long and (product.has_columns_in_order or product.rows > 1)
 
 
 def _with_bias(op: Op, layer: Layer, total: str, column: str) -> str:
@@ -115,21 +140,49 @@ def _plain(product: Matmul, layer: Layer) -> str:
     return product.over_rows(layer, layer.read(op.input(1)), product.terms * product.columns, [], body)
 
 
+def _in_halfwords(product: Matmul, layer: Layer) -> str:
+    """An operand is copied unless its terms lie side by side in whole words."""
+    op, right, terms, columns = product.op, product.op.input(1), product.terms, product.columns
+    length, pieces = round_up(terms, 2), -(-terms // PIECE_TERMS)
+    vector, matrix, per_batch, per_row = "a", "b", [], []
+    if right.is_constant and right.dtype == np.int16:
+        start, size = _stored_columns(product, layer, length), length * columns
+    else:
+        start, size = layer.read(right), terms * columns
+        if not product.right_transposed or length > terms or right.dtype != np.int16:
+            matrix = layer.scratch(np.int16, columns * length)
+            per_batch = [_copy_columns(product, matrix, length, "int16_t", weights_zero_point(op))]
+    if product.left_transposed or length > terms:
+        vector = layer.scratch(np.int16, length)
+        copy = unrolled("k", terms, lambda turns: (f"{vector}[{k}] = {product.left(k)};" for k in turns))
+        per_row = [copy, f"{vector}[{terms}] = 0;" if length > terms else ""]
+    sums, finish = layer.scratch(np.int32, 2 * columns * pieces), finisher(op, layer, _bound(product))
+
+    def store(turns: list[str]) -> Iterator[str]:
+        for c in turns:
+            low, high = (
+                f"wide_total({plus(sums, times(c, 2 * pieces), at)}, {pieces}, 2, 0)" for at in (0, 1)
+            )
+            yield f"y[{c}] = {finish(_with_bias(op, layer, f'({low} + {high} * 256)', c), c)};"
+
+    routine = layer.call(long_dot_products(length, columns), op.output.size // columns)
+    per_row += [f"{routine}({vector}, {matrix}, {sums});", unrolled("c", columns, store)]
+    return product.over_rows(layer, start, size, per_batch, per_row)
+
+
 def _in_bytes(product: Matmul, layer: Layer) -> str:
     op, right, terms, columns = product.op, product.op.input(1), product.terms, product.columns
     length, calls = round_up(terms), op.output.size // columns
     size, source, per_batch = terms * columns, "b", []
-    by_columns = not (product.right_transposed or right.is_constant or columns % 4)
+    by_columns = not (product.has_columns_in_order or columns % 4)
     by_columns &= product.rows < TRANSPOSING_PAYS_FROM
     if right.is_constant:
-        matrices = right.values if product.right_transposed else right.values.mT
-        padded = np.pad(matrices.reshape(-1, terms), [(0, 0), (0, length - terms)])
-        start, size = layer.constant(padded, "weights", bytes_read=op.output.size * length), length * columns
+        start, size = _stored_columns(product, layer, length), length * columns
     else:
         start = layer.read(right)
         if not by_columns and not (product.right_transposed and length == terms):
             source = layer.scratch(np.int8, columns * length)
-            per_batch = [loop("c", columns, _copy_column(product, f"{source} + c * {length}"))]
+            per_batch = [_copy_columns(product, source, length, "int8_t")]
     vector, sums = layer.scratch(np.int16, length), layer.scratch(np.int32, columns)
     zero_point = weights_zero_point(op)
     routine = (
@@ -154,6 +207,17 @@ def _in_bytes(product: Matmul, layer: Layer) -> str:
     return product.over_rows(layer, start, size, per_batch, per_row)
 
 
-def _copy_column(product: Matmul, target: str) -> str:
-    copy = unrolled("k", product.terms, lambda turns: (f"to[{k}] = {product.right(k, 'c')};" for k in turns))
-    return f"int8_t *const to = {target};\n{copy}"
+def _stored_columns(product: Matmul, layer: Layer, length: int) -> str:
+    """A constant right side, with each column padded to `length` terms."""
+    op, values = product.op, product.op.input(1).values
+    matrices = values if product.right_transposed else values.mT
+    padded = np.pad(matrices.reshape(-1, product.terms), [(0, 0), (0, length - product.terms)])
+    return layer.constant(padded, "weights", bytes_read=op.output.size * length * padded.itemsize)
+
+
+def _copy_columns(product: Matmul, target: str, length: int, element: str, zero_point: int = 0) -> str:
+    def copy(turns: list[str]) -> Iterator[str]:
+        yield from (f"to[{k}] = ({element})({plus(product.right(k, 'c'), -zero_point)});" for k in turns)
+
+    start = f"{element} *const to = {target} + c * {length};"
+    return loop("c", product.columns, start, unrolled("k", product.terms, copy))

@@ -57,12 +57,21 @@ def awkward():
     return b.graph()
 
 
+def crossed():
+    """A thin layer with weights as halfwords, a dense one with crossed products, and an int16 product."""
+    b = GraphBuilder(0)
+    x = b.dense(b.reshape(b.conv(b.input((1, 10, 10, 6)), 4, (1, 1)), (1, -1)), 24)
+    x = b.reshape(b.op("QUANTIZE", [x], b.tensor(x.shape, "int16", x.scale / 128)), (4, 6))
+    b.op("BATCH_MATMUL", [x, x], b.tensor((4, 4), "int16", x.scale**2 * 65536), adj_y=True)
+    return b.graph()
+
+
 @pytest.mark.parametrize(
     ("toolchain", "portable"), [*((toolchain, False) for toolchain in TOOLCHAINS), ("gcc -O0", True)]
 )
 def test_each_toolchain_gives_the_same_bits_within_the_stated_stack(toolchain, portable, tmp_path):
     graphs = [classifier(), kernel_cases.network(5), kernel_cases.routing(1, (4, 5, 7, 3))]
-    graphs += [deep(), awkward(), kernel_cases.floats(1), kernel_cases.binary(2)]
+    graphs += [deep(), awkward(), crossed(), kernel_cases.floats(1), kernel_cases.binary(2)]
     models = [compile_graph(graph, f"net{index}", selftest=True) for index, graph in enumerate(graphs)]
     models.append(compile_graph(fused(), "fused", selftest=True, ram=1 << 20))
     assert [op.form for op in models[-1].program.graph.ops] == ["FROM_FLOAT", "RESIDUAL"]
@@ -83,6 +92,7 @@ def test_each_toolchain_gives_the_same_bits_within_the_stated_stack(toolchain, p
         (deep(), "winograd"),
         (fused(), "transform_tiles"),
         (awkward(), "blend_rows"),
+        (crossed(), "long_dot_products"),
     ],
 )
 def test_interrupts_anywhere_change_nothing(graph, kernel, tmp_path):

@@ -35,12 +35,13 @@ CASES |= {
     "resizing": 10,
     "broadcast": 28,
     "odd_scales": 12,
+    "wide_products": 8,
     "camera": 15,
     "extreme_sums": 12,
 }
 GUARD = 64
 FARTHEST = {"int8": -128, "uint8": 255, "int16": -32768, "float32": -1}
-CALLED_FROM_C = {"product", "channel_product"}  # where the C compiler may merge accesses as it likes
+CALLED_FROM_C = {"product", "channel_product", "long_dot_products"}  # C may merge accesses as it likes
 
 
 def seeds(kind):
@@ -153,6 +154,16 @@ def test_every_dense_variant_is_exact_where_inputs_and_weights_add_up_to_most(te
         assert_same(machine.run(model, runs), run_tflm(graph, runs))
 
 
+def test_int16_products_are_exact_where_a_piece_of_their_sum_is_largest(tmp_path):
+    b = GraphBuilder(0, "int16")
+    x, y = b.input((2, 514)), b.input((2, 514))
+    b.op("BATCH_MATMUL", [x, y], b.tensor((2, 2), scale=x.scale * y.scale * 32768 * 520), adj_y=True)
+    ends = np.array([[-32768], [32767]], np.int16).repeat(514, 1)
+    model, runs = compile_graph(b.graph()), [[ends, ends]]
+    assert model.program.kernels
+    assert_same(CortexM7([model], tmp_path).run(model, runs), run_tflm(model.graph, runs))
+
+
 def test_float_layers_give_the_very_bits_of_tflite_micro(tmp_path):
     graphs = [*map(kernel_cases.floats, range(3)), *map(kernel_cases.any_pooling, (0, 3, 9, 15))]
     compiled = [compile_graph(graph, f"floats{index}") for index, graph in enumerate(graphs)]
@@ -210,6 +221,7 @@ def test_the_cases_reach_every_kernel_and_every_opcode():
             "quantize",
             "multiply",
             "float_convolve",
+            "long_dot_products",
         ),
     }
     text = repr([kernel.routine.body for kernel in kernels])

@@ -75,6 +75,15 @@ def test_the_estimate_is_within_10_percent_of_the_clock(measured):
     assert ratios == pytest.approx(dict.fromkeys(ratios, 1), abs=0.1)
 
 
+def wide_sum(b, shape, constant_shape):
+    b.add(b.input(shape, "int16"), b.constant(constant_shape, "int16"))
+
+
+def wide_product(b, shape):
+    x, y = b.input(shape, "int16"), b.input(shape, "int16")
+    b.op("BATCH_MATMUL", [x, y], b.tensor((*shape[:-1], shape[-2]), "int16", scale=0.005), adj_y=True)
+
+
 def test_awkward_layers_keep_their_speed_and_a_fair_estimate(tmp_path):
     """With the most cycles for each output."""
     picture = 1, 24, 24, 3
@@ -85,6 +94,8 @@ def test_awkward_layers_keep_their_speed_and_a_fair_estimate(tmp_path):
         (lambda b: b.binary("MUL", b.input(picture), b.input(picture)), 4.6),
         (lambda b: b.op("QUANTIZE", [b.input(picture, "float32")], b.tensor(picture)), 7.6),
         (lambda b: b.pool(b.input((1, 13, 13, 16)), kernel=(13, 13)), 10.5),
+        (lambda b: wide_sum(b, (1, 24, 24, 16), (16,)), 7.2),
+        (lambda b: wide_product(b, (2, 24, 32)), 50),
     ]
     models = []
     for add_layer, _ in layers:

@@ -290,6 +290,27 @@ def broadcast(seed):
     return b.graph()
 
 
+def wide_products(seed):
+    """int16 products of two tensors, with sums of one piece and of several, and any side constant."""
+    b = GraphBuilder(seed, "int16")
+    rows, terms, columns = b.between(2, 4), (7, 24, 256, 257, 531, 1030)[seed % 6], b.between(4, 8)
+    if seed % 4 == 3:
+        b.dense(b.input((rows, terms)), columns, per_channel=b.pick(True, False))
+        b.inputs.append(weights := b.ops[0].input(1))
+        weights.data = None
+        return b.graph()
+    adj_y, makers = (
+        b.pick(True, False),
+        b.pick((b.input, b.input), (b.input, b.constant), (b.constant, b.input)),
+    )
+    x = makers[0]((b.pick(1, 2), rows, terms))
+    y = makers[1]((b.pick(1, 2), *((columns, terms) if adj_y else (terms, columns))))
+    scale = x.scale * y.scale * 32768 * b.pick(terms**0.5, 1.1 * terms)  # the second holds the largest sum
+    output = b.tensor((max(x.shape[0], y.shape[0]), rows, columns), scale=scale)
+    b.op("BATCH_MATMUL", [x, y], output, adj_y=adj_y)
+    return b.graph()
+
+
 def odd_scales(seed):
     """ADD, SUB and MUL at scales that are far apart, or all the same."""
     b = GraphBuilder(seed, ("int8", "int16")[seed % 2])

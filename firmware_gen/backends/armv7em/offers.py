@@ -13,7 +13,7 @@ from .kernels.pooling import pooling_variants, takes_pooling
 from .kernels.quantize import quantize_variants
 from .kernels.reduction import reduction_variants
 from .kernels.shared_vector import shared_vector_variants, takes_shared_vector
-from .kernels.stepwise import stepwise_product, stepwise_sum
+from .kernels.stepwise import halfword_sum, stepwise_product, stepwise_sum
 
 
 def binary_variants(op: Op, target: Target) -> list[Variant]:
@@ -22,9 +22,11 @@ def binary_variants(op: Op, target: Target) -> list[Variant]:
         return []
     if dtype == "float32":
         return float_arithmetic(operands).variants(target)
-    short, stepwise = (byte_product, stepwise_product) if op.kind == "MUL" else (byte_sum, stepwise_sum)
-    kernel = short(operands) if dtype == "int8" else None
-    return (kernel or stepwise(operands)).variants(target)
+    if op.kind == "MUL":
+        kernel = byte_product(operands) if dtype == "int8" else None
+        return (kernel or stepwise_product(operands)).variants(target)
+    kernel = byte_sum(operands) if dtype == "int8" else halfword_sum(operands)
+    return (kernel or stepwise_sum(operands)).variants(target)
 
 
 FAMILIES: dict[str, tuple[Callable[[Op, Target], list[Variant]], ...]] = {

@@ -98,6 +98,7 @@ OPCODES = {
     "add_asr": _shifting(Kind.SHIFTED_ALU, "add.w {d}, {a}, {b}, asr #{n}", "{a} + ASR({b}, {n})"),
     "add_lsr": _shifting(Kind.SHIFTED_ALU, "add.w {d}, {a}, {b}, lsr #{n}", "{a} + ({b} >> {n})"),
     "add_lsl": _shifting(Kind.SHIFTED_ALU, "add.w {d}, {a}, {b}, lsl #{n}", "{a} + ({b} << {n})"),
+    "sub_asr": _shifting(Kind.SHIFTED_ALU, "sub.w {d}, {a}, {b}, asr #{n}", "{a} - ASR({b}, {n})"),
     "sub_lsl": _shifting(Kind.SHIFTED_ALU, "sub.w {d}, {a}, {b}, lsl #{n}", "{a} - ({b} << {n})"),
     "bic_asr": _shifting(Kind.SHIFTED_ALU, "bic.w {d}, {a}, {b}, asr #{n}", "{a} & ~ASR({b}, {n})"),
     "bic_lsr": _shifting(Kind.SHIFTED_ALU, "bic.w {d}, {a}, {b}, lsr #{n}", "{a} & ~({b} >> {n})"),

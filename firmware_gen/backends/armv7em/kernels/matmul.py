@@ -1,14 +1,16 @@
-"""A vector of halfwords times a matrix of bytes that is not packed, because it need not be constant."""
+"""A vector of halfwords times a matrix that is not packed, because it need not be constant."""
 
 from collections.abc import Callable, Iterator
 
 from ..asm.routine import Routine
 from ..asm.statements import Variable
-from .staging import QUAD_ORDER
+from .staging import QUAD_ORDER, blocks_of
 from .vector_products import store_sums
 
 COLUMNS = 4  # in a block
 DOT_ORDER = QUAD_ORDER  # in which `dot_products` takes each four values of its vector
+LONG_COLUMNS = 3  # in a block, where each has two sums
+PIECE_TERMS = 256  # products of a byte and a halfword that always fit 32 bits
 
 
 def _widener(code: Routine, zero_point: int) -> Callable[[Variable], Iterator[Variable]]:
@@ -24,8 +26,7 @@ def dot_products(length: int, columns: int, zero_point: int) -> Routine:
     code = Routine("dot_products", unroll_budget=192)
     vector, matrix, out = code.source("vector"), code.source("matrix"), code.target("sums", cold=True)
     widen = _widener(code, zero_point)
-    most = max(min(COLUMNS, 2048 // length), 1)  # keeps the rows within the reach of a load's offset
-    for count, width in filter(all, ((columns // most, most), (1, columns % most))):
+    for count, width in blocks_of(columns, _within_reach(COLUMNS, length)):
         with code.repeat(count):
             sums = [code.number(0) for _ in range(width)]
             with code.repeat(length // 4):
@@ -41,6 +42,47 @@ def dot_products(length: int, columns: int, zero_point: int) -> Routine:
             code.advance(matrix, (width - 1) * length)
             store_sums(code, sums, out)
     return code
+
+
+def long_dot_products(length: int, columns: int) -> Routine:
+    """A vector times each of `columns` rows of halfwords. The sums are [column, piece, low or high byte].
+
+    One sum takes the vector's high bytes. The other takes whole values and wraps, but the low bytes' share,
+    which is their difference, fits a word.
+    """
+    code, pieces = Routine("long_dot_products", unroll_budget=192), -(-length // PIECE_TERMS)
+    vector, matrix, out = code.source("vector"), code.source("matrix"), code.target("sums", cold=True)
+
+    def piece(terms: int, width: int) -> None:
+        sums = [(code.number(0), code.number(0)) for _ in range(width)]
+        with code.repeat(terms // 2):
+            values = code.do("ldr", vector)
+            high_bytes = code.do("sxtb16_odd", values)
+            for lane, (whole, high) in enumerate(sums):
+                factors = code.do("ldr", matrix, n=2 * lane * length)
+                code.update(whole, "smlad", values, factors, whole)
+                code.update(high, "smlad", high_bytes, factors, high)
+            code.advance(vector, 4)
+            code.advance(matrix, 4)
+        for lane, (whole, high) in enumerate(sums):
+            code.store("str", code.do("sub_lsl", whole, high, n=8), out, 8 * lane * pieces)
+            code.store("str", high, out, 8 * lane * pieces + 4)
+        code.advance(out, 8)
+
+    for count, width in blocks_of(columns, _within_reach(LONG_COLUMNS, 2 * length)):
+        with code.repeat(count):
+            for repeats, terms in blocks_of(length, PIECE_TERMS):
+                with code.repeat(repeats):
+                    piece(terms, width)
+            code.advance(vector, -2 * length)
+            code.advance(matrix, 2 * (width - 1) * length)
+            code.advance(out, 8 * (width - 1) * pieces)
+    return code
+
+
+def _within_reach(rows: int, row_bytes: int) -> int:
+    """At most `rows`, and as many as a load's offset reaches."""
+    return max(min(rows, 2048 // row_bytes), 1)
 
 
 def scaled_rows(terms: int, columns: int, zero_point: int) -> Routine:

@@ -1,6 +1,6 @@
 """ADD, SUB and MUL in TFLite's own steps: of int16 values, and of int8 ones that nothing shorter fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from .....convert.graph.fixed_point import Multiplier
 from .....convert.graph.ir import Tensor
@@ -70,6 +70,34 @@ def stepwise_sum(operands: Operands) -> Kernel:
         def step(first: Reader, second: Reader, count: int) -> list[Variable]:
             a, b = (second, first) if operands.is_swapped else (first, second)
             return [finish(code.do(op.kind.lower(), terms[0](a, at), terms[1](b, at))) for at in range(count)]
+
+        return step
+
+    return Kernel(operands, prepare)
+
+
+def halfword_sum(operands: Operands) -> Kernel | None:
+    """For int16 inputs of two scales. The coarser is only shifted, and the finer has room to be doubled."""
+    op, plan = operands.op, addition(operands.op)
+    fine = int(op.input(1).scale < op.input(0).scale)
+    mantissa, shift = map(int, plan.multipliers[fine])
+    if adds_plainly(op) or not 1 <= -shift <= LONGEST_SHIFT or mantissa < _HALF:
+        return None
+    is_negated = [False, op.kind == "SUB"]
+    factor = (-1 if is_negated[1 - fine] else 1) << plan.left_shift - 1
+
+    def prepare(code: Routine) -> Step:
+        factors, multiplier = code.number((factor & 0xFFFF) * 0x10001), code.number(mantissa)
+        half, finish = code.number(1 << -shift - 1), _finishing(code, plan.output, op.output, _HALF)
+
+        def step(first: Reader, second: Reader, count: int) -> Iterator[Variable]:
+            coarser, finer = (first, second) if fine != operands.is_swapped else (second, first)
+            word = coarser.word(count)
+            for at in range(count):
+                value = code.do("lsl_n", finer.value(at), n=plan.left_shift + 1)
+                scaled = code.do("add_asr", code.do("smmlar", value, multiplier, half), value, n=31)
+                term = code.do(("smulbb", "smultt")[at], word, factors)
+                yield finish(code.do("sub_asr" if is_negated[fine] else "add_asr", term, scaled, n=-shift))
 
         return step
 
