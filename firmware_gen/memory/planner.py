@@ -22,6 +22,7 @@ SPENDABLE_SHARE = 2 / 3  # of the RAM that whole tensors would take, as an inter
 WORTH_STREAMING = 1.1  # times a layer's least cycles; if it cannot do better alone, a stream may
 BUDGET_STEP = 0.96
 PLANS_LAID_OUT = 4
+PLANS_RETRIED = 2  # of those that the steps passed over, where nothing fits
 
 
 @dataclass
@@ -129,7 +130,9 @@ class Planner:
 
     def best_trade(self, fixed_bytes: int) -> Plan:
         """`fixed_bytes` is the RAM that no plan can change."""
-        return self._least(lambda plan, arena: (plan.cycles + 1) * (arena + fixed_bytes) ** RAM_EXPONENT)
+        return _least(
+            self._plans(), lambda plan, arena: (plan.cycles + 1) * (arena + fixed_bytes) ** RAM_EXPONENT
+        )
 
     def fastest_within(self, arena_bytes: int) -> Plan:
         """If none fits, the smallest."""
@@ -137,18 +140,27 @@ class Planner:
         fitting = (
             plan for plan in plans if plan.peak_bytes <= arena_bytes and plan.arena_bytes <= arena_bytes
         )
-        return next(fitting, None) or self._least(lambda _, arena: arena)
+        return next(fitting, None) or self._smallest()
+
+    def _smallest(self) -> Plan:
+        """The steps between budgets pass over some plans, which matters only at the end."""
+        plans = self._plans()
+        best, peaks = _least(plans, lambda _, arena: arena), {plan.peak_bytes for plan in plans}
+        smaller = (plan for search in self._searches for plan in search.each_below(best.arena_bytes))
+        skipped = [plan for plan in smaller if plan.peak_bytes not in peaks]
+        return min([best, *skipped[-PLANS_RETRIED:]], key=lambda plan: plan.arena_bytes)
 
     def _plans(self, through: int = 0) -> list[Plan]:
         return [plan for search in self._searches for plan in search.trade_offs(through)]
 
-    def _least(self, cost: Callable[[Plan, int], float]) -> Plan:
-        """Layouts take time, so only the plans that could still win get one."""
-        best, *others = sorted(self._plans(), key=lambda plan: cost(plan, plan.peak_bytes))
-        for plan in others[: PLANS_LAID_OUT - 1]:
-            if cost(plan, plan.peak_bytes) < cost(best, best.arena_bytes):
-                best = min(best, plan, key=lambda plan: cost(plan, plan.arena_bytes))
-        return best
+
+def _least(plans: Sequence[Plan], cost: Callable[[Plan, int], float]) -> Plan:
+    """Layouts take time, so only the plans that could still win get one."""
+    best, *others = sorted(plans, key=lambda plan: cost(plan, plan.peak_bytes))
+    for plan in others[: PLANS_LAID_OUT - 1]:
+        if cost(plan, plan.peak_bytes) < cost(best, best.arena_bytes):
+            best = min(best, plan, key=lambda plan: cost(plan, plan.arena_bytes))
+    return best
 
 
 class _Search:
@@ -185,6 +197,12 @@ class _Search:
             if budget < through < plan.peak_bytes:
                 budget = through
         return plans
+
+    def each_below(self, peak_bytes: int) -> Iterator[Plan]:
+        """Every plan that is the fastest for some smaller budget, the largest first."""
+        while peak_bytes > 0 and (plan := self._fastest(peak_bytes - 1)):
+            yield plan
+            peak_bytes = plan.peak_bytes
 
     def _fastest(self, budget: int) -> Plan | None:
         """Shortest path over the boundaries between layers, where a step is a group that fits."""

@@ -1,7 +1,9 @@
 """Branching and streaming models take little RAM, and give tflite-micro's bits."""
 
+import pytest
 from edgesmith.convert.loading import load_graph
-from edgesmith.firmware_gen.compiler import compile_graph, nearest_program
+from edgesmith.firmware_gen.compiler import compile_graph, nearest_program, nearest_programs
+from edgesmith.firmware_gen.targets.target import target_for
 from support import kernel_cases
 from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
 from support.machine import SPARE, CortexM7, Host
@@ -50,6 +52,19 @@ def test_one_large_tensor_does_not_push_the_others_out_of_dtcm(tmp_path):
     assert_no_live_byte_is_lost(model.program)
     runs = random_runs(model.graph, 2)
     assert_same(Host([model], tmp_path).run(model, runs), run_tflm(model.graph, runs))
+
+
+def test_a_sequence_of_many_channels_needs_little_beyond_its_input():
+    b = GraphBuilder(0)
+    b.depthwise(x := b.input((1, 28, 1, 128)), (5, 1), padding="VALID")
+    assert nearest_program(b.graph(), 0).arena_bytes <= x.nbytes + 128
+
+
+@pytest.mark.parametrize("seed", [25, 29, 32])  # whose smallest plans lie close together
+def test_no_limit_below_the_stated_least_is_met(seed):
+    nearest = nearest_programs(kernel_cases.network(seed), target_for())
+    least = nearest(0).ram_bytes
+    assert [nearest(least - less).ram_bytes for less in (0, 4, 40)] == [least] * 3
 
 
 def test_a_real_shufflenet_takes_little_more_than_its_input(real_data):

@@ -148,6 +148,14 @@ def test_flash_and_tcm_are_spent_on_speed(tmp_path):
         assert_same(machine.run(model, runs), run_tflm(graph, runs))
 
 
+def test_no_loop_is_long_where_flash_is_short():
+    b = GraphBuilder(0)
+    b.dense(b.reshape(b.conv(b.input((1, 24, 20, 1)), 8), (1, -1)), 4)
+    kernels = nearest_program(b.graph(), 0, replace(target_for(), spare_flash_bytes=0)).kernels.values()
+    assert "dense_piece" in {kernel.routine.kind for kernel in kernels}
+    assert max(kernel.routine.unroll_budget for kernel in kernels) <= 160
+
+
 def with_instruction_cache(size):
     target = target_for()
     cache = replace(target.chip.instruction_cache, size=size)

@@ -93,7 +93,7 @@ def _whole(
 def _in_pieces(dense: Convolution, filters: Filters, target: Target, height: int, bands: int) -> Variant:
     """The sums wait in scratch memory between the pieces."""
     op, size = dense.op, dense.op.input().nbytes // bands
-    add, close = add_piece(filters, size, dense.macs), _close(filters)
+    add, close = add_piece(filters, size, dense.macs, target), _close(filters)
 
     def build() -> Layer:
         layer = Layer()
@@ -127,9 +127,9 @@ def _in_pieces(dense: Convolution, filters: Filters, target: Target, height: int
     )
 
 
-def add_piece(filters: Filters, size: int, macs: int) -> Routine:
+def add_piece(filters: Filters, size: int, macs: int, target: Target) -> Routine:
     """(`size` bytes of values, weights, sums before, sums after), for a layer of `macs` in all."""
-    code = Routine("dense_piece", _budget(macs))
+    code = Routine("dense_piece", _budget(macs, target))
     source, stream = code.source("in"), code.source("weights")
     before, after = code.source("before", cold=True), code.target("after", cold=True)
     for count, block in filters.blocks(PAIRS):
@@ -183,5 +183,5 @@ def word_taps(weights: np.ndarray, item: int) -> np.ndarray:
     )
 
 
-def _budget(macs: int, target: Target | None = None) -> int:
+def _budget(macs: int, target: Target) -> int:
     return unroll_budget(TURN_WEIGHT * MAC_CYCLES * macs, target)

@@ -42,10 +42,13 @@ def depthwise_variants(conv: Convolution, target: Target) -> list[Variant]:
         orientations.append((conv.transposed(), 1))
     is_worth_widening = requantizer.form is not Form.LINE and pays_to_widen(conv, is_line=False)
     wide = widen_weights(conv.scaling, conv.weights) if is_worth_widening else None
-    planar = [
-        _Planar(target, oriented, wide.requantizer if wide else requantizer, height, wide).variant()
+    kernels = [
+        _Planar(target, oriented, wide.requantizer if wide else requantizer, height, wide)
         for oriented, height in orientations
     ]
+    if kernels[0].planes > kernels[0].together:  # slower, for the least RAM
+        kernels.append(replace(kernels[0], small_planes_bytes=0))
+    planar = [kernel.variant() for kernel in kernels]
     return [*planar, *unstaged_variants(conv, target), *one_window_variants(conv, requantizer, target)]
 
 
@@ -58,6 +61,7 @@ class _Planar:
     requantizer: Requantizer
     height: int
     wide: WideWeights | None
+    small_planes_bytes: int = SMALL_PLANES_BYTES
 
     def __post_init__(self) -> None:
         conv, x = self.conv, self.conv.x
@@ -75,7 +79,7 @@ class _Planar:
         self.pitch = 4 * len(self.whole_row.words) if self.whole_row else round_up(2 * reach)
         self.plane_bytes = self.bands.rows * self.pitch
         # Calls cost much where the planes are small, so each call then takes several sets of them.
-        most = max(SMALL_PLANES_BYTES // self.plane_bytes, self.together)
+        most = max(self.small_planes_bytes // self.plane_bytes, self.together)
         self.planes = max(n for n in range(self.together, most + 1, self.together) if conv.channels % n == 0)
         self.words = self._row(self.pixels).weight_words()
         # Halfwords save the SXTB16.

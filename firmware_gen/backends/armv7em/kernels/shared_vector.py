@@ -29,7 +29,7 @@ def shared_vector_variants(op: Op, target: Target) -> list[Variant]:
     if (filters := pair_filters(weights, layer_scaling(op, weights), groups=1)) is None:
         return []
     own = Convolution(op, Axis(points, points), POINT, weights[..., :depth], groups=1)
-    seeding = add_piece(filters, round_up(vector.size), weights[..., depth:].size)
+    seeding = add_piece(filters, round_up(vector.size), weights[..., depth:].size, target)
 
     def variant(height: int) -> Variant:
         banded = Banded(target, own, filters, height, seeds_in_scratch=True)
