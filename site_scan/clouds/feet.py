@@ -19,6 +19,7 @@ PATCH_POINTS = 20_000
 LEAST_POINTS = 500  # fewer show no shapes
 SURE = 10.0  # log-odds that no other measure outweighs
 MODEL_ODDS = 2.0  # the most that the model adds or takes away
+LEAST_DOUBT = 2.0  # percent; between two near certainties there is nothing to choose
 
 # Lengths are in the scan's own unit.
 HIGHEST_GROUND = 6_000
@@ -92,9 +93,10 @@ def _from_shapes(points: np.ndarray, spacing: float, noise: float) -> Iterator[C
     odds = 4 * np.log(np.sqrt(usual * tall) / np.interp(spacing, (AIRBORNE, SPARSE), EVEN_HEIGHTS))
     yield Clue(float(odds), f"what stands in it would be up to {tall:.0f} m tall")
     storey, count = _commonest_gap(z, columns)
+    repeats = float(np.clip(count / len(heights), 1, 2))  # a table top makes one such gap, and storeys many
     for (low, high), odds in ((STOREY_IN_METRES, -2.5), (STOREY_IN_FEET, 2.5)):
         if low < storey < high and count > max(LEAST_ROOM, LEAST_ROOM_SHARE * len(heights)):
-            yield Clue(odds, f"its ceilings would be {storey:.1f} m high")
+            yield Clue(odds * repeats, f"its ceilings would be {storey:.1f} m high")
     if spacing > AIRBORNE and noise < 0.1 * spacing:  # a forest has no smooth surface
         odds = np.clip(np.log(max(noise, 1e-6) / EVEN_NOISE), -0.7, 0.7)
         yield Clue(float(odds), f"its smoothest surfaces would be {100 * noise:.0f} cm rough")
@@ -123,4 +125,4 @@ def _doubt(segmenter: Segmenter, metres: np.ndarray) -> float:
     """In percent, about what stands on the ground. Ground looks alike at any size."""
     classes, confidence = segmenter.label(metres, None, np.arange(0, len(metres), 4))
     standing = classes != segmenter.names.index("ground")
-    return 100.5 - float(confidence[standing].mean()) if standing.any() else 100.0
+    return 100 + LEAST_DOUBT - float(confidence[standing].mean()) if standing.any() else 100.0
