@@ -98,6 +98,8 @@ def tree(rng: Generator) -> Shape:
     leaves = np.repeat(tufts, rng.choice([10, 30, 60]), axis=0)
     spread = rng.uniform(0.25, 0.6) * np.array([1, 1, rng.uniform(0.3, 1)])
     _leaves(rng, parts, leaves + rng.normal(0, spread, leaves.shape))
+    if rng.random() < 0.35:
+        _thick_foliage(rng, parts, centre, stretch * rng.uniform(0.85, 1.1))
     parts.tube((0, 0, 0), centre, radius * 0.12, 0.5)
     for tuft in tufts[:10]:
         parts.tube(centre * 0.7, tuft, radius * 0.03)
@@ -108,6 +110,10 @@ def shrubbery(rng: Generator) -> Shape:
     """A bed or a hedge, which is long and low like a stack of bars."""
     parts = Builder(CLUTTER)
     size = rng.uniform((2, 0.7, 0.3), (12, 5, 2.2))
+    if rng.random() < 0.5:
+        size *= rng.choice([0.35, 1]), rng.choice([0.5, 1]), 1
+        _thick_foliage(rng, parts, np.zeros(3), size * (0.5, 0.5, 1))
+        return parts.shape()
     leaves = rng.random((int(45 * size[0] * size[1]), 3))
     waves = np.sin(leaves[:, :2] * size[:2] @ rng.normal(0, 1.2, (2, 3))).mean(axis=1)
     leaves[:, 2] = leaves[:, 2] ** 0.3 * (1 + rng.uniform(0, 0.8) * waves)
@@ -130,6 +136,18 @@ def garden_fence(rng: Generator) -> Shape:
     if rng.random() < 0.5:
         parts.box(0, 0.06, 0, rng.uniform(2, 5), 0, height)
     return parts.shape()
+
+
+def _thick_foliage(rng: Generator, parts: Builder, centre: np.ndarray, half: np.ndarray) -> None:
+    """Leaves that let no ray through, round or clipped square. Only its lumps tell it from a roof."""
+    around, up = np.meshgrid(np.linspace(0, 2 * np.pi, 41), np.linspace(-0.05, np.pi / 2, 12))
+    dome = np.stack([np.cos(around) * np.cos(up), np.sin(around) * np.cos(up), np.sin(up)], axis=-1)
+    nodes = dome / np.linalg.norm(dome, rng.uniform(2, 5), axis=-1, keepdims=True) * half
+    lumps = np.sin(nodes @ rng.normal(0, 1.5, (3, 4))).mean(axis=-1, keepdims=True)
+    nodes += dome * lumps * rng.uniform(0.05, 0.3) * half.min()
+    nodes += centre + rng.normal(0, rng.uniform(0.04, 0.14), nodes.shape)
+    a, b, c, d = nodes[:-1, :-1], nodes[1:, :-1], nodes[1:, 1:], nodes[:-1, 1:]
+    parts.triangles(np.stack([a, b, c, a, c, d], axis=2).reshape(-1, 3, 3))
 
 
 def _leaves(rng: Generator, parts: Builder, places: np.ndarray, scale: float = 1.0) -> None:
