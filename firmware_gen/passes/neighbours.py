@@ -41,7 +41,7 @@ def fuse_quantization(graph: Graph, is_taken: Judge) -> Graph:
     replaced: dict[Op, Op | None] = {}
     for layer in filter(_is_layer, graph.ops):
         first, *between = _feeders(graph, layer.input(), producers, consumers) or [layer]
-        if first.kind == "QUANTIZE" and first.input().dtype == np.float32 and first.input() in graph.inputs:
+        if _quantizes_floats(first) and first.input() in graph.inputs:
             fused = _chain(FROM_FLOAT, layer, [first, *between, layer], [first.input(), *layer.inputs[1:]])
             if is_taken(fused, [first, layer]):
                 replaced |= {layer: fused, **dict.fromkeys([first, *between])}
@@ -73,6 +73,11 @@ def is_faster(fused: Sequence[Variant], parts: Sequence[Sequence[Variant]]) -> b
 def _is_plain_operand(op: Op, tensor: Tensor) -> bool:
     is_activation = not tensor.is_constant and not tensor.is_variable
     return is_activation and tensor.dtype == np.int8 and tensor.shape == op.output.shape
+
+
+def _quantizes_floats(op: Op) -> bool:
+    """To int8. A layer may also read uint8, but it stages floats as signed values."""
+    return op.kind == "QUANTIZE" and op.input().dtype == np.float32 and op.output.dtype == np.int8
 
 
 def _is_layer(op: Op) -> bool:

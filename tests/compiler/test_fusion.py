@@ -5,7 +5,7 @@ import pytest
 from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.firmware_gen import planning
 from edgesmith.firmware_gen.compiler import compile_graph
-from support.graphs import GraphBuilder, assert_same, random_runs, run_tflm
+from support.graphs import GraphBuilder, assert_same, random_runs, run_litert, run_tflm
 from support.machine import CortexM7, Host
 
 
@@ -80,6 +80,16 @@ def test_a_quantize_stays_apart_where_thin_bands_would_repeat_it():
     b.conv(b.op("QUANTIZE", [x], b.tensor(x.shape)), 2, (7, 7), stride=(2, 2))
     assert kinds(compile_graph(b.graph(), ram=x.nbytes + 4096)) == ["QUANTIZE", "CONV_2D"]
     assert kinds(compile_graph(b.graph(), ram=2 * x.nbytes)) == ["CONV_2D"]
+
+
+def test_floats_that_become_uint8_before_a_layer_keep_their_upper_half(tmp_path):
+    b = GraphBuilder(1)
+    x = b.input((1, 12, 12, 3), "float32")
+    unsigned = b.op("QUANTIZE", [x], b.tensor(x.shape, "uint8", 0.02, 120))
+    b.conv(b.op("QUANTIZE", [unsigned], b.tensor(x.shape, "int8", 0.02, -8)), 8)
+    model, runs = compile_graph(b.graph(), ram=1 << 16), random_runs(b.graph(), 3)
+    expected = run_litert(model.graph, runs)  # tflite-micro makes no uint8 from floats
+    assert_same(CortexM7([model], tmp_path).run(model, runs), expected)
 
 
 def test_a_fused_quantize_rounds_as_its_own_kernel_does(tmp_path):
