@@ -21,7 +21,7 @@ Scale = Callable[[Variable], Variable]
 
 def stepwise_product(operands: Operands) -> Kernel:
     tensors = operands.larger, operands.other
-    in_words = operands.op.output.dtype.itemsize == 2 and not any(each.zero_point for each in tensors)
+    in_words = operands.op.output.dtype.itemsize == 2  # int16 values have no zero point to take off
 
     def prepare(code: Routine) -> Step:
         scale, bound = product_requantization(operands.op), reach(tensors[0]) * reach(tensors[1])
