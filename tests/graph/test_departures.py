@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from edgesmith.common.errors import EdgesmithError
 from edgesmith.convert.graph.departures import find_departures
+from edgesmith.convert.graph.interpreter import Interpreter
 from edgesmith.convert.graph.reader import read_tflite
 from edgesmith.convert.graph.writer import write_tflite
-from support.graphs import GraphBuilder, run_litert
+from support.graphs import GraphBuilder, run_litert, run_tflm
 from support.operator_cases import CASES
 
 
@@ -48,6 +49,18 @@ def test_results_where_tflite_micro_stops_are_named():
     b.op("GATHER", [table, b.input((3,), "int32")], b.like(table, (3, 2)))
     found = find_departures(b.graph(*(op.output for op in b.ops)))
     assert [departure.operator for departure in found] == ["SOFTMAX", "RSQRT", "DIV", "GATHER"]
+
+
+@pytest.mark.parametrize("activation", ["NONE", "RELU", "RELU6"])
+@pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL", "DIV"])
+def test_int32_arithmetic_is_named_exactly_where_it_differs(kind, activation):
+    b = GraphBuilder(0, "int32")
+    b.binary(kind, b.input((2,)), b.input((2,)), activation)
+    graph, inputs = b.graph(), [np.int32([-9, 40]), np.int32([2, 3])]
+    (ours,) = Interpreter(graph).run(inputs)
+    ((theirs,),) = run_tflm(graph, [inputs])
+    assert bool(find_departures(graph)) == (not np.array_equal(ours, theirs))
+    assert np.array_equal(ours, run_litert(graph, [inputs])[0][0])
 
 
 def test_a_file_compiled_for_an_accelerator_is_not_called_damaged():

@@ -29,6 +29,7 @@ from .definition import (
     ANY,
     FLOAT,
     INT8_FLOAT,
+    LITERT,
     NUMBERS,
     OWN_RULE,
     Deviation,
@@ -76,7 +77,19 @@ def _broadcasting(op: Op, function: Callable[..., np.ndarray]) -> Evaluator:
     return run
 
 
-@binary("ADD", types=_ALL_NUMBERS, sound_in_int8=True, gradient=gradients.named("add"), keeps_channels=always)
+def _ignored_activation(op: Op) -> Deviation | None:
+    is_ignored = op.output.dtype == np.int32 and op.option("fused_activation_function") != "NONE"
+    return Deviation("ignores the activation of an int32 sum", LITERT) if is_ignored else None
+
+
+@binary(
+    "ADD",
+    types=_ALL_NUMBERS,
+    sound_in_int8=True,
+    gradient=gradients.named("add"),
+    keeps_channels=always,
+    deviation=_ignored_activation,
+)
 @binary("SUB", types=_ALL_NUMBERS, sound_in_int8=True, gradient=gradients.named("subtract"))
 @binary("SQUARED_DIFFERENCE", types=_ALL_NUMBERS, gradient=gradients.named("squared_difference"))
 def add(op: Op) -> Evaluator:

@@ -215,10 +215,3 @@ def short_rows(op: Op) -> str | None:
     """An int8 row may have up to 32,768 values."""
     depth = op.input().shape[-1]
     return f"it has {depth:,}" if is_quantized(op.output) and depth > 1 << 15 else None
-
-
-@limit("L2_NORMALIZATION", "CONCATENATION")
-def no_activation(op: Op) -> str | None:
-    """There must be no fused activation."""
-    name = op.option("fused_activation_function")
-    return None if name == "NONE" else f"it has {name}"
