@@ -90,6 +90,13 @@ def test_walls_on_its_edge_and_ground_below_do_not_make_a_floor():
     assert verdicts["front"].deviation.offset < 0.005
 
 
+@pytest.mark.parametrize("stations", [STATIONS, None])
+def test_the_shutter_of_the_wall_behind_is_not_a_displaced_wall(stations):
+    design = {"front": (0, 6, 0, 0.214, 0, 3), "leaf": (0, 6, 0.256, 0.47, 0, 3), "upper": ELEMENTS["upper"]}
+    verdicts, _ = findings([(0, 6, 0.192, 0.53, 0, 3), ELEMENTS["upper"]], stations, design=design)
+    assert statuses(verdicts) == {"front": "unseen", "leaf": "unseen", "upper": "built"}
+
+
 def test_the_stations_are_recovered_from_the_density():
     verdicts, viewpoints = findings(STANDING, stations=None)
     assert statuses(verdicts) == EXPECTED

@@ -147,6 +147,7 @@ def gather(matcher: Matcher, solids: list[Solid], labels: Labels) -> list[Findin
             findings[base] = replace(findings[base], cover=findings[number].cover, is_fair=False)
     mistaken = {n for n, base in bases.items() if _may_be_its_base(findings[n], findings[base], spread)}
     mistaken |= {n for n, finding in enumerate(findings) if _may_be_ground(matcher, finding, findings)}
+    mistaken |= {n for n, finding in enumerate(findings) if _may_be_a_neighbour(finding, solids)}
     unexplained = matcher.counts([finding.own for finding in findings if finding.is_fair]) == 0
     for number, finding in enumerate(findings):
         if finding.is_fair and is_boarded_over(matcher, finding.solid, finding.own, unexplained):
@@ -200,6 +201,23 @@ def _may_be_its_base(finish: Finding, base: Finding, spread: float) -> bool:
     is_too_thin = finish.solid.size[0] < 3 * spread
     is_twin = finish.solid.size[0] > 0.9 * base.solid.size[0]  # the other leaf of a cavity wall
     return is_too_thin or base.cover != "bare" or not (finish.is_in_place or base.is_fair or is_twin)
+
+
+def _may_be_a_neighbour(finding: Finding, solids: list[Solid]) -> bool:
+    """A lone face that puts an element in another's place is more likely that one's, or its shutter."""
+    solid, shift = finding.solid, finding.displacement.amounts[0]
+    if not finding.is_fair or abs(shift) < solid.size[0] / 2:
+        return False
+    facing = finding.own.normals @ solid.axes[0]
+    if min(np.mean(facing > 0.9), np.mean(facing < -0.9)) > 0.1:
+        return False
+    centre = solid.centre + shift * solid.axes[0]
+    for other in solids:
+        offset = np.abs(other.local(centre))
+        is_parallel = abs(other.axes[0] @ solid.axes[0]) > 0.9
+        if is_parallel and offset[0] < abs(shift) and np.all(offset < other.size / 2):
+            return True
+    return False
 
 
 def _claims(matcher: Matcher, solids: list[Solid], reach: float) -> list[Claim]:
