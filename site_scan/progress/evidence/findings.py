@@ -36,6 +36,7 @@ EDGE_WEIGHT = 0.4  # a point at an edge is weaker evidence than one on a flat su
 SHEET_WEIGHT = 0.25  # the more so on a wall or floor, which should have flat ones
 RIM_WEIGHT = 0.12  # and on its narrow end, where the point may be of whatever it is to meet
 DEPTH_SCALE = 0.1
+FORMWORK_DEPTH = 0.25  # a board, its studs and their walers
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,8 @@ def gather(matcher: Matcher, solids: list[Solid], labels: Labels) -> list[Findin
     mistaken = {n for n, base in bases.items() if _may_be_its_base(findings[n], findings[base], spread)}
     mistaken |= {n for n, finding in enumerate(findings) if _may_be_ground(matcher, finding, findings)}
     mistaken |= {n for n, finding in enumerate(findings) if _may_be_a_neighbour(finding, solids)}
+    covered = [one.solid for one in findings if one.cover != "bare" and one.solid.is_upright]
+    mistaken |= {n for n, finding in enumerate(findings) if _may_be_studs(finding, covered)}
     unexplained = matcher.counts([finding.own for finding in findings if finding.is_fair]) == 0
     for number, finding in enumerate(findings):
         if finding.is_fair and is_boarded_over(matcher, finding.solid, finding.own, unexplained):
@@ -218,6 +221,17 @@ def _may_be_a_neighbour(finding: Finding, solids: list[Solid]) -> bool:
         if is_parallel and offset[0] < abs(shift) and np.all(offset < other.size / 2):
             return True
     return False
+
+
+def _may_be_studs(finding: Finding, covered: list[Solid]) -> bool:
+    """A glimpse of a slender element, where the formwork of a wall or column stands, may be of that."""
+    if not finding.is_fair or finding.area > 2 * FACE * finding.solid.mesh.area:
+        return False
+    margins = [FORMWORK_DEPTH, THINNEST_BOARD, THINNEST_BOARD]
+    return any(
+        np.all(np.abs(other.local(finding.own.feet)) < other.size / 2 + margins, axis=1).mean() > 0.9
+        for other in covered
+    )
 
 
 def _claims(matcher: Matcher, solids: list[Solid], reach: float) -> list[Claim]:
