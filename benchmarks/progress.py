@@ -38,7 +38,7 @@ DEVELOPMENT = {
     "flats": masonry_building,
 }
 FINAL = {"apartments": "schependomlaan_*.ifc", "other frames": frame_building}
-FINAL_SEED = 5000
+FINAL_SEED = 6000
 MODES = ("given", "withheld", "thinned")
 VISIBLE_POINTS, VISIBLE_SHARE = 30, 0.03
 STRUCTURE = ("IfcWall", "IfcSlab", "IfcRoof")

@@ -97,6 +97,12 @@ def test_the_shutter_of_the_wall_behind_is_not_a_displaced_wall(stations):
     assert statuses(verdicts) == {"front": "unseen", "leaf": "unseen", "upper": "built"}
 
 
+def test_a_stud_of_a_shutter_is_not_the_post_in_its_wall():
+    shutters = works.shutters(solid(ELEMENTS["front"]), "timber", np.random.default_rng(0))
+    design = {name: ELEMENTS[name] for name in ("front", "upper")} | {"post": (2.82, 2.87, -0.124, 0.2, 0, 3)}
+    assert findings([shutters, ELEMENTS["upper"]], design=design)[0]["post"].status == "unseen"
+
+
 def test_the_stations_are_recovered_from_the_density():
     verdicts, viewpoints = findings(STANDING, stations=None)
     assert statuses(verdicts) == EXPECTED

@@ -15,6 +15,7 @@ from .ends import abuts, glimpses_of, is_glimpsed
 from .extents import THICK, body_of, cut_back, falls_short, is_cut_short
 from .formwork import (
     FACE,
+    THIN_FINISH,
     THINNEST_BOARD,
     Cover,
     Labels,
@@ -149,6 +150,7 @@ def gather(matcher: Matcher, solids: list[Solid], labels: Labels) -> list[Findin
     mistaken = {n for n, base in bases.items() if _may_be_its_base(findings[n], findings[base], spread)}
     mistaken |= {n for n, finding in enumerate(findings) if _may_be_ground(matcher, finding, findings)}
     mistaken |= {n for n, finding in enumerate(findings) if _may_be_a_neighbour(finding, solids)}
+    mistaken |= {n for n, finding in enumerate(findings) if _is_in_its_far_face(finding)}
     covered = [one.solid for one in findings if one.cover != "bare" and one.solid.is_upright]
     mistaken |= {n for n, finding in enumerate(findings) if _may_be_studs(finding, covered)}
     unexplained = matcher.counts([finding.own for finding in findings if finding.is_fair]) == 0
@@ -221,6 +223,14 @@ def _may_be_a_neighbour(finding: Finding, solids: list[Solid]) -> bool:
         if is_parallel and offset[0] < abs(shift) and np.all(offset < other.size / 2):
             return True
     return False
+
+
+def _is_in_its_far_face(finding: Finding) -> bool:
+    """The inside of a wall's first shutter looks like the wall, moved back by just its thickness."""
+    solid = finding.solid
+    if not (finding.is_fair and solid.is_upright and solid.size[0] > THIN_FINISH):
+        return False
+    return bool(np.mean(np.abs(finding.own.gaps + solid.size[0]) < THINNEST_BOARD) > 0.6)
 
 
 def _may_be_studs(finding: Finding, covered: list[Solid]) -> bool:

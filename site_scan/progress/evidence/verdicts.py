@@ -78,7 +78,8 @@ def decide(finding: Finding, void: Void, trust: Trust, in_one_piece: bool) -> Ve
             return Verdict("unseen", seen=seen, note=COVER_NOTES["covered"])
     if complete >= FINISHED:
         is_contradicted = np.sum(void.entered & ~finding.backed) > MAX_CONTRARY * present.sum()
-        if is_contradicted and not has_frame and present.mean() < AMPLY_SEEN:
+        is_contradicted = is_contradicted and not has_frame and present.mean() < AMPLY_SEEN
+        if is_contradicted or (not in_one_piece and _is_gap_between_walls(finding, void)):
             return Verdict("unseen", seen=seen, note="the evidence conflicts")
         if finding.open_ends and not in_one_piece:  # it may end anywhere beyond them
             part = "its foot" if finding.solid.is_upright else "part of it"
@@ -169,6 +170,12 @@ def _is_hollow(finding: Finding, void: Void) -> bool:
     returned = is_open[solid.side_of(finding.own.normals)].sum()
     expected = _expected_points(finding, void, entered)
     return bool(entered.mean() > 0.01 and expected > 3 * MIN_EXPECTED_POINTS + 4 * returned)
+
+
+def _is_gap_between_walls(finding: Finding, void: Void) -> bool:
+    """The ends of the walls that meet a column lie in its faces, but rays get in between them."""
+    is_column = finding.solid.is_upright and not finding.solid.is_sheet
+    return bool(is_column and void.entered.sum() > 0.2 * finding.present.sum())
 
 
 def _is_open_all_round(finding: Finding, void: Void) -> bool:
