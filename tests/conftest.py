@@ -5,12 +5,22 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support.programs import need_program
+from support.programs import need_program, skipped_for_a_library
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return skipped_for_a_library((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return skipped_for_a_library((yield))
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,8 @@ def test_importing_it_loads_no_stage():
 
 @pytest.mark.parametrize("path", DOCUMENTED_IN_0_2.split())
 def test_a_path_of_an_earlier_manual_is_the_real_home(path):
-    found = pkgutil.resolve_name(f"edgesmith.{path}")
+    module, name = path.rsplit(".", 1)
+    found = pkgutil.resolve_name(f"edgesmith.{module}:{name}")
     assert f"{found.__module__}.{found.__name__}" == f"edgesmith.{path}"
 
 

@@ -34,7 +34,6 @@ from edgesmith.models.training.checkpoint import is_inherited
 from edgesmith.models.training.task import Recipe
 from edgesmith.models.training.trial_files import with_described_recipe
 from edgesmith.models.tuning.search import tune
-from edgesmith.site_scan.progress.previous import read_previous
 from edgesmith.site_scan.scenes.dataset import list_scenes, read_scene
 from edgesmith.site_scan.segmentation.labelling import label_points
 from edgesmith.site_scan.segmentation.train import train_pointnet
@@ -202,6 +201,8 @@ def test_a_recording_grows_by_the_same_rows(stored, tmp_path, name):
 
 
 def test_progress_results(stored):
+    from edgesmith.site_scan.progress.previous import read_previous  # it alone needs Open3D
+
     result, table = read_previous(stored / "result.json"), read_previous(stored / "elements.csv")
     shares = list(result.complete.values())
     assert [shares.count(share) for share in (1, 0, None)] == [14, 8, 1]
