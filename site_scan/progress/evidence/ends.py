@@ -33,7 +33,7 @@ def _towards(solid: Solid, side: int, claim: Claim) -> np.ndarray:
 
 
 def is_glimpsed(solid: Solid, side: int, glimpses: Claim) -> bool:
-    return np.sum(_towards(solid, side, glimpses) > 1 - wanting(solid, side % 3)) >= GLIMPSE
+    return bool(np.sum(_towards(solid, side, glimpses) > 1 - wanting(solid, side % 3)) >= GLIMPSE)
 
 
 def abuts(solid: Solid, side: int, rim: Claim, standing: list[Solid]) -> bool:

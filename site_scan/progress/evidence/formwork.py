@@ -216,5 +216,7 @@ def _is_propped(matcher: Matcher, solid: Solid, own: Claim, spare: np.ndarray, s
         cells = ((points[:, :2] - points[:, :2].min(axis=0)) / PROP_CELL).astype(int)
         plan = np.zeros(cells.max(axis=0) + 1, bool)
         plan[*cells[levels[columns] == 4].T] = True
-        count = len(ndimage.find_objects(ndimage.label(plan, np.ones((3, 3)))[0]))
+        groups = np.zeros(plan.shape, np.int32)
+        ndimage.label(plan, np.ones((3, 3)), output=groups)
+        count = groups.max()
     return count >= max(3, matcher.area(soffit) / AREA_OF_A_PROP)

@@ -27,7 +27,7 @@ class Gauges:
         distance, index = nearest(site.observed.tree, returns[:MEASURED], 0.2)
         index = index[np.isfinite(distance) & site.observed.scan.flat[index]]
         found = site.observed.scan[index]
-        radius = np.asarray(tree_of(returns).query(found.points, [NEIGHBOURS])[0])[:, 0].clip(0.005, 10)
+        radius = np.asarray(tree_of(returns).query(found.points, NEIGHBOURS)[0])[:, -1].clip(0.005, 10)
         density = (NEIGHBOURS - 0.5) / (np.pi * radius**2)
         self.ceiling = float(np.quantile(density, 0.9)) if len(density) else 1.0
         # Most points lie close to a station, or at the ceiling, and the sparse ones say more.
