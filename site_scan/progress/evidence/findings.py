@@ -149,13 +149,15 @@ def gather(matcher: Matcher, solids: list[Solid], labels: Labels) -> list[Findin
             findings[base] = replace(findings[base], cover=findings[number].cover, is_fair=False)
     mistaken = {n for n, base in bases.items() if _may_be_its_base(findings[n], findings[base], spread)}
     mistaken |= {n for n, finding in enumerate(findings) if _may_be_ground(matcher, finding, findings)}
-    mistaken |= {n for n, finding in enumerate(findings) if _may_be_a_neighbour(finding, solids)}
-    mistaken |= {n for n, finding in enumerate(findings) if _is_in_its_far_face(finding)}
     covered = [one.solid for one in findings if one.cover != "bare" and one.solid.is_upright]
-    mistaken |= {n for n, finding in enumerate(findings) if _may_be_studs(finding, covered)}
     unexplained = matcher.counts([finding.own for finding in findings if finding.is_fair]) == 0
     for number, finding in enumerate(findings):
-        if finding.is_fair and is_boarded_over(matcher, finding.solid, finding.own, unexplained):
+        if finding.is_fair and (
+            _may_be_a_neighbour(finding, solids)
+            or _is_in_its_far_face(finding)
+            or _may_be_studs(finding, covered)
+            or is_boarded_over(matcher, finding.solid, finding.own, unexplained)
+        ):
             mistaken.add(number)
         if number in mistaken or not finding.is_fair:
             findings[number] = replace(finding, is_fair=False, displacement=Displacement(finding.solid))
@@ -211,7 +213,7 @@ def _may_be_its_base(finish: Finding, base: Finding, spread: float) -> bool:
 def _may_be_a_neighbour(finding: Finding, solids: list[Solid]) -> bool:
     """A lone face that puts an element in another's place is more likely that one's, or its shutter."""
     solid, shift = finding.solid, finding.displacement.amounts[0]
-    if not finding.is_fair or abs(shift) < solid.size[0] / 2:
+    if abs(shift) < solid.size[0] / 2:
         return False
     facing = finding.own.normals @ solid.axes[0]
     if min(np.mean(facing > 0.9), np.mean(facing < -0.9)) > 0.1:
@@ -228,14 +230,14 @@ def _may_be_a_neighbour(finding: Finding, solids: list[Solid]) -> bool:
 def _is_in_its_far_face(finding: Finding) -> bool:
     """The inside of a wall's first shutter looks like the wall, moved back by just its thickness."""
     solid = finding.solid
-    if not (finding.is_fair and solid.is_upright and solid.size[0] > THIN_FINISH):
+    if not solid.is_upright or solid.size[0] <= THIN_FINISH:
         return False
     return bool(np.mean(np.abs(finding.own.gaps + solid.size[0]) < THINNEST_BOARD) > 0.6)
 
 
 def _may_be_studs(finding: Finding, covered: list[Solid]) -> bool:
-    """A glimpse of a slender element, where the formwork of a wall or column stands, may be of that."""
-    if not finding.is_fair or finding.area > 2 * FACE * finding.solid.mesh.area:
+    """A glimpse of an element, where the formwork of a wall or column stands, may be of that."""
+    if finding.area > 2 * FACE * finding.solid.mesh.area:
         return False
     margins = [FORMWORK_DEPTH, THINNEST_BOARD, THINNEST_BOARD]
     return any(

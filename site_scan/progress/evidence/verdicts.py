@@ -77,8 +77,7 @@ def decide(finding: Finding, void: Void, trust: Trust, in_one_piece: bool) -> Ve
         if finding.is_proud or may_be_deck:
             return Verdict("unseen", seen=seen, note=COVER_NOTES["covered"])
     if complete >= FINISHED:
-        is_contradicted = np.sum(void.entered & ~finding.backed) > MAX_CONTRARY * present.sum()
-        is_contradicted = is_contradicted and not has_frame and present.mean() < AMPLY_SEEN
+        is_contradicted = not has_frame and _is_contradicted(finding, void)
         if is_contradicted or (not in_one_piece and _is_gap_between_walls(finding, void)):
             return Verdict("unseen", seen=seen, note="the evidence conflicts")
         if finding.open_ends and not in_one_piece:  # it may end anywhere beyond them
@@ -170,6 +169,12 @@ def _is_hollow(finding: Finding, void: Void) -> bool:
     returned = is_open[solid.side_of(finding.own.normals)].sum()
     expected = _expected_points(finding, void, entered)
     return bool(entered.mean() > 0.01 and expected > 3 * MIN_EXPECTED_POINTS + 4 * returned)
+
+
+def _is_contradicted(finding: Finding, void: Void) -> bool:
+    """Whether little of it was seen, and rays went through much of the rest."""
+    contrary = np.sum(void.entered & ~finding.backed)
+    return bool(contrary > MAX_CONTRARY * finding.present.sum() and finding.present.mean() < AMPLY_SEEN)
 
 
 def _is_gap_between_walls(finding: Finding, void: Void) -> bool:
