@@ -19,6 +19,7 @@ import numpy as np
 from edgesmith import EdgesmithError, check_progress
 from edgesmith.site_scan.clouds.files import write_cloud
 from edgesmith.site_scan.progress.design.reading import read_design
+from edgesmith.site_scan.progress.evidence.verdicts import COVER_NOTES
 from edgesmith.site_scan.progress.geometry.meshes import Mesh, MeshIndex, dot, lengths
 from edgesmith.site_scan.progress.geometry.poses import apply, pose
 from edgesmith.site_scan.progress.geometry.surfels import thin
@@ -75,6 +76,10 @@ def score(row: ElementResult, truth: Truth, is_visible: bool) -> tuple[Counter[s
         tally["absent"] += 1
         tally["absent as built"] += row.status == "built"
         tally["structure as built"] += row.status == "built" and row.type.startswith(STRUCTURE)
+    else:
+        tally.update({"standing": 1, "standing, in formwork": row.note == COVER_NOTES["shuttered"]})
+    if truth.status == "partial":
+        tally.update({"part-built": 1, "part-built, called built": row.status == "built"})
     if truth.state == "shuttered":
         tally[f"shuttered: {row.status}"] += 1
     elif is_visible:
@@ -219,9 +224,9 @@ def main() -> None:
     total = sum(by_building.values(), Counter())
     for name, tally in (by_building | by_mode | {"all": total}).items():
         summarise(name, tally)
-    print(
-        *(f"{key} {count}" for key, count in sorted(total.items()) if key.startswith("shuttered")), sep="\n"
-    )
+    for key, count in sorted(total.items()):
+        if key.startswith(("shuttered", "standing", "part-built")):
+            print(key, count)
 
 
 if __name__ == "__main__":
